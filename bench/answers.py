@@ -1,0 +1,62 @@
+"""Checks that two engines gave the same rows, in any order."""
+
+import math
+from collections import Counter
+from datetime import date
+from decimal import Decimal
+
+from bench.engines import Rows
+from bench.errors import BenchError
+
+_FLOAT_TOLERANCE = 1e-9
+
+
+def check_identical(expected: Rows, actual: Rows, what: str) -> None:
+    """For two answers from PostgreSQL, which must agree character for character."""
+    missing, extra = Counter(expected) - Counter(actual), Counter(actual) - Counter(expected)
+    if missing or extra:
+        raise BenchError(
+            f"{what}: {missing.total()} rows missing, such as {next(iter(missing), None)}, "
+            f"and {extra.total()} too many, such as {next(iter(extra), None)}"
+        )
+
+
+def check_equal_to_duckdb(expected: Rows, text: Rows, what: str) -> None:
+    """Reads PostgreSQL's text as DuckDB's types. Only floats, which DuckDB's avg returns, may differ slightly."""
+    if len(expected) != len(text):
+        raise BenchError(f"{what}: {len(text)} rows instead of {len(expected)}")
+    samples = [next((value for value in column if value is not None), None) for column in zip(*expected, strict=True)]
+    actual = [tuple(_read_like(sample, value) for sample, value in zip(samples, row, strict=True)) for row in text]
+    for left, right in zip(sorted(expected, key=_order), sorted(actual, key=_order), strict=True):
+        if not all(map(_equal, left, right)):
+            raise BenchError(f"{what}: {right} instead of {left}")
+
+
+def _read_like(sample: object, text: object) -> object:
+    if not isinstance(text, str):
+        return text
+    match sample:
+        case int() | Decimal():
+            return Decimal(text)
+        case float():
+            return float(text)
+        case date():
+            return date.fromisoformat(text)
+    return text
+
+
+def _unpadded(value: object) -> object:
+    """DuckDB does not pad char(n)."""
+    return value.rstrip(" ") if isinstance(value, str) else value
+
+
+def _order(row: tuple[object, ...]) -> list[tuple[bool, bool, object]]:
+    """Floats come last, so that their rounding cannot pair the wrong rows."""
+    cells = [(isinstance(value, float), value is None, _unpadded(value)) for value in row]
+    return sorted(cells, key=lambda cell: cell[0])
+
+
+def _equal(left: object, right: object) -> bool:
+    if isinstance(left, float) and isinstance(right, float):
+        return math.isclose(left, right, rel_tol=_FLOAT_TOLERANCE)
+    return _unpadded(left) == _unpadded(right)

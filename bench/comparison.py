@@ -1,0 +1,77 @@
+"""Runs the same queries through each engine, checks the answers, and reports medians and ratios."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from random import Random
+
+from bench.answers import check_equal_to_duckdb, check_identical
+from bench.device import check_warm_runs, read_context
+from bench.libpq import Connection
+from bench.run import Run
+from bench.targets import NO_TARGET, Target
+from bench.timing import Batch, Pace, time_batch, warm_up
+
+Query = Callable[[Random], str]
+
+_WARM_UPS = 3
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`query` writes SQL with fresh constants; `plain_query`, from the same draws, where the others need their own."""
+
+    query: Query
+    plain_query: Query | None = None
+    over_postgres: Target = NO_TARGET
+    over_duckdb: Target = NO_TARGET
+    with_duckdb: bool = True
+    may_upload: bool = False
+    pace: Pace = field(default_factory=Pace)
+
+
+def draw(run: Run, query: Query, count: int) -> list[str]:
+    random = run.random()
+    return [query(random) for _ in range(count)]
+
+
+def compare(run: Run, comparison: Comparison) -> dict[str, float]:
+    """Returns each engine's median, in milliseconds."""
+    count = _WARM_UPS + run.options.repeats
+    plain_queries = draw(run, comparison.plain_query or comparison.query, count)
+    batches = {}
+    if run.opencl is not None:
+        batches["opencl_ext"] = _time_device(run, run.opencl, draw(run, comparison.query, count), comparison)
+    for name, engine in (("PostgreSQL", run.postgres), ("DuckDB", run.duckdb if comparison.with_duckdb else None)):
+        if engine is not None:
+            warm_up(engine, plain_queries[:_WARM_UPS])
+            batches[name] = time_batch(engine, plain_queries[_WARM_UPS:], comparison.pace)
+    check_answers(batches, plain_queries[_WARM_UPS:])
+
+    medians = {name: run.report.median(name, batch.milliseconds, "ms") for name, batch in batches.items()}
+    for name, target in (("PostgreSQL", comparison.over_postgres), ("DuckDB", comparison.over_duckdb)):
+        if {name, "opencl_ext"} <= medians.keys():
+            run.report.figure(f"speed-up over {name}", medians[name] / medians["opencl_ext"], "x", target)
+    return medians
+
+
+def check_answers(batches: dict[str, Batch], queries: list[str]) -> None:
+    """Compares every two engines on the queries that both of them ran."""
+    for (name, batch), (peer, peer_batch) in itertools.combinations(batches.items(), 2):
+        check = check_equal_to_duckdb if peer == "DuckDB" else check_identical
+        for sql, answer, peer_answer in zip(queries, batch.answers, peer_batch.answers, strict=False):
+            check(peer_answer, answer, f"{name} differs from {peer} on {' '.join(sql.split())}")
+
+
+def _time_device(run: Run, session: Connection, queries: list[str], comparison: Comparison) -> Batch:
+    # The first query uploads the columns, so its time says nothing of how slow the others will be.
+    session.execute(queries[0])
+    warm_up(session, queries[1:_WARM_UPS])
+    before = read_context(session)
+    batch = time_batch(session, queries[_WARM_UPS:], comparison.pace)
+    after = read_context(session)
+    check_warm_runs(before, after, len(batch.answers), comparison.may_upload)
+    if comparison.may_upload:
+        uploaded = after.bytes_uploaded - before.bytes_uploaded
+        run.report.figure("uploaded by each query", uploaded / len(batch.answers) / 1e6, "MB")
+    return batch

@@ -1,0 +1,48 @@
+"""The things that are timed. Each answers SQL with the seconds that it took and its rows."""
+
+import time
+from collections.abc import Sequence
+from typing import Protocol
+
+import duckdb
+
+from bench.datasets import Dataset
+
+Rows = Sequence[tuple[object, ...]]
+
+_FEW_ROWS = 50
+
+
+class Engine(Protocol):
+    def timed(self, sql: str) -> tuple[float, Rows]: ...
+
+
+class DuckDB:
+    """DuckDB in memory, in this process."""
+
+    def __init__(self, cores: int) -> None:
+        self._cores = cores
+        self._loaded: set[str] = set()
+        self._connection = duckdb.connect()
+        self._connection.execute(f"SET threads = {cores}")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def has(self, dataset: Dataset) -> bool:
+        return dataset.table in self._loaded
+
+    def load(self, dataset: Dataset) -> None:
+        self._connection.execute(f"CREATE OR REPLACE TABLE {dataset.table} ({dataset.columns})")
+        with dataset.parquet(self._cores) as path:
+            self._connection.execute(f"INSERT INTO {dataset.table} FROM read_parquet(?)", [str(path)])
+        self._loaded.add(dataset.table)
+
+    def timed(self, sql: str) -> tuple[float, Rows]:
+        """Making Python values of many rows is not DuckDB's work, so such a query is timed again without it."""
+        started = time.perf_counter()
+        rows = self._connection.execute(sql).fetchall()
+        if len(rows) > _FEW_ROWS:
+            started = time.perf_counter()
+            self._connection.sql(sql).materialize()
+        return time.perf_counter() - started, rows

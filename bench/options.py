@@ -1,0 +1,53 @@
+"""The command line."""
+
+import argparse
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+ENGINES = ("opencl", "postgres", "duckdb")
+
+
+@dataclass(frozen=True)
+class Options:
+    scale: float
+    cases: list[str]
+    engines: list[str]
+    repeats: int
+    seed: int
+    cores: int
+    device: str | None
+    force_device: bool
+    json: Path | None
+
+
+def parse_options(cases: list[str]) -> Options:
+    """Reads the command line; the chosen cases keep the order of `cases`."""
+    parser = argparse.ArgumentParser(
+        prog="python -m bench",
+        description="Times opencl_ext against parallel PostgreSQL and DuckDB, on the server that PG* names. "
+        "It creates the extension if need be, and keeps its tables in the schema opencl_bench. "
+        "A wrong answer or an unused device fails the run; a missed target is only reported.",
+    )
+    add = parser.add_argument
+    add("--scale", type=float, required=True, help="TPC-H scale factor; 1 is six million rows")
+    add("--case", dest="cases", nargs="+", action="extend", choices=cases, metavar="NAME", help="of %(choices)s (all)")
+    add("--engines", default=",".join(ENGINES), help="the engines to time (%(default)s)")
+    add("--repeats", type=int, default=51, help="most timed runs of a query; slow engines stop sooner (%(default)s)")
+    add("--seed", type=int, default=1, help="seed of the queries' constants (%(default)s)")
+    add("--cores", type=int, default=len(os.sched_getaffinity(0)), help="workers and threads (%(default)s)")
+    add("--device", help="value for opencl.device")
+    add("--force-device", action="store_true", help="set enable_seqscan = off for opencl_ext, for tiny scales")
+    add("--json", type=Path, metavar="FILE", help="also write the figures and their samples here")
+    arguments = parser.parse_args()
+
+    for name in ("scale", "repeats", "cores"):
+        if not getattr(arguments, name) > 0:
+            parser.error(f"--{name} must be positive")
+    engines = arguments.engines.split(",")
+    for engine in engines:
+        if engine not in ENGINES:
+            parser.error(f'no engine is named "{engine}"; there are {", ".join(ENGINES)}')
+    arguments.engines = engines
+    arguments.cases = [case for case in cases if case in (arguments.cases or cases)]
+    return Options(**vars(arguments))

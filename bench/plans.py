@@ -1,0 +1,51 @@
+"""Reads EXPLAIN's JSON."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from bench.errors import BenchError
+from bench.libpq import Connection
+
+Node = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    document: dict[str, Any]
+
+    @property
+    def planning_ms(self) -> float:
+        return float(self.document["Planning Time"])
+
+    @property
+    def uses_device(self) -> bool:
+        return any(_name(node).startswith("OpenCL") for node in self.nodes())
+
+    @property
+    def outline(self) -> str:
+        return " > ".join(map(_name, self.nodes()))
+
+    @property
+    def device_scan(self) -> Node:
+        for node in self.nodes():
+            if _name(node) == "OpenCLScan":
+                return node
+        raise BenchError(f"the plan has no OpenCLScan: {self.outline}")
+
+    def nodes(self) -> Iterator[Node]:
+        pending = [self.document["Plan"]]
+        while pending:
+            node = pending.pop()
+            yield node
+            pending.extend(reversed(node.get("Plans", [])))
+
+
+def explain(connection: Connection, sql: str, analyze: bool = False) -> Plan:
+    text = connection.value(f"EXPLAIN (ANALYZE {analyze}, SUMMARY, FORMAT JSON) {sql}")
+    return Plan(json.loads(text or "")[0])
+
+
+def _name(node: Node) -> str:
+    return str(node.get("Custom Plan Provider", node["Node Type"]))

@@ -1,0 +1,40 @@
+"""Times one engine over a list of queries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from bench.engines import Engine, Rows
+
+_WARM_UP_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Pace:
+    """An engine runs at least `fewest` timed queries, and more while it has spent less than `seconds` on them."""
+
+    fewest: int = 3
+    seconds: float = 1.5
+
+
+@dataclass
+class Batch:
+    milliseconds: list[float] = field(default_factory=list)
+    answers: list[Rows] = field(default_factory=list)
+
+
+def warm_up(engine: Engine, queries: Sequence[str]) -> None:
+    """Runs the first query, and the others unless the engine is too slow for that to matter."""
+    for sql in queries:
+        if engine.timed(sql)[0] > _WARM_UP_SECONDS:
+            break
+
+
+def time_batch(engine: Engine, queries: Sequence[str], pace: Pace) -> Batch:
+    batch = Batch()
+    for sql in queries:
+        seconds, rows = engine.timed(sql)
+        batch.milliseconds.append(1000 * seconds)
+        batch.answers.append(rows)
+        if len(batch.answers) >= pace.fewest and sum(batch.milliseconds) > 1000 * pace.seconds:
+            break
+    return batch
