@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# Debian packages, installed without creating or restarting a PostgreSQL cluster.
+
+apt_install() {
+  as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+    apt-get install -y -q --no-install-recommends --no-remove "$@"
+}
+
+# Upgrading a server package restarts its clusters, which is for their owner to decide.
+refuse_server_upgrade() {
+  local upgraded
+  upgraded=$(apt-get install --simulate --no-install-recommends "$@" |
+    awk '$1 == "Inst" && $2 ~ /^postgresql-([0-9]+|common)$/ && $3 ~ /^\[/ { printf "%s ", $2 }')
+  [[ -z $upgraded ]] || die "this would upgrade ${upgraded}and restart its clusters; upgrade first, then try again"
+}
+
+# A server package creates and starts a cluster named "main" unless this setting forbids it.
+apt_install_without_cluster() {
+  local setting=/etc/postgresql-common/createcluster.d/opencl_ext.conf
+  at_exit as_root rm -f "$setting"
+  as_root install -D -m 644 "$REPO/scripts/lib/no-cluster.conf" "$setting"
+  apt_install "$@"
+  as_root rm -f "$setting"
+}
+
+ensure_packages() {
+  local package missing=()
+  command -v dpkg-query >/dev/null || die "the set-up needs Debian's package tools, to install: $*"
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+
+  say "Installing Debian packages: ${missing[*]}"
+  as_root apt-get update -q
+  refuse_server_upgrade "${missing[@]}"
+  if [[ " ${missing[*]} " =~ \ postgresql-[0-9]+\  ]]; then
+    apt_install_without_cluster "${missing[@]}"
+  else
+    apt_install "${missing[@]}"
+  fi
+}
+
+# What building the extension and running it on PoCL take.
+ensure_build_packages() {
+  local postgres=(postgresql-15 postgresql-server-dev-15)
+  # With another installation chosen, only the user "postgres" is still needed from Debian.
+  [[ -z ${PG_CONFIG:-} ]] || postgres=(postgresql-common)
+  ensure_packages build-essential ca-certificates curl pkg-config libssl-dev libclang-dev "${postgres[@]}" \
+    pocl-opencl-icd ocl-icd-libopencl1 python3-venv sudo
+}

@@ -1,0 +1,86 @@
+# shellcheck shell=bash
+# A private copy of PostgreSQL to install the extension into, so that the user's installation is never written to.
+#
+# PostgreSQL finds its folders relative to its programs, so a copy that keeps their layout works anywhere. The copy
+# has a fixed path, because pgrx generates its bindings again whenever that changes, and lies outside the home
+# folder, which the user "postgres" may not be able to enter.
+
+PRIVATE_ROOT=/var/tmp/opencl_ext-$EUID
+
+# Anyone can create a name in /var/tmp, and programs are run from this one.
+claim_private_root() {
+  mkdir -m 755 "$PRIVATE_ROOT" 2>/dev/null || true
+  [[ $(stat -c '%u %A' "$PRIVATE_ROOT") == "$EUID "d????-??-? ]] ||
+    die "$PRIVATE_ROOT must be a folder that you own and that no one else can write to"
+}
+
+lock_prefix() {
+  exec {prefix_lock}>"$PREFIX.lock"
+  if ! flock --nonblock "$prefix_lock"; then
+    say "Waiting for another script to finish with $PREFIX"
+    flock "$prefix_lock"
+  fi
+  at_exit unlock_prefix
+}
+
+unlock_prefix() { flock --unlock "$prefix_lock"; }
+
+copy_installation() {
+  local source=$1 option folder
+  say "Copying $("$source" --version) to $PREFIX"
+  rm -rf "$PREFIX"
+  mkdir "$PREFIX"
+  for option in --bindir --pkglibdir --sharedir; do
+    cp -RH --parents "$("$source" "$option")" "$PREFIX"
+  done
+  find "$PREFIX" -mindepth 1 -name 'opencl_ext*' -prune -exec rm -rf {} +
+  chmod -R u+w,a+rX "$PREFIX"
+  for option in --includedir --pkgincludedir --includedir-server --libdir; do
+    folder=$("$source" "$option")
+    if [[ -e $folder && ! -e $PREFIX$folder ]]; then
+      mkdir -p "$(dirname "$PREFIX$folder")"
+      ln -s "$folder" "$PREFIX$folder"
+    fi
+  done
+}
+
+check_relocated() {
+  local option
+  for option in --pkglibdir --sharedir; do
+    [[ $(realpath "$("$PG_CONFIG" "$option")") == "$(realpath "$PREFIX")"/* ]] ||
+      die "this PostgreSQL is not relocatable: $PG_CONFIG $option points outside $PREFIX"
+  done
+}
+
+# Copies the installation that PG_CONFIG names (by default Debian's PostgreSQL 15) unless the copy is current, and
+# locks it. Sets PREFIX and PG_FEATURE (such as pg15), and points PG_CONFIG and PGRX_HOME at the copy.
+ensure_prefix() {
+  local source=${PG_CONFIG:-/usr/lib/postgresql/15/bin/pg_config} bindir origin
+  bindir=$("$source" --bindir) || die "cannot run $source; PG_CONFIG must name a pg_config program"
+  PG_FEATURE=pg$("$source" --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/')
+  grep -q "^$PG_FEATURE = " "$REPO/Cargo.toml" || die "$("$source" --version) is not supported"
+  PREFIX=$PRIVATE_ROOT/$PG_FEATURE
+  [[ $bindir != "$PRIVATE_ROOT"/* ]] || die "PG_CONFIG names a private copy; it must name the original installation"
+
+  claim_private_root
+  lock_prefix
+  origin=$(stat -L -c '%n %s %Y' "$bindir/postgres")
+  if [[ $(cat "$PREFIX/origin" 2>/dev/null) != "$origin" || ! -x $PREFIX$bindir/postgres ]]; then
+    copy_installation "$source"
+    mkdir "$PREFIX/pgrx"
+    printf '[configs]\n%s = "%s"\n' "$PG_FEATURE" "$PREFIX$bindir/pg_config" >"$PREFIX/pgrx/config.toml"
+    echo "$origin" >"$PREFIX/origin"
+  fi
+
+  export PG_CONFIG=$PREFIX$bindir/pg_config PGRX_HOME=$PREFIX/pgrx
+  # Either of these would override PGRX_HOME.
+  unset PGRX_PG_CONFIG_PATH PGRX_PG_CONFIG_AS_ENV
+  check_relocated
+}
+
+# Builds the extension for release, with the cargo features named, and installs it into the copy.
+install_extension() {
+  say "Building opencl_ext and installing it in $PREFIX"
+  env -C "$REPO" cargo pgrx install --release --pg-config "$PG_CONFIG" \
+    --no-default-features --features "$*" >&2
+}

@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# The Rust toolchain and cargo-pgrx, in the versions that Cargo.toml names.
+
+manifest_version() { sed -nE "s/^$1 = \"=?([0-9.]+)\"$/\1/p" "$REPO/Cargo.toml"; }
+
+cargo_is_recent() {
+  local version
+  version=$(cargo --version 2>/dev/null | cut -d ' ' -f 2) || return 1
+  printf '%s\n' "$(manifest_version rust-version)" "$version" | sort --version-sort --check=quiet
+}
+
+ensure_rust() {
+  local cargo_bin=${CARGO_HOME:-$HOME/.cargo}/bin
+  PATH=$PATH:$cargo_bin
+  if ! cargo_is_recent; then
+    # The stable toolchain serves this script alone; the user's default and shell profile stay as they are.
+    PATH=$cargo_bin:$PATH
+    export RUSTUP_TOOLCHAIN=stable
+    if ! command -v rustup >/dev/null; then
+      say "Installing rustup and stable Rust in $cargo_bin"
+      curl --proto '=https' --tlsv1.2 -fsS https://sh.rustup.rs | sh -s -- -y --no-modify-path --profile minimal
+    elif ! cargo_is_recent; then
+      say "Installing stable Rust with rustup"
+      rustup toolchain install stable --profile minimal
+    fi
+    hash -r
+    cargo_is_recent || die "Rust $(manifest_version rust-version) or later is needed"
+  fi
+  if ! { cargo fmt --version && cargo clippy --version; } &>/dev/null; then
+    say "Installing rustfmt and clippy with rustup"
+    rustup component add rustfmt clippy
+  fi
+}
+
+ensure_cargo_pgrx() {
+  local version root
+  version=$(manifest_version pgrx)
+  # A folder of its own, since the user's other projects may need another version.
+  root=${XDG_CACHE_HOME:-$HOME/.cache}/opencl_ext/cargo-pgrx-$version
+  PATH=$root/bin:$PATH
+  [[ $(cargo pgrx --version 2>/dev/null) != "cargo-pgrx $version" ]] || return 0
+  say "Installing cargo-pgrx $version in $root"
+  cargo install --locked --version "=$version" --root "$root" cargo-pgrx
+}
