@@ -1,0 +1,187 @@
+//! Writes formulas and terms as instructions.
+
+use std::rc::Rc;
+
+use super::formula::{Codes, FEW_RANGES, Formula};
+use super::tables::Tables;
+use super::term::{Atom, Chunk, Inputs, Node, Term};
+use crate::format::segment::Span;
+use crate::program::{Instruction, MAX_INSTRUCTIONS, Op, Source, TEMPORARIES};
+use crate::{Error, Result};
+
+/// The instructions for one segment.
+#[derive(Debug, Clone, Default)]
+pub struct Program {
+    pub instructions: Vec<Instruction>,
+    /// The parts of the segment's blob that the instructions read, by their number here.
+    pub chunks: Vec<Span>,
+}
+
+impl Program {
+    /// Whether it can report a row.
+    pub fn reports(&self) -> bool {
+        self.instructions
+            .iter()
+            .any(|instruction| [Op::Select as u8, Op::Defer as u8].contains(&instruction.op))
+    }
+
+    /// Starts a program that drops the rows outside `possible`, and defers those in `doubt`.
+    pub(super) fn filtered(possible: &Formula, doubt: &Formula, tables: &mut Tables) -> Result<Writer> {
+        let mut writer = Writer::default();
+        let (mut clauses, mut rest) = (Vec::new(), Vec::new());
+        for conjunct in possible.conjuncts() {
+            match as_clause(conjunct) {
+                Some(clause) => clauses.push(clause),
+                None => rest.push(conjunct),
+            }
+        }
+        // The narrowest clause goes first: later ones are skipped where no row is left.
+        let share = |clause: &[&Codes]| {
+            clause.iter().map(|c| c.set.size() as f64 / (c.last as f64 + 1.0)).sum::<f64>()
+        };
+        clauses.sort_by(|a, b| share(a).total_cmp(&share(b)));
+        for clause in clauses {
+            writer.clause(&clause)?;
+        }
+        for conjunct in rest {
+            writer.sink(Op::Keep, &conjunct.to_term(tables)?, 0)?;
+        }
+        if *doubt != Formula::Constant(false) {
+            writer.sink(Op::Defer, &doubt.to_term(tables)?, 0)?;
+        }
+        Ok(writer)
+    }
+}
+
+/// The formula as an OR of a few ranges, which the sieve can run.
+fn as_clause(formula: &Formula) -> Option<Vec<&Codes>> {
+    let parts = match formula {
+        Formula::Join { all: false, parts } => parts,
+        single => std::slice::from_ref(single),
+    };
+    let codes = parts.iter().map(|part| match part {
+        Formula::Codes(codes) if codes.set.as_slice().len() <= FEW_RANGES => Some(codes),
+        _ => None,
+    });
+    codes.collect()
+}
+
+#[derive(Default)]
+pub(super) struct Writer {
+    program: Program,
+    /// What the accumulator holds.
+    held: Option<Rc<Node>>,
+    temporaries: u32,
+}
+
+impl Writer {
+    pub fn finish(self) -> Program {
+        self.program
+    }
+
+    /// Writes an instruction that consumes `term` and leaves the accumulator alone.
+    pub fn sink(&mut self, op: Op, term: &Term, argument: u32) -> Result<()> {
+        let instruction = self.fetching(op, term)?;
+        self.push(Instruction { argument, ..instruction })
+    }
+
+    fn push(&mut self, instruction: Instruction) -> Result<()> {
+        if self.program.instructions.len() == MAX_INSTRUCTIONS {
+            return Err(Error::TooLarge("the query needs too many instructions"));
+        }
+        self.program.instructions.push(instruction);
+        Ok(())
+    }
+
+    fn reading(&mut self, op: Op, chunk: Chunk) -> Instruction {
+        let chunks = &mut self.program.chunks;
+        let place = chunks.iter().position(|&span| span == chunk.span).unwrap_or_else(|| {
+            chunks.push(chunk.span);
+            chunks.len() - 1
+        });
+        Instruction::new(op, Source::codes(chunk.width), place as u64)
+    }
+
+    fn clause(&mut self, clause: &[&Codes]) -> Result<()> {
+        let mut ranges =
+            clause.iter().flat_map(|c| c.set.as_slice().iter().map(|range| (c.chunk, range))).peekable();
+        while let Some((chunk, &(low, high))) = ranges.next() {
+            let instruction =
+                self.reading(if ranges.peek().is_some() { Op::RangeOr } else { Op::RangeAnd }, chunk);
+            self.push(Instruction { base: low as i64, step: (high - low) as i64, ..instruction })?;
+        }
+        Ok(())
+    }
+
+    /// An instruction whose operand is `term`, which is computed first if need be.
+    fn fetching(&mut self, op: Op, term: &Term) -> Result<Instruction> {
+        let instruction = match &term.atom {
+            Atom::Zero => Instruction::new(op, Source::Zero, 0),
+            Atom::Codes(chunk) => self.reading(op, *chunk),
+            Atom::Node(node) => {
+                if self.held.as_ref() != Some(node) {
+                    self.compute(node)?;
+                    self.held = Some(node.clone());
+                }
+                Instruction::new(op, Source::Accumulator, 0)
+            }
+        };
+        Ok(Instruction { base: term.base, step: term.step, ..instruction })
+    }
+
+    fn load(&mut self, term: &Term) -> Result<()> {
+        let instruction = self.fetching(Op::Load, term)?;
+        if instruction == Instruction::new(Op::Load, Source::Accumulator, 0) {
+            return Ok(());
+        }
+        self.held = None;
+        self.push(instruction)
+    }
+
+    fn compute(&mut self, node: &Node) -> Result<()> {
+        let instruction = match &node.inputs {
+            Inputs::Unary(input) => self.fetching(node.op, input)?,
+            Inputs::Lookup(input, table) => {
+                self.load(input)?;
+                Instruction {
+                    argument: table.words,
+                    ..Instruction::new(node.op, Source::Table, table.start.into())
+                }
+            }
+            Inputs::Binary(left, right) if right.temporaries().is_none() => {
+                self.load(left)?;
+                self.fetching(node.op, right)?
+            }
+            Inputs::Binary(left, right) if left.temporaries().is_none() => {
+                self.load(right)?;
+                self.fetching(swapped(node.op), left)?
+            }
+            Inputs::Binary(left, right) => {
+                // The side that needs more temporaries goes first, while none is taken.
+                let left_first = left.temporaries() > right.temporaries();
+                let (first, second, op) =
+                    if left_first { (left, right, swapped(node.op)) } else { (right, left, node.op) };
+                let temporary = self.temporaries;
+                if temporary == TEMPORARIES {
+                    return Err(Error::TooLarge("an expression is nested too deeply"));
+                }
+                self.sink(Op::Store, first, temporary)?;
+                self.temporaries += 1;
+                self.load(second)?;
+                self.temporaries -= 1;
+                Instruction::new(op, Source::Temporary, temporary.into())
+            }
+        };
+        self.push(instruction)
+    }
+}
+
+/// The operation with its inputs swapped. Those that have no such form take a constant on the right.
+fn swapped(op: Op) -> Op {
+    match op {
+        Op::Less => Op::Greater,
+        Op::Greater => Op::Less,
+        Op::AtMost | Op::ShiftRight | Op::FloatDivide => unreachable!("{op:?} of two computed terms"),
+        symmetric => symmetric,
+    }
+}

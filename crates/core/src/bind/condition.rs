@@ -1,0 +1,146 @@
+//! Binds a condition to one segment.
+
+use std::rc::Rc;
+
+use super::formula::{FEW_RANGES, Formula};
+use super::term::Term;
+use super::{Binder, Located, Program, Segment, Verdict};
+use crate::Result;
+use crate::bitmap::Bitmap;
+use crate::format::column::Meaning;
+use crate::plan::Condition;
+use crate::program::Op;
+use crate::ranges::Ranges;
+use crate::value::Value;
+
+/// Two opaque columns are compared on the device while they have at most this many pairs of entries.
+const MAX_PAIRS: usize = 1 << 16;
+
+/// A condition on one segment: it fails outside `possible`, and inside it holds unless `doubt` does.
+#[derive(Debug, Clone)]
+pub struct Filter {
+    pub(super) possible: Formula,
+    pub(super) doubt: Formula,
+}
+
+impl Filter {
+    pub(super) fn exact(possible: Formula) -> Self {
+        Self { possible, doubt: Formula::Constant(false) }
+    }
+
+    /// Holds where `holds` does, except that nothing is known where `doubt` does.
+    pub(super) fn doubtful(holds: Formula, doubt: Formula) -> Self {
+        Self { possible: holds.or(doubt.clone()), doubt }
+    }
+
+    fn sure(&self) -> Formula {
+        self.possible.clone().and(self.doubt.clone().negated())
+    }
+
+    /// Whether the segment can be skipped.
+    pub fn rejects_all(&self) -> bool {
+        self.possible == Formula::Constant(false)
+    }
+
+    pub fn admits_all(&self) -> bool {
+        self.possible == Formula::Constant(true)
+    }
+
+    fn is_exact(&self) -> bool {
+        self.doubt == Formula::Constant(false)
+    }
+}
+
+impl Binder<'_> {
+    /// The program that reports the rows that pass `filter`, and those that might.
+    pub fn selection(&mut self, filter: &Filter) -> Result<Program> {
+        let mut writer = Program::filtered(&filter.possible, &filter.doubt, &mut self.tables)?;
+        writer.sink(Op::Select, &Term::constant(1), 0)?;
+        Ok(writer.finish())
+    }
+
+    pub fn filter(&mut self, condition: &Condition, segment: &dyn Segment) -> Result<Filter> {
+        Ok(match condition {
+            Condition::All(parts) | Condition::Any(parts) => {
+                let all = matches!(condition, Condition::All(_));
+                let parts =
+                    parts.iter().map(|part| self.filter(part, segment)).collect::<Result<Vec<_>>>()?;
+                let doubt = if all || parts.iter().all(Filter::is_exact) {
+                    Formula::join(false, parts.iter().map(|part| part.doubt.clone()))
+                } else {
+                    Formula::join(false, parts.iter().map(Filter::sure)).negated()
+                };
+                Filter { possible: Formula::join(all, parts.into_iter().map(|part| part.possible)), doubt }
+            }
+            Condition::Not(inner) => {
+                let inner = self.filter(inner, segment)?;
+                Filter { possible: inner.sure().negated(), doubt: inner.possible.and(inner.doubt) }
+            }
+            Condition::IsNull { column } => Filter::exact(Located::new(segment, *column).is_null()),
+            Condition::Test { column, test } => {
+                let located = Located::new(segment, *column);
+                let verdict = match located.column.meaning {
+                    Meaning::Numbers { scale, .. } => self.oracle.test_numbers(*test, scale),
+                    Meaning::Dictionary { .. } => {
+                        self.oracle.test_entries(*test, &*segment.dictionary(*column)?)?
+                    }
+                };
+                self.judged(located, &verdict)?
+            }
+            Condition::Pair { left, right, test } => self.pair(segment, *left, *right, *test)?,
+            Condition::Compare { left, comparison, right } => {
+                self.compare(segment, left, *comparison, right)?
+            }
+            Condition::Operand { operand, is } => {
+                let holds =
+                    matches!(self.oracle.operand(*operand).1, Value::Number(n) if (n.key != 0) == *is);
+                Filter::exact(Formula::Constant(holds))
+            }
+            Condition::Undecidable => Filter::doubtful(Formula::Constant(false), Formula::Constant(true)),
+        })
+    }
+
+    fn judged(&mut self, located: Located, verdict: &Verdict) -> Result<Filter> {
+        let mut sure = self.in_set(located, &verdict.sure)?;
+        if verdict.null {
+            sure = sure.or(located.is_null());
+        }
+        let mut doubt = located.with_code(located.column.unknown_code().filter(|_| verdict.unknown));
+        if let Some(possible) = &verdict.possible {
+            doubt = doubt.or(self.in_set(located, possible)?.and(sure.clone().negated()));
+        }
+        Ok(Filter::doubtful(sure, doubt))
+    }
+
+    /// The rows whose key is in `set`.
+    fn in_set(&mut self, located: Located, set: &Rc<Ranges>) -> Result<Formula> {
+        match set.touching(located.column.min.into(), located.column.max.into()) {
+            many @ [first, .., last] if many.len() > FEW_RANGES => {
+                let member = self.tables.member(located.key(), set)?;
+                Ok(located.with_keys(&[(first.0, last.1)]).and(Formula::Term(member)))
+            }
+            few => Ok(located.with_keys(few)),
+        }
+    }
+
+    fn pair(&mut self, segment: &dyn Segment, left: usize, right: usize, test: usize) -> Result<Filter> {
+        let (a, b) = (Located::new(segment, left), Located::new(segment, right));
+        let present = a.is_null().or(b.is_null()).negated();
+        let (left, right) = (segment.dictionary(left)?, segment.dictionary(right)?);
+        let (stride, pairs) = (right.entries().len(), left.entries().len() * right.entries().len());
+        if pairs > MAX_PAIRS {
+            return Ok(Filter::doubtful(Formula::Constant(false), present));
+        }
+        let mut passing = Bitmap::new(pairs as u32);
+        for ((left, right), place) in
+            left.entries().flat_map(|l| right.entries().map(move |r| (l, r))).zip(0..)
+        {
+            if self.oracle.test_pair(test, left, right)? {
+                passing.set(place);
+            }
+        }
+        let place = a.key().times(stride as i64).binary(Op::Add, b.key());
+        let holds = Formula::Term(place.lookup(Op::TestBit, self.tables.add(passing.words())?));
+        Ok(Filter::doubtful(present.clone().and(holds), present.and(a.is_unknown().or(b.is_unknown()))))
+    }
+}

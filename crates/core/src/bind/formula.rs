@@ -1,0 +1,136 @@
+//! A truth value for each row of one segment, simplified while it is built.
+
+use std::rc::Rc;
+
+use super::tables::Tables;
+use super::term::{Chunk, Term};
+use crate::Result;
+use crate::program::Op;
+use crate::ranges::Ranges;
+
+/// Up to this many ranges are tested one by one; more go through a table.
+pub const FEW_RANGES: usize = 8;
+
+/// The rows whose code is in `set`, which is neither empty nor all of `0..=last`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Codes {
+    pub chunk: Chunk,
+    pub last: u64,
+    pub set: Ranges,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Formula {
+    Constant(bool),
+    Codes(Codes),
+    /// A term that is 0 or 1.
+    Term(Term),
+    /// AND if `all`, else OR, of two or more parts.
+    Join {
+        all: bool,
+        parts: Vec<Formula>,
+    },
+}
+
+impl Formula {
+    pub fn codes(chunk: Chunk, last: u64, set: Ranges) -> Self {
+        match set.touching(0, last.into()) {
+            [] => Self::Constant(false),
+            [(..=0, high)] if *high >= last.into() => Self::Constant(true),
+            _ => Self::Codes(Codes { chunk, last, set }),
+        }
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        Self::join(true, [self, other])
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self::join(false, [self, other])
+    }
+
+    pub fn join(all: bool, formulas: impl IntoIterator<Item = Self>) -> Self {
+        let mut parts = Vec::new();
+        for formula in formulas {
+            let undecided = match formula {
+                Self::Join { all: same, parts: inner } if same == all => {
+                    inner.into_iter().all(|part| Self::add_part(&mut parts, all, part))
+                }
+                part => Self::add_part(&mut parts, all, part),
+            };
+            if !undecided {
+                return Self::Constant(!all);
+            }
+        }
+        match parts.len() {
+            0 => Self::Constant(all),
+            1 => parts.remove(0),
+            _ => Self::Join { all, parts },
+        }
+    }
+
+    /// Adds to the parts of a join, merging sets of one chunk. False if the part settles the join.
+    fn add_part(parts: &mut Vec<Self>, all: bool, mut part: Self) -> bool {
+        if let Self::Codes(new) = &part
+            && let Some(at) =
+                parts.iter().position(|old| matches!(old, Self::Codes(old) if old.chunk == new.chunk))
+            && let Self::Codes(old) = parts.remove(at)
+        {
+            let set = if all { old.set.intersection(&new.set) } else { old.set.union(&new.set) };
+            part = Self::codes(old.chunk, old.last, set);
+        }
+        match part {
+            Self::Constant(truth) => return truth == all,
+            Self::Term(_) if parts.contains(&part) => {}
+            part => parts.push(part),
+        }
+        true
+    }
+
+    pub fn negated(self) -> Self {
+        match self {
+            Self::Constant(truth) => Self::Constant(!truth),
+            Self::Codes(Codes { chunk, last, set }) => {
+                Self::codes(chunk, last, set.complement(0, last.into()))
+            }
+            Self::Term(term) => Self::Term(term.inverted()),
+            Self::Join { all, parts } => {
+                Self::Join { all: !all, parts: parts.into_iter().map(Self::negated).collect() }
+            }
+        }
+    }
+
+    /// The parts that must all hold.
+    pub fn conjuncts(&self) -> &[Self] {
+        match self {
+            Self::Constant(true) => &[],
+            Self::Join { all: true, parts } => parts,
+            single => std::slice::from_ref(single),
+        }
+    }
+
+    pub fn to_term(&self, tables: &mut Tables) -> Result<Term> {
+        let chain = |op, terms: Vec<Term>| terms.into_iter().reduce(|a, b| a.binary(op, b));
+        let term = match self {
+            Self::Constant(truth) => Some(Term::constant((*truth).into())),
+            Self::Term(term) => Some(term.clone()),
+            Self::Codes(Codes { chunk, set, .. }) if set.as_slice().len() <= FEW_RANGES => {
+                let test = |&(low, high): &(i128, i128)| {
+                    Term::codes(*chunk).in_range(low as i64, (high - low) as u64)
+                };
+                chain(Op::Or, set.as_slice().iter().map(test).collect())
+            }
+            Self::Codes(Codes { chunk, set, .. }) => {
+                // Codes are unsigned and a table's keys are signed.
+                let shift = i128::from(i64::MIN);
+                let keys = set.as_slice().iter().map(|(low, high)| (low + shift, high + shift)).collect();
+                Some(tables.member(Term::codes(*chunk).plus(i64::MIN), &Rc::new(keys))?)
+            }
+            Self::Join { all, parts } => {
+                let terms = parts.iter().map(|part| part.to_term(tables)).collect::<Result<_>>()?;
+                chain(if *all { Op::And } else { Op::Or }, terms)
+            }
+        };
+        Ok(term.expect("sets and joins are not empty"))
+    }
+}

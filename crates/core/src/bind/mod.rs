@@ -1,0 +1,137 @@
+//! Binds a plan to segments: constants become codes, and what minimum and maximum settle is gone.
+//!
+//! A condition becomes [`formula`]s and a scalar a [`term`]; [`compile`] writes both as a program.
+
+mod aggregate;
+mod compile;
+mod condition;
+mod formula;
+mod grouping;
+mod groups;
+mod scalar;
+mod tables;
+mod term;
+
+use std::rc::Rc;
+
+pub use aggregate::{Pass, passes};
+pub use compile::Program;
+pub use condition::Filter;
+pub use groups::{Folded, Groups, Layout};
+pub use scalar::MAX_FLOAT;
+pub use tables::Tables;
+
+use crate::Result;
+use crate::format::column::{Column, Meaning};
+use crate::format::dictionary::Dictionary;
+use crate::format::segment::Header;
+use crate::ranges::Ranges;
+use crate::value::{Class, Value};
+
+/// Which values of a column pass a test.
+#[derive(Debug, Clone, Default)]
+pub struct Verdict {
+    /// The keys that pass.
+    pub sure: Rc<Ranges>,
+    /// These and the keys that might, if there are any such.
+    pub possible: Option<Rc<Ranges>>,
+    /// Whether NULL passes.
+    pub null: bool,
+    /// Whether a value that has no key might pass.
+    pub unknown: bool,
+}
+
+/// What only PostgreSQL knows of a plan's tests and operands.
+pub trait Oracle {
+    /// The verdict of a test on a column of numbers, for keys of this scale.
+    fn test_numbers(&mut self, test: usize, scale: u8) -> Verdict;
+    /// The verdict of a test on an opaque column, whose buckets follow the dictionary's entries.
+    fn test_entries(&mut self, test: usize, dictionary: &Dictionary) -> Result<Verdict>;
+    fn test_pair(&mut self, test: usize, left: &[u8], right: &[u8]) -> Result<bool>;
+    /// An operand, which is never opaque.
+    fn operand(&mut self, operand: usize) -> (Class, Value<'static>);
+}
+
+/// What binding needs of a segment.
+pub trait Segment {
+    fn header(&self) -> &Header;
+    /// The dictionary of an opaque column.
+    fn dictionary(&self, column: usize) -> Result<Rc<Dictionary>>;
+}
+
+/// Binds one plan to the segments of one index.
+pub struct Binder<'a> {
+    classes: &'a [Class],
+    oracle: &'a mut dyn Oracle,
+    pub tables: Tables,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(classes: &'a [Class], oracle: &'a mut dyn Oracle) -> Self {
+        Self { classes, oracle, tables: Tables::default() }
+    }
+}
+
+/// A column of the segment at hand.
+#[derive(Clone, Copy)]
+struct Located<'a> {
+    column: &'a Column,
+    rows: u32,
+}
+
+impl<'a> Located<'a> {
+    fn new(segment: &'a dyn Segment, column: usize) -> Self {
+        let header = segment.header();
+        Self { column: &header.columns[column], rows: header.rows }
+    }
+
+    fn chunk(self) -> term::Chunk {
+        term::Chunk { span: self.column.codes, width: self.column.width }
+    }
+
+    /// The key of each row that has one.
+    fn key(self) -> term::Term {
+        let Column { min, step, .. } = *self.column;
+        if min == self.column.max {
+            return term::Term::constant(min);
+        }
+        let below = (self.column.first_code() as i64).wrapping_neg();
+        term::Term::codes(self.chunk()).plus(below).times(step as i64).plus(min)
+    }
+
+    fn with_codes(self, codes: impl IntoIterator<Item = (i128, i128)>) -> formula::Formula {
+        formula::Formula::codes(self.chunk(), self.column.last_code(self.rows), codes.into_iter().collect())
+    }
+
+    fn with_code(self, code: Option<u64>) -> formula::Formula {
+        code.map_or(formula::Formula::Constant(false), |code| self.with_codes([(code.into(), code.into())]))
+    }
+
+    /// The rows whose key lies in one of the ranges.
+    fn with_keys(self, keys: &[(i128, i128)]) -> formula::Formula {
+        let Column { min, max, step, .. } = *self.column;
+        let first = i128::from(self.column.first_code());
+        self.with_codes(keys.iter().filter_map(|&(low, high)| {
+            let (low, high) = (low.max(min.into()), high.min(max.into()));
+            let offset = |key| (key - i128::from(min)) as u64;
+            (low <= high).then(|| {
+                (first + i128::from(offset(low).div_ceil(step)), first + i128::from(offset(high) / step))
+            })
+        }))
+    }
+
+    fn is_null(self) -> formula::Formula {
+        self.with_code(self.column.null_code())
+    }
+
+    /// The rows that are not NULL, and whose value the index does not hold.
+    fn is_unknown(self) -> formula::Formula {
+        let unknown = self.with_code(self.column.unknown_code());
+        match self.column.meaning {
+            Meaning::Dictionary { entries, .. } => {
+                unknown.or(self.with_keys(&[(entries.into(), i64::MAX.into())]))
+            }
+            Meaning::Numbers { .. } => unknown,
+        }
+    }
+}

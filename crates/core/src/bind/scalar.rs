@@ -1,0 +1,314 @@
+//! Binds arithmetic to one segment. The bounds of its columns prove most of it safe; the rest is
+//! checked for each row, and a row that fails is left to PostgreSQL, which computes or raises.
+
+use super::formula::Formula;
+use super::term::{Chunk, Term};
+use super::{Binder, Filter, Located, Segment};
+use crate::Result;
+use crate::format::column::{Display, Meaning};
+use crate::plan::{Comparison, Operator, Scalar};
+use crate::program::Op;
+use crate::value::{Class, Number, Value, power_of_ten};
+
+/// Floats beyond this are left to PostgreSQL: below it neither a sum nor a sum of squares overflows.
+pub const MAX_FLOAT: f64 = 1e140;
+
+#[derive(Debug, Clone)]
+pub(super) struct Bound {
+    /// An exact number's key at `scale`, or a double's bits. Arbitrary where absent or in doubt.
+    pub term: Term,
+    pub float: bool,
+    /// Whether it comes of float arithmetic, which marks its errors by results that are not finite.
+    computed: bool,
+    /// Bounds of an exact number's key.
+    low: i128,
+    high: i128,
+    pub scale: u8,
+    /// An exact number's display scale; 1 for a column's negative zero, which `term` gives as zero.
+    pub display: Term,
+    /// The rows where it is not NULL.
+    pub present: Formula,
+    pub doubt: Formula,
+}
+
+impl Bound {
+    fn constant(class: Class, value: Value) -> Self {
+        let number = if let Value::Number(number) = value { number } else { Number::integer(0) };
+        let (key, display) = match class {
+            Class::Float32 => (f64::from(number.to_f32()).to_bits() as i64, 0),
+            Class::Float64 => (number.to_f64().to_bits() as i64, 0),
+            Class::Exact | Class::Opaque => (number.key, number.display),
+        };
+        Self {
+            term: Term::constant(key),
+            float: class != Class::Exact,
+            computed: false,
+            low: key.into(),
+            high: key.into(),
+            scale: number.scale,
+            display: Term::constant(display.into()),
+            present: Formula::Constant(value != Value::Null),
+            doubt: Formula::Constant(value == Value::Unknown),
+        }
+    }
+
+    fn integer(key: i64) -> Self {
+        Self::constant(Class::Exact, Value::Number(Number::integer(key)))
+    }
+
+    fn doubting(mut self, doubt: Formula) -> Self {
+        self.doubt = self.doubt.or(doubt);
+        self
+    }
+
+    /// Exact arithmetic on the keys, whatever their scales.
+    fn combine(self, operator: Operator, other: Self) -> Self {
+        let (a, b) = (self.term, other.term);
+        let present = self.present.and(other.present);
+        let (term, check, low, high) = match operator {
+            Operator::Multiply => {
+                let corners = [
+                    self.low * other.low,
+                    self.low * other.high,
+                    self.high * other.low,
+                    self.high * other.high,
+                ];
+                let (low, high) =
+                    corners.iter().fold((i128::MAX, i128::MIN), |(l, h), &c| (l.min(c), h.max(c)));
+                (a.clone().binary(Op::Multiply, b.clone()), Op::MultiplyOverflows, low, high)
+            }
+            _ => (
+                a.clone().binary(Op::Add, b.clone()),
+                Op::AddOverflows,
+                self.low + other.low,
+                self.high + other.high,
+            ),
+        };
+        let fit = |bound: i128| bound.clamp(i64::MIN.into(), i64::MAX.into());
+        let mut doubt = self.doubt.or(other.doubt);
+        if (fit(low), fit(high)) != (low, high) {
+            doubt = doubt.or(present.clone().and(Formula::Term(a.binary(check, b))));
+        }
+        Self { term, low: fit(low), high: fit(high), present, doubt, ..self }
+    }
+
+    pub fn times(self, factor: i64) -> Self {
+        if factor == 1 { self } else { self.combine(Operator::Multiply, Self::integer(factor)) }
+    }
+
+    fn at_scale(self, scale: u8) -> Self {
+        let rescaled = match power_of_ten(scale - self.scale) {
+            Some(factor) => self.times(factor),
+            None => self.within(0, 0),
+        };
+        Self { scale, ..rescaled }
+    }
+
+    fn aligned(self, other: Self) -> (Self, Self) {
+        let scale = self.scale.max(other.scale);
+        (self.at_scale(scale), other.at_scale(scale))
+    }
+
+    fn within(self, low: i64, high: i64) -> Self {
+        if self.low >= low.into() && self.high <= high.into() {
+            return self;
+        }
+        let outside = Formula::Term(self.term.clone().in_range(low, high.abs_diff(low)).inverted());
+        let doubt = self.present.clone().and(outside);
+        let fit = |bound: i128| bound.clamp(low.into(), high.into());
+        Self { low: fit(self.low), high: fit(self.high), ..self }.doubting(doubt)
+    }
+
+    fn exact(self, operator: Operator, other: Self) -> Self {
+        if operator == Operator::Multiply {
+            let display = self.display.clone().binary(Op::Add, other.display.clone());
+            let scale = self.scale.checked_add(other.scale);
+            let product = self.combine(operator, other).doubting(Formula::Constant(scale.is_none()));
+            return Self { display, scale: scale.unwrap_or(0), ..product };
+        }
+        let display = self.display.clone().binary(Op::Greatest, other.display.clone());
+        let (a, b) = self.aligned(other.times(if operator == Operator::Subtract { -1 } else { 1 }));
+        Self { display, ..a.combine(Operator::Add, b) }
+    }
+
+    /// Leaves a column's negative zeros to PostgreSQL.
+    pub fn without_negative_zero(self) -> Self {
+        let doubt = match self.display.as_constant() {
+            Some(flag) => Formula::Constant(flag != 0),
+            None => Formula::Term(self.display.clone()),
+        };
+        let doubt = self.present.clone().and(doubt);
+        Self { display: Term::constant(0), ..self }.doubting(doubt)
+    }
+
+    /// The rows where a float is NaN or beyond `limit`.
+    pub fn beyond(&self, limit: f64) -> Formula {
+        let magnitude = self.term.clone().binary(Op::And, Term::constant(i64::MAX));
+        Formula::Term(magnitude.binary(Op::Greater, Term::constant(limit.to_bits() as i64)))
+    }
+
+    /// Doubts the rows where float arithmetic might have raised an error, NULL in the end or not.
+    pub fn checked(self) -> Self {
+        if !self.computed {
+            return self;
+        }
+        let failed = self.beyond(f64::MAX);
+        Self { computed: false, ..self }.doubting(failed)
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn scalar(&mut self, scalar: &Scalar, segment: &dyn Segment) -> Result<Bound> {
+        Ok(match scalar {
+            Scalar::Null => Bound::constant(Class::Exact, Value::Null),
+            Scalar::Integer(key) => Bound::integer(*key),
+            Scalar::Operand(operand) => {
+                let (class, value) = self.oracle.operand(*operand);
+                Bound::constant(class, value)
+            }
+            Scalar::Column(column) => column_value(Located::new(segment, *column), self.classes[*column]),
+            Scalar::Within(inner, low, high) => self.scalar(inner, segment)?.within(*low, *high),
+            Scalar::Arithmetic(operator, left, right) => {
+                let (left, right) = (self.scalar(left, segment)?, self.scalar(right, segment)?);
+                if left.float || right.float {
+                    self.float(left, *operator, right)?
+                } else {
+                    left.exact(*operator, right)
+                }
+            }
+            Scalar::ToFloat(inner) => to_float(self.scalar(inner, segment)?),
+            Scalar::ToSingle(inner) => {
+                let inner = self.scalar(inner, segment).and_then(|inner| self.float_input(inner))?;
+                Bound { term: inner.term.unary(Op::ToSingle), computed: true, ..inner }
+            }
+            Scalar::Case { when, then, otherwise } => {
+                let when = self.filter(when, segment)?;
+                let (then, otherwise) = (self.scalar(then, segment)?, self.scalar(otherwise, segment)?);
+                self.case(when, then, otherwise)?
+            }
+        })
+    }
+
+    /// A float that is zero where it is NULL, so that arithmetic on it cannot look like an error.
+    fn float_input(&mut self, input: Bound) -> Result<Bound> {
+        let mut input = input.without_negative_zero();
+        if !input.computed {
+            input.term = input.term.binary(Op::Multiply, input.present.to_term(&mut self.tables)?);
+        }
+        Ok(input)
+    }
+
+    fn float(&mut self, left: Bound, operator: Operator, right: Bound) -> Result<Bound> {
+        let (a, b) = (self.float_input(left)?, self.float_input(right)?);
+        let term = match operator {
+            Operator::Add => a.term.binary(Op::FloatAdd, b.term),
+            Operator::Subtract => a.term.binary(Op::FloatAdd, b.term.plus(i64::MIN)),
+            Operator::Multiply => a.term.binary(Op::FloatMultiply, b.term),
+        };
+        Ok(Bound {
+            term,
+            float: true,
+            computed: true,
+            present: a.present.and(b.present),
+            doubt: a.doubt.or(b.doubt),
+            ..a
+        })
+    }
+
+    fn case(&mut self, when: Filter, then: Bound, otherwise: Bound) -> Result<Bound> {
+        let float = then.float || otherwise.float;
+        let (a, mut b) = if float {
+            (self.float_input(then)?, self.float_input(otherwise)?)
+        } else {
+            then.aligned(otherwise)
+        };
+        if b.present == Formula::Constant(false) && !b.computed {
+            // The usual case, of FILTER: only presence depends on the condition.
+            (b.term, b.display, b.low, b.high) = (a.term.clone(), a.display.clone(), a.low, a.high);
+        }
+        let (taken, flag) = (when.possible.clone(), when.possible.to_term(&mut self.tables)?);
+        let either = |a: Formula, b: Formula| {
+            if a == b { a } else { taken.clone().and(a).or(taken.clone().negated().and(b)) }
+        };
+        Ok(Bound {
+            term: flag.clone().choose(a.term, b.term),
+            float,
+            computed: a.computed || b.computed,
+            low: a.low.min(b.low),
+            high: a.high.max(b.high),
+            scale: a.scale,
+            display: flag.choose(a.display, b.display),
+            present: either(a.present, b.present),
+            doubt: either(a.doubt, b.doubt).or(when.possible.and(when.doubt)),
+        })
+    }
+
+    pub(super) fn compare(
+        &mut self,
+        segment: &dyn Segment,
+        left: &Scalar,
+        comparison: Comparison,
+        right: &Scalar,
+    ) -> Result<Filter> {
+        let (a, b) = (self.scalar(left, segment)?.checked(), self.scalar(right, segment)?.checked());
+        let float = a.float || b.float;
+        let (a, b) = if float { (a, b) } else { a.aligned(b) };
+        let key = |term: Term| if float { term.unary(Op::Reflect) } else { term };
+        let (x, y) = (key(a.term), key(b.term));
+        let holds = match comparison {
+            Comparison::Less => x.binary(Op::Less, y),
+            Comparison::LessOrEqual => x.binary(Op::Greater, y).inverted(),
+            Comparison::Equal => x.binary(Op::Equal, y),
+            Comparison::NotEqual => x.binary(Op::Equal, y).inverted(),
+            Comparison::GreaterOrEqual => x.binary(Op::Less, y).inverted(),
+            Comparison::Greater => x.binary(Op::Greater, y),
+        };
+        Ok(Filter::doubtful(
+            Formula::join(true, [a.present, b.present, Formula::Term(holds)]),
+            a.doubt.or(b.doubt),
+        ))
+    }
+}
+
+/// A number's display scale or negative-zero flag.
+pub(super) fn display_of(located: Located) -> Term {
+    match located.column.meaning {
+        Meaning::Numbers { display: Display::Uniform(display), .. } => Term::constant(display.into()),
+        Meaning::Numbers { display: Display::PerRow(span), .. } => Term::codes(Chunk { span, width: 1 }),
+        Meaning::Dictionary { .. } => Term::constant(0),
+    }
+}
+
+fn column_value(located: Located, class: Class) -> Bound {
+    let term = match class {
+        Class::Float32 => located.key().unary(Op::Widen),
+        Class::Float64 => located.key().unary(Op::Reflect),
+        Class::Exact | Class::Opaque => located.key(),
+    };
+    Bound {
+        term,
+        float: matches!(class, Class::Float32 | Class::Float64),
+        computed: false,
+        low: located.column.min.into(),
+        high: located.column.max.into(),
+        scale: located.column.scale(),
+        display: display_of(located),
+        present: located.is_null().negated(),
+        doubt: located.is_unknown(),
+    }
+}
+
+/// One division of two exactly held doubles rounds as PostgreSQL's conversion through text does.
+fn to_float(exact: Bound) -> Bound {
+    let scale = exact.scale;
+    let mut bound = if scale == 0 { exact } else { exact.within(-(1 << 53), 1 << 53) };
+    bound.term = bound.term.unary(Op::ToFloat);
+    if scale > 0 {
+        let divisor = power_of_ten(scale);
+        bound.term = bound
+            .term
+            .binary(Op::FloatDivide, Term::constant((divisor.unwrap_or(1) as f64).to_bits() as i64));
+        bound = bound.doubting(Formula::Constant(divisor.is_none()));
+    }
+    Bound { float: true, scale: 0, display: Term::constant(0), ..bound }
+}

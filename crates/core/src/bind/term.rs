@@ -1,0 +1,130 @@
+//! A 64-bit number for each row of one segment, as a tree that folds what it can while it is built.
+
+use std::rc::Rc;
+
+use super::tables::Table;
+use crate::format::segment::Span;
+use crate::program::Op;
+
+/// Codes of one width, somewhere in the segment's blob.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Chunk {
+    pub span: Span,
+    pub width: u8,
+}
+
+/// `base + step * atom`, wrapping: the form of an instruction's operand.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Term {
+    pub base: i64,
+    pub step: i64,
+    pub atom: Atom,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Atom {
+    Zero,
+    Codes(Chunk),
+    Node(Rc<Node>),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Node {
+    pub op: Op,
+    pub inputs: Inputs,
+    /// How many temporaries it takes to compute.
+    pub temporaries: u32,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Inputs {
+    Unary(Term),
+    Binary(Term, Term),
+    Lookup(Term, Table),
+}
+
+impl Term {
+    pub const fn constant(value: i64) -> Self {
+        Self { base: value, step: 0, atom: Atom::Zero }
+    }
+
+    pub fn codes(chunk: Chunk) -> Self {
+        Self { base: 0, step: 1, atom: Atom::Codes(chunk) }
+    }
+
+    fn node(op: Op, inputs: Inputs, temporaries: u32) -> Self {
+        Self { base: 0, step: 1, atom: Atom::Node(Rc::new(Node { op, inputs, temporaries })) }
+    }
+
+    pub fn as_constant(&self) -> Option<i64> {
+        (self.atom == Atom::Zero).then_some(self.base)
+    }
+
+    /// `None` where an instruction can fetch it directly.
+    pub fn temporaries(&self) -> Option<u32> {
+        match &self.atom {
+            Atom::Node(node) => Some(node.temporaries),
+            _ => None,
+        }
+    }
+
+    pub fn plus(self, addend: i64) -> Self {
+        Self { base: self.base.wrapping_add(addend), ..self }
+    }
+
+    pub fn times(self, factor: i64) -> Self {
+        let (base, step) = (self.base.wrapping_mul(factor), self.step.wrapping_mul(factor));
+        if step == 0 { Self::constant(base) } else { Self { base, step, ..self } }
+    }
+
+    /// Of a term that is 0 or 1.
+    pub fn inverted(self) -> Self {
+        self.times(-1).plus(1)
+    }
+
+    pub fn unary(self, op: Op) -> Self {
+        if let (Op::Reflect, 0, 1, Atom::Node(node)) = (op, self.base, self.step, &self.atom)
+            && let (Op::Reflect, Inputs::Unary(inner)) = (node.op, &node.inputs)
+        {
+            return inner.clone();
+        }
+        let temporaries = self.temporaries().unwrap_or(0);
+        Self::node(op, Inputs::Unary(self), temporaries)
+    }
+
+    pub fn lookup(self, op: Op, table: Table) -> Self {
+        let temporaries = self.temporaries().unwrap_or(0);
+        Self::node(op, Inputs::Lookup(self, table), temporaries)
+    }
+
+    pub fn binary(self, op: Op, other: Self) -> Self {
+        match (op, self.as_constant(), other.as_constant()) {
+            (Op::Add, _, Some(addend)) => return self.plus(addend),
+            (Op::Add, Some(addend), _) => return other.plus(addend),
+            (Op::Multiply, _, Some(factor)) => return self.times(factor),
+            (Op::Multiply, Some(factor), _) => return other.times(factor),
+            (Op::Greatest, Some(a), Some(b)) => return Self::constant(a.max(b)),
+            _ => {}
+        }
+        let temporaries = match (self.temporaries(), other.temporaries()) {
+            (Some(a), Some(b)) => a.max(b).max(a.min(b) + 1),
+            (a, b) => a.or(b).unwrap_or(0),
+        };
+        Self::node(op, Inputs::Binary(self, other), temporaries)
+    }
+
+    /// Whether it lies in `low..=low + span`, counting upwards with wrap-around.
+    pub fn in_range(self, low: i64, span: u64) -> Self {
+        self.plus(low.wrapping_neg()).binary(Op::AtMost, Self::constant(span as i64))
+    }
+
+    /// `then` where this term is 1 and `otherwise` where it is 0. Wrapping makes it exact for any bits.
+    pub fn choose(self, then: Self, otherwise: Self) -> Self {
+        if then == otherwise {
+            return then;
+        }
+        then.binary(Op::Add, otherwise.clone().times(-1))
+            .binary(Op::Multiply, self)
+            .binary(Op::Add, otherwise)
+    }
+}

@@ -1,0 +1,111 @@
+//! Collects rows, and makes a segment of them.
+
+use super::column::Reader;
+use super::encode::Collector;
+use super::segment::{Header, Image, MAX_ROWS, Span};
+use super::tids::{Tid, TidMap};
+use super::to_bytes;
+use crate::Result;
+use crate::bitmap::Bitmap;
+use crate::value::{Class, Value};
+
+pub struct Builder {
+    classes: Vec<Class>,
+    tids: Vec<Tid>,
+    columns: Vec<Collector>,
+    row_limit: u32,
+    dictionary_limit: usize,
+}
+
+impl Builder {
+    /// A builder that stays within about `memory` bytes, [`Self::finish`] included, if its user
+    /// stops at [`Self::is_full`].
+    pub fn new(classes: &[Class], memory: usize) -> Self {
+        let opaque = classes.iter().filter(|&&class| class == Class::Opaque).count();
+        let dictionary_limit = (memory / 2 / opaque.max(1)).min(Collector::DICTIONARY_MEMORY);
+        // Row addresses and their sort order, then each column's collected keys and its codes.
+        let row_bytes = 20 + classes.len() * (Collector::ROW_MEMORY + 4);
+        let rows = (memory - opaque * dictionary_limit) / row_bytes;
+        // A power of two, because that is what the vectors grow to.
+        let row_limit = 1 << rows.clamp(1024, MAX_ROWS as usize).ilog2();
+        let columns = classes.iter().map(|&class| Collector::new(class, dictionary_limit)).collect();
+        Self { classes: classes.to_vec(), tids: Vec::new(), columns, row_limit, dictionary_limit }
+    }
+
+    pub fn classes(&self) -> &[Class] {
+        &self.classes
+    }
+
+    pub fn rows(&self) -> u32 {
+        self.tids.len() as u32
+    }
+
+    pub fn row_limit(&self) -> u32 {
+        self.row_limit
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.rows() >= self.row_limit
+    }
+
+    #[inline]
+    pub fn push(&mut self, tid: Tid, values: &[Value]) -> Result<()> {
+        self.tids.push(tid);
+        self.columns.iter_mut().zip(values).try_for_each(|(column, &value)| column.push(value))
+    }
+
+    /// Adds the rows of a segment that `deleted` does not name.
+    pub fn push_segment(&mut self, header: &Header, blob: &[u8], deleted: Option<&Bitmap>) -> Result<()> {
+        visit_rows(header, blob, deleted, |tid, values| self.push(tid, values))
+    }
+
+    /// The segment of the rows so far, if there are any. The builder is empty again afterwards.
+    pub fn finish(&mut self) -> Option<Image> {
+        let rows = self.rows();
+        assert!(rows <= MAX_ROWS, "a segment of {rows} rows");
+        if rows == 0 {
+            return None;
+        }
+        let order = (!self.tids.is_sorted()).then(|| {
+            let mut order: Vec<u32> = (0..rows).collect();
+            order.sort_unstable_by_key(|&row| self.tids[row as usize]);
+            self.tids.sort_unstable();
+            order
+        });
+        let mut bytes = Vec::new();
+        let columns = self.columns.iter_mut().zip(&self.classes).map(|(column, &class)| {
+            let full = std::mem::replace(column, Collector::new(class, self.dictionary_limit));
+            full.encode(order.as_deref(), &mut bytes)
+        });
+        let columns = columns.collect();
+        let tids = Span::written(&mut bytes, |bytes| TidMap::encode(&self.tids, bytes));
+        let (first_block, last_block) = (self.tids[0].block, self.tids[rows as usize - 1].block);
+        let header = Header { rows, first_block, last_block, tids, columns };
+        let header_span = Span::written(&mut bytes, |bytes| bytes.extend(to_bytes(&header)));
+        self.tids.clear();
+        Some(Image { header, header_span, bytes })
+    }
+}
+
+/// Calls `visit` with each row of a segment that `deleted` does not name.
+pub fn visit_rows(
+    header: &Header,
+    blob: &[u8],
+    deleted: Option<&Bitmap>,
+    mut visit: impl FnMut(Tid, &[Value]) -> Result<()>,
+) -> Result<()> {
+    let tids = TidMap::decode(&blob[header.tids.range()], header.rows)?;
+    let readers =
+        header.columns.iter().map(|column| Reader::new(column, blob)).collect::<Result<Vec<_>>>()?;
+    let mut values = Vec::with_capacity(readers.len());
+    for (tid, row) in tids.iter().zip(0..) {
+        if deleted.is_none_or(|deleted| !deleted.get(row)) {
+            values.clear();
+            for reader in &readers {
+                values.push(reader.value(row)?);
+            }
+            visit(tid, &values)?;
+        }
+    }
+    Ok(())
+}

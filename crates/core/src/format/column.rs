@@ -1,0 +1,170 @@
+//! One column of a segment: a code of fixed width for each row, and what the codes stand for.
+//!
+//! The lowest code is NULL if the column has NULLs; the next is "unknown" if it has values without
+//! a key. The rest stand for values, in order of their keys.
+
+use serde::{Deserialize, Serialize};
+
+use super::dictionary::Dictionary;
+use super::segment::Span;
+use crate::value::{BUCKETS, Class, MAX_SCALE, Number, Value};
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Display {
+    Uniform(u8),
+    /// A byte for each row.
+    PerRow(Span),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Meaning {
+    Numbers {
+        scale: u8,
+        display: Display,
+    },
+    /// Keys below `entries` are places in the dictionary; the rest are `entries` plus a bucket.
+    Dictionary {
+        entries: u32,
+        dictionary: Span,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Column {
+    pub meaning: Meaning,
+    /// The least and the greatest key; both 0 where no row has a key.
+    pub min: i64,
+    pub max: i64,
+    /// The distance between the keys of adjacent codes.
+    pub step: u64,
+    pub nulls: u32,
+    pub unknowns: u32,
+    /// Bytes in a code: 1, 2, 4 or 8.
+    pub width: u8,
+    pub codes: Span,
+}
+
+impl Column {
+    pub fn null_code(&self) -> Option<u64> {
+        (self.nulls > 0).then_some(0)
+    }
+
+    pub fn unknown_code(&self) -> Option<u64> {
+        (self.unknowns > 0).then_some(u64::from(self.nulls > 0))
+    }
+
+    /// The code of `min`.
+    pub fn first_code(&self) -> u64 {
+        u64::from(self.nulls > 0) + u64::from(self.unknowns > 0)
+    }
+
+    /// The highest code that a row has.
+    pub fn last_code(&self, rows: u32) -> u64 {
+        if self.has_keys(rows) { self.first_code() + self.steps() } else { self.first_code() - 1 }
+    }
+
+    pub fn has_keys(&self, rows: u32) -> bool {
+        self.nulls + self.unknowns < rows
+    }
+
+    pub(super) fn steps(&self) -> u64 {
+        self.max.abs_diff(self.min) / self.step
+    }
+
+    pub fn scale(&self) -> u8 {
+        match self.meaning {
+            Meaning::Numbers { scale, .. } => scale,
+            Meaning::Dictionary { .. } => 0,
+        }
+    }
+
+    /// The parts that a device may hold.
+    pub fn chunks(&self) -> impl Iterator<Item = Span> {
+        let displays = match self.meaning {
+            Meaning::Numbers { display: Display::PerRow(span), .. } => Some(span),
+            _ => None,
+        };
+        std::iter::once(self.codes).chain(displays)
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        let dictionary = match self.meaning {
+            Meaning::Dictionary { dictionary, .. } => dictionary.len,
+            Meaning::Numbers { .. } => 0,
+        };
+        self.chunks().map(|span| u64::from(span.len)).sum::<u64>() + u64::from(dictionary)
+    }
+
+    pub(super) fn is_sound(&self, class: Class, rows: u32, blob_bytes: u32) -> bool {
+        let meaning = match self.meaning {
+            Meaning::Numbers { scale, display } => {
+                let display = match display {
+                    Display::Uniform(display) => display <= MAX_SCALE,
+                    Display::PerRow(span) => span.len == rows && span.fits(blob_bytes),
+                };
+                class != Class::Opaque && scale <= MAX_SCALE && display
+            }
+            Meaning::Dictionary { entries, dictionary } => {
+                let keys = self.min >= 0 && self.max < i64::from(entries) + i64::from(BUCKETS);
+                class == Class::Opaque && entries <= rows && dictionary.fits(blob_bytes) && keys
+            }
+        };
+        meaning
+            && matches!(self.width, 1 | 2 | 4 | 8)
+            && self.codes.len == rows * u32::from(self.width)
+            && self.codes.fits(blob_bytes)
+            && self.nulls.checked_add(self.unknowns).is_some_and(|special| special <= rows)
+            && self.min <= self.max
+            && self.step > 0
+            && self.steps().checked_add(self.first_code()).is_some_and(|last| width_for(last) <= self.width)
+    }
+}
+
+pub(super) fn width_for(last_code: u64) -> u8 {
+    (last_code.max(1).ilog2() / 8 + 1).next_power_of_two() as u8
+}
+
+/// Reads values back from a column of a segment that is in memory.
+pub struct Reader<'a> {
+    column: Column,
+    blob: &'a [u8],
+    dictionary: Dictionary,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(column: &Column, blob: &'a [u8]) -> Result<Self> {
+        let dictionary = match column.meaning {
+            Meaning::Dictionary { entries, dictionary } => {
+                Dictionary::decode(&blob[dictionary.range()], entries)?
+            }
+            Meaning::Numbers { .. } => Dictionary::default(),
+        };
+        Ok(Self { column: *column, blob, dictionary })
+    }
+
+    pub fn value(&self, row: u32) -> Result<Value<'_>> {
+        let column = &self.column;
+        let width = usize::from(column.width);
+        let mut code = [0; 8];
+        code[..width].copy_from_slice(&self.blob[column.codes.range()][row as usize * width..][..width]);
+        let code = u64::from_le_bytes(code);
+        let Some(steps) = code.checked_sub(column.first_code()) else {
+            return Ok(if column.null_code() == Some(code) { Value::Null } else { Value::Unknown });
+        };
+        let key = steps.checked_mul(column.step).and_then(|offset| column.min.checked_add_unsigned(offset));
+        let key = key.filter(|&key| key <= column.max).ok_or(Error::Damaged("a code is out of range"))?;
+        Ok(match column.meaning {
+            Meaning::Numbers { scale, display: Display::Uniform(display) } => {
+                Value::Number(Number { key, scale, display })
+            }
+            Meaning::Numbers { scale, display: Display::PerRow(span) } => {
+                Value::Number(Number { key, scale, display: self.blob[span.range()][row as usize] })
+            }
+            Meaning::Dictionary { entries, .. } => match key.checked_sub(entries.into()) {
+                Some(bucket @ 0..) => Value::Bucket(bucket as u16),
+                _ => Value::Bytes(self.dictionary.entry(key as usize)),
+            },
+        })
+    }
+}

@@ -1,0 +1,46 @@
+//! Which segments to rewrite as one.
+
+use super::directory::Entry;
+
+/// How hard maintenance tries.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Effort {
+    /// An inserter: it merges only once small segments have piled up, so that it copies a row
+    /// about once.
+    Insert,
+    /// VACUUM: it also rewrites segments that have lost a quarter of their rows.
+    Vacuum,
+    /// `cl_compact`: it leaves no deleted row, and no two segments that would fit in one.
+    Full,
+}
+
+/// The places in `entries` of the segments to merge next, into at most `row_limit` rows.
+pub fn next_merge(entries: &[Entry], row_limit: u32, effort: Effort) -> Option<Vec<usize>> {
+    let (small, enough) = match effort {
+        Effort::Insert => (row_limit / 4, 8),
+        Effort::Vacuum => (row_limit / 4, 4),
+        Effort::Full => (row_limit, 2),
+    };
+    let wasteful = |entry: &Entry| match effort {
+        Effort::Insert => false,
+        Effort::Vacuum => entry.deleted >= entry.rows.div_ceil(4),
+        Effort::Full => entry.deleted > 0,
+    };
+    let candidates: Vec<usize> = (0..entries.len())
+        .filter(|&place| entries[place].live() < small || wasteful(&entries[place]))
+        .collect();
+    // Neighbours are merged, which keeps the ranges of a table loaded in time order narrow.
+    (0..candidates.len()).find_map(|start| {
+        let (mut rows, mut chosen) = (0, Vec::new());
+        for &place in &candidates[start..] {
+            if chosen.is_empty() || rows + entries[place].live() <= row_limit {
+                rows += entries[place].live();
+                chosen.push(place);
+            }
+        }
+        let worthwhile = chosen.len() >= enough
+            || (chosen.len() > 1 && rows > row_limit / 4 * 3)
+            || chosen.iter().any(|&place| wasteful(&entries[place]));
+        worthwhile.then_some(chosen)
+    })
+}

@@ -1,0 +1,34 @@
+//! An entry of the tail: a row's address, then each of its values.
+
+use super::builder::Builder;
+use super::tids::Tid;
+use crate::value::Value;
+use crate::{Error, Result};
+
+pub fn encode_entry(tid: Tid, values: &[Value], out: &mut Vec<u8>) {
+    postcard::to_io(&tid, &mut *out).expect("a vector takes any bytes");
+    for value in values {
+        postcard::to_io(value, &mut *out).expect("a vector takes any bytes");
+    }
+}
+
+/// Adds the entries of a tail page's payload to `builder`.
+pub fn decode_entries(mut payload: &[u8], builder: &mut Builder) -> Result<()> {
+    let mut values = Vec::with_capacity(builder.classes().len());
+    while !payload.is_empty() {
+        let tid = take(&mut payload)?;
+        values.clear();
+        for _ in builder.classes() {
+            values.push(take(&mut payload)?);
+        }
+        builder.push(tid, &values)?;
+    }
+    Ok(())
+}
+
+fn take<'a, T: serde::Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {
+    let (value, rest) =
+        postcard::take_from_bytes(bytes).map_err(|_| Error::Damaged("a tail entry cannot be read"))?;
+    *bytes = rest;
+    Ok(value)
+}

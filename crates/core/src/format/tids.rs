@@ -1,0 +1,94 @@
+//! The heap addresses of a segment's rows, as runs of adjacent line pointers.
+
+use serde::{Deserialize, Serialize};
+
+use super::ensure;
+use crate::bitmap::Bitmap;
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Tid {
+    pub block: u32,
+    pub offset: u16,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Run {
+    first_row: u32,
+    first: Tid,
+}
+
+#[derive(Debug)]
+pub struct TidMap {
+    /// Ends with a run of no rows, whose `first_row` is the number of rows.
+    runs: Vec<Run>,
+}
+
+impl TidMap {
+    /// Each run is three varints: blocks since the last run, first offset, length. `tids` are sorted.
+    pub(super) fn encode(tids: &[Tid], out: &mut Vec<u8>) {
+        let mut block = 0;
+        for run in tids.chunk_by(|a, b| a.block == b.block && a.offset.checked_add(1) == Some(b.offset)) {
+            let fields = (run[0].block - block, run[0].offset, run.len() as u32);
+            postcard::to_io(&fields, &mut *out).expect("a vector takes any bytes");
+            block = run[0].block;
+        }
+    }
+
+    pub fn decode(mut bytes: &[u8], rows: u32) -> Result<Self> {
+        const PROBLEM: &str = "a segment's row addresses cannot be read";
+        let (mut runs, mut block, mut first_row) = (Vec::new(), 0u32, 0u32);
+        while !bytes.is_empty() {
+            let ((blocks, offset, len), rest): ((u32, u16, u32), _) =
+                postcard::take_from_bytes(bytes).map_err(|_| Error::Damaged(PROBLEM))?;
+            block = block.checked_add(blocks).ok_or(Error::Damaged(PROBLEM))?;
+            ensure(len > 0 && len <= rows - first_row && u32::from(offset) + len <= 1 << 16, PROBLEM)?;
+            runs.push(Run { first_row, first: Tid { block, offset } });
+            (first_row, bytes) = (first_row + len, rest);
+        }
+        ensure(first_row == rows, PROBLEM)?;
+        runs.push(Run { first_row, first: Tid { block: u32::MAX, offset: 0 } });
+        runs.shrink_to_fit();
+        Ok(Self { runs })
+    }
+
+    pub fn memory(&self) -> usize {
+        self.runs.len() * size_of::<Run>()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Tid> + '_ {
+        self.runs
+            .windows(2)
+            .flat_map(|pair| (pair[0].first_row..pair[1].first_row).map(|row| pair[0].tid(row)))
+    }
+
+    /// The address of `row`. `hint` starts at 0 and makes a walk in rising order of rows cheap.
+    pub fn locate(&self, row: u32, hint: &mut usize) -> Tid {
+        if self.runs[*hint + 1].first_row <= row {
+            // Runs are about equally long, so a proportional guess lands close to the row's.
+            let last = self.runs.len() - 1;
+            let guess = (row as usize * last / self.runs[last].first_row as usize).max(*hint + 1);
+            let (low, high) = (guess.saturating_sub(8), (guess + 8).min(last));
+            let near = self.runs[low].first_row <= row && row < self.runs[high].first_row;
+            let (low, high) = if near { (low, high) } else { (*hint, last) };
+            *hint = low + self.runs[low..high].partition_point(|run| run.first_row <= row) - 1;
+        }
+        self.runs[*hint].tid(row)
+    }
+
+    /// The rows that lie in any of the sorted ranges of `blocks`.
+    pub fn rows_in(&self, blocks: &[std::ops::Range<u32>]) -> Bitmap {
+        let mut rows = Bitmap::new(self.runs[self.runs.len() - 1].first_row);
+        let row_at = |block| self.runs[self.runs.partition_point(|run| run.first.block < block)].first_row;
+        for range in blocks {
+            rows.set_range(row_at(range.start)..row_at(range.end));
+        }
+        rows
+    }
+}
+
+impl Run {
+    fn tid(&self, row: u32) -> Tid {
+        Tid { block: self.first.block, offset: self.first.offset + (row - self.first_row) as u16 }
+    }
+}

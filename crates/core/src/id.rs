@@ -1,0 +1,16 @@
+use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
+
+/// The name of something immutable. It is random because OIDs and counters repeat when a database
+/// is copied, a relation truncated or a server rewound.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable, Serialize, Deserialize)]
+#[repr(transparent)]
+pub struct Id([u8; 16]);
+
+impl Id {
+    pub fn random() -> Self {
+        let mut bytes = [0; 16];
+        getrandom::fill(&mut bytes).expect("the operating system gives random bytes");
+        Self(bytes)
+    }
+}

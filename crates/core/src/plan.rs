@@ -1,0 +1,226 @@
+//! What a query asks of an index, before any constant or segment is known.
+//!
+//! Columns are places in the index. Tests and operands are numbered by the planner, and resolved
+//! when the plan is bound.
+
+use serde::{Deserialize, Serialize};
+
+/// A two-valued condition. SQL's third value is gone by now: "is true" and "is false" of an SQL
+/// condition are two different conditions here, and a NULL result meets neither.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Condition {
+    All(Vec<Condition>),
+    Any(Vec<Condition>),
+    Not(Box<Condition>),
+    IsNull {
+        column: usize,
+    },
+    /// A test of one column against constants.
+    Test {
+        column: usize,
+        test: usize,
+    },
+    /// A test of one opaque column against another.
+    Pair {
+        left: usize,
+        right: usize,
+        test: usize,
+    },
+    /// Neither side is NULL, and they compare so.
+    Compare {
+        left: Box<Scalar>,
+        comparison: Comparison,
+        right: Box<Scalar>,
+    },
+    /// A boolean that is the same for every row has this value.
+    Operand {
+        operand: usize,
+        is: bool,
+    },
+    /// Only PostgreSQL can tell.
+    Undecidable,
+}
+
+impl Condition {
+    pub const TRUE: Self = Self::All(Vec::new());
+    pub const FALSE: Self = Self::Any(Vec::new());
+
+    pub fn negated(self) -> Self {
+        Self::Not(Box::new(self))
+    }
+
+    /// Whether no part of it is left to PostgreSQL.
+    pub fn is_decidable(&self) -> bool {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().all(Self::is_decidable),
+            Self::Not(inner) => inner.is_decidable(),
+            other => *other != Self::Undecidable,
+        }
+    }
+
+    /// Whether it can ever be known to have the value `truth`.
+    pub fn can_be_known(&self, truth: bool) -> bool {
+        match self {
+            Self::All(parts) | Self::Any(parts) if matches!(self, Self::All(_)) == truth => {
+                parts.iter().all(|part| part.can_be_known(truth))
+            }
+            Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.can_be_known(truth)),
+            Self::Not(inner) => inner.can_be_known(!truth),
+            other => *other != Self::Undecidable,
+        }
+    }
+
+    /// Adds the columns that it reads to the bit set `columns`.
+    pub fn add_columns(&self, columns: &mut u64) {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|part| part.add_columns(columns)),
+            Self::Not(inner) => inner.add_columns(columns),
+            Self::IsNull { column } | Self::Test { column, .. } => *columns |= 1 << column,
+            Self::Pair { left, right, .. } => *columns |= 1 << left | 1 << right,
+            Self::Compare { left, right, .. } => {
+                [left, right].iter().for_each(|side| side.add_columns(columns))
+            }
+            Self::Operand { .. } | Self::Undecidable => {}
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Comparison {
+    Less,
+    LessOrEqual,
+    Equal,
+    NotEqual,
+    GreaterOrEqual,
+    Greater,
+}
+
+impl Comparison {
+    pub fn from_symbol(symbol: &str) -> Option<Self> {
+        Some(match symbol {
+            "<" => Self::Less,
+            "<=" => Self::LessOrEqual,
+            "=" => Self::Equal,
+            "<>" | "!=" => Self::NotEqual,
+            ">=" => Self::GreaterOrEqual,
+            ">" => Self::Greater,
+            _ => return None,
+        })
+    }
+
+    pub fn negated(self) -> Self {
+        match self {
+            Self::Less => Self::GreaterOrEqual,
+            Self::LessOrEqual => Self::Greater,
+            Self::Equal => Self::NotEqual,
+            Self::NotEqual => Self::Equal,
+            Self::GreaterOrEqual => Self::Less,
+            Self::Greater => Self::LessOrEqual,
+        }
+    }
+
+    /// The same comparison with its sides swapped.
+    pub fn commuted(self) -> Self {
+        match self {
+            Self::Less => Self::Greater,
+            Self::LessOrEqual => Self::GreaterOrEqual,
+            Self::GreaterOrEqual => Self::LessOrEqual,
+            Self::Greater => Self::Less,
+            symmetric => symmetric,
+        }
+    }
+
+    pub fn holds(self, ordering: std::cmp::Ordering) -> bool {
+        match self {
+            Self::Less => ordering.is_lt(),
+            Self::LessOrEqual => ordering.is_le(),
+            Self::Equal => ordering.is_eq(),
+            Self::NotEqual => ordering.is_ne(),
+            Self::GreaterOrEqual => ordering.is_ge(),
+            Self::Greater => ordering.is_gt(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+}
+
+/// A number computed for each row. Where it cannot be computed exactly, or PostgreSQL might raise
+/// an error computing it, the row is left to PostgreSQL.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Scalar {
+    Null,
+    Integer(i64),
+    Column(usize),
+    Operand(usize),
+    /// Of two exact numbers or of two floats; floats are computed in double precision.
+    Arithmetic(Operator, Box<Scalar>, Box<Scalar>),
+    /// An exact number that must lie in this range, such as its SQL type's.
+    Within(Box<Scalar>, i64, i64),
+    /// An exact number as a double.
+    ToFloat(Box<Scalar>),
+    /// A double rounded to single precision.
+    ToSingle(Box<Scalar>),
+    Case {
+        when: Condition,
+        then: Box<Scalar>,
+        otherwise: Box<Scalar>,
+    },
+}
+
+impl Scalar {
+    pub fn case(when: Condition, then: Self, otherwise: Self) -> Self {
+        Self::Case { when, then: Box::new(then), otherwise: Box::new(otherwise) }
+    }
+
+    pub fn add_columns(&self, columns: &mut u64) {
+        match self {
+            Self::Null | Self::Integer(_) | Self::Operand(_) => {}
+            Self::Column(column) => *columns |= 1 << column,
+            Self::Within(inner, ..) | Self::ToFloat(inner) | Self::ToSingle(inner) => {
+                inner.add_columns(columns)
+            }
+            Self::Arithmetic(_, left, right) => {
+                [left, right].iter().for_each(|side| side.add_columns(columns))
+            }
+            Self::Case { when, then, otherwise } => {
+                when.add_columns(columns);
+                [then, otherwise].iter().for_each(|branch| branch.add_columns(columns));
+            }
+        }
+    }
+}
+
+/// What is kept of a measure's values, besides how many are not NULL.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fold {
+    Count,
+    Sum,
+    Min,
+    Max,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Measure {
+    pub fold: Fold,
+    pub input: Scalar,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Aggregation {
+    /// The columns to group by.
+    pub keys: Vec<usize>,
+    pub measures: Vec<Measure>,
+    pub estimated_groups: u64,
+}
+
+impl Aggregation {
+    pub fn add_columns(&self, columns: &mut u64) {
+        self.keys.iter().for_each(|key| *columns |= 1 << key);
+        self.measures.iter().for_each(|measure| measure.input.add_columns(columns));
+    }
+}

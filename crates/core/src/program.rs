@@ -1,0 +1,229 @@
+//! The instructions that the kernels interpret, one program for each segment.
+//!
+//! A program opens with a *sieve*, which runs on whole vectors of codes, and goes on with *row
+//! instructions*, which run on the rows that pass. A row instruction fetches the operand
+//! `x = base + step * source` and combines it with the accumulator `a`, in wrapping 64-bit
+//! arithmetic. Floats travel as the bits of a double.
+
+use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
+
+pub const TEMPORARIES: u32 = 8;
+pub const MAX_KEY_WORDS: u32 = 16;
+/// Values in one word of a group's key. The word's top bit marks it as taken in a hash table.
+pub const KEY_WORD_RANGE: u64 = 1 << 31;
+pub const MAX_INSTRUCTIONS: usize = 1 << 14;
+
+macro_rules! numbered {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        #[repr(u8)]
+        pub enum $name { $($(#[$variant_doc])* $variant,)* }
+
+        impl $name {
+            /// In order of their numbers, which the kernels are given under the same names.
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+        }
+    };
+}
+
+numbered! {
+    /// Where an instruction's data is.
+    Source {
+        Zero,
+        Accumulator,
+        /// The temporary numbered `place`.
+        Temporary,
+        /// Codes of one, two, four or eight bytes in the chunk numbered `place`.
+        Codes1,
+        Codes2,
+        Codes4,
+        Codes8,
+        /// A bit for each row, in the chunk numbered `place`.
+        Bits,
+        /// `argument` words of the request's tables, from the word numbered `place`.
+        Table,
+    }
+}
+
+numbered! {
+    Op {
+        /// Sieve: drops the rows whose bit is set.
+        Exclude,
+        /// Sieve: the codes `base..=base + step` meet the current clause, which goes on.
+        RangeOr,
+        /// Sieve: the same, and the clause ends: the rows that have not met it are dropped.
+        RangeAnd,
+        /// `a = x`.
+        Load,
+        /// Stores `x` in the temporary numbered `argument`.
+        Store,
+        Add,
+        Multiply,
+        And,
+        Or,
+        Greatest,
+        ShiftRight,
+        /// `a <= x`, unsigned.
+        AtMost,
+        Less,
+        Greater,
+        Equal,
+        AddOverflows,
+        MultiplyOverflows,
+        /// `a = x`, turned from a double's key into its bits or back.
+        Reflect,
+        /// `a = x`, turned from a single's key into a double's bits.
+        Widen,
+        /// Bit `a` of the table.
+        TestBit,
+        /// How many of the table's sorted numbers are at most `a`.
+        Search,
+        /// The table's 32-bit number at place `a`.
+        Map,
+        /// `a = x`, turned from an integer into a double.
+        ToFloat,
+        /// `a = x`, rounded to single precision. This and the next give NaN where they underflow.
+        ToSingle,
+        FloatMultiply,
+        FloatAdd,
+        FloatDivide,
+        /// Drops the row unless `x` is set.
+        Keep,
+        /// If `x` is set, reports the row as undecided and drops it.
+        Defer,
+        /// Reports the row as selected.
+        Select,
+        /// Sets word `argument` of the row's group key to `x`.
+        Key,
+        /// Makes `x` the row's slot in the group table.
+        Slot,
+        /// Finds or claims the slot of the row's group key.
+        Probe,
+        /// These four fold `x` into the row's slot, at the cell numbered `argument`.
+        Count,
+        Sum,
+        Max,
+        FloatSum,
+    }
+}
+
+impl Op {
+    pub fn is_sieve(self) -> bool {
+        matches!(self, Self::Exclude | Self::RangeOr | Self::RangeAnd)
+    }
+
+    pub fn needs_doubles(self) -> bool {
+        use Op::{FloatAdd, FloatDivide, FloatMultiply, FloatSum, ToFloat, ToSingle};
+        matches!(self, ToFloat | ToSingle | FloatMultiply | FloatAdd | FloatDivide | FloatSum)
+    }
+
+    pub fn needs_wide_atomics(self) -> bool {
+        matches!(self, Self::Max | Self::FloatSum)
+    }
+}
+
+impl Source {
+    pub fn codes(width: u8) -> Self {
+        [Self::Codes1, Self::Codes2, Self::Codes4, Self::Codes8][width.ilog2() as usize]
+    }
+
+    /// Bits for each row, for the sources that are chunks.
+    pub fn row_bits(self) -> Option<u64> {
+        match self {
+            Self::Bits => Some(1),
+            Self::Codes1 => Some(8),
+            Self::Codes2 => Some(16),
+            Self::Codes4 => Some(32),
+            Self::Codes8 => Some(64),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Instruction {
+    pub op: u8,
+    pub source: u8,
+    /// The worker turns a chunk's number into this buffer and, in `place`, the offset within it.
+    pub slab: u16,
+    pub argument: u32,
+    pub place: u64,
+    pub base: i64,
+    pub step: i64,
+}
+
+impl Instruction {
+    pub fn new(op: Op, source: Source, place: u64) -> Self {
+        Self { op: op as u8, source: source as u8, slab: 0, argument: 0, place, base: 0, step: 1 }
+    }
+}
+
+/// How a 64-bit cell of a group's slot is folded. Zero is the identity of each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cell {
+    Count,
+    /// The low half of a signed sum of 128 bits; the high half follows.
+    Sum,
+    SumHigh,
+    /// An unsigned maximum.
+    Max,
+    FloatSum,
+}
+
+impl Cell {
+    /// The instruction that folds into it.
+    pub fn op(self) -> Option<Op> {
+        match self {
+            Self::Count => Some(Op::Count),
+            Self::Sum => Some(Op::Sum),
+            Self::SumHigh => None,
+            Self::Max => Some(Op::Max),
+            Self::FloatSum => Some(Op::FloatSum),
+        }
+    }
+}
+
+/// The table of groups: all slots' cells, then, in a hash table, all slots' key words.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupTable {
+    /// A power of two in a hash table.
+    pub slots: u32,
+    /// 0 where the key itself is the slot.
+    pub key_words: u32,
+    pub cells: Vec<Cell>,
+}
+
+impl GroupTable {
+    pub fn cell_bytes(&self) -> usize {
+        self.slots as usize * self.cells.len() * 8
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.cell_bytes() + (self.slots as usize * self.key_words as usize * 4).next_multiple_of(8)
+    }
+}
+
+/// Sixteen adjacent rows, of which the device reports at least one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Hit {
+    /// The first row, divided by [`Hit::ROWS`].
+    pub word: u16,
+    /// The program's place in its request.
+    pub program: u16,
+    pub selected: u16,
+    pub undecided: u16,
+}
+
+impl Hit {
+    pub const ROWS: u32 = 16;
+
+    /// Each reported row, and whether it is undecided.
+    pub fn rows(self) -> impl Iterator<Item = (u32, bool)> {
+        crate::bitmap::ones((self.selected | self.undecided).into())
+            .map(move |bit| (u32::from(self.word) * Self::ROWS + bit, self.undecided >> bit & 1 != 0))
+    }
+}

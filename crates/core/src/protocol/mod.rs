@@ -1,0 +1,164 @@
+//! What a backend and its worker say to each other.
+//!
+//! They share a Unix socket and a memory region. A message is written at the start of the region,
+//! and its length, four bytes, is sent over the socket: that write cannot be torn, so a cancelled
+//! backend never leaves half a request behind. Bulk data goes in the rest of the region. The region
+//! is the worker's from a request until its reply, and the backend's otherwise.
+
+pub mod catalogue;
+
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Id;
+use crate::program::GroupTable;
+use catalogue::{Device, Platform};
+
+/// Raised whenever a message or an instruction changes. It is the first thing sent, along with the
+/// region's descriptor, so that an installed worker of another release is refused.
+pub const VERSION: u32 = 1;
+pub const MESSAGE_BYTES: usize = 4 << 20;
+/// Pages of the region cost memory only once they are touched.
+pub const BULK_BYTES: usize = 320 << 20;
+pub const REGION_BYTES: usize = MESSAGE_BYTES + BULK_BYTES;
+/// The most bytes that a table of groups may take.
+pub const MAX_GROUP_BYTES: usize = 256 << 20;
+/// The most rows in one [`Run`]; their hits fit in the bulk area beside the largest table.
+pub const MAX_RUN_ROWS: u64 = 1 << 26;
+pub const MAX_RUN_PROGRAMS: usize = 1 << 12;
+/// The kernel's counters, at the start of its output.
+pub const OUTCOME_BYTES: usize = 8;
+
+/// The part of a context's memory limit that chunks may take. The rest is for programs and results.
+pub fn chunk_share(memory_limit: u64) -> u64 {
+    memory_limit - (memory_limit / 4).min(BULK_BYTES as u64)
+}
+
+/// Immutable bytes that a device can hold: a part of a blob.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Chunk {
+    pub blob: Id,
+    pub start: u32,
+    pub len: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Lists platforms and devices, without making a context.
+    Catalogue,
+    /// Makes the context. `device` is the value of `opencl.device`.
+    Open {
+        device: String,
+    },
+    Status,
+    /// Asks which chunks are not resident, and keeps those that are until the next run ends.
+    Reserve {
+        chunks: Vec<Chunk>,
+        memory_limit: u64,
+    },
+    /// The chunks lie one after another in the bulk area. They are kept until the next run ends.
+    Upload {
+        chunks: Vec<Chunk>,
+    },
+    /// Drops the chunks of these blobs.
+    Forget {
+        blobs: Vec<Id>,
+    },
+    Run(Run),
+}
+
+/// One launch. The bulk area holds all programs' instructions, and then the tables.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    /// Bytes of device memory that the context may use.
+    pub memory_limit: u64,
+    pub chunks: Vec<Chunk>,
+    pub programs: Vec<Extent>,
+    pub table_words: u32,
+    pub groups: GroupTable,
+    /// Room for hits. It and `groups` are the same in all runs that share a table of groups.
+    pub hit_capacity: u32,
+    /// Whether to go on with the last run's groups, and whether to send the groups back.
+    pub resume: bool,
+    pub finish: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extent {
+    pub rows: u32,
+    pub instructions: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Catalogue(Vec<Platform>),
+    Opened(Opened),
+    Status(Status),
+    Done,
+    /// The places of the chunks that must be uploaded first. Nothing has run.
+    Missing(Vec<u32>),
+    Ran(Ran),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Opened {
+    pub device: Device,
+    pub created_at: SystemTime,
+    pub default_memory_limit: u64,
+}
+
+/// After [`OUTCOME_BYTES`], the bulk area holds the table of groups (unless the run was not to finish,
+/// when that space is unused) and then the hits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ran {
+    pub hits: u32,
+    /// A hash table had no room for a group, so the result is incomplete.
+    pub overflowed: bool,
+    pub kernel_time: Duration,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub kernel_launches: u64,
+    pub bytes_uploaded: u64,
+    pub bytes_resident: u64,
+    /// Device memory taken, in use or not.
+    pub bytes_allocated: u64,
+    pub programs: Vec<BuiltProgram>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BuiltProgram {
+    pub name: String,
+    pub options: String,
+    pub kernels: Vec<String>,
+    pub binary_bytes: u64,
+    pub build_time: Duration,
+    pub from_disk: bool,
+    pub uses: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Failure {
+    #[error("no OpenCL loader library was found")]
+    NoLoader,
+    #[error("no usable OpenCL device was found")]
+    NoDevice,
+    /// `devices` describes each device that there is.
+    #[error("no usable OpenCL device matches \"{wanted}\"")]
+    NoMatch { wanted: String, devices: Vec<String> },
+    #[error("the OpenCL kernels could not be built")]
+    Build { log: String },
+    #[error("the OpenCL driver failed in {call}: {error}")]
+    Driver { call: String, error: String },
+    /// The chunks of one run do not fit in the memory limit together.
+    #[error("the query's columns do not fit in device memory")]
+    Full,
+    #[error("the device lacks {0}")]
+    Unsupported(String),
+    #[error("the OpenCL worker refused a request: {0}")]
+    Refused(String),
+}
+
+pub type Response = Result<Reply, Failure>;

@@ -1,0 +1,120 @@
+//! Column values as the index sees them.
+
+use serde::{Deserialize, Serialize};
+
+/// Longer values are kept as a hash bucket. A tail entry of 32 such values still fits a page.
+pub const MAX_INLINE_BYTES: usize = 240;
+/// How many buckets the values that are not in a dictionary fall into.
+pub const BUCKETS: u32 = 1 << 15;
+/// The greatest scale and display scale of a decimal that has a key.
+pub const MAX_SCALE: u8 = 63;
+
+/// How the values of a column are to be understood.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Class {
+    /// The key is the value times ten to its scale: integers, decimals, dates and times.
+    Exact,
+    Float32,
+    Float64,
+    /// Bytes that only PostgreSQL can compare.
+    Opaque,
+}
+
+/// A number whose `key` sorts as PostgreSQL sorts the value, among keys of one `scale`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Number {
+    pub key: i64,
+    pub scale: u8,
+    /// What tells equal values apart: a decimal's display scale, or 1 for a float's negative zero.
+    pub display: u8,
+}
+
+/// One value. The order of the variants is part of the stored format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Value<'a> {
+    Null,
+    /// Not NULL, but it has no key: PostgreSQL decides the row.
+    Unknown,
+    Number(Number),
+    Bytes(&'a [u8]),
+    /// Bytes of which only the [`bucket`] is kept.
+    Bucket(u16),
+}
+
+impl<'a> Value<'a> {
+    /// An opaque value, of which the first `MAX_INLINE_BYTES + 1` bytes are enough.
+    pub fn opaque(bytes: &'a [u8]) -> Self {
+        if bytes.len() <= MAX_INLINE_BYTES { Self::Bytes(bytes) } else { Self::Bucket(bucket(bytes)) }
+    }
+}
+
+/// Trailing spaces do not count, so that equal `char(n)` values share a bucket.
+pub fn bucket(bytes: &[u8]) -> u16 {
+    let prefix = &bytes[..bytes.len().min(MAX_INLINE_BYTES)];
+    (crc32fast::hash(without_padding(prefix)) % BUCKETS) as u16
+}
+
+pub fn without_padding(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)]
+}
+
+/// Ten to the power `exponent`, where that fits.
+pub fn power_of_ten(exponent: u8) -> Option<i64> {
+    10i64.checked_pow(exponent.into())
+}
+
+impl Number {
+    pub const NAN_KEY_32: i64 = 0x7fc0_0000;
+    pub const NAN_KEY_64: i64 = 0x7ff8 << 48;
+
+    pub const fn integer(key: i64) -> Self {
+        Self { key, scale: 0, display: 0 }
+    }
+
+    pub fn from_f64(value: f64) -> Self {
+        if value.is_nan() {
+            return Self::integer(Self::NAN_KEY_64);
+        }
+        Self::signed(value.abs().to_bits() as i64, value.is_sign_negative())
+    }
+
+    pub fn from_f32(value: f32) -> Self {
+        if value.is_nan() {
+            return Self::integer(Self::NAN_KEY_32);
+        }
+        Self::signed(value.abs().to_bits().into(), value.is_sign_negative())
+    }
+
+    /// Negating the magnitude keeps its trailing zero bits, which a segment's step then removes.
+    fn signed(magnitude: i64, negative: bool) -> Self {
+        let key = if negative { -magnitude } else { magnitude };
+        Self { key, scale: 0, display: u8::from(negative && magnitude == 0) }
+    }
+
+    pub fn to_f64(self) -> f64 {
+        let magnitude = f64::from_bits(self.key.unsigned_abs());
+        if self.key < 0 || self.display != 0 { -magnitude } else { magnitude }
+    }
+
+    pub fn to_f32(self) -> f32 {
+        let magnitude = f32::from_bits(self.key.unsigned_abs() as u32);
+        if self.key < 0 || self.display != 0 { -magnitude } else { magnitude }
+    }
+
+    /// The greatest key of `scale` that is not above this number, and whether it is equal to it.
+    /// Far outside the range of keys the result is only far outside too.
+    pub fn floor_at(self, scale: u8) -> (i128, bool) {
+        let key = i128::from(self.key);
+        let factor = power_of_ten(scale.abs_diff(self.scale)).map_or(10i128.pow(19), i128::from);
+        if scale >= self.scale { (key * factor, true) } else { (key.div_euclid(factor), key % factor == 0) }
+    }
+
+    /// This number's key at another scale, if it has one.
+    pub fn key_at(self, scale: u8) -> Option<i64> {
+        if scale == self.scale {
+            return Some(self.key);
+        }
+        let (floor, exact) = self.floor_at(scale);
+        i64::try_from(floor).ok().filter(|_| exact)
+    }
+}

@@ -1,0 +1,131 @@
+/* What a launch is given, and what it gives back.
+ *
+ * slab0..slab15  Resident chunks: the codes of one column of one segment, or a deletion mask. Each
+ *                starts on a multiple of 128 bytes, and is padded to one.
+ * work           A Launch, its Programs, each cell's fold, the Instructions, and look-up tables.
+ * out            An Outcome, the groups' cells, the groups' key words, and the hits. All but the
+ *                hits start as zeros.
+ *
+ * The host defines OP_* and SOURCE_* (see program.rs in the core for their meaning), GROUP_SIZE,
+ * TILE_WORDS, TEMPORARIES, MAX_KEY_WORDS, and what the device has: DOUBLES and WIDE_ATOMICS. It has
+ * checked every place and argument; only numbers that come from the data need a check here.
+ */
+
+#pragma OPENCL FP_CONTRACT OFF
+#ifdef DOUBLES
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#ifdef WIDE_ATOMICS
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#endif
+
+/* A word is 16 adjacent rows; a tile is the rows that a work-group takes at once. */
+#define WORD_ROWS 16
+#define TILE_ROWS (TILE_WORDS * WORD_ROWS)
+#define SLABS 16
+#define INLINE static inline __attribute__((always_inline))
+
+typedef struct {
+    uint tiles;
+    uint programs;
+    uint slots, key_words, cells;
+    uint replicas; /* copies of the groups in local memory; 0 to fold straight into `out` */
+    uint hit_capacity;
+    uint folds_at, instructions_at, tables_at; /* in words of 8 bytes, within `work` */
+    uint keys_at, hits_at;                     /* the same within `out` */
+} Launch;
+
+typedef struct {
+    uint rows;
+    uint first_tile, end_tile;
+    uint first, sieve_end, end; /* instructions */
+} Program;
+
+typedef struct {
+    uchar op, source;
+    ushort slab;
+    uint argument;
+    ulong place;
+    ulong base, step;
+} Instruction;
+
+typedef struct {
+    uint hits;
+    uint overflowed;
+} Outcome;
+
+typedef __global const uchar *Bytes;
+
+typedef struct {
+    __global const Launch *launch;
+    __global const Program *programs;
+    __global const Instruction *instructions;
+    __global const ulong *tables;
+    __local Bytes *slabs;
+    __global ulong *out;
+    __local ulong *groups;
+    __local uint *reports; /* for each word of the tile: 16 bits selected, then 16 undecided */
+} Machine;
+
+#define PARAMETERS                                                                                 \
+    __global const ulong *restrict work, __global ulong *restrict out, __local ulong *groups,      \
+    Bytes slab0, Bytes slab1, Bytes slab2, Bytes slab3, Bytes slab4, Bytes slab5, Bytes slab6,     \
+    Bytes slab7, Bytes slab8, Bytes slab9, Bytes slab10, Bytes slab11, Bytes slab12, Bytes slab13, \
+    Bytes slab14, Bytes slab15
+
+#define GATHER_SLABS(s)                                                                            \
+    s[0] = slab0, s[1] = slab1, s[2] = slab2, s[3] = slab3, s[4] = slab4, s[5] = slab5,            \
+    s[6] = slab6, s[7] = slab7, s[8] = slab8, s[9] = slab9, s[10] = slab10, s[11] = slab11,        \
+    s[12] = slab12, s[13] = slab13, s[14] = slab14, s[15] = slab15
+
+INLINE Machine machine(__global const ulong *work, __global ulong *out, __local ulong *groups,
+                       __local Bytes *slabs, __local uint *reports)
+{
+    Machine m;
+    m.launch = (__global const Launch *)work;
+    m.programs = (__global const Program *)(m.launch + 1);
+    m.instructions = (__global const Instruction *)(work + m.launch->instructions_at);
+    m.tables = work + m.launch->tables_at;
+    m.slabs = slabs;
+    m.out = out;
+    m.groups = groups;
+    m.reports = reports;
+    return m;
+}
+
+INLINE __global Outcome *outcome(const Machine *m) { return (__global Outcome *)m->out; }
+
+INLINE Bytes data_of(const Machine *m, const Instruction *in)
+{
+    return in->source == SOURCE_TABLE ? (Bytes)(m->tables + in->place) : m->slabs[in->slab] + in->place;
+}
+
+/* The number of the program that holds `tile`, which is not before `from`. */
+INLINE uint program_of(const Machine *m, uint tile, uint from)
+{
+    if (tile < m->programs[from].end_tile)
+        return from;
+    uint low = from + 1, high = m->launch->programs - 1;
+    while (low < high) {
+        uint middle = (low + high) / 2;
+        if (tile < m->programs[middle].end_tile)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+/* The rows of the word at `row` that the segment has. */
+INLINE uint existing(uint row, uint rows)
+{
+    return row >= rows ? 0 : 0xffffu >> (WORD_ROWS - min(rows - row, (uint)WORD_ROWS));
+}
+
+INLINE uint lowest_bit(uint bits) { return 31 - clz(bits & -bits); }
+
+INLINE void write_hit(const Machine *m, uint place, uint program, uint row, uint report)
+{
+    if (place < m->launch->hit_capacity)
+        m->out[m->launch->hits_at + place] = upsample(report, program << 16 | row / WORD_ROWS);
+}

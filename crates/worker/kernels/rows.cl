@@ -1,0 +1,185 @@
+/* The interpreter of row instructions.
+ *
+ * A work-item runs each instruction over LANES rows, which spreads the cost of decoding it. On a GPU
+ * the lanes are a few registers; on a CPU they are arrays long enough for tight loops. All work-items
+ * of a work-group run the same instruction, so they do not diverge.
+ */
+
+#if GROUP_SIZE > 1
+#define LANES 4
+#define EACH _Pragma("unroll") for (uint l = 0; l < LANES; l++)
+#define REPORT(at, bits) atomic_or(at, bits)
+#else
+#define LANES 256
+#define EACH for (size_t l = 0; l < count; l++)
+#define REPORT(at, bits) (*(at) |= (bits))
+#endif
+
+#define SIGN 0x8000000000000000ul
+#define NAN_BITS 0x7ff8000000000000ul
+
+INLINE ulong reflect(ulong x) { return (long)x < 0 ? SIGN - x : x; }
+
+/* With integers, because a device may flush the denormals of single precision. */
+INLINE ulong widen(ulong key)
+{
+    uint magnitude = (uint)abs((long)key);
+    ulong bits = (ulong)magnitude << 29;
+    if (magnitude >= 0x7f800000u) {
+        bits |= 0x7fful << 52;
+    } else if (magnitude >= 0x00800000u) {
+        bits += (1023ul - 127) << 52;
+    } else if (magnitude != 0) {
+        uint shift = clz(magnitude) - 8;
+        bits = (bits << shift) + ((1023ul - 127 - shift) << 52);
+    }
+    return bits | (key & SIGN);
+}
+
+INLINE ulong search(__global const long *sorted, uint size, long x)
+{
+    uint low = 0;
+    while (size > 0) {
+        uint half_size = size / 2;
+        bool above = sorted[low + half_size] <= x;
+        low = above ? low + half_size + 1 : low;
+        size = above ? size - half_size - 1 : half_size;
+    }
+    return low;
+}
+
+#ifdef DOUBLES
+INLINE ulong to_single(double x)
+{
+    return x != 0 && fabs(x) < FLT_MIN ? NAN_BITS : as_ulong((double)(float)x);
+}
+
+INLINE ulong float_product(double a, double b)
+{
+    return a * b == 0 && a != 0 && b != 0 ? NAN_BITS : as_ulong(a * b);
+}
+#endif
+
+#define FETCH(value) EACH x[l] = in.base + in.step * (value); break
+#define FETCH_CODES(type) { __global const type *codes = (__global const type *)data_of(m, &in); FETCH(codes[row[l]]); }
+#define COMPUTE(value) EACH a[l] = (value); break
+#define FOLD(in_local, in_global)                                                                 \
+    if (replicas > 0) {                                                                           \
+        __local ulong *cells = m->groups + in.argument * replicas + get_local_id(0) % replicas;   \
+        EACH if (live[l]) { __local ulong *cell = cells + slot[l]; in_local; }                    \
+    } else {                                                                                      \
+        __global ulong *cells = global_cells(m) + in.argument;                                    \
+        EACH if (live[l] && x[l] != 0) { __global ulong *cell = cells + slot[l]; in_global; }     \
+    }                                                                                             \
+    break
+
+/* Runs a program on `count` rows of the tile at `tile_row`, which are at list[0], list[GROUP_SIZE]
+ * and so on. */
+INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __local const ushort *list, uint count)
+{
+    ulong a[LANES], x[LANES], temporary[TEMPORARIES][LANES];
+    uint row[LANES], slot[LANES], key[MAX_KEY_WORDS][LANES];
+    bool live[LANES];
+    const uint slots = m->launch->slots, replicas = m->launch->replicas;
+    const uint slot_words = m->launch->cells * max(replicas, 1u);
+
+    EACH {
+        live[l] = l < count;
+        row[l] = tile_row + list[live[l] ? l * GROUP_SIZE : 0];
+        slot[l] = 0;
+        a[l] = 0;
+    }
+    for (uint next = program->sieve_end; next < program->end; next++) {
+        const Instruction in = m->instructions[next];
+        __global const ulong *table = m->tables + (in.source == SOURCE_TABLE ? in.place : 0);
+        bool any_live = false;
+
+        switch (in.source) {
+        case SOURCE_ACCUMULATOR: FETCH(a[l]);
+        case SOURCE_TEMPORARY: FETCH(temporary[in.place][l]);
+        case SOURCE_CODES1: FETCH_CODES(uchar)
+        case SOURCE_CODES2: FETCH_CODES(ushort)
+        case SOURCE_CODES4: FETCH_CODES(uint)
+        case SOURCE_CODES8: FETCH_CODES(ulong)
+        default: FETCH(0);
+        }
+
+        switch (in.op) {
+        case OP_LOAD: COMPUTE(x[l]);
+        case OP_STORE: EACH temporary[in.argument][l] = x[l]; break;
+        case OP_ADD: COMPUTE(a[l] + x[l]);
+        case OP_MULTIPLY: COMPUTE(a[l] * x[l]);
+        case OP_AND: COMPUTE(a[l] & x[l]);
+        case OP_OR: COMPUTE(a[l] | x[l]);
+        case OP_GREATEST: COMPUTE(max((long)a[l], (long)x[l]));
+        case OP_SHIFT_RIGHT: COMPUTE(a[l] >> x[l]);
+        case OP_AT_MOST: COMPUTE(a[l] <= x[l]);
+        case OP_LESS: COMPUTE((long)a[l] < (long)x[l]);
+        case OP_GREATER: COMPUTE((long)a[l] > (long)x[l]);
+        case OP_EQUAL: COMPUTE(a[l] == x[l]);
+        case OP_ADD_OVERFLOWS: COMPUTE(((a[l] ^ (a[l] + x[l])) & (x[l] ^ (a[l] + x[l]))) >> 63);
+        case OP_MULTIPLY_OVERFLOWS: COMPUTE(mul_hi((long)a[l], (long)x[l]) != (long)(a[l] * x[l]) >> 63);
+        case OP_REFLECT: COMPUTE(reflect(x[l]));
+        case OP_WIDEN: COMPUTE(widen(x[l]));
+        case OP_TEST_BIT: COMPUTE(a[l] / 64 < in.argument ? table[a[l] / 64] >> a[l] % 64 & 1 : 0);
+        case OP_SEARCH: COMPUTE(search((__global const long *)table, in.argument, a[l]));
+        case OP_MAP: COMPUTE(a[l] / 2 < in.argument ? ((__global const uint *)table)[a[l]] : 0);
+#ifdef DOUBLES
+        case OP_TO_FLOAT: COMPUTE(as_ulong((double)(long)x[l]));
+        case OP_TO_SINGLE: COMPUTE(to_single(as_double(x[l])));
+        case OP_FLOAT_MULTIPLY: COMPUTE(float_product(as_double(a[l]), as_double(x[l])));
+        case OP_FLOAT_ADD: COMPUTE(FLOAT_SUM(a[l], x[l]));
+        case OP_FLOAT_DIVIDE: COMPUTE(as_ulong(as_double(a[l]) / as_double(x[l])));
+#endif
+
+        case OP_KEEP:
+            EACH any_live |= live[l] &= x[l] != 0;
+            if (!any_live)
+                return;
+            break;
+        case OP_DEFER:
+        case OP_SELECT:
+            EACH if (live[l] && x[l] != 0) {
+                uint bit = row[l] % WORD_ROWS + (in.op == OP_DEFER ? WORD_ROWS : 0);
+                REPORT(m->reports + (row[l] - tile_row) / WORD_ROWS, 1u << bit);
+                live[l] = false;
+            }
+            break;
+
+        case OP_KEY: EACH key[in.argument][l] = x[l]; break;
+        case OP_SLOT:
+            EACH {
+                live[l] &= x[l] < slots;
+                slot[l] = (uint)x[l] * slot_words;
+            }
+            break;
+        case OP_PROBE:
+            if (PEEK32((volatile __global uint *)&outcome(m)->overflowed))
+                return;
+            EACH if (live[l]) {
+                uint found = probe(m, &key[0][l], LANES);
+                live[l] = found < slots;
+                slot[l] = found * slot_words;
+            }
+            break;
+        case OP_COUNT: FOLD(count_local(cell, x[l]), add_global(cell, 1, 0, 2, x[l]));
+        case OP_SUM: FOLD(sum_local(cell, replicas, x[l]), add_global(cell, 1, 0, 4, x[l]));
+        case OP_MAX: FOLD(max_local(cell, x[l]), max_global(cell, x[l]));
+        case OP_FLOAT_SUM: FOLD(float_add_local(cell, x[l]), float_add_global(cell, x[l]));
+        }
+    }
+}
+
+/* Whether the program selects just the rows that pass its sieve. */
+INLINE bool only_selects(const Machine *m, const Program *program)
+{
+    return program->end == program->sieve_end + 1 && m->instructions[program->sieve_end].op == OP_SELECT;
+}
+
+/* Whether it just counts them, in a table that is in local memory. */
+INLINE bool only_counts(const Machine *m, const Program *program)
+{
+    __global const Instruction *in = m->instructions + program->sieve_end;
+    return program->end == program->sieve_end + 1 && in->op == OP_COUNT && in->source == SOURCE_ZERO
+        && in->base == 1 && in->argument == 0 && m->launch->replicas > 0;
+}

@@ -1,0 +1,129 @@
+//! Device memory for resident chunks.
+//!
+//! A kernel cannot follow pointers, and one launch must reach the chunks of many segments. So chunks
+//! are laid in a few large buffers, the slabs, which are all arguments of the kernel.
+
+use std::ops::Range;
+use std::ptr;
+use std::sync::Arc;
+
+use lru::LruCache;
+use opencl_ext_core::Id;
+use opencl_ext_core::protocol::{Chunk, Failure};
+use opencl3::context::Context;
+use opencl3::memory::{Buffer, CL_MEM_READ_ONLY};
+use parking_lot::Mutex;
+use rangemap::RangeSet;
+
+use crate::driver::{During, Result};
+
+pub const SLABS: usize = 16;
+/// The size of the widest vector that a kernel loads.
+const ALIGNMENT: u64 = 128;
+const FIRST_SLAB_BYTES: u64 = 32 << 20;
+
+pub struct Slab {
+    pub buffer: Buffer<u8>,
+    bytes: u64,
+    free: Mutex<RangeSet<u64>>,
+}
+
+/// Room in a slab, which is given back when the cache and all queries have let go of it.
+pub struct Block {
+    pub slab: Arc<Slab>,
+    pub range: Range<u64>,
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.slab.free.lock().insert(self.range.clone());
+    }
+}
+
+pub struct Arena {
+    slabs: Vec<Arc<Slab>>,
+    resident: LruCache<Chunk, Arc<Block>, foldhash::fast::RandomState>,
+    largest_slab: u64,
+    limit: u64,
+}
+
+impl Arena {
+    pub fn new(largest_slab: u64) -> Self {
+        Self {
+            slabs: Vec::new(),
+            resident: LruCache::unbounded_with_hasher(Default::default()),
+            largest_slab,
+            limit: 0,
+        }
+    }
+
+    pub fn bytes_allocated(&self) -> u64 {
+        self.slabs.iter().map(|slab| slab.bytes).sum()
+    }
+
+    pub fn bytes_resident(&self) -> u64 {
+        self.resident.iter().map(|(chunk, _)| u64::from(chunk.len)).sum()
+    }
+
+    /// Under a new limit the arena starts afresh, unless its slabs still suit that limit.
+    pub fn set_limit(&mut self, limit: u64) {
+        let cramped =
+            limit > self.limit && self.slabs.first().is_some_and(|slab| slab.bytes < FIRST_SLAB_BYTES);
+        if self.bytes_allocated() > limit || cramped {
+            self.resident.clear();
+            self.slabs.clear();
+        }
+        self.limit = limit;
+    }
+
+    pub fn find(&mut self, chunk: &Chunk) -> Option<Arc<Block>> {
+        self.resident.get(chunk).cloned()
+    }
+
+    /// Records that a block now holds a chunk.
+    pub fn admit(&mut self, chunk: Chunk, block: Arc<Block>) {
+        self.resident.put(chunk, block);
+    }
+
+    pub fn forget(&mut self, blobs: &[Id]) {
+        let blobs: foldhash::HashSet<_> = blobs.iter().collect();
+        let gone: Vec<_> =
+            self.resident.iter().map(|(chunk, _)| *chunk).filter(|c| blobs.contains(&c.blob)).collect();
+        gone.iter().for_each(|chunk| drop(self.resident.pop(chunk)));
+    }
+
+    /// Finds room: in a slab, then in a new one, then by evicting what no query is using.
+    pub fn allocate(&mut self, context: &Context, bytes: u64) -> Result<Arc<Block>> {
+        let bytes = bytes.max(1).next_multiple_of(ALIGNMENT);
+        loop {
+            for slab in &self.slabs {
+                let mut free = slab.free.lock();
+                if let Some(start) = free.iter().find(|gap| gap.end - gap.start >= bytes).map(|gap| gap.start)
+                {
+                    free.remove(start..start + bytes);
+                    return Ok(Arc::new(Block { slab: slab.clone(), range: start..start + bytes }));
+                }
+            }
+            if !self.grow(context, bytes)? {
+                let unused = self.resident.iter().rev().find(|(_, block)| Arc::strong_count(block) == 1);
+                let chunk = *unused.ok_or(Failure::Full)?.0;
+                self.resident.pop(&chunk);
+            }
+        }
+    }
+
+    /// Adds a slab that doubles the arena, if the limit leaves room for `needed` bytes.
+    fn grow(&mut self, context: &Context, needed: u64) -> Result<bool> {
+        let allocated = self.bytes_allocated();
+        let room = self.limit.saturating_sub(allocated).min(self.largest_slab);
+        let bytes = allocated.max(FIRST_SLAB_BYTES).min(room) / ALIGNMENT * ALIGNMENT;
+        if bytes < needed || self.slabs.len() == SLABS {
+            return Ok(false);
+        }
+        // SAFETY: no host pointer is given.
+        let buffer = unsafe { Buffer::create(context, CL_MEM_READ_ONLY, bytes as usize, ptr::null_mut()) };
+        let free = Mutex::new(std::iter::once(0..bytes).collect());
+        self.slabs.push(Arc::new(Slab { buffer: buffer.during("clCreateBuffer")?, bytes, free }));
+        Ok(true)
+    }
+}

@@ -1,0 +1,121 @@
+//! The kernels' source, and the shape that they take on a device.
+
+use std::fmt::{Debug, Write};
+
+use opencl_ext_core::program::{GroupTable, Hit, MAX_KEY_WORDS, Op, Source, TEMPORARIES};
+use opencl_ext_core::protocol::catalogue::{Device, DeviceKind};
+
+pub const KERNEL: &str = "scan";
+const COMMON: &str = concat!(
+    include_str!("../kernels/layout.cl"),
+    include_str!("../kernels/groups.cl"),
+    include_str!("../kernels/rows.cl")
+);
+/// Local memory that the kernel's own variables take at most.
+const FIXED_LOCAL_BYTES: u64 = 10 << 10;
+
+/// How the kernel is built and launched on one device.
+#[derive(Debug, Clone)]
+pub struct Shape {
+    /// Work-items in a work-group: 1 in the shape for CPUs.
+    pub group_size: u32,
+    pub doubles: bool,
+    pub wide_atomics: bool,
+    compute_units: u32,
+    local_bytes: u64,
+    nvidia: bool,
+    simulator: bool,
+}
+
+impl Shape {
+    pub fn of(device: &Device) -> Self {
+        // The override lets a machine without a GPU test the shape for GPUs.
+        let for_cpu = match std::env::var("OPENCL_EXT_KERNEL_SHAPE").as_deref() {
+            Ok("cpu") => true,
+            Ok("gpu") => false,
+            _ => device.kind == DeviceKind::Cpu,
+        };
+        let largest_group = device.number_of("CL_DEVICE_MAX_WORK_GROUP_SIZE").unwrap_or(1).clamp(1, 256);
+        let local_bytes =
+            device.number_of("CL_DEVICE_LOCAL_MEM_SIZE").unwrap_or(0).saturating_sub(FIXED_LOCAL_BYTES);
+        Self {
+            group_size: if for_cpu { 1 } else { 1 << largest_group.ilog2() },
+            doubles: device.has_doubles(),
+            wide_atomics: device.has_extension("cl_khr_int64_base_atomics"),
+            compute_units: device.number_of("CL_DEVICE_MAX_COMPUTE_UNITS").unwrap_or(1).max(1) as u32,
+            local_bytes: local_bytes.min(if for_cpu { 4 << 20 } else { 32 << 10 }),
+            nvidia: device.number_of("CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV").is_some_and(|major| major >= 6)
+                && device.text_of("CL_DEVICE_VERSION").is_some_and(|version| version.ends_with("CUDA")),
+            simulator: device.kind == DeviceKind::Simulator,
+        }
+    }
+
+    fn for_cpu(&self) -> bool {
+        self.group_size == 1
+    }
+
+    pub fn name(&self) -> &'static str {
+        if self.for_cpu() { "scan_cpu" } else { "scan_gpu" }
+    }
+
+    pub fn tile_rows(&self) -> u32 {
+        Hit::ROWS * if self.for_cpu() { 256 } else { self.group_size }
+    }
+
+    /// Enough work-groups to keep every compute unit busy, and few enough that each folds its
+    /// groups into the result only once.
+    pub fn work_groups(&self, tiles: u32) -> u32 {
+        let wanted = if self.for_cpu() {
+            (self.compute_units * 8).min(tiles.div_ceil(16))
+        } else {
+            self.compute_units * 12
+        };
+        wanted.min(tiles).max(1)
+    }
+
+    /// How many copies of the groups a work-group keeps in local memory: 0 if not even one fits.
+    pub fn replicas(&self, table: &GroupTable) -> u32 {
+        let fitting = self.local_bytes.checked_div(table.cell_bytes() as u64).unwrap_or(0);
+        fitting.min(self.group_size.min(32).into()).checked_ilog2().map_or(0, |log| 1 << log)
+    }
+
+    pub fn source(&self) -> String {
+        let mut source = String::new();
+        define_all(&mut source, "OP", Op::ALL);
+        define_all(&mut source, "SOURCE", Source::ALL);
+        let scan = if self.for_cpu() {
+            include_str!("../kernels/scan_cpu.cl")
+        } else {
+            include_str!("../kernels/scan_gpu.cl")
+        };
+        source + COMMON + scan
+    }
+
+    pub fn options(&self) -> String {
+        let mut options = format!(
+            "-cl-std=CL1.2 -DGROUP_SIZE={} -DTILE_WORDS={} -DTEMPORARIES={TEMPORARIES} -DMAX_KEY_WORDS={MAX_KEY_WORDS}",
+            self.group_size,
+            self.tile_rows() / Hit::ROWS,
+        );
+        let features = [
+            (self.doubles, " -DDOUBLES"),
+            (self.wide_atomics, " -DWIDE_ATOMICS"),
+            (self.nvidia, " -DNATIVE_FLOAT_ATOMICS"),
+            (self.simulator, " -DCHECKED_RACES"),
+        ];
+        options.extend(features.into_iter().filter_map(|(present, option)| present.then_some(option)));
+        options
+    }
+}
+
+/// Defines `OP_RANGE_OR` for `Op::RangeOr`, and so on.
+fn define_all(source: &mut String, prefix: &str, variants: &[impl Debug]) {
+    for (number, variant) in variants.iter().enumerate() {
+        let mut name = String::from(prefix);
+        for letter in format!("{variant:?}").chars() {
+            name.extend(letter.is_uppercase().then_some('_'));
+            name.push(letter.to_ascii_uppercase());
+        }
+        writeln!(source, "#define {name} {number}").expect("a string takes any text");
+    }
+}

@@ -1,0 +1,248 @@
+//! One client's command queue: copies and launches.
+
+use std::ptr;
+use std::time::Duration;
+
+use opencl_ext_core::program::Hit;
+use opencl_ext_core::protocol::catalogue::DeviceKind;
+use opencl_ext_core::protocol::{Failure, OUTCOME_BYTES, Ran, Run};
+use opencl3::command_queue::{self as cl, CL_QUEUE_PROFILING_ENABLE, CommandQueue};
+use opencl3::event::Event;
+use opencl3::kernel::Kernel;
+use opencl3::memory::{Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
+use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_mem};
+
+use crate::arena::{Block, SLABS};
+use crate::context::Context;
+use crate::driver::{During, Result};
+use crate::kernels::KERNEL;
+use crate::launch::Launch;
+
+const STAGE_BYTES: usize = 2 << 20;
+/// This many hits are read along with their count, which spares most queries a second read.
+const EARLY_HITS: usize = 2048;
+/// A scratch buffer larger than this is not kept for the next query.
+const KEPT_SCRATCH_BYTES: usize = 64 << 20;
+
+/// Host memory that copies go through. It is pinned, which makes them several times faster.
+struct Stage {
+    memory: &'static mut [u8],
+    /// The copy that still reads it.
+    busy: Option<Event>,
+    _buffer: Buffer<u8>,
+}
+
+/// A device buffer that grows as needed.
+#[derive(Default)]
+struct Scratch(Option<(Buffer<u8>, usize)>);
+
+impl Scratch {
+    fn reserve(&mut self, context: &Context, bytes: usize) -> Result<cl_mem> {
+        if self.bytes() < bytes {
+            self.0 = None;
+            let bytes = bytes.next_multiple_of(64 << 10);
+            self.0 = Some((create(context, CL_MEM_READ_WRITE, bytes)?, bytes));
+        }
+        Ok(self.0.as_ref().map_or(ptr::null_mut(), |(buffer, _)| buffer.get()))
+    }
+
+    fn bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |(_, bytes)| *bytes)
+    }
+}
+
+fn create(context: &Context, flags: u64, bytes: usize) -> Result<Buffer<u8>> {
+    // SAFETY: no host pointer is given.
+    unsafe { Buffer::create(&context.handle, flags, bytes, ptr::null_mut()) }.during("clCreateBuffer")
+}
+
+pub struct Queue {
+    queue: CommandQueue,
+    kernel: Kernel,
+    /// Two that take turns, or none where the device's memory is the host's.
+    stages: Vec<Stage>,
+    work: Scratch,
+    out: Scratch,
+}
+
+impl Queue {
+    pub fn new(context: &Context) -> Result<Self> {
+        let queue = CommandQueue::create_default(&context.handle, CL_QUEUE_PROFILING_ENABLE)
+            .during("clCreateCommandQueue")?;
+        let kernel = Kernel::create(&context.program, KERNEL).during("clCreateKernel")?;
+        let stage = |_| {
+            let buffer = create(context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, STAGE_BYTES)?;
+            let mut mapped = ptr::null_mut();
+            // SAFETY: the blocking call maps the whole buffer, which is kept beside the slice and
+            // never unmapped.
+            let memory = unsafe {
+                let flags = CL_MAP_READ | CL_MAP_WRITE;
+                queue
+                    .enqueue_map_buffer(&buffer, CL_BLOCKING, flags, 0, STAGE_BYTES, &mut mapped, &[])
+                    .during("clEnqueueMapBuffer")?;
+                std::slice::from_raw_parts_mut(mapped.cast(), STAGE_BYTES)
+            };
+            Ok(Stage { memory, busy: None, _buffer: buffer })
+        };
+        let stages = (0..if context.opened.device.kind == DeviceKind::Cpu { 0 } else { 2 })
+            .map(stage)
+            .collect::<Result<_>>()?;
+        Ok(Self { queue, kernel, stages, work: Scratch::default(), out: Scratch::default() })
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        self.work.bytes() + self.out.bytes()
+    }
+
+    /// Fills each block with its bytes, and waits until that is done.
+    pub fn upload<'a>(&mut self, mut pieces: impl Iterator<Item = (&'a Block, &'a [u8])>) -> Result<()> {
+        // SAFETY: the bytes outlive this function, which waits for the queue on every path.
+        let sent = pieces.try_for_each(|(block, bytes)| unsafe {
+            self.write(block.slab.buffer.get(), block.range.start as usize, bytes)
+        });
+        self.queue.finish().during("clFinish").and(sent)
+    }
+
+    /// Launches the kernel, and puts the groups, if they are wanted, and the hits in `bulk`.
+    pub fn run(&mut self, context: &Context, run: &Run, launch: &Launch, bulk: &mut [u8]) -> Result<Ran> {
+        // SAFETY: `launch` outlives this function, which waits for the queue on every path.
+        let ran = unsafe { self.enqueue(context, run, launch) }
+            .and_then(|(out, event)| self.collect(run, out, &event, bulk));
+        if ran.is_err() {
+            self.queue.finish().during("clFinish")?;
+        }
+        for scratch in [&mut self.work, &mut self.out] {
+            scratch.0.take_if(|(_, bytes)| {
+                run.finish && *bytes > KEPT_SCRATCH_BYTES.min(run.memory_limit as usize / 4)
+            });
+        }
+        ran
+    }
+
+    /// # Safety
+    /// `launch` must outlive the commands.
+    unsafe fn enqueue(&mut self, context: &Context, run: &Run, launch: &Launch) -> Result<(cl_mem, Event)> {
+        let zeroed = OUTCOME_BYTES + run.groups.bytes();
+        let out_bytes = zeroed + run.hit_capacity as usize * size_of::<Hit>();
+        if run.resume && self.out.bytes() < out_bytes {
+            return Err(Failure::Refused("there are no groups to go on with".into()));
+        }
+        let (work, out) =
+            (self.work.reserve(context, launch.work.len() * 8)?, self.out.reserve(context, out_bytes)?);
+        let (zero, size) = (0u64, context.shape.group_size as usize);
+        // SAFETY: the buffers are large enough, the arguments have the kernel's types, and the launch
+        // has been checked against the chunks that its slabs hold.
+        unsafe {
+            self.write(work, 0, bytemuck::cast_slice(&launch.work))?;
+            let zeroed = if run.resume { OUTCOME_BYTES } else { zeroed };
+            let filled = cl::enqueue_fill_buffer(
+                self.queue.get(),
+                out,
+                (&raw const zero).cast(),
+                8,
+                0,
+                zeroed,
+                0,
+                ptr::null(),
+            );
+            Event::new(filled.during("clEnqueueFillBuffer")?);
+            self.kernel.set_arg(0, &work).and(self.kernel.set_arg(1, &out)).during("clSetKernelArg")?;
+            self.kernel.set_arg_local_buffer(2, launch.local_bytes).during("clSetKernelArg")?;
+            for number in 0..SLABS {
+                let slab = launch.slabs.get(number).map_or(ptr::null_mut(), |slab| slab.buffer.get());
+                self.kernel.set_arg(3 + number as u32, &slab).during("clSetKernelArg")?;
+            }
+            let items = launch.work_groups as usize * size;
+            let event =
+                self.queue.enqueue_nd_range_kernel(self.kernel.get(), 1, ptr::null(), &items, &size, &[]);
+            Ok((out, event.during("clEnqueueNDRangeKernel")?))
+        }
+    }
+
+    fn collect(&mut self, run: &Run, out: cl_mem, kernel: &Event, bulk: &mut [u8]) -> Result<Ran> {
+        let (table, hit) = (run.groups.bytes(), size_of::<Hit>());
+        let early = if run.finish { table + EARLY_HITS.min(run.hit_capacity as usize) * hit } else { 0 };
+        self.read(out, 0, &mut bulk[..OUTCOME_BYTES + early])?;
+        let [hits, overflowed]: [u32; 2] = bytemuck::pod_read_unaligned(&bulk[..OUTCOME_BYTES]);
+        if hits > run.hit_capacity {
+            return Err(Failure::Refused("there is no room for the hits".into()));
+        }
+        let (from, to) = (OUTCOME_BYTES + early.max(table), OUTCOME_BYTES + table + hits as usize * hit);
+        if from < to {
+            self.read(out, from, &mut bulk[from..to])?;
+        }
+        let (start, end) = (kernel.profiling_command_start(), kernel.profiling_command_end());
+        let nanoseconds =
+            end.and_then(|end| Ok(end.saturating_sub(start?))).during("clGetEventProfilingInfo")?;
+        Ok(Ran { hits, overflowed: overflowed != 0, kernel_time: Duration::from_nanos(nanoseconds) })
+    }
+
+    /// # Safety
+    /// `bytes` must outlive the command.
+    unsafe fn write(&mut self, buffer: cl_mem, offset: usize, bytes: &[u8]) -> Result<()> {
+        let queue = self.queue.get();
+        let start = |offset, from: &[u8]| {
+            // SAFETY: `from` is the caller's, or a stage that is left alone until the event.
+            let event = unsafe {
+                cl::enqueue_write_buffer(
+                    queue,
+                    buffer,
+                    CL_NON_BLOCKING,
+                    offset,
+                    from.len(),
+                    from.as_ptr().cast(),
+                    0,
+                    ptr::null(),
+                )
+            };
+            event.map(Event::new).during("clEnqueueWriteBuffer")
+        };
+        if self.stages.is_empty() {
+            return start(offset, bytes).map(drop);
+        }
+        for (number, piece) in bytes.chunks(STAGE_BYTES).enumerate() {
+            let stage = self.next_stage()?;
+            stage.memory[..piece.len()].copy_from_slice(piece);
+            stage.busy = Some(start(offset + number * STAGE_BYTES, &stage.memory[..piece.len()])?);
+            if bytes.len() >= STAGE_BYTES / 4 {
+                self.queue.flush().during("clFlush")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, buffer: cl_mem, offset: usize, into: &mut [u8]) -> Result<()> {
+        let queue = self.queue.get();
+        let fetch = |offset, into: &mut [u8]| {
+            // SAFETY: the call returns only when `into` has been filled.
+            let event = unsafe {
+                cl::enqueue_read_buffer(
+                    queue,
+                    buffer,
+                    CL_BLOCKING,
+                    offset,
+                    into.len(),
+                    into.as_mut_ptr().cast(),
+                    0,
+                    ptr::null(),
+                )
+            };
+            event.map(|event| drop(Event::new(event))).during("clEnqueueReadBuffer")
+        };
+        // The queue is in order, so a read may land in a stage that an earlier write still uses.
+        let Some(stage) = self.stages.first_mut() else { return fetch(offset, into) };
+        for (number, piece) in into.chunks_mut(STAGE_BYTES).enumerate() {
+            fetch(offset + number * STAGE_BYTES, &mut stage.memory[..piece.len()])?;
+            piece.copy_from_slice(&stage.memory[..piece.len()]);
+        }
+        self.stages.iter_mut().for_each(|stage| stage.busy = None);
+        Ok(())
+    }
+
+    fn next_stage(&mut self) -> Result<&mut Stage> {
+        self.stages.rotate_left(1);
+        let stage = &mut self.stages[0];
+        stage.busy.take().map_or(Ok(()), |event| event.wait()).during("clWaitForEvents")?;
+        Ok(stage)
+    }
+}
