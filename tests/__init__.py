@@ -1,0 +1,1 @@
+"""Black-box tests of the installed extension, against throwaway servers."""

@@ -1,0 +1,1 @@
+"""Random tables and queries, whose answers are compared with those of PostgreSQL alone."""

@@ -1,0 +1,207 @@
+"""The column types, each with its edge values and a source of ordinary ones, as input text."""
+
+import datetime
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from random import Random
+
+Source = Callable[[Random], str]
+
+PRELUDE = [
+    "CREATE TYPE mood AS ENUM ('sad', 'ok', 'happy')",
+    # These two make the labels' order differ from the order of their OIDs.
+    "ALTER TYPE mood ADD VALUE 'awful' BEFORE 'sad'",
+    "ALTER TYPE mood ADD VALUE 'fine' AFTER 'ok'",
+    "CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)",
+]
+TIME_ZONES = [
+    "UTC",
+    "America/New_York",
+    "America/Sao_Paulo",
+    "Australia/Lord_Howe",
+    "Pacific/Apia",
+    "Asia/Kathmandu",
+]
+# Local days with a clock change in those zones: by an hour, at midnight, by 30 minutes, by a day.
+CLOCK_CHANGES = ["2021-03-14", "2021-11-07", "2018-11-04", "2018-02-18", "2021-04-04", "2011-12-30"]
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Kinds of one `family` can be compared. A sum of `extremes` overflows in some orders only."""
+
+    base: str
+    family: str
+    ordinary: Source
+    edges: tuple[str, ...] = ()
+    extremes: tuple[str, ...] = ()
+    typmod: str = ""
+    collation: str = ""
+
+    @property
+    def collate(self) -> str:
+        return f" COLLATE {self.collation}" if self.collation else ""
+
+    @property
+    def declaration(self) -> str:
+        return f"{self.base}{self.typmod}{self.collate}"
+
+    def any_value(self, rng: Random) -> str:
+        special = self.edges + self.extremes
+        return rng.choice(special) if special and rng.random() < 0.5 else self.ordinary(rng)
+
+
+def split(values: str) -> tuple[str, ...]:
+    return tuple(values.split("|"))
+
+
+def whole(bits: int) -> Source:
+    def source(rng: Random) -> str:
+        span = 2 ** min(rng.choice([3, 7, 8, 15, 16, 31, 32, 63]), bits - 1)
+        return str(rng.randrange(-span, span))
+
+    return source
+
+
+def integer_kind(base: str, bits: int) -> Kind:
+    limit = 2 ** (bits - 1)
+    steps = [0] + [2**power for power in (7, 8, 15, 16, 24, 31, 32, 53, 63)]
+    near = {sign * step + offset for step in steps for sign in (1, -1) for offset in (-1, 0, 1)}
+    edges = tuple(str(value) for value in sorted(near) if -limit <= value < limit)
+    return Kind(base, "number", whole(bits), edges)
+
+
+def decimal(digits: int, scales: tuple[int, ...]) -> Source:
+    def source(rng: Random) -> str:
+        span = 10 ** rng.randint(1, digits)
+        return f"{Decimal(f'{rng.randrange(1 - span, span)}e-{rng.choice(scales)}'):f}"
+
+    return source
+
+
+def floating(rng: Random) -> str:
+    if rng.random() < 0.5:
+        return str(rng.randint(-400, 400) / rng.choice([1, 4, 10]))
+    return repr(rng.uniform(-1, 1) * 10 ** rng.randint(-4, 6))
+
+
+def moment(rng: Random) -> datetime.datetime:
+    if rng.random() < 0.5:
+        change = datetime.datetime.fromisoformat(rng.choice(CLOCK_CHANGES))
+        return change + datetime.timedelta(minutes=30 * rng.randint(-30, 60))
+    offset = datetime.timedelta(microseconds=rng.randrange(30 * 365 * 86400 * 10**6))
+    return datetime.datetime.fromisoformat("1990-01-01") + offset
+
+
+def word(length: int) -> Source:
+    return lambda rng: "".join(rng.choices("aaabbABcéÉßz1 _%", k=rng.randint(0, length)))
+
+
+def span_of_time(rng: Random) -> str:
+    return f"{rng.randint(-2, 2)} mons {rng.randint(-31, 31)} days {rng.randint(-4, 4) * 12} hours"
+
+
+FLOAT_EDGES = "0|-0|NaN|Infinity|-Infinity|1|-1|0.1|2.5|1e-45|-1e-45|1.1754944e-38"
+TIMESTAMP_EDGES = split(
+    "infinity|-infinity|4713-01-01 00:00:00+00 BC|0001-12-31 23:59:59.999999+00 BC"
+    "|0001-01-01 00:00:00+00|1970-01-01 00:00:00+00|1999-12-31 23:59:59.999999+00"
+    "|2000-01-01 00:00:00+00|294276-12-31 23:59:59.999999+00"
+)
+SHORT_TEXT = split("| |a|A|a |ab|aB|b|B|é|e\u0301|É|ß|ss|%|_|\\|'|\"|NULL|日本|😀")
+LONG_TEXT = (*SHORT_TEXT, "prefix shared by two 1", "prefix shared by two 2", "ab" * 1500)
+
+SMALLINT = integer_kind("smallint", 16)
+INTEGER = integer_kind("integer", 32)
+BIGINT = integer_kind("bigint", 64)
+REAL = Kind(
+    "real",
+    "number",
+    floating,
+    split(FLOAT_EDGES),
+    split("3.4028235e38|-3.4028235e38|16777216|16777218|9.223372e18"),
+)
+DOUBLE = Kind(
+    "double precision",
+    "number",
+    floating,
+    split(f"{FLOAT_EDGES}|5e-324|-5e-324|2.2250738585072014e-308|0.10000000149011612"),
+    split("1.7976931348623157e308|-1.7976931348623157e308|9007199254740992|9223372036854775808"),
+)
+NUMERIC = Kind(
+    "numeric",
+    "number",
+    decimal(9, (0, 1, 2, 2, 5)),
+    split(
+        "0|0.0|0.000|1|1.0|1.00|-1.0|2.5|2.50|0.1|NaN|Infinity|-Infinity|1e-30|1e60"
+        "|9223372036854775807|9223372036854775808|-9223372036854775808|-9223372036854775809"
+        "|1234567890123456789012345678901234567890|1234567890123456789012345678901234567891"
+        "|0.1234567890123456789012345678901234567890|99999999999999999.99"
+    ),
+)
+DATE = Kind(
+    "date",
+    "moment",
+    lambda rng: str(moment(rng).date()),
+    split(
+        "infinity|-infinity|4713-01-01 BC|0001-12-31 BC|0001-01-01|1970-01-01|1999-12-31"
+        "|2000-01-01|294276-12-31|294277-01-01|5874897-12-31"
+    ),
+)
+TIMESTAMP = Kind("timestamp", "moment", lambda rng: str(moment(rng)), TIMESTAMP_EDGES)
+TIMESTAMPTZ = Kind("timestamptz", "moment", lambda rng: f"{moment(rng)}+00", TIMESTAMP_EDGES)
+BOOLEAN = Kind("boolean", "boolean", lambda rng: rng.choice("tf"))
+TEXT = Kind("text", "text", word(10), LONG_TEXT)
+CASELESS = Kind("text", "text", word(3), SHORT_TEXT, collation="caseless")
+
+INTEGERS = (SMALLINT, INTEGER, BIGINT)
+FLOATS = (REAL, DOUBLE)
+NUMBERS = (*INTEGERS, *FLOATS, NUMERIC)
+MOMENTS = (DATE, TIMESTAMP, TIMESTAMPTZ)
+KINDS = (
+    *NUMBERS,
+    *MOMENTS,
+    INTEGER,
+    BOOLEAN,
+    TEXT,
+    CASELESS,
+    Kind("numeric", "number", decimal(7, (2,)), split("0|9999999999.99|NaN"), typmod="(12, 2)"),
+    Kind("numeric", "number", decimal(30, (8,)), split("0|0.00000001"), typmod="(38, 8)"),
+    Kind("text", "text", word(6), LONG_TEXT, collation='"en-x-icu"'),
+    Kind("varchar", "text", word(8), SHORT_TEXT, typmod="(8)"),
+    Kind("bpchar", "text", word(5), SHORT_TEXT, typmod="(5)"),
+    Kind("bpchar", "text", word(3), SHORT_TEXT),
+    Kind("mood", "mood", lambda rng: rng.choice(["awful", "sad", "ok", "fine", "happy"])),
+    Kind(
+        "uuid",
+        "uuid",
+        lambda rng: str(uuid.UUID(int=rng.getrandbits(rng.choice([4, 64, 128])))),
+        ("0" * 32, "f" * 32, "7" + "f" * 31, "8" + "0" * 31),
+    ),
+    Kind(
+        "time",
+        "time",
+        lambda rng: str(moment(rng).time()),
+        split("00:00|00:00:00.000001|23:59:59.999999|24:00"),
+    ),
+    Kind(
+        "interval",
+        "interval",
+        span_of_time,
+        split("0|1 day|24 hours|1 mon|30 days|1 day -24 hours|1 us|178000000 y|-178000000 y"),
+    ),
+    Kind(
+        "money",
+        "money",
+        decimal(8, (2,)),
+        split("0|0.01|-0.01"),
+        split("92233720368547758.07|-92233720368547758.08"),
+    ),
+    Kind(
+        "oid",
+        "oid",
+        lambda rng: str(rng.getrandbits(rng.choice([4, 16, 32]))),
+        split("0|1|2147483647|2147483648|4294967295"),
+    ),
+)

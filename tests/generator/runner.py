@@ -1,0 +1,145 @@
+"""Runs generated queries in two sessions, one with the device and one without, and compares."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from random import Random
+
+import psycopg
+
+from tests.generator import latitude
+from tests.generator.kinds import PRELUDE
+from tests.generator.queries import Query, random_query
+from tests.generator.tables import Table
+from tests.generator.tally import Tally
+from tests.support.oracle import difference
+from tests.support.plans import AGGREGATE, SCAN, analyze
+from tests.support.session import Answer, Report, Session
+
+QUERIES_FOR_SMALL_TABLE = 80
+QUERIES_FOR_LARGE_TABLE = 30
+LARGE_TABLE_EVERY = 100
+COMMON_SETTINGS = "SET plan_cache_mode = force_generic_plan; SET jit = off; SET lc_monetary = 'C'"
+DEVICE_SETTINGS = f"{COMMON_SETTINGS}; SET opencl.enabled = on; SET enable_seqscan = off"
+PLAIN_SETTINGS = f"{COMMON_SETTINGS}; SET opencl.enabled = off; SET enable_seqscan = on"
+
+
+class MismatchError(AssertionError):
+    """A case went wrong. The message says how to replay it."""
+
+
+class Runner:
+    """Each table and its queries depend only on the seed and the table's number."""
+
+    def __init__(self, device: Session, plain: Session, seed: int) -> None:
+        self.device = device
+        self.plain = plain
+        self.seed = seed
+        self.tally = Tally()
+        self._launches = 0
+        self._schema = f"opencl_generator_{device.pid}"
+        home = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = %s"
+        homes = [name for (name,) in device.rows(home, ("opencl_ext",))]
+        self._search_path = ", ".join([self._schema, *homes])
+        device.run(DEVICE_SETTINGS)
+        plain.run(PLAIN_SETTINGS)
+
+    def run(self, queries: int) -> None:
+        number = 0
+        while self.tally.cases < queries:
+            self.run_table(number)
+            number += 1
+
+    def run_table(self, number: int) -> None:
+        rng = Random(f"{self.seed}/{number}")
+        large = number % LARGE_TABLE_EVERY == 10
+        table = Table(rng, large)
+        local = f"SET search_path = {self._search_path}; SET timezone = '{table.time_zone}'"
+        script = [f"CREATE SCHEMA {self._schema}", local, *PRELUDE]
+        try:
+            self.device.run_each(*script)
+            self.plain.run(local)
+            for statement in table.statements:
+                script.append(statement)
+                with self._replayable(number, script, []):
+                    self.device.run(statement)
+            self.device.take_notices("NOTICE")
+            self._launches = self.device.launches()
+            for _ in range(QUERIES_FOR_LARGE_TABLE if large else QUERIES_FOR_SMALL_TABLE):
+                query = random_query(rng, table)
+                case = [part for part in query.statements(query.sql) if part]
+                with self._replayable(number, script, case):
+                    self._compare(query)
+        finally:
+            if not self.device.connection.closed:
+                self.device.rollback()
+                self.device.run(f"DROP SCHEMA IF EXISTS {self._schema} CASCADE")
+
+    def _compare(self, query: Query) -> None:
+        want = _attempt(self.plain, query, query.plain_sql)
+        got = _attempt(self.device, query, query.sql)
+        warnings = self.device.take_notices("WARNING")
+        assert not warnings, f"the device session warned: {warnings}"
+        launched_before, self._launches = self._launches, self.device.launches()
+
+        if isinstance(want, Report):
+            assert want.sqlstate.startswith("22"), f"the generator wrote a bad query: {want}"
+            same = isinstance(got, Report) and got.sqlstate == want.sqlstate
+            assert same, f"expected {want}\ngot {got!s:.1000}"
+            outcomes = ["raised"]
+        else:
+            assert isinstance(got, Answer), f"unexpected {got}"
+            found = difference(got, want)
+            if found and query.calls and got.types == want.types:
+                found = latitude.unexplained(query, got, lambda sql: _ask(self.plain, query, sql))
+            assert not found, found
+            outcomes = self._outcomes(query) if self._launches > launched_before else []
+
+        conditions = query.conditions if query.shape == "scan" else ()
+        self.tally.add([query.shape, *(f"scan: {name}" for name in conditions)], outcomes)
+
+    def _outcomes(self, query: Query) -> list[str]:
+        """What a query that launched a kernel counts as."""
+        if query.shape.startswith("cl_"):
+            return ["on device"]
+        plan = analyze(self.device, query.statements(query.sql)[1])
+        self._launches = self.device.launches()
+        if plan.fallbacks():
+            return ["fell back"]
+        if not plan.all(AGGREGATE if query.calls else SCAN):
+            return []
+        return ["on device", "no recheck"] if plan.decided_on_device() else ["on device"]
+
+    @contextmanager
+    def _replayable(self, number: int, script: list[str], case: list[str]) -> Iterator[None]:
+        try:
+            yield
+        except (AssertionError, psycopg.Error) as error:
+            statements = [*script, DEVICE_SETTINGS, *case, PLAIN_SETTINGS, *case]
+            with tempfile.NamedTemporaryFile(
+                "w", encoding="utf-8", prefix="opencl-case-", suffix=".sql", delete=False
+            ) as file:
+                file.writelines(f"{statement};\n" for statement in statements)
+            firsts = (step.partition("\n")[0] for step in script if step not in PRELUDE)
+            outline = "\n".join(f"  {line:.300}" for line in firsts)
+            raise MismatchError(
+                f"{error}\n\nafter\n{outline}\nin\n  {'; '.join(case):.4000}\n\n"
+                f"Replay with: python -m tests.generator --seed {self.seed} --table {number}\n"
+                f"or with: psql -f {file.name}"
+            ) from None
+
+
+def _ask(session: Session, query: Query, sql: str) -> Answer:
+    prepare, execute = query.statements(sql)
+    if prepare:
+        session.run(prepare)
+    return session.answer(execute)
+
+
+def _attempt(session: Session, query: Query, sql: str) -> Answer | Report:
+    try:
+        return _ask(session, query, sql)
+    except psycopg.Error as error:
+        if session.connection.closed:
+            raise
+        return Report.of(error.diag)

@@ -1,0 +1,162 @@
+"""A random table `t`, as the statements that give it its rows, index and history."""
+
+from dataclasses import dataclass
+from random import Random
+
+from tests.generator.kinds import INTEGER, KINDS, TIME_ZONES, Kind
+from tests.generator.literals import Value, array_text, quote
+
+# Enough for three segments under the smallest maintenance_work_mem.
+LARGE = 35_000
+COMPACT = """SELECT cl_compact(c.oid::regclass) FROM pg_class c JOIN pg_am a ON a.oid = c.relam
+WHERE a.amname = 'opencl' AND c.relkind = 'i'
+  AND c.relnamespace = current_schema()::regnamespace"""
+
+
+@dataclass
+class Column:
+    """`key` is what the index holds, and `ref` is how a query says it."""
+
+    name: str
+    kind: Kind
+    values: list[str]
+    declaration: str
+    stored_as: str
+    key: str
+    ref: str
+    null_share: float = 0
+    indexed: bool = True
+
+    @property
+    def summable(self) -> bool:
+        return not any(value in self.values for value in self.kind.extremes)
+
+    def draw(self, rng: Random) -> Value:
+        return None if rng.random() < self.null_share else rng.choice(self.values)
+
+
+class Table:
+    def __init__(self, rng: Random, large: bool) -> None:
+        self._rng = rng
+        self._inserted = 0
+        self.size = LARGE if large else rng.choice([0, 1, 7, 33, 65, 130, 130, 260, 260, 520, 1100])
+        self.time_zone = rng.choice(TIME_ZONES)
+        self.statements: list[str] = []
+        self.index_predicate = rng.choice([None] * 7 + ["id % 4 <> 0"])
+
+        kinds = rng.choices(KINDS, k=rng.randint(2, 6))
+        # A relative of the first column, to be compared with it.
+        kinds.append(rng.choice([kind for kind in KINDS if kind.family == kinds[0].family]))
+        self.data_columns = [self._column(f"c{n}", kind) for n, kind in enumerate(kinds)]
+        ids = [str(n) for n in range(self.size + 1)]
+        self.columns = [*self.data_columns, Column("id", INTEGER, ids, "int", "int", "id", "id")]
+        if rng.random() < 0.15:
+            rng.choice(self.data_columns).indexed = False
+        self._live_a_life(self._create())
+
+    def _column(self, name: str, kind: Kind) -> Column:
+        rng = self._rng
+        count = rng.choice([1, 3, 12, 12, 60, 60, 300, 2 * self.size + 1])
+        values = [kind.ordinary(rng) for _ in range(count)]
+        special = rng.choice([(), kind.edges, kind.edges + kind.extremes])
+        values += rng.sample(special, rng.randint(0, len(special)))
+        if rng.random() < 0.04:
+            values = values[-1:]
+        column = Column(name, kind, values, kind.declaration, kind.base, name, name)
+        column.null_share = rng.choices([0, 0.02, 0.2, 0.9, 1], [8, 4, 6, 1, 0.5])[0]
+
+        disguise = rng.random()
+        if disguise < 0.15:
+            self.statements.append(f"CREATE DOMAIN {name}_domain AS {kind.declaration}")
+            column.declaration = f"{name}_domain"
+            if kind.family == "mood":
+                # PostgreSQL finds no operator for a domain over an enum.
+                column.ref = f"{name}::mood"
+        elif disguise < 0.25 and kind.family == "number":
+            column.declaration = column.stored_as = "text"
+            column.key = column.ref = f"({name}::{kind.base})"
+        elif disguise < 0.25 and kind.base == "text":
+            column.key = column.ref = f"lower({name})"
+        return column
+
+    def _create(self) -> list[str]:
+        """Creates the table, and returns the relations that are to have the index."""
+        rng = self._rng
+        columns = ", ".join(f"{c.name} {c.declaration}" for c in self.data_columns)
+        create = f"CREATE TABLE t (id int, {columns}, spare int)"
+        storage = f"WITH (autovacuum_enabled = off, fillfactor = {rng.choice([100, 70])})"
+        if rng.random() < 0.8:
+            self.statements.append(f"{create} {storage}")
+            return ["t"]
+
+        cut = self.size // 3 + 1
+        bounds = [f"FROM (0) TO ({cut})", f"FROM ({cut}) TO ({2 * cut})"]
+        bounds = [f"FOR VALUES {bound}" for bound in bounds] + ["DEFAULT"]
+        self.statements.append(f"{create} PARTITION BY RANGE (id)")
+        for number, bound in enumerate(bounds):
+            self.statements.append(f"CREATE TABLE t{number} PARTITION OF t {bound} {storage}")
+        return rng.choice([["t"], ["t"], ["t0", "t2"]])
+
+    def _live_a_life(self, indexed: list[str]) -> None:
+        rng = self._rng
+        first = self.size if self.size == LARGE else rng.choice([0, self.size // 2, self.size])
+        self._insert(first)
+
+        keys = [column.key for column in self.columns if column.indexed]
+        rng.shuffle(keys)
+        where = f" WHERE {self.index_predicate}" if self.index_predicate else ""
+        self.statements.append("SET maintenance_work_mem = '1MB'")
+        for name in indexed:
+            self.statements.append(f"CREATE INDEX ON {name} USING opencl ({', '.join(keys)}){where}")
+
+        batches = rng.randint(1, 3)
+        for _ in range(batches):
+            self._insert((self.size - first) // batches)
+            if self.size != LARGE:
+                self.statements.append(rng.choice(["VACUUM t", "VACUUM t", COMPACT]))
+
+        for step in rng.choice(["v", "v", "", "i", "vi", "c", "vc", "vci", "cv", "cvi", "cvic"]):
+            if step == "v":
+                self.statements.append("VACUUM t")
+            elif step == "i":
+                self._insert(min(self.size, 2000) // 4)
+            else:
+                self._change()
+        if rng.random() < 0.7:
+            self.statements.append("ANALYZE t")
+
+    def _insert(self, count: int) -> None:
+        if count == 0:
+            return
+        rng = self._rng
+        arrays = ",\n  ".join(
+            f"{quote(array_text(c.draw(rng) for _ in range(count)))}::{c.stored_as}[]" for c in self.data_columns
+        )
+        # Sorted input gives segments ranges of their own, which lets queries skip them.
+        order = rng.choice(["", "", " ORDER BY 1"])
+        self.statements.append(
+            f"INSERT INTO t SELECT {self._inserted} + row_number() OVER (), *\n"
+            f"FROM (SELECT * FROM unnest({arrays}){order}) AS source"
+        )
+        self._inserted += count
+
+    def _change(self) -> None:
+        """Deletes, updates, makes HOT chains and rolls back, all over the table or in one half."""
+        rng = self._rng
+        region = rng.choice(["true", f"id > {self.size // 2}"])
+
+        def some() -> str:
+            return f"WHERE {region} AND id % {rng.randint(2, 11)} = {rng.randint(0, 1)}"
+
+        def update() -> str:
+            column = rng.choice(self.data_columns)
+            value = f"{quote(column.draw(rng))}::{column.stored_as}"
+            return f"UPDATE t SET {column.name} = {value} {some()}"
+
+        changes = [
+            f"DELETE FROM t {some()}",
+            update(),
+            f"UPDATE t SET spare = id {some()}",
+            f"BEGIN; {update()}; DELETE FROM t {some()}; ROLLBACK",
+        ]
+        self.statements += rng.sample(changes, rng.randint(1, len(changes)))

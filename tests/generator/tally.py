@@ -1,0 +1,47 @@
+"""How much of a run really tested the device."""
+
+from collections import Counter, defaultdict
+
+# The least share of each shape of query that must have launched a kernel, and needed no recheck.
+# Empty tables, NULL operands and segments skipped whole keep these well below 1.
+FLOORS = {
+    "scan": {"on device": 0.5, "no recheck": 0.3},
+    "aggregate": {"on device": 0.4, "no recheck": 0.25},
+    "rescan": {"on device": 0.4},
+    "cl_select": {"on device": 0.3},
+    "cl_filter": {"on device": 0.3},
+}
+# Fewer cases than this say too little about a share.
+SAMPLE = 100
+OUTCOMES = ["cases", "on device", "no recheck", "fell back", "raised"]
+
+
+class Tally:
+    """Counts outcomes for each shape of query, and for each kind of condition in scans."""
+
+    def __init__(self) -> None:
+        self.counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def add(self, headings: list[str], outcomes: list[str]) -> None:
+        for heading in ["all", *headings]:
+            self.counts[heading].update(["cases", *outcomes])
+
+    @property
+    def cases(self) -> int:
+        return self.counts["all"]["cases"]
+
+    def shortfalls(self) -> list[str]:
+        found = []
+        for heading, counts in self.counts.items():
+            floors = FLOORS.get(heading, {"on device": 0.3})
+            for outcome, floor in floors.items():
+                if counts["cases"] >= SAMPLE and counts[outcome] < floor * counts["cases"]:
+                    share = f"{counts[outcome]} of {counts['cases']}"
+                    found.append(f"{heading}: only {share} counted as {outcome!r}")
+        return found
+
+    def __str__(self) -> str:
+        lines = [" " * 20 + "".join(f"{outcome:>12}" for outcome in OUTCOMES)]
+        for heading, counts in sorted(self.counts.items()):
+            lines.append(f"{heading:20}" + "".join(f"{counts[o]:12}" for o in OUTCOMES))
+        return "\n".join(lines)

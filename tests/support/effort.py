@@ -1,0 +1,9 @@
+"""How long the randomised tests run. The defaults suit CI; the environment raises them."""
+
+import os
+
+SEED = int(os.environ.get("OPENCL_TEST_SEED", "1"))
+GENERATED_QUERIES = int(os.environ.get("OPENCL_TEST_QUERIES", "6000"))
+CRASH_ROUNDS = int(os.environ.get("OPENCL_TEST_CRASH_ROUNDS", "3"))
+STRESS_SECONDS = float(os.environ.get("OPENCL_TEST_STRESS_SECONDS", "6"))
+LEAK_QUERIES = int(os.environ.get("OPENCL_TEST_LEAK_QUERIES", "2000"))

@@ -1,0 +1,124 @@
+"""Cancelling in every phase, and what a long session leaves behind."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from random import Random
+
+import pytest
+from psycopg.errors import AdminShutdown, QueryCanceled
+
+from tests.support import effort
+from tests.support.background import running, wait_until_active
+from tests.support.cluster import Cluster
+from tests.support.drivers import FakeWorker
+from tests.support.oracle import check_device
+from tests.support.processes import private_kilobytes, wait_for_exit
+from tests.support.session import Session
+from tests.support.tables import check_index, check_items, create_items, insert_items
+
+# Far above the promised 200 ms, so that a busy machine passes, and far below any timeout.
+PROMPTLY = 5
+QUERY = "SELECT zone, sum(fare) FROM trips WHERE tip > 5 GROUP BY zone"
+NEXT_QUERY = "SELECT zone, sum(fare) FROM trips WHERE tip < 2 GROUP BY zone"
+
+
+def cancel(session: Session, observer: Session, sql: str) -> None:
+    with running(session, sql) as query:
+        wait_until_active(observer, session)
+        time.sleep(0.1)
+        observer.run(f"SELECT pg_cancel_backend({session.pid})")
+        assert isinstance(query.exception(PROMPTLY), QueryCanceled)
+
+
+def try_within(session: Session, milliseconds: int, sql: str) -> None:
+    """Runs the statement under a timeout, which may strike at any point or not at all."""
+    with suppress(QueryCanceled):
+        session.run(f"SET LOCAL statement_timeout = {milliseconds}; {sql}")
+    # A timeout that fires as the statement ends is reported by the next one.
+    with suppress(QueryCanceled):
+        session.run("SELECT")
+
+
+@pytest.mark.parametrize("sql", [QUERY, "SELECT * FROM cl_select(NULL::trips, 'fare', '>', 1)"])
+def test_an_abandoned_request_does_not_answer_the_next(fresh: Session, other: Session, sql: str) -> None:
+    check_device(fresh, sql, sql if sql == QUERY else "SELECT * FROM trips WHERE fare > 1")
+    worker = fresh.context()["worker_pid"]
+    os.kill(worker, signal.SIGSTOP)
+    cancel(fresh, other, sql)
+    with suppress(ProcessLookupError):
+        os.kill(worker, signal.SIGCONT)
+    check_device(fresh, NEXT_QUERY)
+
+
+def test_cancel_while_the_worker_starts(server: Cluster, fresh: Session, other: Session) -> None:
+    worker = FakeWorker(server, "exec sleep 600")
+    fresh.set("opencl.worker_path", worker.path)
+    cancel(fresh, other, QUERY)
+    fresh.close()
+    for pid in worker.pids():
+        wait_for_exit(pid)
+
+
+def test_timeouts_during_a_kernel_build(server: Cluster, fresh: Session) -> None:
+    fresh.set("opencl.cache_directory", server.folder / "cache-for-cancel")
+    for milliseconds in (5, 50, 300):
+        try_within(fresh, milliseconds, QUERY)
+    check_device(fresh, NEXT_QUERY)
+
+
+def test_terminate_while_waiting_for_the_worker(fresh: Session, other: Session) -> None:
+    check_device(fresh, QUERY)
+    worker = fresh.context()["worker_pid"]
+    os.kill(worker, signal.SIGSTOP)
+    with running(fresh, QUERY) as query:
+        wait_until_active(other, fresh)
+        assert other.value(f"SELECT pg_terminate_backend({fresh.pid}, {PROMPTLY * 1000})")
+        assert isinstance(query.exception(PROMPTLY), AdminShutdown)
+    wait_for_exit(worker)
+
+
+def test_timeouts_during_maintenance_leave_the_index_whole(db: Session) -> None:
+    create_items(db, 40_000)
+    for milliseconds in (1, 2, 4, 8, 16, 32, 64):
+        db.run(insert_items(1, 5000))
+        try_within(db, milliseconds, "SELECT cl_compact('items_cl')")
+        try_within(db, milliseconds, "SELECT cl_prewarm('items_cl')")
+        try_within(db, milliseconds, "REINDEX INDEX items_cl")
+    check_index(db)
+    check_items(db)
+
+
+def test_queries_errors_and_cancels_leak_nothing(fresh: Session) -> None:
+    rng = Random(effort.SEED)
+    create_items(fresh, 20_000)
+
+    def work(queries: int) -> None:
+        for _ in range(queries // 6):
+            k = rng.randrange(100)
+            fresh.run(f"SELECT id FROM items WHERE k = {k} AND label LIKE '%{k % 10}'")
+            fresh.run(f"SELECT label, sum(amount) FROM items WHERE k > {k} GROUP BY label")
+            fresh.run(f"SELECT cl_filter(ARRAY[1, {k}, 99], '>', 50)")
+            assert fresh.error(f"SELECT 1 / (k - {k}) FROM items WHERE k = {k}").sqlstate == "22012"
+            fresh.run(f"SELECT * FROM cl_select(NULL::items, 'k', '=', {k}) LIMIT 1")
+            try_within(fresh, 1, f"SELECT id, sum(amount) FROM items WHERE k <> {k} GROUP BY id")
+
+    def usage() -> dict[str, int]:
+        check_items(fresh)
+        context = fresh.context()
+        return {
+            "descriptors": fresh.value("SELECT count(*) FROM pg_ls_dir('/proc/self/fd')"),
+            "mappings": fresh.value("SELECT pg_read_file('/proc/self/maps')").count("\n"),
+            "backend kB": private_kilobytes(fresh.pid),
+            "worker kB": private_kilobytes(context["worker_pid"]),
+            "resident bytes": context["bytes_resident"],
+        }
+
+    usage()
+    work(300)
+    before = usage()
+    work(effort.LEAK_QUERIES)
+    after = usage()
+    allowance = {"descriptors": 4, "mappings": 20, "backend kB": 8192, "worker kB": 32768, "resident bytes": 2**20}
+    assert all(after[name] <= before[name] + allowance[name] for name in before), (before, after)
