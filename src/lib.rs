@@ -1,1 +1,34 @@
+//! Filters and aggregates of PostgreSQL tables on OpenCL devices.
+//!
+//! Imports run one way: `sql` → `nodes` → `query` → `index` and `client` → `types` → `pg`.
+//! `docs/design.md` gives the reasons.
+
+mod client;
+mod error;
+mod hooks;
+mod index;
+mod nodes;
+mod pg;
+mod query;
+mod settings;
+mod sql;
+mod types;
+
 ::pgrx::pg_module_magic!(name, version);
+
+#[pgrx::pg_guard]
+pub extern "C-unwind" fn _PG_init() {
+    settings::define();
+    index::init();
+    nodes::init();
+}
+
+/// What `cargo pgrx test` asks of the crate.
+#[cfg(test)]
+pub mod pg_test {
+    pub fn setup(_options: Vec<&str>) {}
+
+    pub fn postgresql_conf_options() -> Vec<&'static str> {
+        Vec::new()
+    }
+}

@@ -177,6 +177,16 @@ impl Scalar {
         Self::Case { when, then: Box::new(then), otherwise: Box::new(otherwise) }
     }
 
+    /// Whether no condition at its top is left to PostgreSQL.
+    pub fn is_decidable(&self) -> bool {
+        match self {
+            Self::Case { when, then, otherwise } => {
+                when.is_decidable() && then.is_decidable() && otherwise.is_decidable()
+            }
+            _ => true,
+        }
+    }
+
     pub fn add_columns(&self, columns: &mut u64) {
         match self {
             Self::Null | Self::Integer(_) | Self::Operand(_) => {}

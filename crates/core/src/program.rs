@@ -221,6 +221,15 @@ pub struct Hit {
 impl Hit {
     pub const ROWS: u32 = 16;
 
+    /// Hits that select these rows.
+    pub fn all(rows: &crate::bitmap::Bitmap) -> Vec<Self> {
+        let words = bytemuck::cast_slice::<_, u16>(rows.words()).iter().zip(0..=u16::MAX);
+        words
+            .filter(|(bits, _)| **bits != 0)
+            .map(|(&selected, word)| Self { word, program: 0, selected, undecided: 0 })
+            .collect()
+    }
+
     /// Each reported row, and whether it is undecided.
     pub fn rows(self) -> impl Iterator<Item = (u32, bool)> {
         crate::bitmap::ones((self.selected | self.undecided).into())

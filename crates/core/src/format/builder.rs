@@ -49,14 +49,14 @@ impl Builder {
     }
 
     #[inline]
-    pub fn push(&mut self, tid: Tid, values: &[Value]) -> Result<()> {
+    pub fn push<'a>(&mut self, tid: Tid, values: impl IntoIterator<Item = Value<'a>>) -> Result<()> {
         self.tids.push(tid);
-        self.columns.iter_mut().zip(values).try_for_each(|(column, &value)| column.push(value))
+        self.columns.iter_mut().zip(values).try_for_each(|(column, value)| column.push(value))
     }
 
     /// Adds the rows of a segment that `deleted` does not name.
     pub fn push_segment(&mut self, header: &Header, blob: &[u8], deleted: Option<&Bitmap>) -> Result<()> {
-        visit_rows(header, blob, deleted, |tid, values| self.push(tid, values))
+        visit_rows(header, blob, deleted, |tid, values| self.push(tid, values.iter().copied()))
     }
 
     /// The segment of the rows so far, if there are any. The builder is empty again afterwards.

@@ -5,10 +5,10 @@ use super::tids::Tid;
 use crate::value::Value;
 use crate::{Error, Result};
 
-pub fn encode_entry(tid: Tid, values: &[Value], out: &mut Vec<u8>) {
+pub fn encode_entry<'a>(tid: Tid, values: impl IntoIterator<Item = Value<'a>>, out: &mut Vec<u8>) {
     postcard::to_io(&tid, &mut *out).expect("a vector takes any bytes");
     for value in values {
-        postcard::to_io(value, &mut *out).expect("a vector takes any bytes");
+        postcard::to_io(&value, &mut *out).expect("a vector takes any bytes");
     }
 }
 
@@ -21,7 +21,7 @@ pub fn decode_entries(mut payload: &[u8], builder: &mut Builder) -> Result<()> {
         for _ in builder.classes() {
             values.push(take(&mut payload)?);
         }
-        builder.push(tid, &values)?;
+        builder.push(tid, values.iter().copied())?;
     }
     Ok(())
 }

@@ -1,0 +1,134 @@
+//! Every failure of the index or the device, and the one place where each gets its SQLSTATE.
+
+use opencl_ext_core::format::VERSION;
+use opencl_ext_core::protocol::Failure;
+use pgrx::pg_sys::panic::ErrorReport;
+use pgrx::{PgLogLevel, PgSqlErrorCode as Code};
+
+use crate::pg::text::representable;
+
+pub const INSTALL_HINT: &str = "Install your device's OpenCL driver, or PoCL to use the CPU \
+    (on Debian and Ubuntu: apt install ocl-icd-libopencl1 pocl-opencl-icd).";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Index(#[from] opencl_ext_core::Error),
+    #[error(transparent)]
+    Device(#[from] Failure),
+    /// The worker could not be started, or stopped answering.
+    #[error("the OpenCL worker {0}")]
+    Worker(String),
+    #[error("the device failed a moment ago")]
+    BackingOff,
+    #[error("the index kept changing while it was read")]
+    Unsettled,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What a failure means for a query that PostgreSQL could also run by itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Severity {
+    /// Nothing is wrong: this query is beyond the device path.
+    Limit,
+    /// The device or its driver is out of order.
+    Fault,
+    /// Someone must act, so the query fails.
+    Fatal,
+}
+
+impl Error {
+    pub fn severity(&self) -> Severity {
+        match self {
+            Self::Index(opencl_ext_core::Error::TooLarge(_))
+            | Self::Device(Failure::Full | Failure::Unsupported(_))
+            | Self::BackingOff
+            | Self::Unsettled => Severity::Limit,
+            Self::Index(_) | Self::Device(Failure::NoMatch { .. }) => Severity::Fatal,
+            Self::Device(_) | Self::Worker(_) => Severity::Fault,
+        }
+    }
+
+    /// The report of this failure, met while using the index named `index`.
+    pub fn report(&self, index: &str) -> Report {
+        use opencl_ext_core::Error::{TooLarge, Version};
+        const RETRY: &str = "The next query starts a new worker. The server log may say more.";
+        let plain = |code| Report::new(code, self.to_string());
+        match self {
+            Self::Index(TooLarge(_)) => plain(Code::ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+            Self::Index(Version(found)) => Report::new(
+                Code::ERRCODE_FEATURE_NOT_SUPPORTED,
+                format!("index \"{index}\" has unknown format version {found}"),
+            )
+            .detail(format!("This release of opencl_ext reads format version {VERSION}."))
+            .hint("Install the release that wrote the index, or REINDEX it."),
+            Self::Index(damage) => corrupted(index, format!("{damage}.")),
+            Self::Unsettled => plain(Code::ERRCODE_T_R_SERIALIZATION_FAILURE).hint("Run the query again."),
+            Self::Device(Failure::NoMatch { devices, .. }) => plain(Code::ERRCODE_INVALID_PARAMETER_VALUE)
+                .detail(format!("The devices are: {}.", devices.join("; ")))
+                .hint("Set opencl.device to auto, gpu, cpu, platform:device, or part of a device's name."),
+            Self::Device(Failure::NoLoader | Failure::NoDevice) => {
+                plain(Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE).hint(INSTALL_HINT)
+            }
+            Self::Device(Failure::Build { log }) => plain(Code::ERRCODE_EXTERNAL_ROUTINE_EXCEPTION)
+                .detail(log)
+                .hint("Check that opencl.cache_directory is writable, update the driver, or choose another opencl.device."),
+            Self::Device(Failure::Full) => plain(Code::ERRCODE_OUT_OF_MEMORY).hint("Raise opencl.memory_limit."),
+            Self::Device(Failure::Unsupported(_)) => {
+                plain(Code::ERRCODE_FEATURE_NOT_SUPPORTED).hint("Choose another opencl.device.")
+            }
+            Self::Device(_) | Self::Worker(_) | Self::BackingOff => {
+                plain(Code::ERRCODE_EXTERNAL_ROUTINE_EXCEPTION).hint(RETRY)
+            }
+        }
+    }
+}
+
+pub fn corrupted(index: &str, detail: String) -> Report {
+    let (first, rest) = detail.split_at(detail.chars().next().map_or(0, char::len_utf8));
+    Report::new(Code::ERRCODE_INDEX_CORRUPTED, format!("index \"{index}\" is corrupted"))
+        .detail(first.to_uppercase() + rest)
+        .hint("Please REINDEX it.")
+}
+
+/// A message for the client, in characters that any server encoding has.
+pub struct Report(ErrorReport);
+
+impl Report {
+    #[track_caller]
+    pub fn new(code: Code, message: impl AsRef<str>) -> Self {
+        Self(ErrorReport::new(code, representable(message.as_ref()).into_owned(), "opencl_ext"))
+    }
+
+    pub fn detail(self, detail: impl AsRef<str>) -> Self {
+        Self(self.0.set_detail(representable(detail.as_ref())))
+    }
+
+    /// Puts a sentence before the detail.
+    pub fn explain(self, sentence: &str) -> Self {
+        let detail = self.0.detail().map_or(sentence.into(), |detail| format!("{sentence} {detail}"));
+        self.detail(detail)
+    }
+
+    pub fn hint(self, hint: impl AsRef<str>) -> Self {
+        Self(self.0.set_hint(representable(hint.as_ref())))
+    }
+
+    pub fn raise(self) -> ! {
+        self.0.report(PgLogLevel::ERROR);
+        unreachable!("an error does not return")
+    }
+
+    pub fn warn(self) {
+        self.0.report(PgLogLevel::WARNING);
+    }
+
+    pub fn notice(self) {
+        self.0.report(PgLogLevel::NOTICE);
+    }
+}
+
+pub fn notice(message: impl AsRef<str>) -> Report {
+    Report::new(Code::ERRCODE_SUCCESSFUL_COMPLETION, message)
+}

@@ -1,0 +1,90 @@
+//! CREATE INDEX.
+
+use opencl_ext_core::Result;
+use opencl_ext_core::format::builder::Builder;
+use opencl_ext_core::format::directory::Meta;
+use opencl_ext_core::format::space::Extents;
+use pgrx::{PgSqlErrorCode as Code, pg_guard, pg_sys};
+
+use super::Index;
+use super::store::{meta_content, page_content};
+use crate::error::Report;
+use crate::pg::heap::{self, Entry};
+use crate::pg::memory::Memory;
+use crate::pg::page::{Change, Writable};
+use crate::pg::relation::Relation;
+use crate::{settings, types};
+
+const SCANNING: i64 = 2;
+
+#[pg_guard]
+pub unsafe extern "C-unwind" fn phase_name(phase: i64) -> *mut std::ffi::c_char {
+    match phase {
+        SCANNING => c"scanning table and writing segments".as_ptr().cast_mut(),
+        _ => c"initializing".as_ptr().cast_mut(),
+    }
+}
+
+fn progress(field: u32, value: i64) {
+    // SAFETY: the field is one of CREATE INDEX's.
+    unsafe { pg_sys::pgstat_progress_update_param(field as i32, value) }
+}
+
+/// The two pages of an index that has no rows.
+fn empty_pages() -> Result<[Vec<u8>; 2]> {
+    let meta = Meta::empty();
+    Ok([meta_content(&meta)?, page_content(meta.tail_stamp(meta.tail_first.ordinal), &[])])
+}
+
+#[pg_guard]
+pub unsafe extern "C-unwind" fn build(
+    table: pg_sys::Relation,
+    index: pg_sys::Relation,
+    info: *mut pg_sys::IndexInfo,
+) -> *mut pg_sys::IndexBuildResult {
+    // SAFETY: PostgreSQL holds both open for the call.
+    let (table, index) = unsafe { (Relation::new(table), Index::new(Relation::new(index))) };
+    if !table.is_heap() {
+        let message = format!("an opencl index needs a heap table, which \"{}\" is not", table.name());
+        Report::new(Code::ERRCODE_FEATURE_NOT_SUPPORTED, message).raise();
+    }
+    for content in index.or_raise(empty_pages()) {
+        Writable::commit([(&Writable::added(index.relation()), Change::Replace(&[&content]))]);
+    }
+    progress(pg_sys::PROGRESS_CREATEIDX_SUBPHASE, SCANNING);
+
+    let mut builder = Builder::new(&index.classes, settings::maintenance_memory());
+    let (mut entries, mut rows, scratch) = (Vec::new(), 0, Memory::child());
+    let mut flush = |builder: &mut Builder| {
+        rows += i64::from(builder.rows());
+        entries
+            .extend(builder.finish().map(|image| index.store.write_segment(&image, &mut Extents::default())));
+        progress(pg_sys::PROGRESS_CREATEIDX_TUPLES_DONE, rows);
+    };
+    let mut add = |Entry { tid, values, nulls }: Entry| {
+        // SAFETY: the datums have the index's types.
+        let pushed =
+            scratch.within(|| builder.push(tid, unsafe { types::values(&index.types, values, nulls) }));
+        index.or_raise(pushed);
+        scratch.reset();
+        if builder.is_full() {
+            flush(&mut builder);
+        }
+    };
+    // SAFETY: `info` is the index's.
+    let heap_tuples = unsafe { heap::scan_for_index(table, index.relation(), info, None, &mut add) };
+    flush(&mut builder);
+    index.or_raise(index.store.publish(&entries, &mut Extents::default(), |_, _| {}));
+
+    let result = pg_sys::IndexBuildResult { heap_tuples, index_tuples: rows as f64 };
+    crate::pg::memory::copy_value(result)
+}
+
+#[pg_guard]
+pub unsafe extern "C-unwind" fn build_empty(index: pg_sys::Relation) {
+    // SAFETY: PostgreSQL holds it open for the call.
+    let index = Index::new(unsafe { Relation::new(index) });
+    for content in index.or_raise(empty_pages()) {
+        Writable::add_initial(index.relation(), &[&content]);
+    }
+}

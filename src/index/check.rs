@@ -1,0 +1,181 @@
+//! Compares an index with its table.
+//!
+//! The table is taken in ranges of blocks, each small enough that a digest of every entry in it
+//! fits in `maintenance_work_mem`.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+
+use foldhash::quality::RandomState;
+use opencl_ext_core::format::builder::visit_rows;
+use opencl_ext_core::format::tids::Tid;
+use opencl_ext_core::value::{Number, Value, bucket};
+use pgrx::pg_sys;
+
+use super::Index;
+use super::segment::Source;
+use super::view::View;
+use crate::error::{Result, corrupted};
+use crate::pg::heap::{self, Entry, Snapshot};
+use crate::pg::memory::Memory;
+use crate::pg::relation::Relation;
+use crate::pg::visibility_map::unsettled_blocks;
+use crate::{settings, types};
+
+/// What is remembered of an entry.
+struct Digest {
+    tid: Tid,
+    /// Bit sets of the columns of which the index knows nothing, or only a bucket.
+    unknown: u32,
+    bucketed: u32,
+    hash: u64,
+    seen: bool,
+}
+
+impl Digest {
+    fn hash_of<'a>(&self, hasher: &RandomState, values: impl Iterator<Item = Value<'a>>) -> u64 {
+        let mut hasher = hasher.build_hasher();
+        for (value, column) in values.zip(0..) {
+            match value {
+                Value::Null => 0u8.hash(&mut hasher),
+                _ if self.unknown >> column & 1 != 0 => 1u8.hash(&mut hasher),
+                Value::Unknown => 2u8.hash(&mut hasher),
+                Value::Bytes(bytes) if self.bucketed >> column & 1 != 0 => {
+                    (3u8, bucket(bytes)).hash(&mut hasher)
+                }
+                Value::Bucket(bucket) => (3u8, bucket).hash(&mut hasher),
+                Value::Bytes(bytes) => (4u8, bytes).hash(&mut hasher),
+                Value::Number(Number { mut key, mut scale, display }) => {
+                    while scale > 0 && key % 10 == 0 {
+                        (key, scale) = (key / 10, scale - 1);
+                    }
+                    (5u8, key, scale, display).hash(&mut hasher);
+                }
+            }
+        }
+        hasher.finish()
+    }
+}
+
+impl Index {
+    /// Raises unless every row that the active snapshot sees has exactly one entry, with its values,
+    /// and every entry on an all-visible page has its row.
+    pub fn check(&self, table: Relation) -> Result<()> {
+        let (hasher, mut start) = (RandomState::default(), 0);
+        let capacity = (settings::maintenance_memory() / size_of::<Digest>()).max(1 << 16);
+        while start < u32::MAX {
+            // The order is that of an aggregate: entries, visibility map, deletions.
+            let (mut digests, end, unsettled) = self.read(|view, attempt| {
+                let (digests, end) = self.digests(view, &hasher, start, capacity)?;
+                let unsettled = unsettled_blocks(table, digests.last().map_or(0, |last| last.tid.block + 1));
+                let current = self.is_current(view)?;
+                Ok((current || attempt >= 3).then(|| (digests, end, current.then_some(unsettled))))
+            })?;
+            if let Some(pair) = digests.windows(2).find(|pair| pair[0].tid == pair[1].tid) {
+                self.differs(pair[0].tid, "has two entries");
+            }
+            self.compare(table, &hasher, start..end, &mut digests);
+            if let Some(unsettled) = unsettled {
+                let settled = |block| {
+                    unsettled
+                        .get(unsettled.partition_point(|range| range.end <= block))
+                        .is_none_or(|range| block < range.start)
+                };
+                if let Some(stray) = digests.iter().find(|digest| !digest.seen && settled(digest.tid.block)) {
+                    self.differs(stray.tid, "has an entry but is not in the table");
+                }
+            }
+            start = end;
+        }
+        Ok(())
+    }
+
+    /// The sorted digests of the entries from block `start` up to the block that is returned.
+    fn digests(
+        &self,
+        view: &View,
+        hasher: &RandomState,
+        start: u32,
+        capacity: usize,
+    ) -> Result<(Vec<Digest>, u32)> {
+        let (mut digests, mut end) = (Vec::<Digest>::new(), u32::MAX);
+        for segment in view.segments().filter(|segment| segment.header.last_block >= start) {
+            if segment.header.first_block >= end {
+                continue;
+            }
+            let source = Source { segment, store: Some(&self.store) };
+            let deleted = segment.entry().map(|entry| self.store.mask(entry)).transpose()?.flatten();
+            visit_rows(
+                &segment.header,
+                &source.read(segment.chunk(segment.whole()))?,
+                deleted.as_ref(),
+                |tid, values| {
+                    if (start..end).contains(&tid.block) {
+                        let columns = |wanted: fn(&Value) -> bool| {
+                            values.iter().zip(0..).filter(|(v, _)| wanted(v)).map(|(_, c)| 1u32 << c).sum()
+                        };
+                        let (unknown, bucketed) =
+                            (columns(|v| *v == Value::Unknown), columns(|v| matches!(v, Value::Bucket(_))));
+                        let digest = Digest { tid, unknown, bucketed, hash: 0, seen: false };
+                        digests
+                            .push(Digest { hash: digest.hash_of(hasher, values.iter().copied()), ..digest });
+                    }
+                    if digests.len() == capacity {
+                        end = digests
+                            .select_nth_unstable_by_key(capacity * 3 / 4, |digest| digest.tid)
+                            .1
+                            .tid
+                            .block
+                            .max(start + 1);
+                        digests.retain(|digest| digest.tid.block < end);
+                    }
+                    Ok(())
+                },
+            )?;
+        }
+        digests.sort_unstable_by_key(|digest| digest.tid);
+        Ok((digests, end))
+    }
+
+    fn compare(
+        &self,
+        table: Relation,
+        hasher: &RandomState,
+        blocks: std::ops::Range<u32>,
+        digests: &mut [Digest],
+    ) {
+        let scratch = Memory::child();
+        let mut visit = |Entry { tid, values, nulls }: Entry| {
+            let Ok(place) = digests.binary_search_by_key(&tid, |digest| digest.tid) else {
+                self.differs(tid, "has no entry")
+            };
+            // SAFETY: the datums have the index's types.
+            let hash = scratch.within(|| {
+                digests[place].hash_of(hasher, unsafe { types::values(&self.types, values, nulls) })
+            });
+            if hash != digests[place].hash {
+                self.differs(tid, "has an entry with other values");
+            }
+            digests[place].seen = true;
+            scratch.reset();
+        };
+        let blocks = blocks.start..blocks.end.min(table.blocks());
+        if !blocks.is_empty() {
+            // SAFETY: the description is made from the index.
+            unsafe {
+                let info = pg_sys::BuildIndexInfo(self.relation().raw());
+                heap::scan_for_index(
+                    table,
+                    self.relation(),
+                    info,
+                    Some((Snapshot::active(), blocks)),
+                    &mut visit,
+                );
+            }
+        }
+    }
+
+    fn differs(&self, tid: Tid, problem: &str) -> ! {
+        corrupted(&self.relation().name(), format!("the row at ({},{}) {problem}.", tid.block, tid.offset))
+            .raise()
+    }
+}

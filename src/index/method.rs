@@ -1,0 +1,63 @@
+//! What PostgreSQL is told of the access method. It offers no scan of its own: the plan nodes read it.
+
+use pgrx::{PgSqlErrorCode as Code, pg_guard, pg_sys};
+
+use super::{build, insert, vacuum};
+use crate::error::Report;
+use crate::pg::memory::copy_value;
+
+pub fn routine() -> *mut pg_sys::IndexAmRoutine {
+    copy_value(pg_sys::IndexAmRoutine {
+        type_: pg_sys::NodeTag::T_IndexAmRoutine,
+        amcanmulticol: true,
+        amoptionalkey: true,
+        amusemaintenanceworkmem: true,
+        amparallelvacuumoptions: pg_sys::VACUUM_OPTION_PARALLEL_BULKDEL as u8,
+        ambuild: Some(build::build),
+        ambuildempty: Some(build::build_empty),
+        ambuildphasename: Some(build::phase_name),
+        aminsert: Some(insert::insert),
+        ambulkdelete: Some(vacuum::bulk_delete),
+        amvacuumcleanup: Some(vacuum::cleanup),
+        amcostestimate: Some(estimate),
+        amoptions: Some(options),
+        amvalidate: Some(validate),
+        ..Default::default()
+    })
+}
+
+/// The address by which the planner's indexes of this method are known, without a catalogue look-up.
+pub fn estimator() -> usize {
+    estimate as *const () as usize
+}
+
+#[pg_guard]
+#[inline(never)]
+#[allow(clippy::too_many_arguments, reason = "PostgreSQL sets the signature")]
+unsafe extern "C-unwind" fn estimate(
+    _root: *mut pg_sys::PlannerInfo,
+    _path: *mut pg_sys::IndexPath,
+    _loops: f64,
+    _startup: *mut pg_sys::Cost,
+    _total: *mut pg_sys::Cost,
+    _selectivity: *mut pg_sys::Selectivity,
+    _correlation: *mut f64,
+    _pages: *mut f64,
+) {
+    Report::new(Code::ERRCODE_FEATURE_NOT_SUPPORTED, "an opencl index has no index scan").raise()
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn options(options: pg_sys::Datum, validate: bool) -> *mut pg_sys::bytea {
+    if validate && !options.is_null() {
+        Report::new(Code::ERRCODE_INVALID_PARAMETER_VALUE, "an opencl index takes no storage parameters")
+            .raise();
+    }
+    std::ptr::null_mut()
+}
+
+/// The operator class has no members that could be wrong.
+#[pg_guard]
+unsafe extern "C-unwind" fn validate(_class: pg_sys::Oid) -> bool {
+    true
+}

@@ -1,0 +1,64 @@
+//! The `opencl` index access method.
+
+mod build;
+pub mod check;
+mod insert;
+pub mod maintain;
+mod method;
+pub mod segment;
+mod shrink;
+mod store;
+mod tail;
+mod vacuum;
+pub mod view;
+
+use opencl_ext_core::value::Class;
+use pgrx::PgSqlErrorCode as Code;
+
+pub use method::{estimator, routine};
+pub use store::Store;
+
+use crate::error::{Error, Report};
+use crate::pg::relation::Relation;
+use crate::pg::text::{readable, type_name};
+use crate::types::{SUPPORTED, Type};
+
+pub fn init() {
+    view::watch_invalidations();
+}
+
+/// An open `opencl` index.
+pub struct Index {
+    pub store: Store,
+    pub types: Vec<Type>,
+    pub classes: Vec<Class>,
+}
+
+impl Index {
+    /// Raises if a column has a type that the method does not take.
+    pub fn new(relation: Relation) -> Self {
+        let types = relation.attributes().into_iter().map(|column| {
+            Type::of(column.type_oid).unwrap_or_else(|| {
+                let (name, type_name) = (readable(&column.name), type_name(column.type_oid));
+                Report::new(
+                    Code::ERRCODE_FEATURE_NOT_SUPPORTED,
+                    format!("an opencl index cannot hold column \"{name}\" of type {type_name}"),
+                )
+                .detail(format!("It can hold {SUPPORTED}."))
+                .hint("Index an expression that has one of these types.")
+                .raise()
+            })
+        });
+        let types: Vec<Type> = types.collect();
+        Self { store: Store::new(relation), classes: types.iter().map(|own| own.class()).collect(), types }
+    }
+
+    pub fn relation(&self) -> Relation {
+        self.store.relation
+    }
+
+    /// The value, or an error for the client that names this index.
+    pub fn or_raise<T>(&self, result: Result<T, impl Into<Error>>) -> T {
+        result.unwrap_or_else(|error| error.into().report(&self.relation().name()).raise())
+    }
+}

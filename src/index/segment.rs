@@ -1,0 +1,167 @@
+//! A segment as queries use it, whether it is on an index's pages or only in memory.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use lru::LruCache;
+use opencl_ext_core::format::column::Meaning;
+use opencl_ext_core::format::dictionary::Dictionary;
+use opencl_ext_core::format::directory::Entry;
+use opencl_ext_core::format::segment::{Header, Image, Span};
+use opencl_ext_core::format::tids::TidMap;
+use opencl_ext_core::protocol::Chunk;
+use opencl_ext_core::{Error, Id, Result, bind};
+
+use super::Store;
+
+/// The most memory that a backend spends on decoded row addresses and dictionaries.
+const CACHE_BYTES: usize = 128 << 20;
+
+pub struct Segment {
+    pub header: Header,
+    home: Home,
+}
+
+enum Home {
+    Stored(Entry),
+    Memory(Id, Vec<u8>),
+}
+
+impl Segment {
+    pub fn stored(header: Header, entry: Entry) -> Self {
+        Self { header, home: Home::Stored(entry) }
+    }
+
+    pub fn in_memory(image: Image) -> Self {
+        Self { header: image.header, home: Home::Memory(Id::random(), image.bytes) }
+    }
+
+    pub fn id(&self) -> Id {
+        match &self.home {
+            Home::Stored(entry) => entry.blob.id,
+            Home::Memory(id, _) => *id,
+        }
+    }
+
+    pub fn entry(&self) -> Option<&Entry> {
+        if let Home::Stored(entry) = &self.home { Some(entry) } else { None }
+    }
+
+    pub fn blobs(&self) -> impl Iterator<Item = Id> + use<> {
+        std::iter::once(self.id()).chain(self.mask().map(|chunk| chunk.blob))
+    }
+
+    pub fn whole(&self) -> Span {
+        match &self.home {
+            Home::Stored(entry) => entry.blob.whole(),
+            Home::Memory(_, bytes) => Span { start: 0, len: bytes.len() as u32 },
+        }
+    }
+
+    pub fn chunk(&self, span: Span) -> Chunk {
+        Chunk { blob: self.id(), start: span.start, len: span.len }
+    }
+
+    /// The bitmap of its deleted rows, if it has any.
+    pub fn mask(&self) -> Option<Chunk> {
+        self.entry()?.mask.as_ref().map(|blob| Chunk { blob: blob.id, start: 0, len: blob.bytes })
+    }
+}
+
+/// A segment, with the means to read it.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub segment: &'a Segment,
+    /// `None` for a segment that no index has.
+    pub store: Option<&'a Store>,
+}
+
+impl Source<'_> {
+    /// Copies one of its chunks, or its mask.
+    pub fn read_into(&self, chunk: Chunk, into: &mut [u8]) -> Result<()> {
+        let span = Span { start: chunk.start, len: chunk.len };
+        match &self.segment.home {
+            Home::Memory(_, bytes) => {
+                into.copy_from_slice(&bytes[span.range()]);
+                Ok(())
+            }
+            Home::Stored(entry) => {
+                let blob =
+                    entry.blobs().find(|blob| blob.id == chunk.blob).expect("a chunk is of its segment");
+                self.store.expect("a stored segment has its index").read_into(blob, span, into)
+            }
+        }
+    }
+
+    pub fn read(&self, chunk: Chunk) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; chunk.len as usize];
+        self.read_into(chunk, &mut bytes).map(|()| bytes)
+    }
+
+    pub fn tids(&self) -> Result<Rc<TidMap>> {
+        let Header { tids, rows, .. } = self.segment.header;
+        self.decoded(tids, |bytes| TidMap::decode(bytes, rows), TidMap::memory)
+    }
+
+    fn decoded<T: 'static>(
+        &self,
+        span: Span,
+        decode: impl FnOnce(&[u8]) -> Result<T>,
+        memory: fn(&T) -> usize,
+    ) -> Result<Rc<T>> {
+        let chunk = self.segment.chunk(span);
+        if let Some(found) =
+            DECODED.with_borrow_mut(|cache| cache.items.get(&chunk)?.0.clone().downcast().ok())
+        {
+            return Ok(found);
+        }
+        let item = Rc::new(decode(&self.read(chunk)?)?);
+        if self.store.is_some() {
+            DECODED.with_borrow_mut(|cache| cache.add(chunk, item.clone(), memory(&item)));
+        }
+        Ok(item)
+    }
+}
+
+impl bind::Segment for Source<'_> {
+    fn header(&self) -> &Header {
+        &self.segment.header
+    }
+
+    fn dictionary(&self, column: usize) -> Result<Rc<Dictionary>> {
+        let Meaning::Dictionary { entries, dictionary } = self.segment.header.columns[column].meaning else {
+            return Err(Error::Damaged("a column lacks its dictionary"));
+        };
+        self.decoded(dictionary, |bytes| Dictionary::decode(bytes, entries), Dictionary::memory)
+    }
+}
+
+struct Decoded {
+    items: LruCache<Chunk, (Rc<dyn std::any::Any>, usize), foldhash::fast::RandomState>,
+    bytes: usize,
+}
+
+thread_local! {
+    static DECODED: RefCell<Decoded> = RefCell::new(Decoded { items: LruCache::unbounded_with_hasher(Default::default()), bytes: 0 });
+}
+
+impl Decoded {
+    fn add(&mut self, chunk: Chunk, item: Rc<dyn std::any::Any>, bytes: usize) {
+        const OVERHEAD: usize = 256;
+        self.bytes += bytes + OVERHEAD;
+        self.bytes -= self.items.put(chunk, (item, bytes + OVERHEAD)).map_or(0, |old| old.1);
+        while self.bytes > CACHE_BYTES {
+            self.bytes -= self.items.pop_lru().map_or(self.bytes, |(_, old)| old.1);
+        }
+    }
+}
+
+/// Drops what has been decoded of these blobs.
+pub(super) fn forget(blobs: &[Id]) {
+    let blobs: foldhash::HashSet<_> = blobs.iter().collect();
+    DECODED.with_borrow_mut(|cache| {
+        let stale: Vec<Chunk> =
+            cache.items.iter().map(|(chunk, _)| *chunk).filter(|chunk| blobs.contains(&chunk.blob)).collect();
+        stale.iter().for_each(|chunk| cache.bytes -= cache.items.pop(chunk).map_or(0, |old| old.1));
+    });
+}

@@ -1,0 +1,144 @@
+//! `Custom Scan (OpenCLAggregate)`: GROUP BY and aggregates of one table, partitioned or not.
+//!
+//! Its first child is the table's scan, or an Append of its partitions' scans, so PostgreSQL prunes as
+//! ever. Fused scans hand over groups; whatever rows come through the child, from a partition with
+//! no index or because the device could not decide them, are added to those groups. Its second child
+//! is the fallback.
+
+mod paths;
+
+use std::cell::RefCell;
+use std::ffi::CStr;
+use std::rc::Rc;
+
+pub use paths::offer;
+
+use super::fallback::{self, Fallback};
+use super::scan::Scan;
+use crate::pg::check_for_interrupts;
+use crate::pg::custom::{Child, Custom, Described, Running};
+use crate::pg::eval::Slot;
+use crate::pg::explain::Explain;
+use crate::pg::node::Node;
+use crate::pg::planner::{Clause, Rel};
+use crate::query::combine::{Combiner, Shape};
+
+enum Phase {
+    Fresh,
+    /// The number of the next group.
+    Groups(usize),
+    Fallback(Child),
+}
+
+pub struct Aggregate {
+    node: Running,
+    keys: usize,
+    input: Child,
+    combiner: Rc<RefCell<Combiner>>,
+    fallback: Fallback,
+    phase: Phase,
+    rows_added: u64,
+}
+
+impl Aggregate {
+    fn start(&mut self) -> Phase {
+        while let Some(row) = self.input.next() {
+            check_for_interrupts();
+            let mut combiner = self.combiner.borrow_mut();
+            if combiner.abandoned.is_none() {
+                self.rows_added += 1;
+                combiner.abandoned = combiner.add_row(row).err().map(|error| fallback::excuse(&error, ""));
+            }
+            if combiner.abandoned.is_some() {
+                break;
+            }
+        }
+        let abandoned = self.combiner.borrow_mut().abandoned.take();
+        abandoned.map_or(Phase::Groups(0), |reason| {
+            self.combiner.borrow_mut().clear();
+            Phase::Fallback(self.fallback.start(reason))
+        })
+    }
+}
+
+impl Custom for Aggregate {
+    const NAME: &CStr = c"OpenCLAggregate";
+    /// Its output then stays the same as the fallback's.
+    const PROJECTS: bool = false;
+
+    /// `notes` are the shape, the keys and aggregates, and then the conditions of HAVING.
+    fn plan(_rel: Rel, notes: &[Node], _clauses: &[Clause]) -> Described {
+        let shape: Shape = notes[0].unpacked();
+        let (columns, having) = notes[1..].split_at(shape.keys.len() + shape.calls.len());
+        Described {
+            columns: Some(columns.into()),
+            conditions: having.into(),
+            expressions: Vec::new(),
+            private: notes[0],
+        }
+    }
+
+    fn begin(node: Running) -> Self {
+        let shape: Shape = node.private().unpacked();
+        let (input, combiner) = (node.start_child(0), Rc::new(RefCell::new(Combiner::new(&shape))));
+        input.each(&mut |scan: &mut Scan| scan.attach(&combiner));
+        Self {
+            node,
+            keys: shape.keys.len(),
+            input,
+            combiner,
+            fallback: Fallback::new(node, 1),
+            phase: Phase::Fresh,
+            rows_added: 0,
+        }
+    }
+
+    fn next(&mut self) -> Option<Slot> {
+        let (evaluator, row) = (self.node.evaluator(), self.node.row());
+        loop {
+            match &mut self.phase {
+                Phase::Fresh => self.phase = self.start(),
+                Phase::Fallback(child) => {
+                    // The parent expects the kind of slot that this node has declared.
+                    let (own, output) = (child.next()?, self.node.output());
+                    output.clear();
+                    output.show(own, output.width());
+                    return Some(output);
+                }
+                Phase::Groups(group) => {
+                    check_for_interrupts();
+                    row.clear();
+                    evaluator.row_memory().reset();
+                    let finished =
+                        evaluator.row_memory().within(|| self.combiner.borrow().finish(*group, row));
+                    finished.unwrap_or_else(|error| error.report("").raise()).then(|| *group += 1)?;
+                    evaluator.focus(row);
+                    if evaluator.holds(evaluator.own_conditions()) {
+                        return Some(evaluator.project(row));
+                    }
+                    self.node.count_filtered();
+                }
+            }
+        }
+    }
+
+    fn rescan(&mut self) {
+        self.combiner.borrow_mut().clear();
+        self.input.rescan();
+        self.fallback.rescan();
+        self.phase = Phase::Fresh;
+    }
+
+    fn end(&mut self) {
+        self.input.end();
+        self.fallback.end();
+    }
+
+    fn explain(&self, explain: &Explain) {
+        explain.expressions(c"Group Key", &self.node.columns()[..self.keys]);
+        if explain.is_analyzing() {
+            explain.count(c"Rows Aggregated by PostgreSQL", self.rows_added);
+        }
+        self.fallback.explain(explain);
+    }
+}

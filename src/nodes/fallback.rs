@@ -1,0 +1,55 @@
+//! PostgreSQL's own plan, which a node keeps for when the device cannot answer.
+
+use crate::error::{Error, Severity};
+use crate::pg::custom::{Child, Running};
+use crate::pg::explain::Explain;
+use crate::settings;
+
+/// Whether a query that the planner has sent to the device may go on without it.
+pub fn is_allowed() -> bool {
+    settings::FALLBACK.get()
+}
+
+/// The reason to fall back after `error`, which is raised instead if that is not allowed.
+pub fn excuse(error: &Error, index: &str) -> String {
+    match error.severity() {
+        Severity::Limit => {}
+        Severity::Fault if is_allowed() => {
+            error.report(index).explain("The query goes on without the device.").warn()
+        }
+        _ => error.report(index).raise(),
+    }
+    error.to_string()
+}
+
+pub struct Fallback {
+    node: Running,
+    /// Its place among the node's children.
+    number: usize,
+    /// It is started only when it is needed.
+    child: Option<Child>,
+    reason: Option<String>,
+}
+
+impl Fallback {
+    pub fn new(node: Running, number: usize) -> Self {
+        Self { node, number, child: None, reason: None }
+    }
+
+    pub fn start(&mut self, reason: String) -> Child {
+        self.reason.get_or_insert(reason);
+        *self.child.get_or_insert_with(|| self.node.start_child(self.number))
+    }
+
+    pub fn rescan(&self) {
+        self.child.inspect(|child| child.rescan());
+    }
+
+    pub fn end(&self) {
+        self.child.inspect(|child| child.end());
+    }
+
+    pub fn explain(&self, explain: &Explain) {
+        self.reason.as_ref().inspect(|reason| explain.text(c"Fallback", reason));
+    }
+}

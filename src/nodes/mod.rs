@@ -1,0 +1,84 @@
+//! The plan nodes, and the planner's hooks that offer them.
+
+mod aggregate;
+mod cost;
+mod declined;
+mod fallback;
+mod scan;
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
+use pgrx::{pg_guard, pg_sys};
+
+pub use scan::plan_explicitly;
+
+use crate::pg::custom;
+use crate::pg::grouping::Grouping;
+use crate::pg::planner::Rel;
+
+thread_local! {
+    static NEXT_PATHS: Cell<pg_sys::set_rel_pathlist_hook_type> = const { Cell::new(None) };
+    static NEXT_UPPER_PATHS: Cell<pg_sys::create_upper_paths_hook_type> = const { Cell::new(None) };
+    static NEXT_START: Cell<pg_sys::ExecutorStart_hook_type> = const { Cell::new(None) };
+}
+
+pub fn init() {
+    custom::register::<scan::Scan>();
+    custom::register::<aggregate::Aggregate>();
+    // SAFETY: a backend has one thread.
+    unsafe {
+        NEXT_PATHS.set(std::ptr::replace(&raw mut pg_sys::set_rel_pathlist_hook, Some(add_paths)));
+        NEXT_UPPER_PATHS
+            .set(std::ptr::replace(&raw mut pg_sys::create_upper_paths_hook, Some(add_upper_paths)));
+        NEXT_START.set(std::ptr::replace(&raw mut pg_sys::ExecutorStart_hook, Some(start_executor)));
+    }
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn add_paths(
+    root: *mut pg_sys::PlannerInfo,
+    raw: *mut pg_sys::RelOptInfo,
+    number: pg_sys::Index,
+    entry: *mut pg_sys::RangeTblEntry,
+) {
+    if let Some(next) = NEXT_PATHS.get() {
+        // SAFETY: it gets the hook's own arguments.
+        unsafe { pg_guard_ffi_boundary(|| next(root, raw, number, entry)) };
+    }
+    scan::offer(Rel { root, raw });
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn add_upper_paths(
+    root: *mut pg_sys::PlannerInfo,
+    stage: pg_sys::UpperRelationKind::Type,
+    input: *mut pg_sys::RelOptInfo,
+    output: *mut pg_sys::RelOptInfo,
+    extra: *mut c_void,
+) {
+    if let Some(next) = NEXT_UPPER_PATHS.get() {
+        // SAFETY: it gets the hook's own arguments.
+        unsafe { pg_guard_ffi_boundary(|| next(root, stage, input, output, extra)) };
+    }
+    if stage == pg_sys::UpperRelationKind::UPPERREL_GROUP_AGG
+        // SAFETY: these are the arguments of that stage.
+        && let Some(grouping) = unsafe { Grouping::new(root, input, output, extra.cast()) }
+    {
+        aggregate::offer(&grouping);
+    }
+}
+
+/// Only now is it known which offers were taken. A planner hook would miss the query that loads the library.
+#[pg_guard]
+unsafe extern "C-unwind" fn start_executor(query: *mut pg_sys::QueryDesc, flags: c_int) {
+    declined::announce();
+    // SAFETY: it gets the hook's own arguments.
+    unsafe {
+        match NEXT_START.get() {
+            Some(next) => pg_guard_ffi_boundary(|| next(query, flags)),
+            None => pg_sys::standard_ExecutorStart(query, flags),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Sends a table's columns to the device in batches, for a function called on a table with no index.
+
+use opencl_ext_core::Result;
+use opencl_ext_core::format::builder::Builder;
+use opencl_ext_core::format::segment::Image;
+use opencl_ext_core::value::{Class, Value};
+
+use crate::pg::eval::Slot;
+use crate::pg::heap::{Snapshot, TableScan};
+use crate::pg::memory::Memory;
+use crate::pg::relation::Relation;
+use crate::query::BATCH_MEMORY;
+use crate::types::Type;
+
+pub struct Stream {
+    /// `None` after the last row.
+    scan: Option<TableScan>,
+    /// Each column's place in the table.
+    columns: Vec<(usize, Type)>,
+    builder: Builder,
+}
+
+impl Stream {
+    pub fn begin(table: Relation, snapshot: Snapshot, attributes: &[i16]) -> Self {
+        let all = table.attributes();
+        let column = |&number: &i16| {
+            Some((number as usize - 1, Type::of(all.iter().find(|own| own.number == number)?.type_oid)?))
+        };
+        let columns: Vec<_> =
+            attributes.iter().map(column).collect::<Option<_>>().expect("the plan's columns are the table's");
+        let classes: Vec<Class> = columns.iter().map(|(_, own)| own.class()).collect();
+        Self {
+            scan: Some(TableScan::begin(table, snapshot)),
+            columns,
+            builder: Builder::new(&classes, BATCH_MEMORY),
+        }
+    }
+
+    pub fn classes(&self) -> &[Class] {
+        self.builder.classes()
+    }
+
+    /// `staging` is a heap slot of the table; `scratch` is reset for each row.
+    pub fn next_batch(&mut self, staging: Slot, scratch: Memory) -> Result<Option<Image>> {
+        let width = self.columns.iter().map(|(place, _)| place + 1).max().unwrap_or(1);
+        let mut datums = Vec::new();
+        while let Some(scan) = self.scan.as_mut().filter(|_| !self.builder.is_full()) {
+            let Some(tid) = scan.next(width, staging) else {
+                self.end();
+                break;
+            };
+            datums.clear();
+            datums.extend(self.columns.iter().map(|&(place, _)| staging.get(place)));
+            // SAFETY: each datum is of its column's type.
+            let values = self.columns.iter().zip(&datums).map(|((_, own), datum)| {
+                datum.as_ref().map_or(Value::Null, |datum| unsafe { own.value(datum) })
+            });
+            scratch.within(|| self.builder.push(tid, values))?;
+            scratch.reset();
+        }
+        Ok(self.builder.finish())
+    }
+
+    pub fn end(&mut self) {
+        self.scan.take().map(TableScan::end);
+    }
+}

@@ -1,0 +1,18 @@
+//! PostgreSQL's lists of pointers.
+
+use pgrx::pg_sys;
+
+/// # Safety
+/// `list` is NIL or a list of pointers to `T`, and does not change while the iterator is in use.
+pub unsafe fn items<T>(list: *const pg_sys::List) -> impl ExactSizeIterator<Item = *mut T> + Clone {
+    // SAFETY: the caller's promise.
+    let length = unsafe { list.as_ref() }.map_or(0, |list| list.length as usize);
+    // SAFETY: `at` is below the list's length.
+    (0..length).map(move |at| unsafe { (*(*list).elements.add(at)).ptr_value.cast() })
+}
+
+/// A new list, in the current memory context.
+pub fn list_of<T>(items: impl IntoIterator<Item = *mut T>) -> *mut pg_sys::List {
+    // SAFETY: the list is NIL or one that `lappend` has returned; the items are not read.
+    items.into_iter().fold(std::ptr::null_mut(), |list, item| unsafe { pg_sys::lappend(list, item.cast()) })
+}

@@ -1,0 +1,33 @@
+//! Thin wrappers around PostgreSQL's own structures, and its macros ported by hand.
+//!
+//! A wrapper is made from a raw pointer by an `unsafe` constructor, whose caller vouches that the
+//! structure outlives it; its methods are then safe. No `Drop` here calls PostgreSQL while an error
+//! unwinds: the transaction's abort releases pins, locks and memory.
+
+pub mod array;
+pub mod call;
+pub mod custom;
+pub mod eval;
+pub mod explain;
+pub mod function;
+pub mod grouping;
+pub mod heap;
+pub mod list;
+pub mod memory;
+pub mod node;
+pub mod page;
+pub mod planner;
+pub mod privileges;
+pub mod relation;
+pub mod select;
+pub mod text;
+pub mod visibility_map;
+
+/// A value that may be NULL.
+pub type Nullable = Option<pgrx::pg_sys::Datum>;
+
+/// Lets a cancel or a termination take effect.
+#[inline]
+pub fn check_for_interrupts() {
+    pgrx::check_for_interrupts!();
+}

@@ -1,0 +1,514 @@
+//! The planner's relations, indexes, conditions and paths.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, NodeTag, Oid};
+
+use super::list::{items, list_of};
+use super::memory::copy_bytes;
+use super::node::{Kind, Node};
+use super::relation::Relation;
+
+/// A base relation, or a member of one, in the query that is being planned.
+#[derive(Clone, Copy)]
+pub struct Rel {
+    pub root: *mut pg_sys::PlannerInfo,
+    pub raw: *mut pg_sys::RelOptInfo,
+}
+
+/// One of the ANDed conditions on a relation.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Clause(*mut pg_sys::RestrictInfo);
+
+#[derive(Clone, Copy)]
+pub struct IndexInfo(*mut pg_sys::IndexOptInfo);
+
+#[derive(Clone, Copy)]
+pub struct Path(*mut pg_sys::Path);
+
+/// The relations whose current row a parameterised path needs.
+#[derive(Clone, Copy)]
+pub struct Outer(pg_sys::Relids);
+
+impl Clause {
+    /// # Safety
+    /// `list` is a list of `RestrictInfo` that outlives the wrappers.
+    pub unsafe fn all(list: *mut pg_sys::List) -> Vec<Self> {
+        // SAFETY: the caller's promise. Conditions that hold for all rows or none get a node of their own.
+        unsafe {
+            items::<pg_sys::RestrictInfo>(list)
+                .filter(|&clause| !(*clause).pseudoconstant)
+                .map(Self)
+                .collect()
+        }
+    }
+
+    pub fn node(self) -> Node {
+        // SAFETY: a clause has its expression.
+        unsafe { Node::new((*self.0).clause) }
+    }
+}
+
+impl IndexInfo {
+    fn data(&self) -> &pg_sys::IndexOptInfo {
+        // SAFETY: it lives as long as the planning.
+        unsafe { &*self.0 }
+    }
+
+    pub fn oid(self) -> Oid {
+        self.data().indexoid
+    }
+
+    pub fn pages(self) -> f64 {
+        self.data().pages.into()
+    }
+
+    pub fn rows(self) -> f64 {
+        self.data().tuples
+    }
+
+    pub fn is_partial(self) -> bool {
+        !self.data().indpred.is_null()
+    }
+
+    /// Whether it has every row that the query wants.
+    pub fn covers_query(self) -> bool {
+        !self.is_partial() || self.data().predOK
+    }
+
+    /// Whether the index's predicate makes a condition of its relation true.
+    pub fn implies(self, clause: Clause) -> bool {
+        // SAFETY: both are lists of clauses.
+        self.is_partial()
+            && unsafe {
+                Clause::all((*self.data().rel).baserestrictinfo).contains(&clause)
+                    && !Clause::all(self.data().indrestrictinfo).contains(&clause)
+            }
+    }
+
+    pub fn columns(self) -> Vec<Node> {
+        // SAFETY: it is a target list.
+        unsafe { Node::of_targets(self.data().indextlist) }
+    }
+}
+
+impl Rel {
+    fn data(&self) -> &pg_sys::RelOptInfo {
+        // SAFETY: it lives as long as the planning.
+        unsafe { &*self.raw }
+    }
+
+    fn entry(&self) -> &pg_sys::RangeTblEntry {
+        // SAFETY: a base relation has its entry.
+        unsafe { &**(*self.root).simple_rte_array.add(self.number() as usize) }
+    }
+
+    pub fn query(&self) -> &pg_sys::Query {
+        // SAFETY: it lives as long as the planning.
+        unsafe { &*(*self.root).parse }
+    }
+
+    /// Its place in the range table.
+    pub fn number(self) -> u32 {
+        self.data().relid
+    }
+
+    pub fn table(self) -> Oid {
+        self.entry().relid
+    }
+
+    pub fn pages(self) -> f64 {
+        self.data().pages.into()
+    }
+
+    pub fn tuples(self) -> f64 {
+        self.data().tuples
+    }
+
+    pub fn rows(self) -> f64 {
+        self.data().rows
+    }
+
+    pub fn all_visible_fraction(self) -> f64 {
+        self.data().allvisfrac
+    }
+
+    pub fn is_sampled(self) -> bool {
+        !self.entry().tablesample.is_null()
+    }
+
+    /// Whether its rows come from its own heap, and from nowhere else.
+    pub fn is_heap(self) -> bool {
+        let stored = matches!(self.entry().relkind as u8, pg_sys::RELKIND_RELATION | pg_sys::RELKIND_MATVIEW);
+        self.entry().rtekind == pg_sys::RTEKind::RTE_RELATION
+            && stored
+            && !self.entry().inh
+            && self.with_table(Relation::is_heap)
+    }
+
+    pub fn with_table<T>(self, work: impl FnOnce(Relation) -> T) -> T {
+        Relation::with(self.table(), pg_sys::NoLock, work)
+    }
+
+    /// Whether it is known to give no rows.
+    pub fn is_empty(self) -> bool {
+        // SAFETY: it is a relation.
+        unsafe { pg_sys::is_dummy_rel(self.raw) }
+    }
+
+    /// Whether the query changes or locks rows, and so may have to recheck a newer version of one.
+    pub fn may_recheck(self) -> bool {
+        // SAFETY: it lives as long as the planning.
+        let marks = unsafe { (*self.root).rowMarks };
+        !marks.is_null()
+            || !matches!(self.query().commandType, pg_sys::CmdType::CMD_SELECT | pg_sys::CmdType::CMD_INSERT)
+    }
+
+    /// Whether row security hides rows from this query.
+    pub fn is_secured(self) -> bool {
+        // SAFETY: it lives as long as the planning.
+        unsafe { (*self.root).qual_security_level > 0 }
+    }
+
+    /// Whether a condition must not be shown rows that another has yet to pass.
+    pub fn is_untrusted(self, clause: Clause) -> bool {
+        // SAFETY: it lives as long as the planning.
+        unsafe { (*clause.0).security_level > self.data().baserestrict_min_security }
+    }
+
+    /// Its usable indexes of the access method whose cost estimator is `estimator`.
+    pub fn indexes(self, estimator: usize) -> impl Iterator<Item = IndexInfo> + use<> {
+        // SAFETY: it is a list of `IndexOptInfo`.
+        let all = unsafe { items(self.data().indexlist) }.map(IndexInfo);
+        all.filter(move |index| {
+            !index.data().hypothetical
+                && index.data().amcostestimate.is_some_and(|own| own as usize == estimator)
+        })
+    }
+
+    /// Its conditions, with those that the current rows of `outer` add.
+    pub fn clauses(self, outer: Outer) -> Vec<Clause> {
+        // SAFETY: both are lists of clauses.
+        unsafe {
+            let joined =
+                self.parameters(outer).as_ref().map_or(ptr::null_mut(), |parameters| parameters.ppi_clauses);
+            [Clause::all(self.data().baserestrictinfo), Clause::all(joined)].concat()
+        }
+    }
+
+    /// Its own conditions, and those that join it to other relations.
+    pub fn all_clauses(self) -> Vec<Clause> {
+        // SAFETY: both are lists of clauses.
+        unsafe { [Clause::all(self.data().baserestrictinfo), Clause::all(self.data().joininfo)].concat() }
+    }
+
+    /// How many rows it gives for each row of `outer`.
+    pub fn rows_for(self, outer: Outer) -> f64 {
+        // SAFETY: it is NULL or the planner's own.
+        unsafe { self.parameters(outer).as_ref() }.map_or(self.rows(), |parameters| parameters.ppi_rows)
+    }
+
+    pub fn add_paths(self, paths: impl IntoIterator<Item = Path>) {
+        // SAFETY: the paths are this relation's.
+        paths.into_iter().for_each(|path| unsafe { pg_sys::add_path(self.raw, path.0) });
+    }
+
+    pub fn parameters(self, outer: Outer) -> *mut pg_sys::ParamPathInfo {
+        // SAFETY: `outer` includes the lateral references and excludes this relation.
+        unsafe { pg_sys::get_baserel_parampathinfo(self.root, self.raw, outer.0) }
+    }
+
+    /// What every path of it needs: its lateral references, which are usually none.
+    pub fn least_outer(self) -> Outer {
+        Outer(self.data().lateral_relids)
+    }
+
+    /// The sets of relations that join conditions on these columns would need.
+    pub fn useful_outers(self, mut columns: &[Node]) -> Vec<Outer> {
+        #[pg_guard]
+        unsafe extern "C-unwind" fn is_column(
+            _root: *mut pg_sys::PlannerInfo,
+            _rel: *mut pg_sys::RelOptInfo,
+            _class: *mut pg_sys::EquivalenceClass,
+            member: *mut pg_sys::EquivalenceMember,
+            columns: *mut c_void,
+        ) -> bool {
+            // SAFETY: the argument is the slice below.
+            unsafe { (*columns.cast::<&[Node]>()).contains(&Node::new((*member).em_expr)) }
+        }
+        let mut outers: Vec<Outer> = Vec::new();
+        // SAFETY: the lists are of clauses, and the sets are copied before they change.
+        unsafe {
+            let mut clauses = Clause::all(self.data().joininfo);
+            if self.data().has_eclass_joins {
+                let (state, prohibited) = ((&raw mut columns).cast(), self.data().lateral_referencers);
+                clauses.extend(Clause::all(pg_sys::generate_implied_equalities_for_column(
+                    self.root,
+                    self.raw,
+                    Some(is_column),
+                    state,
+                    prohibited,
+                )));
+            }
+            for clause in
+                clauses.into_iter().filter(|clause| pg_sys::join_clause_is_movable_to(clause.0, self.raw))
+            {
+                let needed = pg_sys::bms_union((*clause.0).clause_relids, self.data().lateral_relids);
+                let needed = pg_sys::bms_difference(needed, self.data().relids);
+                if !needed.is_null() && !outers.iter().any(|outer| pg_sys::bms_equal(outer.0, needed)) {
+                    outers.push(Outer(needed));
+                }
+            }
+        }
+        outers
+    }
+
+    /// The share of rows that pass these conditions.
+    pub fn selectivity(self, clauses: &[Clause]) -> f64 {
+        let list = list_of(clauses.iter().map(|clause| clause.0));
+        // SAFETY: the list is one of this relation's clauses.
+        unsafe {
+            pg_sys::clauselist_selectivity(
+                self.root,
+                list,
+                self.number() as i32,
+                pg_sys::JoinType::JOIN_INNER,
+                ptr::null_mut(),
+            )
+        }
+    }
+
+    /// What it costs to evaluate these expressions, once and for each row.
+    pub fn evaluation_cost(self, expressions: &[Node]) -> pg_sys::QualCost {
+        let mut cost = pg_sys::QualCost::default();
+        // SAFETY: they are expressions of this query.
+        unsafe { pg_sys::cost_qual_eval(&mut cost, Node::list(expressions), self.root) };
+        cost
+    }
+
+    /// The costs of a random and of a sequential read in its tablespace.
+    pub fn page_costs(self) -> (f64, f64) {
+        let (mut random, mut sequential) = (0.0, 0.0);
+        // SAFETY: the pointers are to locals.
+        unsafe { pg_sys::get_tablespace_page_costs(self.data().reltablespace, &mut random, &mut sequential) };
+        (random, sequential)
+    }
+
+    /// How many processes PostgreSQL would scan it with.
+    pub fn processes(self) -> f64 {
+        // SAFETY: it is a list of paths.
+        let workers = unsafe {
+            items::<pg_sys::Path>(self.data().partial_pathlist).map(|path| (*path).parallel_workers).max()
+        };
+        1.0 + f64::from(workers.unwrap_or(0))
+    }
+
+    /// The expressions that it must give.
+    pub fn outputs(self) -> Vec<Node> {
+        // SAFETY: a relation has its target.
+        unsafe { Node::all((*self.data().reltarget).exprs) }
+    }
+
+    /// A reference to its `ctid`.
+    pub fn ctid(self) -> Node {
+        let attribute = pg_sys::SelfItemPointerAttributeNumber as i16;
+        // SAFETY: it returns a new node.
+        unsafe {
+            Node::new(pg_sys::makeVar(self.number() as i32, attribute, pg_sys::TIDOID, -1, Oid::INVALID, 0))
+        }
+    }
+
+    /// The relations that its rows come from, itself if it has no members, each with `expressions`
+    /// as they read there.
+    pub fn leaves(self, expressions: &[Node]) -> Vec<(Self, Vec<Node>)> {
+        if self.is_empty() {
+            return Vec::new();
+        }
+        if !self.entry().inh {
+            return vec![(self, expressions.to_vec())];
+        }
+        // SAFETY: the list is of `AppendRelInfo`, and a pruned member has no relation.
+        let members = unsafe { items::<pg_sys::AppendRelInfo>((*self.root).append_rel_list) }.filter_map(
+            |mut info| unsafe {
+                let raw = *(*self.root).simple_rel_array.add((*info).child_relid as usize);
+                ((*info).parent_relid == self.number() && !raw.is_null()).then(|| {
+                    let translated = pg_sys::adjust_appendrel_attrs(
+                        self.root,
+                        Node::list(expressions).cast(),
+                        1,
+                        &mut info,
+                    );
+                    Self { raw, ..self }.leaves(&Node::all(translated.cast()))
+                })
+            },
+        );
+        members.flatten().collect()
+    }
+
+    /// A copy of PostgreSQL's best way to scan it, with `columns` as the output.
+    pub fn own_scan(self, outer: Outer, columns: &[Node]) -> Path {
+        let (parameters, target) = (self.parameters(outer), self.target(columns));
+        // SAFETY: the lists are of this relation's paths, and only copies are changed.
+        unsafe {
+            let retargeted = |path: Path| path.copy().inspect(|copy| (*copy.0).pathtarget = target);
+            let usable = Path::all(self.data().pathlist)
+                .filter(|path| (*path.0).param_info == parameters && path.tag() != NodeTag::T_CustomPath);
+            let serial = Path::cheapest(usable).and_then(retargeted).unwrap_or_else(|| {
+                let scan = pg_sys::create_seqscan_path(self.root, self.raw, outer.0, 0);
+                (*scan).pathtarget = target;
+                Path(scan)
+            });
+            let partial = Path::all(self.data().partial_pathlist)
+                .next()
+                .filter(|_| parameters.is_null())
+                .and_then(retargeted);
+            let gather = |path: Path| {
+                Path(
+                    pg_sys::create_gather_path(
+                        self.root,
+                        self.raw,
+                        path.0,
+                        target,
+                        ptr::null_mut(),
+                        ptr::null_mut(),
+                    )
+                    .cast(),
+                )
+            };
+            partial.map(gather).filter(|parallel| parallel.cost() < serial.cost()).unwrap_or(serial)
+        }
+    }
+
+    pub fn best_path(self) -> Path {
+        Path(self.data().cheapest_total_path)
+    }
+
+    pub fn target(self, expressions: &[Node]) -> *mut pg_sys::PathTarget {
+        // SAFETY: they are expressions of this query.
+        unsafe {
+            let target = pg_sys::create_empty_pathtarget();
+            (*target).exprs = Node::list(expressions);
+            pg_sys::set_pathtarget_cost_width(self.root, target)
+        }
+    }
+
+    /// A path of this relation, made to give `expressions`.
+    pub fn projected(self, path: Path, expressions: &[Node]) -> Path {
+        // SAFETY: the expressions read only what the path gives.
+        Path(
+            unsafe { pg_sys::create_projection_path(self.root, self.raw, path.0, self.target(expressions)) }
+                .cast(),
+        )
+    }
+
+    /// The paths of its leaves one after another, with pruning, or its own if it has no members.
+    pub fn appended(self, paths: &[Path], expressions: &[Node]) -> Path {
+        if !self.entry().inh {
+            return paths[0];
+        }
+        let (members, none) = (list_of(paths.iter().map(|path| path.0)), ptr::null_mut());
+        // SAFETY: each path gives the expressions, as they read in its leaf.
+        unsafe {
+            let append = pg_sys::create_append_path(
+                self.root,
+                self.raw,
+                members,
+                none,
+                none,
+                ptr::null_mut(),
+                0,
+                false,
+                -1.0,
+            );
+            (*append).path.pathtarget = self.target(expressions);
+            Path(append.cast())
+        }
+    }
+
+    /// Whether `node` is the same for all its rows within one scan.
+    pub fn is_constant_in(relation: u32, node: Node) -> bool {
+        let mut varies = |node: Node| match node.tag() {
+            NodeTag::T_Var => matches!(node.kind(), Kind::Var { relation: own, .. } if own == relation),
+            tag => matches!(
+                tag,
+                NodeTag::T_PlaceHolderVar
+                    | NodeTag::T_SubPlan
+                    | NodeTag::T_AlternativeSubPlan
+                    | NodeTag::T_CurrentOfExpr
+            ),
+        };
+        node.tag() == NodeTag::T_Const
+            || !(node.contains(&mut varies) || node.uses_outer_subject() || node.is_volatile())
+    }
+}
+
+impl Outer {
+    pub fn is_empty(self) -> bool {
+        self.0.is_null()
+    }
+}
+
+impl Path {
+    /// # Safety
+    /// The path lives as long as the planning.
+    pub unsafe fn new<T>(path: *mut T) -> Self {
+        Self(path.cast())
+    }
+
+    /// # Safety
+    /// `list` is a list of paths.
+    pub unsafe fn all(list: *mut pg_sys::List) -> impl Iterator<Item = Self> {
+        // SAFETY: the caller's promise.
+        unsafe { items(list) }.map(Self)
+    }
+
+    pub fn cheapest(paths: impl Iterator<Item = Self>) -> Option<Self> {
+        paths.min_by(|a, b| a.cost().total_cmp(&b.cost()))
+    }
+
+    pub fn raw(self) -> *mut pg_sys::Path {
+        self.0
+    }
+
+    pub fn tag(self) -> NodeTag {
+        // SAFETY: it is a path.
+        unsafe { (*self.0).type_ }
+    }
+
+    pub fn cost(self) -> f64 {
+        // SAFETY: it is a path.
+        unsafe { (*self.0).total_cost }
+    }
+
+    pub fn rows(self) -> f64 {
+        // SAFETY: it is a path.
+        unsafe { (*self.0).rows }
+    }
+
+    /// A shallow copy, which survives when `add_path` frees the original; `None` for a kind of path
+    /// that cannot serve as a fallback.
+    pub fn copy(self) -> Option<Self> {
+        macro_rules! sizes {
+            ($($tag:ident => $path:ident,)*) => {
+                match self.tag() { $(NodeTag::$tag => size_of::<pg_sys::$path>(),)* _ => return None }
+            };
+        }
+        let size = sizes! {
+            T_Path => Path,
+            T_IndexPath => IndexPath,
+            T_BitmapHeapPath => BitmapHeapPath,
+            T_TidPath => TidPath,
+            T_TidRangePath => TidRangePath,
+            T_AggPath => AggPath,
+            T_GroupPath => GroupPath,
+            T_AppendPath => AppendPath,
+            T_MergeAppendPath => MergeAppendPath,
+            T_GatherPath => GatherPath,
+            T_GatherMergePath => GatherMergePath,
+        };
+        // SAFETY: the struct has that size.
+        Some(Self(copy_bytes(unsafe { std::slice::from_raw_parts(self.0.cast(), size) }).cast()))
+    }
+}

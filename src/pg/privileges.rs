@@ -1,0 +1,56 @@
+//! Who may do what with a table.
+
+use pgrx::PgSqlErrorCode;
+use pgrx::pg_sys::{self, AclResult, Oid};
+
+use super::relation::{Relation, relation_name};
+use crate::error::Report;
+
+fn deny(result: AclResult::Type, table: Oid) {
+    // SAFETY: it raises, with the table's name.
+    unsafe { pg_sys::aclcheck_error(result, pg_sys::ObjectType::OBJECT_TABLE, pg_sys::get_rel_name(table)) }
+}
+
+pub fn require_owner(table: Oid) {
+    // SAFETY: it raises for an unknown table.
+    if !unsafe { pg_sys::pg_class_ownercheck(table, pg_sys::GetUserId()) } {
+        deny(AclResult::ACLCHECK_NOT_OWNER, table);
+    }
+}
+
+/// Requires SELECT on the table, with no row hidden: sizes and counts are of all rows.
+pub fn require_all_rows(table: Oid) {
+    // SAFETY: these raise for an unknown table.
+    let (granted, security) = unsafe {
+        (
+            pg_sys::pg_class_aclcheck(table, pg_sys::GetUserId(), pg_sys::ACL_SELECT.into()),
+            pg_sys::check_enable_rls(table, Oid::INVALID, true),
+        )
+    };
+    if granted != AclResult::ACLCHECK_OK {
+        deny(granted, table);
+    }
+    if security == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32 {
+        Report::new(
+            PgSqlErrorCode::ERRCODE_INSUFFICIENT_PRIVILEGE,
+            format!("permission denied for table {}", relation_name(table)),
+        )
+        .detail("The result would reveal rows that row security hides.")
+        .raise();
+    }
+}
+
+/// Runs `work` as the table's owner, restricted as index maintenance is. An error's abort restores the user.
+pub fn as_owner<T>(table: Relation, work: impl FnOnce() -> T) -> T {
+    let (mut user, mut context) = (Oid::INVALID, 0);
+    // SAFETY: what is saved here is restored below.
+    unsafe {
+        pg_sys::GetUserIdAndSecContext(&mut user, &mut context);
+        pg_sys::SetUserIdAndSecContext(table.owner(), context | pg_sys::SECURITY_RESTRICTED_OPERATION as i32);
+        let level = pg_sys::NewGUCNestLevel();
+        let result = work();
+        pg_sys::AtEOXact_GUC(false, level);
+        pg_sys::SetUserIdAndSecContext(user, context);
+        result
+    }
+}

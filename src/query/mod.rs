@@ -1,0 +1,50 @@
+//! The one way from SQL to the device, which functions, scans and aggregates share.
+//!
+//! [`translate`] turns expressions into a [`Plan`]; at run time the [`oracle`] resolves its constants,
+//! and [`select`] or [`aggregate`] binds it to segments and has [`run`] send it to the worker.
+
+pub mod aggregate;
+pub mod combine;
+pub mod functions;
+pub mod operators;
+pub mod oracle;
+mod probe;
+pub mod run;
+mod scalars;
+pub mod select;
+pub mod translate;
+
+use std::time::Duration;
+
+use opencl_ext_core::plan::Condition;
+use serde::{Deserialize, Serialize};
+
+use crate::types::Type;
+
+/// The memory for one batch of rows that no index holds.
+pub const BATCH_MEMORY: usize = 16 << 20;
+
+/// What the device is asked. It holds no pointer, so it survives copies of a plan.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Plan {
+    pub condition: Condition,
+    pub tests: Vec<probe::Test>,
+    /// The type of each operand, or of its elements.
+    pub operands: Vec<Type>,
+}
+
+/// What EXPLAIN ANALYZE shows.
+#[derive(Debug, Default)]
+pub struct Counters {
+    pub device: Option<String>,
+    pub segments_scanned: u64,
+    pub segments_skipped: u64,
+    pub candidates: u64,
+    pub rechecked: u64,
+    pub heap_fetches: u64,
+    /// The fetches that found a visible row.
+    pub rows_fetched: u64,
+    pub bytes_uploaded: u64,
+    pub kernel_time: Duration,
+    pub retries: u64,
+}

@@ -1,0 +1,348 @@
+//! Turns SQL conditions into the core's, over the columns of one index.
+
+use opencl_ext_core::plan::{Comparison, Condition, Scalar};
+use pgrx::pg_sys::{NodeTag, Oid};
+
+use super::Plan;
+use super::operators::{Cast, Predicate, predicate, type_of, unlabelled};
+use super::probe::{Against, Side, Test};
+use crate::pg::array::{Array, element_type};
+use crate::pg::function::{is_deterministic, is_leakproof, operator_function, operator_name};
+use crate::pg::node::{Kind, Node, Operation};
+use crate::pg::planner::Rel;
+use crate::types::Type;
+
+pub const MAX_CONDITIONS: usize = 1000;
+pub const MAX_LIST_VALUES: usize = 100_000;
+const MAX_DEPTH: u32 = 200;
+
+pub struct Translator {
+    /// The place in the range table of the relation that is scanned.
+    relation: u32,
+    columns: Vec<Node>,
+    tests: Vec<Test>,
+    operands: Vec<(Node, Type)>,
+    /// The subjects of the CASE expressions that enclose the node at hand.
+    pub(super) subjects: Vec<Node>,
+    /// Whether PostgreSQL might not evaluate the node at hand at all.
+    pub(super) conditional: bool,
+    /// Whether functions must not see the values of rows that row security hides.
+    guarded: bool,
+    depth: u32,
+    size: usize,
+    /// The limit that the query has passed, if any.
+    pub excess: Option<String>,
+}
+
+impl Translator {
+    pub fn new(relation: u32, columns: &[Node]) -> Self {
+        let columns = columns.iter().map(|&column| unlabelled(column)).collect();
+        let (tests, operands, subjects) = Default::default();
+        Self {
+            relation,
+            columns,
+            tests,
+            operands,
+            subjects,
+            conditional: false,
+            guarded: false,
+            depth: 0,
+            size: 0,
+            excess: None,
+        }
+    }
+
+    /// The plan, and the expressions of its operands.
+    pub fn finish(self, conditions: Vec<Condition>) -> (Plan, Vec<Node>) {
+        let (expressions, operands) = self.operands.into_iter().unzip();
+        (Plan { condition: Condition::All(conditions), tests: self.tests, operands }, expressions)
+    }
+
+    /// One of a query's ANDed conditions, unless the device could rule out no row by it.
+    pub fn clause(&mut self, clause: Node, guarded: bool) -> Option<Condition> {
+        let before = (self.tests.len(), self.operands.len(), self.size);
+        (self.guarded, self.conditional) = (guarded, false);
+        let condition =
+            if clause.is_volatile() { Condition::Undecidable } else { self.condition(clause, true) };
+        if condition.can_be_known(false) {
+            return Some(condition);
+        }
+        self.tests.truncate(before.0);
+        self.operands.truncate(before.1);
+        self.size = before.2;
+        None
+    }
+
+    /// Prepares for an aggregate's expressions, which PostgreSQL evaluates only for the rows that pass.
+    pub fn guard(&mut self, guarded: bool) {
+        (self.guarded, self.conditional) = (guarded, true);
+    }
+
+    /// An aggregate's FILTER, if the device can decide it.
+    pub fn filter(&mut self, filter: Node) -> Option<Condition> {
+        Some(self.condition(filter, true)).filter(Condition::is_decidable)
+    }
+
+    /// An aggregate's argument. For `counting`, only whether it is NULL matters.
+    pub fn input(&mut self, argument: Node, counting: bool) -> Option<Scalar> {
+        let presence = |null| Scalar::case(null, Scalar::Null, Scalar::Integer(1));
+        match self.column(argument) {
+            Some((column, _)) if counting => Some(presence(Condition::IsNull { column })),
+            _ => self.scalar(argument).or_else(|| {
+                self.is_null(argument).filter(|null| counting && null.is_decidable()).map(presence)
+            }),
+        }
+    }
+
+    /// Runs `work` one level further down, unless the expression has become too large.
+    pub(super) fn nested<T>(&mut self, work: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        if self.depth == MAX_DEPTH {
+            self.excess = Some(format!("an expression is nested more than {MAX_DEPTH} deep"));
+        }
+        if self.excess.is_some() {
+            return None;
+        }
+        self.depth += 1;
+        let result = work(self);
+        self.depth -= 1;
+        result
+    }
+
+    /// Counts one more condition or operation.
+    pub(super) fn count(&mut self) {
+        self.size += 1;
+        if self.size > MAX_CONDITIONS {
+            self.excess = Some(format!("it has more than {MAX_CONDITIONS} conditions"));
+        }
+    }
+
+    pub(super) fn resolved(&self, node: Node) -> Node {
+        let node = unlabelled(node);
+        self.subjects
+            .last()
+            .filter(|_| node.tag() == NodeTag::T_CaseTestExpr)
+            .map_or(node, |&subject| unlabelled(subject))
+    }
+
+    /// The index's column that `node` is.
+    pub fn column(&self, node: Node) -> Option<(usize, Type)> {
+        let node = self.resolved(node);
+        Some((self.columns.iter().position(|&column| column == node)?, type_of(node)?))
+    }
+
+    /// The number of `node` as an operand, if it can be evaluated once, ahead of all rows.
+    pub(super) fn operand(&mut self, node: Node, own: Type) -> Option<usize> {
+        let node = if node.tag() == NodeTag::T_CaseTestExpr { *self.subjects.last()? } else { node };
+        // A guard such as `$1 = 0 OR x > 1 / $1` must go on guarding.
+        let mut may_raise = |node: Node| match node.kind() {
+            Kind::Operation(Operation { operator, right, .. }) => {
+                right.tag() != NodeTag::T_Const && ["/", "%"].contains(&operator_name(operator).as_str())
+            }
+            _ => node.tag() == NodeTag::T_CoerceViaIO,
+        };
+        if !Rel::is_constant_in(self.relation, node) || (self.conditional && node.contains(&mut may_raise)) {
+            return None;
+        }
+        self.operands.push((node, own));
+        Some(self.operands.len() - 1)
+    }
+
+    /// The rows for which the SQL condition `node` has the value `truth`.
+    pub(super) fn condition(&mut self, node: Node, truth: bool) -> Condition {
+        self.nested(|this| this.known(node, truth)).unwrap_or(Condition::Undecidable)
+    }
+
+    fn known(&mut self, node: Node, truth: bool) -> Option<Condition> {
+        if let Some(operand) = self.operand(node, Type::Bool) {
+            return Some(Condition::Operand { operand, is: truth });
+        }
+        if self.column(node).is_some() {
+            return self.operation_on_boolean(node, truth);
+        }
+        Some(match node.kind() {
+            kind @ (Kind::And(_) | Kind::Or(_)) => {
+                let all = matches!(kind, Kind::And(_)) == truth;
+                let (Kind::And(parts) | Kind::Or(parts)) = kind else { unreachable!() };
+                self.conditional = true;
+                let parts = parts.into_iter().map(|part| self.condition(part, truth)).collect();
+                if all { Condition::All(parts) } else { Condition::Any(parts) }
+            }
+            Kind::Not(inner) | Kind::Relabel(inner) => {
+                self.condition(inner, truth != matches!(node.kind(), Kind::Not(_)))
+            }
+            Kind::NullTest { argument, is_null } => is(self.is_null(argument)?, is_null == truth),
+            Kind::BooleanTest { argument, truth: Some(tested), negated } => {
+                is(self.condition(argument, tested), negated != truth)
+            }
+            Kind::BooleanTest { argument, truth: None, negated } => {
+                is(self.is_null(argument)?, negated != truth)
+            }
+            Kind::Distinct(operation) => {
+                let both_null =
+                    Condition::All(vec![self.is_null(operation.left)?, self.is_null(operation.right)?]);
+                is(Condition::Any(vec![self.operation(operation, None, true)?, both_null]), !truth)
+            }
+            Kind::Operation(operation) => self.operation(operation, None, truth)?,
+            Kind::Quantified { operation, any } => self.operation(operation, Some(any), truth)?,
+            Kind::Call { function, arguments } if function.to_u32() == pgrx::pg_sys::F_STARTS_WITH => {
+                let call = (function, node.input_collation(), Predicate::OtherText);
+                self.test(call, arguments[0], arguments[1], None, truth)?
+            }
+            Kind::Case { subject, branches, otherwise } => {
+                let choose = |when: Condition, then, otherwise| {
+                    Condition::Any(vec![
+                        Condition::All(vec![when.clone(), then]),
+                        Condition::All(vec![when.negated(), otherwise]),
+                    ])
+                };
+                self.case(
+                    subject,
+                    &branches,
+                    otherwise,
+                    |this, result| Some(this.condition(result, truth)),
+                    choose,
+                )?
+            }
+            _ => return None,
+        })
+    }
+
+    fn operation_on_boolean(&mut self, column: Node, truth: bool) -> Option<Condition> {
+        let call = (pgrx::pg_sys::F_BOOLEQ.into(), Oid::INVALID, Predicate::Compare(Comparison::Equal));
+        self.test(call, column, Node::boolean(true), None, truth)
+    }
+
+    /// Folds a CASE from its last branch to its first.
+    pub(super) fn case<T>(
+        &mut self,
+        subject: Option<Node>,
+        branches: &[(Node, Node)],
+        otherwise: Node,
+        mut result: impl FnMut(&mut Self, Node) -> Option<T>,
+        choose: impl Fn(Condition, T, T) -> T,
+    ) -> Option<T> {
+        self.conditional = true;
+        if self.depth + branches.len() as u32 > MAX_DEPTH {
+            return None;
+        }
+        let last = result(self, otherwise)?;
+        branches.iter().rev().try_fold(last, |rest, &(when, then)| {
+            let outer = self.subjects.len();
+            self.subjects.extend(subject.map(|subject| self.resolved_subject(subject)));
+            let when = self.condition(when, true);
+            self.subjects.truncate(outer);
+            Some(choose(when, result(self, then)?, rest))
+        })
+    }
+
+    fn resolved_subject(&self, subject: Node) -> Node {
+        if subject.tag() == NodeTag::T_CaseTestExpr { self.resolved(subject) } else { subject }
+    }
+
+    pub(super) fn is_null(&mut self, node: Node) -> Option<Condition> {
+        self.count();
+        if let Some((column, _)) = self.side(node) {
+            return Some(Condition::IsNull { column });
+        }
+        if let Some(operand) = self.operand(node.is_null_test(), Type::Bool) {
+            return Some(Condition::Operand { operand, is: true });
+        }
+        if type_of(node)? == Type::Bool {
+            return Some(
+                Condition::Any(vec![self.condition(node, true), self.condition(node, false)]).negated(),
+            );
+        }
+        // A number equals itself unless it is NULL.
+        let number = Box::new(self.scalar(node)?);
+        Some(
+            Condition::Compare { left: number.clone(), comparison: Comparison::Equal, right: number }
+                .negated(),
+        )
+    }
+
+    /// A column, under casts that do no harm.
+    fn side(&self, node: Node) -> Option<(usize, Side)> {
+        let seen_as = type_of(node)?;
+        if let Some((column, stored)) = self.column(node) {
+            return Some((column, Side { stored, seen_as, casts: Vec::new(), exact: true }));
+        }
+        let cast = Cast::of(self.resolved(node)).filter(Cast::is_harmless)?;
+        let (column, mut side) = self.side(cast.argument)?;
+        side.casts.push(cast.function.to_u32());
+        Some((column, Side { seen_as, exact: side.exact && cast.keeps_value(), ..side }))
+    }
+
+    fn operation(&mut self, operation: Operation, any: Option<bool>, truth: bool) -> Option<Condition> {
+        let Operation { operator, collation, left, right } = operation;
+        let predicate = predicate(operator)?;
+        self.test((operator_function(operator), collation, predicate), left, right, any, truth).or_else(
+            || match (predicate, any) {
+                (Predicate::Compare(comparison), None) => {
+                    self.comparison(left, if truth { comparison } else { comparison.negated() }, right)
+                }
+                _ => None,
+            },
+        )
+    }
+
+    /// A column against an operand, a list of them or, if it is opaque, another column.
+    fn test(
+        &mut self,
+        call: (Oid, Oid, Predicate),
+        left: Node,
+        right: Node,
+        any: Option<bool>,
+        truth: bool,
+    ) -> Option<Condition> {
+        self.count();
+        let (function, collation, predicate) = call;
+        let comparing = matches!(predicate, Predicate::Compare(_));
+        // A pattern must be the operand: only then can it be checked before any value meets it.
+        let ((column, side), other, commuted) = match self.side(left) {
+            Some(side) => (side, right, false),
+            None => (self.side(right).filter(|_| comparing && any.is_none())?, left, true),
+        };
+        if side.stored.is_opaque() {
+            let collatable = !side.stored.is_string()
+                || (collation != Oid::INVALID && (comparing || is_deterministic(collation)));
+            if !collatable || (self.guarded && !is_leakproof(function)) {
+                return None;
+            }
+        }
+        if !comparing && !side.stored.is_string() {
+            return None;
+        }
+        let other_type =
+            if any.is_some() { Type::of(element_type(other.type_oid())) } else { type_of(other) }?;
+        if let (Some(_), Kind::Const(Some(list))) = (any, other.kind())
+            // SAFETY: the right side of ANY or ALL is an array.
+            && unsafe { Array::new(list) }.len() > MAX_LIST_VALUES
+        {
+            self.excess = Some(format!("a list has more than {MAX_LIST_VALUES} values"));
+            return None;
+        }
+        let test = self.tests.len();
+        let (against, condition) = match self.operand(other, other_type) {
+            Some(operand) => (Against::Operand { operand, any }, Condition::Test { column, test }),
+            None => {
+                let (right, other) =
+                    self.side(other).filter(|_| side.stored.is_opaque() && comparing && any.is_none())?;
+                (Against::Column(other), Condition::Pair { left: column, right, test })
+            }
+        };
+        self.tests.push(Test {
+            side,
+            function: function.to_u32(),
+            collation: collation.to_u32(),
+            predicate,
+            commuted,
+            against,
+            truth,
+        });
+        Some(condition)
+    }
+}
+
+fn is(condition: Condition, holds: bool) -> Condition {
+    if holds { condition } else { condition.negated() }
+}

@@ -1,0 +1,126 @@
+//! The `opencl.*` settings.
+
+use std::ffi::{CString, OsString};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use pgrx::guc::{GucContext, GucFlags, GucRegistry, GucSetting};
+
+pub static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
+pub static EXPLAIN_DECLINED: GucSetting<bool> = GucSetting::<bool>::new(false);
+pub static FALLBACK: GucSetting<bool> = GucSetting::<bool>::new(true);
+static DEVICE: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c"auto"));
+static MEMORY_LIMIT: GucSetting<i32> = GucSetting::<i32>::new(0);
+static WORKER_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(60_000);
+static WORKER_PATH: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c""));
+/// Base backups and pg_rewind pass over names that begin with `pgsql_tmp`.
+static CACHE_DIRECTORY: GucSetting<Option<CString>> =
+    GucSetting::<Option<CString>>::new(Some(c"pgsql_tmp_opencl"));
+
+pub fn define() {
+    use GucContext::{Suset, Userset};
+    let plain = GucFlags::default();
+    GucRegistry::define_bool_guc(
+        c"opencl.enabled",
+        c"Lets the planner use opencl indexes.",
+        c"The cl_* functions use the device whatever this says.",
+        &ENABLED,
+        Userset,
+        GucFlags::EXPLAIN,
+    );
+    GucRegistry::define_bool_guc(
+        c"opencl.explain_declined",
+        c"Gives a notice with the reason when a query does not use an opencl index.",
+        c"",
+        &EXPLAIN_DECLINED,
+        Userset,
+        plain,
+    );
+    GucRegistry::define_bool_guc(
+        c"opencl.fallback",
+        c"Finishes a query on PostgreSQL's own plan when the device fails.",
+        c"When this is off, a device fault is an error.",
+        &FALLBACK,
+        Userset,
+        plain,
+    );
+    GucRegistry::define_string_guc(
+        c"opencl.device",
+        c"Chooses the OpenCL device.",
+        c"One of auto, gpu, cpu, platform:device, or part of a device's name.",
+        &DEVICE,
+        Userset,
+        plain,
+    );
+    GucRegistry::define_int_guc(
+        c"opencl.memory_limit",
+        c"Limits the device memory of each context.",
+        c"Zero means half of the device's memory, or an eighth where the host shares it.",
+        &MEMORY_LIMIT,
+        0,
+        i32::MAX,
+        Suset,
+        GucFlags::UNIT_KB,
+    );
+    GucRegistry::define_int_guc(
+        c"opencl.worker_timeout",
+        c"Sets how long the OpenCL worker may take over one request before it counts as hung.",
+        c"Zero means no limit.",
+        &WORKER_TIMEOUT,
+        0,
+        i32::MAX,
+        Suset,
+        GucFlags::UNIT_MS,
+    );
+    GucRegistry::define_string_guc(
+        c"opencl.worker_path",
+        c"Names an installed copy of the OpenCL worker.",
+        c"When this is empty, the copy inside the extension's library is run from memory.",
+        &WORKER_PATH,
+        Suset,
+        plain,
+    );
+    GucRegistry::define_string_guc(
+        c"opencl.cache_directory",
+        c"Names the folder for built OpenCL programs.",
+        c"A relative path is within the data directory.",
+        &CACHE_DIRECTORY,
+        Suset,
+        plain,
+    );
+    crate::hooks::define_settings();
+    // SAFETY: the prefix is a static string.
+    unsafe { pgrx::pg_sys::MarkGUCPrefixReserved(c"opencl".as_ptr()) };
+}
+
+pub fn device() -> String {
+    DEVICE.get().map_or_else(String::new, |device| device.to_string_lossy().into())
+}
+
+pub fn memory_limit() -> Option<u64> {
+    Some(MEMORY_LIMIT.get() as u64 * 1024).filter(|&bytes| bytes > 0)
+}
+
+pub fn worker_timeout() -> Option<Duration> {
+    Some(Duration::from_millis(WORKER_TIMEOUT.get() as u64)).filter(|timeout| !timeout.is_zero())
+}
+
+pub fn worker_path() -> Option<PathBuf> {
+    Some(path(&WORKER_PATH)).filter(|path| !path.as_os_str().is_empty())
+}
+
+/// A backend's working directory is the data directory.
+pub fn cache_directory() -> PathBuf {
+    std::env::current_dir().unwrap_or_default().join(path(&CACHE_DIRECTORY))
+}
+
+fn path(setting: &GucSetting<Option<CString>>) -> PathBuf {
+    OsString::from_vec(setting.get().unwrap_or_default().into_bytes()).into()
+}
+
+/// `maintenance_work_mem`, in bytes.
+pub fn maintenance_memory() -> usize {
+    // SAFETY: a backend has one thread.
+    unsafe { pgrx::pg_sys::maintenance_work_mem as usize * 1024 }
+}

@@ -1,0 +1,115 @@
+//! `cl_filter`, `cl_positions` and their `_between` forms.
+
+use opencl_ext_core::format::builder::Builder;
+use opencl_ext_core::format::tids::Tid;
+use opencl_ext_core::plan::Condition;
+use opencl_ext_core::value::Value;
+use pgrx::PgSqlErrorCode as Code;
+use pgrx::pg_sys::{self, Datum};
+
+use super::bounds::Form;
+use crate::error::{Report, Result};
+use crate::pg::array::{Array, Storage};
+use crate::pg::call::Call;
+use crate::pg::eval::{Evaluator, Operands, Slot};
+use crate::pg::relation::Attribute;
+use crate::pg::select::comparison;
+use crate::pg::text::type_name;
+use crate::pg::{Nullable, check_for_interrupts};
+use crate::query::oracle::Oracle;
+use crate::query::run::with_device;
+use crate::query::translate::Translator;
+use crate::query::{BATCH_MEMORY, Counters};
+use crate::types::{SUPPORTED, Type};
+
+/// Elements are given made-up addresses, this many to a page.
+const PAGE_BITS: u32 = 12;
+
+pub fn filter(call: Call, form: Form) -> Nullable {
+    let (array, mut found) = matching(call, form, |_, element| element)?;
+    // SAFETY: they are the array's elements.
+    Some(unsafe { array.element.array(&mut found) })
+}
+
+pub fn positions(call: Call, form: Form) -> Nullable {
+    let (_, mut found) = matching(call, form, |subscript, _| subscript.into())?;
+    // SAFETY: they are integers.
+    Some(unsafe { Storage::of(pg_sys::INT4OID).array(&mut found) })
+}
+
+/// What `keep` makes of the subscript and value of each matching element; `None` for a NULL array.
+fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Option<(Array, Vec<Datum>)> {
+    let bounds = form.bounds(call, 1);
+    // SAFETY: the argument is declared as an array.
+    let array = unsafe { Array::new(call.argument(0)?) };
+    if array.dimensions() > 1 {
+        Report::new(
+            Code::ERRCODE_FEATURE_NOT_SUPPORTED,
+            format!("the array has {} dimensions, but only one is supported", array.dimensions()),
+        )
+        .hint("Flatten it with ARRAY(SELECT unnest(...)).")
+        .raise();
+    }
+    let type_oid = array.element.type_oid;
+    let own = Type::of(type_oid).unwrap_or_else(|| {
+        Report::new(
+            Code::ERRCODE_FEATURE_NOT_SUPPORTED,
+            format!("arrays of type {} are not supported", type_name(type_oid)),
+        )
+        .detail(format!("The element type can be {SUPPORTED}."))
+        .raise()
+    });
+    let collation = if own.is_string() { call.collation() } else { pg_sys::Oid::INVALID };
+    let element = Attribute { number: 1, name: Vec::new(), type_oid, type_modifier: -1, collation }.var(1);
+    let clauses: Vec<_> = bounds.into_iter().map(|bound| comparison(element, bound)).collect();
+    let mut translator = Translator::new(1, &[element]);
+    let conditions = clauses
+        .iter()
+        .map(|&clause| translator.clause(clause, false).unwrap_or(Condition::Undecidable))
+        .collect();
+    let (plan, operands) = translator.finish(conditions);
+
+    let evaluator = Evaluator::standalone();
+    let (values, recheck, row) = (
+        Operands::new(evaluator, &operands).values(),
+        evaluator.compile_all(&clauses),
+        Slot::for_values_of(&[element]),
+    );
+    // SAFETY: the values are those of the plan's operands.
+    let mut oracle = unsafe { Oracle::new(&plan, &values) };
+    let passes = |element| {
+        row.set(0, element);
+        evaluator.focus(row);
+        evaluator.row_memory().reset();
+        evaluator.holds(recheck)
+    };
+
+    let mut builder = Builder::new(&[own.class()], BATCH_MEMORY);
+    let (mut elements, mut first) = (array.elements(), i64::from(array.lower_bound()));
+    let (mut batch, mut page, mut found) = (Vec::new(), Vec::new(), Vec::new());
+    let mut next_batch = || -> Result<bool> {
+        check_for_interrupts();
+        batch.clear();
+        batch.extend(elements.by_ref().take(builder.row_limit() as usize));
+        for (element, place) in batch.iter().zip(0u32..) {
+            let tid = Tid { block: place >> PAGE_BITS, offset: (place % (1 << PAGE_BITS)) as u16 };
+            // SAFETY: the element is of this type.
+            builder.push(tid, [element.as_ref().map_or(Value::Null, |datum| unsafe { own.value(datum) })])?;
+        }
+        let Some(image) = builder.finish() else { return Ok(false) };
+        let mut matches = with_device(false, &mut Counters::default(), |device| {
+            device.select_in_batch(image, &[own.class()], &plan.condition, &mut oracle)
+        })?;
+        while matches.as_mut().is_some_and(|matches| matches.next_page(&mut page).is_some()) {
+            let passing =
+                page.iter().filter(|candidate| !candidate.undecided || passes(batch[candidate.row as usize]));
+            found.extend(passing.filter_map(|candidate| {
+                Some(keep((first + i64::from(candidate.row)) as i32, batch[candidate.row as usize]?))
+            }));
+        }
+        first += batch.len() as i64;
+        Ok(true)
+    };
+    while next_batch().unwrap_or_else(|error| error.report("").raise()) {}
+    Some((array, found))
+}

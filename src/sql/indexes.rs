@@ -1,0 +1,154 @@
+//! The functions that take an index.
+
+use opencl_ext_core::format::VERSION;
+use opencl_ext_core::format::column::Meaning;
+use opencl_ext_core::format::merge::Effort;
+use opencl_ext_core::value::Class;
+use pgrx::PgSqlErrorCode as Code;
+use pgrx::pg_sys::{self, Datum, Oid};
+
+use crate::error::Report;
+use crate::index::segment::Source;
+use crate::index::{self, Index};
+use crate::pg::Nullable;
+use crate::pg::call::{Call, Sql};
+use crate::pg::memory::varlena;
+use crate::pg::privileges;
+use crate::pg::relation::{Relation, in_recovery, relation_name, table_of_index};
+use crate::query::Counters;
+use crate::query::run::with_device;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Right {
+    /// To read all rows of the table.
+    Read,
+    Own,
+}
+
+/// Runs `work` on the index that is the first argument, and its table, both under `lock`.
+fn with_index<T>(call: Call, right: Right, lock: u32, work: impl FnOnce(&Index, Relation) -> T) -> T {
+    let oid = Oid::from(call.argument(0).map_or(0, |oid| oid.value() as u32));
+    let refuse = |code, problem: &str| -> ! {
+        Report::new(code, format!("\"{}\" {problem}", relation_name(oid))).raise()
+    };
+    let Some(table) = table_of_index(oid) else {
+        Relation::open(oid, pg_sys::AccessShareLock);
+        refuse(Code::ERRCODE_WRONG_OBJECT_TYPE, "is not an opencl index")
+    };
+    // Before the lock, so that nobody can queue for one on a table that is not theirs.
+    match right {
+        Right::Own => privileges::require_owner(table),
+        Right::Read => privileges::require_all_rows(table),
+    }
+    Relation::with(table, lock, |table| {
+        Relation::with(oid, lock, |relation| {
+            if relation.kind() == pg_sys::RELKIND_PARTITIONED_INDEX {
+                refuse(
+                    Code::ERRCODE_WRONG_OBJECT_TYPE,
+                    "is a partitioned index; name the index of a partition",
+                );
+            }
+            if relation.estimator() != index::estimator() || relation.indexed_table() != table.oid() {
+                refuse(Code::ERRCODE_WRONG_OBJECT_TYPE, "is not an opencl index");
+            }
+            if relation.is_out_of_reach() {
+                refuse(
+                    Code::ERRCODE_FEATURE_NOT_SUPPORTED,
+                    "is another session's, or is unlogged and on a standby",
+                );
+            }
+            if !relation.is_valid_index() {
+                refuse(Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "is not valid");
+            }
+            work(&Index::new(relation), table)
+        })
+    })
+}
+
+pub fn prewarm(call: Call) -> Nullable {
+    let bytes = with_index(call, Right::Read, pg_sys::AccessShareLock, |index, _| {
+        index.or_raise(with_device(false, &mut Counters::default(), |device| {
+            device.context.mark_warm(index.relation().oid());
+            index.read(|view, _| {
+                let chunks = view.segments().flat_map(|segment| {
+                    let columns = segment
+                        .header
+                        .columns
+                        .iter()
+                        .flat_map(|column| column.chunks())
+                        .map(|span| segment.chunk(span));
+                    columns
+                        .chain(segment.mask())
+                        .map(move |chunk| (chunk, Source { segment, store: Some(&index.store) }))
+                });
+                device.load(chunks).map(Some)
+            })
+        }))
+    });
+    bytes.sql()
+}
+
+pub fn compact(call: Call) -> Nullable {
+    if in_recovery() {
+        Report::new(Code::ERRCODE_READ_ONLY_SQL_TRANSACTION, "cannot compact an index during recovery")
+            .raise();
+    }
+    with_index(call, Right::Own, pg_sys::RowExclusiveLock, |index, _| {
+        index.or_raise(
+            index
+                .maintain(|own| own.seal().and_then(|()| own.merge(Effort::Full)))
+                .and_then(|()| index.shrink()),
+        );
+    });
+    Some(Datum::null())
+}
+
+pub fn check(call: Call) -> Nullable {
+    with_index(call, Right::Own, pg_sys::AccessShareLock, |index, table| {
+        if index.relation().is_too_new_for_snapshot() {
+            let message =
+                format!("index \"{}\" is newer than this transaction's snapshot", index.relation().name());
+            Report::new(Code::ERRCODE_T_R_SERIALIZATION_FAILURE, message).raise();
+        }
+        // The index's expressions are the owner's code.
+        index.or_raise(privileges::as_owner(table, || index.check(table)));
+    });
+    Some(Datum::null())
+}
+
+pub fn info(call: Call) -> Nullable {
+    let rows = call.rows();
+    with_index(call, Right::Read, pg_sys::AccessShareLock, |index, _| {
+        let (sealed, tail, free) = index.or_raise(
+            index.read(|view, _| Ok(Some((view.sealed.clone(), view.tail.clone(), index.free_pages(view))))),
+        );
+        let all = || sealed.iter().chain(&tail);
+        let deleted: u64 =
+            sealed.iter().filter_map(|segment| segment.entry()).map(|entry| u64::from(entry.deleted)).sum();
+        let tail_rows: u64 = tail.iter().map(|segment| u64::from(segment.header.rows)).sum();
+        let stored: u64 = all().map(|segment| u64::from(segment.header.rows)).sum();
+        for (place, attribute) in index.relation().attributes().iter().enumerate() {
+            let columns = || all().map(|segment| &segment.header.columns[place]);
+            let hashed = columns().any(|own| matches!(own.meaning, Meaning::Dictionary { entries, .. } if own.max >= entries.max(1).into()));
+            let encoding = match index.classes[place] {
+                Class::Exact => "integer",
+                Class::Float32 | Class::Float64 => "float",
+                Class::Opaque if hashed => "dictionary and hash",
+                Class::Opaque => "dictionary",
+            };
+            rows.push(&[
+                Some(varlena(&attribute.name)),
+                encoding.sql(),
+                columns().map(|own| u32::from(own.width) * 8).max().sql(),
+                columns().map(|own| own.stored_bytes()).sum::<u64>().sql(),
+                (sealed.len() as u32).sql(),
+                (stored - deleted).sql(),
+                deleted.sql(),
+                tail_rows.sql(),
+                free.sql(),
+                VERSION.sql(),
+            ]);
+        }
+    });
+    None
+}

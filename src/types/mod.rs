@@ -1,0 +1,225 @@
+//! The column types that an index takes, and their values on the way in and out.
+
+pub mod numeric;
+
+use opencl_ext_core::value::{Class, MAX_INLINE_BYTES, Number, Value};
+use pgrx::pg_sys::{self, Datum, Oid};
+use serde::{Deserialize, Serialize};
+
+use crate::pg::Nullable;
+use crate::pg::memory::{copy_bytes, varlena, varlena_content};
+
+pub const SUPPORTED: &str = "smallint, integer, bigint, real, double precision, numeric, money, oid, boolean, \
+    date, time, timestamp, timestamptz, interval, text, varchar, char(n), uuid, enums, and domains over these";
+
+/// From 1970 to 2000, where PostgreSQL's dates and timestamps count from.
+pub const EPOCH_SECONDS: i64 = 946_684_800;
+pub const DAY_MICROSECONDS: i64 = 86_400_000_000;
+/// The finite dates and timestamps. An infinity's key lies just outside, so that keys have no gap.
+pub const DATES: (i64, i64) = (-2_451_545, 2_145_031_948);
+const TIMESTAMPS: (i64, i64) = (-211_813_488_000_000_000, 9_223_371_331_199_999_999);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Type {
+    Bool,
+    Int2,
+    Int4,
+    Int8,
+    Oid,
+    Money,
+    Float4,
+    Float8,
+    Numeric,
+    Date,
+    Time,
+    Timestamp,
+    TimestampTz,
+    /// Also varchar.
+    Text,
+    Bpchar,
+    Uuid,
+    Interval,
+    Enum,
+}
+
+const BUILT_IN: &[(Oid, Type)] = &[
+    (pg_sys::BOOLOID, Type::Bool),
+    (pg_sys::INT2OID, Type::Int2),
+    (pg_sys::INT4OID, Type::Int4),
+    (pg_sys::INT8OID, Type::Int8),
+    (pg_sys::OIDOID, Type::Oid),
+    (pg_sys::MONEYOID, Type::Money),
+    (pg_sys::FLOAT4OID, Type::Float4),
+    (pg_sys::FLOAT8OID, Type::Float8),
+    (pg_sys::NUMERICOID, Type::Numeric),
+    (pg_sys::DATEOID, Type::Date),
+    (pg_sys::TIMEOID, Type::Time),
+    (pg_sys::TIMESTAMPOID, Type::Timestamp),
+    (pg_sys::TIMESTAMPTZOID, Type::TimestampTz),
+    (pg_sys::TEXTOID, Type::Text),
+    (pg_sys::VARCHAROID, Type::Text),
+    (pg_sys::BPCHAROID, Type::Bpchar),
+    (pg_sys::UUIDOID, Type::Uuid),
+    (pg_sys::INTERVALOID, Type::Interval),
+];
+
+impl Type {
+    pub fn of(oid: Oid) -> Option<Self> {
+        BUILT_IN.iter().find(|(own, _)| *own == oid).map(|&(_, own)| own).or_else(|| {
+            // SAFETY: this reads the catalogue, and gives 0 for no type.
+            match unsafe { pg_sys::get_typtype(oid) } as u8 {
+                pg_sys::TYPTYPE_ENUM => Some(Self::Enum),
+                // SAFETY: the type exists.
+                pg_sys::TYPTYPE_DOMAIN => Self::of(unsafe { pg_sys::getBaseType(oid) }),
+                _ => None,
+            }
+        })
+    }
+
+    pub fn oid(self) -> Oid {
+        BUILT_IN.iter().find(|(_, own)| *own == self).map_or(pg_sys::ANYENUMOID, |&(oid, _)| oid)
+    }
+
+    pub fn class(self) -> Class {
+        match self {
+            Self::Float4 => Class::Float32,
+            Self::Float8 => Class::Float64,
+            Self::Text | Self::Bpchar | Self::Uuid | Self::Interval | Self::Enum => Class::Opaque,
+            _ => Class::Exact,
+        }
+    }
+
+    pub fn is_opaque(self) -> bool {
+        self.class() == Class::Opaque
+    }
+
+    pub fn is_integer(self) -> bool {
+        matches!(self, Self::Int2 | Self::Int4 | Self::Int8)
+    }
+
+    /// Whether its keys are the number itself, at some scale.
+    pub fn is_exact_number(self) -> bool {
+        self.is_integer() || self == Self::Numeric
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::Float4 | Self::Float8)
+    }
+
+    pub fn is_string(self) -> bool {
+        matches!(self, Self::Text | Self::Bpchar)
+    }
+
+    /// The least and the greatest key. Every key between stands for a value; for floats, those above
+    /// infinity's all stand for NaN.
+    pub fn keys(self) -> (i64, i64) {
+        match self {
+            Self::Bool => (0, 1),
+            Self::Int2 => (i16::MIN.into(), i16::MAX.into()),
+            Self::Int4 => (i32::MIN.into(), i32::MAX.into()),
+            Self::Oid => (0, u32::MAX.into()),
+            Self::Float4 => (Number::from_f32(f32::NEG_INFINITY).key, Number::NAN_KEY_32),
+            Self::Float8 => (Number::from_f64(f64::NEG_INFINITY).key, Number::NAN_KEY_64),
+            Self::Date => (DATES.0 - 1, DATES.1 + 1),
+            Self::Time => (0, DAY_MICROSECONDS),
+            Self::Timestamp | Self::TimestampTz => (TIMESTAMPS.0 - 1, TIMESTAMPS.1 + 1),
+            _ => (i64::MIN, i64::MAX),
+        }
+    }
+
+    /// The value as the index keeps it. Long values are detoasted into the current context.
+    ///
+    /// # Safety
+    /// The datum is of this type; what it points to, and the current context, outlive the result.
+    #[inline]
+    pub unsafe fn value(self, datum: &Datum) -> Value<'_> {
+        let bits = datum.value();
+        let key = match self {
+            Self::Bool => (bits as u8 != 0).into(),
+            Self::Int2 => (bits as i16).into(),
+            Self::Int4 => (bits as i32).into(),
+            Self::Oid => (bits as u32).into(),
+            Self::Int8 | Self::Money | Self::Time => bits as i64,
+            Self::Date => i64::from(bits as i32).clamp(DATES.0 - 1, DATES.1 + 1),
+            Self::Timestamp | Self::TimestampTz => (bits as i64).clamp(TIMESTAMPS.0 - 1, TIMESTAMPS.1 + 1),
+            Self::Float4 => return Value::Number(Number::from_f32(f32::from_bits(bits as u32))),
+            Self::Float8 => return Value::Number(Number::from_f64(f64::from_bits(bits as u64))),
+            // SAFETY: the caller's promise.
+            Self::Numeric => {
+                return numeric::decode(unsafe { varlena_content(*datum, None) })
+                    .map_or(Value::Unknown, Value::Number);
+            }
+            // SAFETY: the caller's promise.
+            _ => return Value::opaque(unsafe { self.bytes(datum, Some(MAX_INLINE_BYTES + 1)) }),
+        };
+        Value::Number(Number::integer(key))
+    }
+
+    /// The bytes of an opaque value, or at least the first `wanted` of them.
+    ///
+    /// # Safety
+    /// As for [`Self::value`].
+    pub unsafe fn bytes(self, datum: &Datum, wanted: Option<usize>) -> &[u8] {
+        // SAFETY: the caller's promise. An enum's four bytes are the low ones of the datum itself.
+        unsafe {
+            match self {
+                Self::Enum => std::slice::from_raw_parts(std::ptr::from_ref(datum).cast(), 4),
+                Self::Uuid | Self::Interval => std::slice::from_raw_parts(datum.cast_mut_ptr(), 16),
+                _ => varlena_content(*datum, wanted),
+            }
+        }
+    }
+
+    /// The datum of a number, in the current context.
+    pub fn number_datum(self, number: Number) -> Datum {
+        let infinite = |(low, high): (i64, i64), least, greatest| match number.key {
+            key if key < low => least,
+            key if key > high => greatest,
+            key => key,
+        };
+        match self {
+            Self::Float4 => (number.to_f32().to_bits() as i32).into(),
+            Self::Float8 => number.to_f64().to_bits().into(),
+            Self::Numeric => numeric::datum(number.key.into(), number.scale, number.display.into()),
+            Self::Date => infinite(DATES, i32::MIN.into(), i32::MAX.into()).into(),
+            Self::Timestamp | Self::TimestampTz => infinite(TIMESTAMPS, i64::MIN, i64::MAX).into(),
+            _ => number.key.into(),
+        }
+    }
+
+    /// The datum of a dictionary's entry, in the current context.
+    pub fn entry_datum(self, bytes: &[u8]) -> opencl_ext_core::Result<Datum> {
+        match (self, <[u8; 4]>::try_from(bytes)) {
+            (Self::Text | Self::Bpchar, _) => Ok(varlena(bytes)),
+            (Self::Uuid | Self::Interval, _) if bytes.len() == 16 => Ok(copy_bytes(bytes).into()),
+            (Self::Enum, Ok(oid)) => Ok(u32::from_le_bytes(oid).into()),
+            _ => Err(opencl_ext_core::Error::Damaged("a dictionary's entry has the wrong length")),
+        }
+    }
+
+    /// The datum of a value that the index holds whole.
+    pub fn datum(self, value: Value) -> opencl_ext_core::Result<Nullable> {
+        match value {
+            Value::Number(number) => Ok(Some(self.number_datum(number))),
+            Value::Bytes(bytes) => self.entry_datum(bytes).map(Some),
+            _ => Ok(None),
+        }
+    }
+}
+
+/// A row as the index keeps it.
+///
+/// # Safety
+/// As for [`Type::value`], for each column.
+pub unsafe fn values<'a>(
+    types: &'a [Type],
+    datums: &'a [Datum],
+    nulls: &'a [bool],
+) -> impl Iterator<Item = Value<'a>> {
+    // SAFETY: the caller's promise.
+    types
+        .iter()
+        .zip(datums)
+        .zip(nulls)
+        .map(|((own, datum), &null)| if null { Value::Null } else { unsafe { own.value(datum) } })
+}
