@@ -44,6 +44,7 @@ def test_a_device_is_chosen_by_number_name_or_type(fresh: Session) -> None:
     platform, device, description, _ = fresh.rows("SELECT * FROM cl_devices()")[0]
     name, _, kind = description.removesuffix(")").rpartition(" (")
     for choice in (f"{platform}:{device}", name[1:-1], kind.lower()):
+        fresh.run("SELECT cl_release_context()")
         fresh.set("opencl.device", choice)
         check_scan(fresh, QUERY)
         assert fresh.context()["device_description"] == description, choice

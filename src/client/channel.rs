@@ -54,7 +54,7 @@ impl Channel {
     }
 
     pub fn has_ended(&mut self) -> bool {
-        self.process.fate().is_some_and(|fate| fate != "was stopped")
+        self.process.fate().is_some()
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -137,6 +137,9 @@ impl Channel {
         }
         if let Some(fate) = self.process.fate() {
             return Err(Error::Worker(fate.into()));
+        }
+        if self.process.is_stopped() {
+            return Err(Error::Worker("was stopped".into()));
         }
         match settings::worker_timeout() {
             Some(limit) if since.elapsed() > limit => {

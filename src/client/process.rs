@@ -18,6 +18,8 @@ static PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/worker"));
 /// How long to wait for a killed worker: briefly, or, since nobody can reap it later, at exit.
 const PATIENCE: Duration = Duration::from_millis(100);
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(5);
+/// A debugger or a profiler may stop a worker briefly.
+const LONGEST_STOP: Duration = Duration::from_secs(2);
 
 thread_local! {
     /// Workers that have not been reaped, and whether each has been killed.
@@ -29,6 +31,7 @@ pub struct Process {
     pid: Pid,
     /// What has become of it, once that is known.
     fate: Option<String>,
+    stopped_at: Option<Instant>,
 }
 
 impl Process {
@@ -50,29 +53,32 @@ impl Process {
             // SAFETY: the callback calls nothing of PostgreSQL's.
             unsafe { pg_sys::on_proc_exit(Some(at_exit), pg_sys::Datum::null()) };
         }
-        Ok(Self { pid, fate: None })
+        Ok(Self { pid, fate: None, stopped_at: None })
     }
 
     pub fn pid(&self) -> u32 {
         self.pid.as_raw_pid() as u32
     }
 
-    /// Why it will not answer, if it has ended or been stopped.
+    /// How it has ended, if it has.
     pub fn fate(&mut self) -> Option<&str> {
+        let options = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
         if self.fate.is_none()
-            && let Ok(Some((_, status))) =
-                waitpid(Some(self.pid), WaitOptions::NOHANG | WaitOptions::UNTRACED)
+            && let Ok(Some((_, status))) = waitpid(Some(self.pid), options)
         {
-            if !status.stopped() {
+            self.stopped_at = status.stopped().then(Instant::now);
+            let exited = status.exit_status().map(|code| format!("exited with status {code}"));
+            self.fate = exited.or(status.terminating_signal().map(|signal| format!("was ended by signal {signal}")));
+            if self.fate.is_some() {
                 CHILDREN.with_borrow_mut(|children| children.retain(|child| child.0 != self.pid));
             }
-            self.fate = Some(match (status.exit_status(), status.terminating_signal()) {
-                (Some(code), _) => format!("exited with status {code}"),
-                (_, Some(signal)) => format!("was ended by signal {signal}"),
-                _ => "was stopped".into(),
-            });
         }
         self.fate.as_deref()
+    }
+
+    /// Whether, as of the last look at its fate, it has been stopped for more than a moment.
+    pub fn is_stopped(&self) -> bool {
+        self.stopped_at.is_some_and(|since| since.elapsed() > LONGEST_STOP)
     }
 }
 

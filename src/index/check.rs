@@ -44,10 +44,8 @@ impl Digest {
                 }
                 Value::Bucket(bucket) => (3u8, bucket).hash(&mut hasher),
                 Value::Bytes(bytes) => (4u8, bytes).hash(&mut hasher),
-                Value::Number(Number { mut key, mut scale, display }) => {
-                    while scale > 0 && key % 10 == 0 {
-                        (key, scale) = (key / 10, scale - 1);
-                    }
+                Value::Number(number) => {
+                    let Number { key, scale, display } = number.trimmed(0);
                     (5u8, key, scale, display).hash(&mut hasher);
                 }
             }

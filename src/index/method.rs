@@ -31,6 +31,7 @@ pub fn estimator() -> usize {
     estimate as *const () as usize
 }
 
+/// The planner asks this of a partial index, before it notices that there is no scan to choose.
 #[pg_guard]
 #[inline(never)]
 #[allow(clippy::too_many_arguments, reason = "PostgreSQL sets the signature")]
@@ -38,13 +39,14 @@ unsafe extern "C-unwind" fn estimate(
     _root: *mut pg_sys::PlannerInfo,
     _path: *mut pg_sys::IndexPath,
     _loops: f64,
-    _startup: *mut pg_sys::Cost,
-    _total: *mut pg_sys::Cost,
-    _selectivity: *mut pg_sys::Selectivity,
-    _correlation: *mut f64,
-    _pages: *mut f64,
+    startup: *mut pg_sys::Cost,
+    total: *mut pg_sys::Cost,
+    selectivity: *mut pg_sys::Selectivity,
+    correlation: *mut f64,
+    pages: *mut f64,
 ) {
-    Report::new(Code::ERRCODE_FEATURE_NOT_SUPPORTED, "an opencl index has no index scan").raise()
+    // SAFETY: these are the call's results.
+    unsafe { (*startup, *total, *selectivity, *correlation, *pages) = (1e10, 1e10, 1.0, 0.0, 0.0) }
 }
 
 #[pg_guard]

@@ -11,6 +11,7 @@
 
 use std::ops::Range;
 
+use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::bind::{self, Binder, Groups, passes};
 use opencl_ext_core::bitmap::Bitmap;
 use opencl_ext_core::plan::{Aggregation, Condition};
@@ -33,6 +34,9 @@ use crate::pg::visibility_map::unsettled_blocks;
 const ATTEMPTS_WITH_MAP: u32 = 3;
 /// Up to this many rows on unsettled pages are checked without first asking which of them match.
 const FEW_ROWS: u32 = 512;
+
+/// Beyond this many undecided rows, and a sixteenth of the table, PostgreSQL's own plan is quicker.
+const MANY_UNDECIDED: u64 = 100_000;
 
 pub struct Partial {
     pub groups: Vec<Groups>,
@@ -110,6 +114,11 @@ impl Device<'_> {
             partial
                 .undecided
                 .extend(self.matches(places.iter().map(|&place| survivors[place].source).zip(hits))?);
+        }
+        let undecided: u64 = partial.undecided.iter().map(Matches::len).sum();
+        let rows: u64 = view.segments().map(|segment| u64::from(segment.header.rows)).sum();
+        if undecided > MANY_UNDECIDED.max(rows / 16) {
+            return Err(TooLarge("too many rows cannot be aggregated on the device").into());
         }
         Ok(partial)
     }

@@ -39,6 +39,11 @@ impl Matches {
         Self { tids, hits: hits.into(), hint: 0 }
     }
 
+    /// How many rows are left.
+    pub fn len(&self) -> u64 {
+        self.hits.iter().map(|hit| u64::from((hit.selected | hit.undecided).count_ones())).sum()
+    }
+
     /// Fills `candidates` with those of the next heap page, and gives its number.
     pub fn next_page(&mut self, candidates: &mut Vec<Candidate>) -> Option<u32> {
         candidates.clear();
@@ -110,9 +115,9 @@ impl Device<'_> {
         found: impl Iterator<Item = (Source<'a>, Vec<Hit>)>,
     ) -> Result<Vec<Matches>> {
         let keep = |(source, hits): (Source, Vec<Hit>)| {
-            self.counters.candidates +=
-                hits.iter().map(|hit| u64::from((hit.selected | hit.undecided).count_ones())).sum::<u64>();
-            Ok(Matches::new(source.tids()?, hits))
+            let matches = Matches::new(source.tids()?, hits);
+            self.counters.candidates += matches.len();
+            Ok(matches)
         };
         found.filter(|(_, hits)| !hits.is_empty()).map(keep).collect()
     }

@@ -109,6 +109,15 @@ impl Number {
         if scale >= self.scale { (key * factor, true) } else { (key.div_euclid(factor), key % factor == 0) }
     }
 
+    /// The same number without the zeros at the end of its decimals, beyond the first `kept`.
+    #[inline]
+    pub fn trimmed(mut self, kept: u8) -> Self {
+        while self.scale > kept && self.key % 10 == 0 {
+            (self.key, self.scale) = (self.key / 10, self.scale - 1);
+        }
+        self
+    }
+
     /// This number's key at another scale, if it has one.
     pub fn key_at(self, scale: u8) -> Option<i64> {
         if scale == self.scale {

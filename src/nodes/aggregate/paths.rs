@@ -149,11 +149,17 @@ fn path(grouping: &Grouping, parts: &Parts) -> Option<Path> {
     let merging =
         if paths.len() > 1 { merged_rows * parts.columns.len() as f64 * operator_cost } else { 0.0 };
     let startup_cost = child.cost() + merging + finishing.startup;
+    let mut total_cost = startup_cost + groups * (tuple_cost + finishing.per_tuple);
+    // The planner calls costs within 1% equal, and then prefers a sorted path. A near tie is usually
+    // with an aggregate over this index's own scan, which is never the quicker.
+    if total_cost < own.cost() * 1.02 {
+        total_cost = total_cost.min(own.cost() * 0.98);
+    }
     let offer = Offer {
         outer: None,
         rows: own.rows(),
-        startup_cost,
-        total_cost: startup_cost + groups * (tuple_cost + finishing.per_tuple),
+        startup_cost: startup_cost.min(total_cost),
+        total_cost,
         children: vec![child, own.copy()?],
         notes: [&[Node::packed(&parts.shape)], &parts.columns[..], &having].concat(),
     };

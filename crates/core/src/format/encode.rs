@@ -16,6 +16,8 @@ const BUCKET: u8 = 253;
 const UNKNOWN: u8 = 254;
 const NULL: u8 = 255;
 
+const KEPT_SCALE: u8 = 4;
+
 pub(super) struct Collector {
     class: Class,
     keys: Vec<i64>,
@@ -45,7 +47,10 @@ impl Collector {
             Value::Null => (0, NULL, 0),
             Value::Unknown => (0, UNKNOWN, 0),
             Value::Number(number) if !opaque && number.scale.max(number.display) <= MAX_SCALE => {
-                (number.key, number.scale, number.display)
+                // Quotients come with many zeros, which would make sums of products overflow. Small
+                // scales stay, so that a column with a declared scale has it in every segment.
+                let Number { key, scale, display } = number.trimmed(KEPT_SCALE);
+                (key, scale, display)
             }
             Value::Bucket(bucket) if opaque && u32::from(bucket) < BUCKETS => (bucket.into(), BUCKET, 0),
             Value::Bytes(bytes) if opaque && bytes.len() <= MAX_INLINE_BYTES => match self.intern(bytes) {
