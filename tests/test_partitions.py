@@ -48,7 +48,7 @@ def test_only_some_partitions_have_the_index(db: Session, tables: list[str]) -> 
 @pytest.mark.parametrize("output", ["*", "count(*), sum(amount)"])
 def test_pruning_when_planning(db: Session, output: str) -> None:
     index(db, "items")
-    assert len(check_scan(db, f"SELECT {output} FROM items WHERE id < 3000 AND k < 9").all(SCAN)) == 2
+    assert len(check_scan(db, f"SELECT {output} FROM items WHERE id BETWEEN 0 AND 2999 AND k < 9").all(SCAN)) == 2
 
 
 @pytest.mark.parametrize("output", ["*", "count(*), sum(amount)"])

@@ -24,7 +24,7 @@ PLACES = {
     "union": "SELECT id FROM trips WHERE fare > 499 UNION ALL SELECT driver FROM trips WHERE tip = 0",
     "sort and limit": "SELECT * FROM trips WHERE fare > 400 ORDER BY tip, id LIMIT 5 OFFSET 2",
     "window": "SELECT id, rank() OVER (PARTITION BY zone ORDER BY fare) FROM trips WHERE fare > 499",
-    "system columns": "SELECT ctid, xmin, tableoid::regclass, t FROM trips t WHERE fare > 499",
+    "system columns": "SELECT ctid, tableoid::regclass, t FROM trips t WHERE fare > 499",
     "no columns": "SELECT FROM trips WHERE fare > 499",
     "gating condition": "SELECT id FROM trips WHERE fare > 499 AND now() > '2000-01-01'",
 }

@@ -178,7 +178,9 @@ class Cluster:
         return [line for line in lines if TROUBLE.search(line)]
 
     def _process_options(self) -> dict[str, Any]:
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
+        # With RUST_BACKTRACE, pgrx adds a backtrace to every error's DETAIL.
+        dropped = ("PG", "RUST_BACKTRACE")
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
         environment = {**inherited, "HOME": str(self.folder), **self.environment}
         return {"cwd": self.folder, "env": environment, **server_account()}
 
