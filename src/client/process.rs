@@ -68,7 +68,8 @@ impl Process {
         {
             self.stopped_at = status.stopped().then(Instant::now);
             let exited = status.exit_status().map(|code| format!("exited with status {code}"));
-            self.fate = exited.or(status.terminating_signal().map(|signal| format!("was ended by signal {signal}")));
+            self.fate =
+                exited.or(status.terminating_signal().map(|signal| format!("was ended by signal {signal}")));
             if self.fate.is_some() {
                 CHILDREN.with_borrow_mut(|children| children.retain(|child| child.0 != self.pid));
             }

@@ -118,6 +118,7 @@ impl Array {
         self.bounds().get(self.dimensions()).copied().unwrap_or(1)
     }
 
+    #[inline]
     pub fn elements(self) -> impl ExactSizeIterator<Item = Nullable> {
         let Storage { length, by_value, align, .. } = self.element;
         let align = match align as u8 {

@@ -109,7 +109,7 @@ pub fn varlena(content: &[u8]) -> pg_sys::Datum {
 ///
 /// # Safety
 /// `datum` is a varlena, and it and the current context outlive `'a`.
-#[inline]
+#[inline(always)]
 pub unsafe fn varlena_content<'a>(datum: pg_sys::Datum, wanted: Option<usize>) -> &'a [u8] {
     let mut value = datum.cast_mut_ptr::<pg_sys::varlena>();
     // SAFETY: the caller's promise; the first byte tells the forms apart.
@@ -122,6 +122,10 @@ pub unsafe fn varlena_content<'a>(datum: pg_sys::Datum, wanted: Option<usize>) -
                 None => pg_sys::detoast_attr(value),
             };
         }
-        pgrx::varlena_to_byte_slice(value)
+        let (header, size) = match *value.cast::<u8>() {
+            short if short & 1 == 1 => (1, usize::from(short >> 1)),
+            _ => (4, (value.cast::<u32>().read_unaligned() >> 2) as usize),
+        };
+        std::slice::from_raw_parts(value.cast::<u8>().add(header), size - header)
     }
 }

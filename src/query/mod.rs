@@ -21,9 +21,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::types::Type;
 
-/// The memory for one batch of rows that no index holds.
-pub const BATCH_MEMORY: usize = 16 << 20;
-
 /// What the device is asked. It holds no pointer, so it survives copies of a plan.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Plan {

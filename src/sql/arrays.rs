@@ -1,7 +1,7 @@
 //! `cl_filter`, `cl_positions` and their `_between` forms.
 
-use opencl_ext_core::format::builder::Builder;
-use opencl_ext_core::format::tids::Tid;
+use opencl_ext_core::format::builder::unaddressed;
+use opencl_ext_core::format::segment::Image;
 use opencl_ext_core::plan::Condition;
 use opencl_ext_core::value::Value;
 use pgrx::PgSqlErrorCode as Code;
@@ -16,14 +16,14 @@ use crate::pg::relation::Attribute;
 use crate::pg::select::comparison;
 use crate::pg::text::type_name;
 use crate::pg::{Nullable, check_for_interrupts};
+use crate::query::Counters;
 use crate::query::oracle::Oracle;
 use crate::query::run::with_device;
 use crate::query::translate::Translator;
-use crate::query::{BATCH_MEMORY, Counters};
 use crate::types::{SUPPORTED, Type};
 
-/// Elements are given made-up addresses, this many to a page.
-const PAGE_BITS: u32 = 12;
+/// Few enough that a batch stays in the processor's cache.
+const BATCH_ROWS: usize = 1 << 17;
 
 pub fn filter(call: Call, form: Form) -> Nullable {
     let (array, mut found) = matching(call, form, |_, element| element)?;
@@ -78,38 +78,53 @@ fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Optio
     // SAFETY: the values are those of the plan's operands.
     let mut oracle = unsafe { Oracle::new(&plan, &values) };
     let passes = |element| {
-        row.set(0, element);
+        row.set(0, Some(element));
         evaluator.focus(row);
         evaluator.row_memory().reset();
         evaluator.holds(recheck)
     };
 
-    let mut builder = Builder::new(&[own.class()], BATCH_MEMORY);
     let (mut elements, mut first) = (array.elements(), i64::from(array.lower_bound()));
     let (mut batch, mut page, mut found) = (Vec::new(), Vec::new(), Vec::new());
     let mut next_batch = || -> Result<bool> {
         check_for_interrupts();
         batch.clear();
-        batch.extend(elements.by_ref().take(builder.row_limit() as usize));
-        for (element, place) in batch.iter().zip(0u32..) {
-            let tid = Tid { block: place >> PAGE_BITS, offset: (place % (1 << PAGE_BITS)) as u16 };
-            // SAFETY: the element is of this type.
-            builder.push(tid, [element.as_ref().map_or(Value::Null, |datum| unsafe { own.value(datum) })])?;
+        batch.extend((0..BATCH_ROWS.min(elements.len())).map(|_| elements.next().flatten()));
+        if batch.is_empty() {
+            return Ok(false);
         }
-        let Some(image) = builder.finish() else { return Ok(false) };
+        // SAFETY: the elements are of this type.
+        let image = unsafe { encoded(own, &batch) }?;
         let mut matches = with_device(false, &mut Counters::default(), |device| {
             device.select_in_batch(image, &[own.class()], &plan.condition, &mut oracle)
         })?;
         while matches.as_mut().is_some_and(|matches| matches.next_page(&mut page).is_some()) {
-            let passing =
-                page.iter().filter(|candidate| !candidate.undecided || passes(batch[candidate.row as usize]));
-            found.extend(passing.filter_map(|candidate| {
-                Some(keep((first + i64::from(candidate.row)) as i32, batch[candidate.row as usize]?))
-            }));
+            let elements =
+                page.iter().filter_map(|candidate| Some((candidate, batch[candidate.row as usize]?)));
+            let passing = elements.filter(|&(candidate, element)| !candidate.undecided || passes(element));
+            found.extend(
+                passing.map(|(candidate, element)| keep((first + i64::from(candidate.row)) as i32, element)),
+            );
         }
         first += batch.len() as i64;
         Ok(true)
     };
     while next_batch().unwrap_or_else(|error| error.report("").raise()) {}
     Some((array, found))
+}
+
+/// # Safety
+/// The elements are of type `own`.
+unsafe fn encoded(own: Type, elements: &[Nullable]) -> opencl_ext_core::Result<Image> {
+    // Each common type gets a loop of its own, with no dispatch inside.
+    macro_rules! by_type {
+        ($($known:path),*) => {
+            match own { $($known => by_type!(@ $known),)* _ => by_type!(@ own) }
+        };
+        (@ $own:expr) => {
+            // SAFETY: the caller's promise.
+            unaddressed(own.class(), elements.iter().map(|element| element.as_ref().map_or(Value::Null, |datum| unsafe { $own.value(datum) })))
+        };
+    }
+    by_type!(Type::Int4, Type::Int8, Type::Float4, Type::Float8, Type::Numeric)
 }

@@ -131,7 +131,7 @@ impl Type {
     ///
     /// # Safety
     /// The datum is of this type; what it points to, and the current context, outlive the result.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn value(self, datum: &Datum) -> Value<'_> {
         let bits = datum.value();
         let key = match self {

@@ -13,7 +13,7 @@ const NEGATIVE: u16 = 0x4000;
 const SHORT_NEGATIVE: u16 = 0x2000;
 
 /// `None` for NaN, the infinities, and numbers with too many digits.
-#[inline]
+#[inline(always)]
 pub fn decode(content: &[u8]) -> Option<Number> {
     let mut words = content.as_chunks().0.iter().map(|&word| u16::from_le_bytes(word));
     let header = words.next()?;
@@ -23,11 +23,36 @@ pub fn decode(content: &[u8]) -> Option<Number> {
         _ => return None,
     };
     let display = u8::try_from(display).ok().filter(|&display| display <= MAX_SCALE)?;
+    // The digits spell an integer that is the value times ten to this power.
+    let natural = 4 * (words.len() as i32 - 1 - i32::from(weight));
+    // Most numbers are short, and have their last digit at most three places beyond the display scale.
+    if words.len() <= 4 {
+        let digits = words.clone().fold(0, |sum, digit| sum * u64::from(BASE) + u64::from(digit));
+        let key = match natural - i32::from(display) {
+            0 => Some(digits),
+            1 => Some(digits / 10),
+            2 => Some(digits / 100),
+            3 => Some(digits / 1000),
+            -1 => Some(digits * 10),
+            -2 => Some(digits * 100),
+            _ => None,
+        };
+        if let Some(key) = key.map(|key| key as i64) {
+            return Some(Number { key: if negative { -key } else { key }, scale: display, display });
+        }
+    }
+    decode_long(words, negative, natural, display)
+}
+
+fn decode_long(
+    words: impl ExactSizeIterator<Item = u16>,
+    negative: bool,
+    natural: i32,
+    display: u8,
+) -> Option<Number> {
     if words.len() > 6 {
         return None;
     }
-    // The digits spell an integer that is the value times ten to this power.
-    let natural = 4 * (words.len() as i32 - 1 - i32::from(weight));
     let magnitude = words.fold(0i128, |sum, digit| sum * i128::from(BASE) + i128::from(digit));
     let digits = if negative { -magnitude } else { magnitude };
     let at = |scale: u8| {

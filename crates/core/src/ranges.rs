@@ -1,9 +1,14 @@
 //! Sets of keys or codes.
 
+use smallvec::SmallVec;
+
 /// Sorted inclusive ranges that neither overlap nor touch. Bounds are wide enough for signed keys,
 /// unsigned codes and a step beyond either.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Ranges(Vec<(i128, i128)>);
+pub struct Ranges(List);
+
+/// Most sets are one range, and a query makes several for each segment.
+type List = SmallVec<[(i128, i128); 1]>;
 
 /// Bounds that no key and no code reaches.
 pub const LOWEST: i128 = -(1 << 80);
@@ -11,7 +16,7 @@ pub const HIGHEST: i128 = 1 << 80;
 
 impl Ranges {
     pub fn between(low: i128, high: i128) -> Self {
-        Self(if low <= high { vec![(low, high)] } else { Vec::new() })
+        Self((low <= high).then_some((low, high)).into_iter().collect())
     }
 
     pub fn as_slice(&self) -> &[(i128, i128)] {
@@ -55,7 +60,7 @@ impl Ranges {
 
 impl FromIterator<(i128, i128)> for Ranges {
     fn from_iter<I: IntoIterator<Item = (i128, i128)>>(ranges: I) -> Self {
-        let mut ranges: Vec<_> = ranges.into_iter().filter(|(low, high)| low <= high).collect();
+        let mut ranges: List = ranges.into_iter().filter(|(low, high)| low <= high).collect();
         ranges.sort_unstable();
         ranges.dedup_by(|next, kept| {
             let joins = next.0 <= kept.1 + 1;

@@ -43,6 +43,7 @@ pub enum Value<'a> {
 
 impl<'a> Value<'a> {
     /// An opaque value, of which the first `MAX_INLINE_BYTES + 1` bytes are enough.
+    #[inline]
     pub fn opaque(bytes: &'a [u8]) -> Self {
         if bytes.len() <= MAX_INLINE_BYTES { Self::Bytes(bytes) } else { Self::Bucket(bucket(bytes)) }
     }
@@ -59,6 +60,7 @@ pub fn without_padding(bytes: &[u8]) -> &[u8] {
 }
 
 /// Ten to the power `exponent`, where that fits.
+#[inline]
 pub fn power_of_ten(exponent: u8) -> Option<i64> {
     10i64.checked_pow(exponent.into())
 }
@@ -67,10 +69,12 @@ impl Number {
     pub const NAN_KEY_32: i64 = 0x7fc0_0000;
     pub const NAN_KEY_64: i64 = 0x7ff8 << 48;
 
+    #[inline]
     pub const fn integer(key: i64) -> Self {
         Self { key, scale: 0, display: 0 }
     }
 
+    #[inline]
     pub fn from_f64(value: f64) -> Self {
         if value.is_nan() {
             return Self::integer(Self::NAN_KEY_64);
@@ -78,6 +82,7 @@ impl Number {
         Self::signed(value.abs().to_bits() as i64, value.is_sign_negative())
     }
 
+    #[inline]
     pub fn from_f32(value: f32) -> Self {
         if value.is_nan() {
             return Self::integer(Self::NAN_KEY_32);
@@ -86,6 +91,7 @@ impl Number {
     }
 
     /// Negating the magnitude keeps its trailing zero bits, which a segment's step then removes.
+    #[inline]
     fn signed(magnitude: i64, negative: bool) -> Self {
         let key = if negative { -magnitude } else { magnitude };
         Self { key, scale: 0, display: u8::from(negative && magnitude == 0) }

@@ -84,6 +84,10 @@ fn divided(rel: Rel, index: IndexInfo, outer: Outer) -> Result<Division, Reason>
     division.translator.excess.take().map_or(Ok(division), |limit| Err(Reason::TooLarge(limit)))
 }
 
+fn candidates(rel: Rel, index: IndexInfo, on_device: &[Clause]) -> f64 {
+    (rel.tuples() * rel.selectivity(on_device)).min(index.rows()).max(1.0)
+}
+
 fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
     let mut attributes = admit(rel, index)?;
     if attributes.contains(&0) {
@@ -112,7 +116,7 @@ fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
         if number == 0 {
             own_conditions = on_device.len();
         }
-        let candidates = (rel.tuples() * rel.selectivity(&on_device)).min(index.rows()).max(1.0);
+        let candidates = candidates(rel, index, &on_device);
         let residual = rel.evaluation_cost(
             &division.except(Placement::Device).into_iter().map(Clause::node).collect::<Vec<_>>(),
         );
@@ -187,7 +191,7 @@ pub fn fused(rel: Rel, index: IndexInfo, fusion: &Fusion, expressions: &[Node]) 
     let operations =
         division.placed.len() as f64 + expressions.len() as f64 * rel.rows() / rel.tuples().max(1.0);
     let unsettled = 1.0 - rel.all_visible_fraction();
-    let checked = rel.rows() * unsettled;
+    let checked = candidates(rel, index, &division.except(Placement::Postgres)) * unsettled;
     // Only visibility is read of these rows, which is quicker than a scan's visit.
     let heap = cost::heap_pages(rel, checked, unsettled) * (cost::serial_penalty(rel) / 2.0).max(1.0)
         + checked * cost::units().0;

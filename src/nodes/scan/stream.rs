@@ -9,8 +9,9 @@ use crate::pg::eval::Slot;
 use crate::pg::heap::{Snapshot, TableScan};
 use crate::pg::memory::Memory;
 use crate::pg::relation::Relation;
-use crate::query::BATCH_MEMORY;
 use crate::types::Type;
+
+const BATCH_MEMORY: usize = 16 << 20;
 
 pub struct Stream {
     /// `None` after the last row.

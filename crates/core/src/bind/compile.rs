@@ -28,6 +28,7 @@ impl Program {
     /// Starts a program that drops the rows outside `possible`, and defers those in `doubt`.
     pub(super) fn filtered(possible: &Formula, doubt: &Formula, tables: &mut Tables) -> Result<Writer> {
         let mut writer = Writer::default();
+        writer.program.instructions.reserve(16);
         let (mut clauses, mut rest) = (Vec::new(), Vec::new());
         for conjunct in possible.conjuncts() {
             match as_clause(conjunct) {

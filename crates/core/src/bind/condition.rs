@@ -61,16 +61,25 @@ impl Binder<'_> {
 
     pub fn filter(&mut self, condition: &Condition, segment: &dyn Segment) -> Result<Filter> {
         Ok(match condition {
-            Condition::All(parts) | Condition::Any(parts) => {
-                let all = matches!(condition, Condition::All(_));
+            Condition::All(parts) => {
+                let mut all = Filter::exact(Formula::Constant(true));
+                for part in parts {
+                    let part = self.filter(part, segment)?;
+                    all =
+                        Filter { possible: all.possible.and(part.possible), doubt: all.doubt.or(part.doubt) };
+                }
+                all
+            }
+            Condition::Any(parts) => {
                 let parts =
                     parts.iter().map(|part| self.filter(part, segment)).collect::<Result<Vec<_>>>()?;
-                let doubt = if all || parts.iter().all(Filter::is_exact) {
-                    Formula::join(false, parts.iter().map(|part| part.doubt.clone()))
+                let exact = parts.iter().all(Filter::is_exact);
+                let doubt = if exact {
+                    Formula::Constant(false)
                 } else {
                     Formula::join(false, parts.iter().map(Filter::sure)).negated()
                 };
-                Filter { possible: Formula::join(all, parts.into_iter().map(|part| part.possible)), doubt }
+                Filter { possible: Formula::join(false, parts.into_iter().map(|part| part.possible)), doubt }
             }
             Condition::Not(inner) => {
                 let inner = self.filter(inner, segment)?;

@@ -41,12 +41,36 @@ impl Formula {
         }
     }
 
+    #[inline]
     pub fn and(self, other: Self) -> Self {
-        Self::join(true, [self, other])
+        self.with(true, other)
     }
 
+    #[inline]
     pub fn or(self, other: Self) -> Self {
-        Self::join(false, [self, other])
+        self.with(false, other)
+    }
+
+    /// The join of two, of which one is usually a constant.
+    #[inline]
+    pub fn with(self, all: bool, other: Self) -> Self {
+        match (self, other) {
+            (Self::Constant(truth), other) | (other, Self::Constant(truth)) => {
+                if truth == all {
+                    other
+                } else {
+                    Self::Constant(truth)
+                }
+            }
+            (Self::Join { all: same, mut parts }, part @ (Self::Codes(_) | Self::Term(_))) if same == all => {
+                if Self::add_part(&mut parts, all, part) {
+                    Self::joined(all, parts)
+                } else {
+                    Self::Constant(!all)
+                }
+            }
+            (a, b) => Self::join(all, [a, b]),
+        }
     }
 
     pub fn join(all: bool, formulas: impl IntoIterator<Item = Self>) -> Self {
@@ -62,6 +86,10 @@ impl Formula {
                 return Self::Constant(!all);
             }
         }
+        Self::joined(all, parts)
+    }
+
+    fn joined(all: bool, mut parts: Vec<Self>) -> Self {
         match parts.len() {
             0 => Self::Constant(all),
             1 => parts.remove(0),

@@ -1,6 +1,6 @@
 //! Collects rows, and makes a segment of them.
 
-use super::column::Reader;
+use super::column::{Column, Reader};
 use super::encode::Collector;
 use super::segment::{Header, Image, MAX_ROWS, Span};
 use super::tids::{Tid, TidMap};
@@ -36,6 +36,7 @@ impl Builder {
         &self.classes
     }
 
+    #[inline]
     pub fn rows(&self) -> u32 {
         self.tids.len() as u32
     }
@@ -44,14 +45,18 @@ impl Builder {
         self.row_limit
     }
 
+    #[inline]
     pub fn is_full(&self) -> bool {
         self.rows() >= self.row_limit
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push<'a>(&mut self, tid: Tid, values: impl IntoIterator<Item = Value<'a>>) -> Result<()> {
         self.tids.push(tid);
-        self.columns.iter_mut().zip(values).try_for_each(|(column, value)| column.push(value))
+        for (column, value) in self.columns.iter_mut().zip(values) {
+            column.push(value)?;
+        }
+        Ok(())
     }
 
     /// Adds the rows of a segment that `deleted` does not name.
@@ -78,13 +83,36 @@ impl Builder {
             full.encode(order.as_deref(), &mut bytes)
         });
         let columns = columns.collect();
-        let tids = Span::written(&mut bytes, |bytes| TidMap::encode(&self.tids, bytes));
-        let (first_block, last_block) = (self.tids[0].block, self.tids[rows as usize - 1].block);
-        let header = Header { rows, first_block, last_block, tids, columns };
-        let header_span = Span::written(&mut bytes, |bytes| bytes.extend(to_bytes(&header)));
+        let runs = self.tids.chunk_by(|a, b| a.block == b.block && a.offset.checked_add(1) == Some(b.offset));
+        let image = image(bytes, columns, runs.map(|run| (run[0], run.len() as u32)));
         self.tids.clear();
-        Some(Image { header, header_span, bytes })
+        Some(image)
     }
+}
+
+/// A segment of one column whose rows are in no table, and so are given made-up addresses.
+#[inline(always)]
+pub fn unaddressed<'a>(class: Class, values: impl ExactSizeIterator<Item = Value<'a>>) -> Result<Image> {
+    const PAGE_ROWS: u32 = 1 << 12;
+    let rows = values.len() as u32;
+    assert!((1..=MAX_ROWS).contains(&rows), "a segment of {rows} rows");
+    let (mut collector, mut bytes) = (Collector::new(class, Collector::DICTIONARY_MEMORY), Vec::new());
+    collector.fill(values)?;
+    let columns = vec![collector.encode(None, &mut bytes)];
+    let page = |block| (Tid { block, offset: 0 }, PAGE_ROWS.min(rows - block * PAGE_ROWS));
+    Ok(image(bytes, columns, (0..rows.div_ceil(PAGE_ROWS)).map(page)))
+}
+
+/// Adds the addresses, as runs of (first, count), and the header to the columns in `bytes`.
+fn image(mut bytes: Vec<u8>, columns: Vec<Column>, runs: impl Iterator<Item = (Tid, u32)>) -> Image {
+    let (mut rows, mut first_block, mut last_block) = (0, u32::MAX, 0);
+    let runs = runs.inspect(|&(first, count)| {
+        (rows, first_block, last_block) = (rows + count, first_block.min(first.block), first.block);
+    });
+    let tids = Span::written(&mut bytes, |bytes| TidMap::encode(runs, bytes));
+    let header = Header { rows, first_block, last_block, tids, columns };
+    let header_span = Span::written(&mut bytes, |bytes| bytes.extend(to_bytes(&header)));
+    Image { header, header_span, bytes }
 }
 
 /// Calls `visit` with each row of a segment that `deleted` does not name.

@@ -40,10 +40,34 @@ impl Collector {
         Self { class, keys, tags, displays, entries, room, full_at: None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: Value) -> Result<()> {
+        let (key, tag, display) = self.fields(value, self.keys.len())?;
+        self.keys.push(key);
+        self.tags.push(tag);
+        self.displays.push(display);
+        Ok(())
+    }
+
+    /// Replaces its rows. For many values at once this is several times quicker than pushing each.
+    #[inline(always)]
+    pub fn fill<'a>(&mut self, values: impl ExactSizeIterator<Item = Value<'a>>) -> Result<()> {
+        let (mut keys, mut tags, mut displays) =
+            (vec![0; values.len()], vec![0; values.len()], vec![0; values.len()]);
+        for ((((key, tag), display), value), row) in
+            keys.iter_mut().zip(&mut tags).zip(&mut displays).zip(values).zip(0..)
+        {
+            (*key, *tag, *display) = self.fields(value, row)?;
+        }
+        (self.keys, self.tags, self.displays) = (keys, tags, displays);
+        Ok(())
+    }
+
+    /// The key, tag and display of a value.
+    #[inline(always)]
+    fn fields(&mut self, value: Value, row: usize) -> Result<(i64, u8, u8)> {
         let opaque = self.class == Class::Opaque;
-        let (key, tag, display) = match value {
+        Ok(match value {
             Value::Null => (0, NULL, 0),
             Value::Unknown => (0, UNKNOWN, 0),
             Value::Number(number) if !opaque && number.scale.max(number.display) <= MAX_SCALE => {
@@ -53,22 +77,19 @@ impl Collector {
                 (key, scale, display)
             }
             Value::Bucket(bucket) if opaque && u32::from(bucket) < BUCKETS => (bucket.into(), BUCKET, 0),
-            Value::Bytes(bytes) if opaque && bytes.len() <= MAX_INLINE_BYTES => match self.intern(bytes) {
+            Value::Bytes(bytes) if opaque && bytes.len() <= MAX_INLINE_BYTES => match self.intern(bytes, row)
+            {
                 Some(place) => (place as i64, ENTRY, 0),
                 None => (value::bucket(bytes).into(), BUCKET, 0),
             },
             _ => return Err(Error::Damaged("a value does not suit its column")),
-        };
-        self.keys.push(key);
-        self.tags.push(tag);
-        self.displays.push(display);
-        Ok(())
+        })
     }
 
-    fn intern(&mut self, bytes: &[u8]) -> Option<usize> {
+    fn intern(&mut self, bytes: &[u8], row: usize) -> Option<usize> {
         self.entries.get_index_of(bytes).or_else(|| {
             let Some(room) = self.room.checked_sub(bytes.len() + Self::ENTRY_MEMORY) else {
-                self.full_at.get_or_insert(self.keys.len());
+                self.full_at.get_or_insert(row);
                 return None;
             };
             self.room = room;

@@ -25,13 +25,13 @@ pub struct TidMap {
 }
 
 impl TidMap {
-    /// Each run is three varints: blocks since the last run, first offset, length. `tids` are sorted.
-    pub(super) fn encode(tids: &[Tid], out: &mut Vec<u8>) {
+    /// Each of the sorted runs is three varints: blocks since the last run, first offset, length.
+    pub(super) fn encode(runs: impl Iterator<Item = (Tid, u32)>, out: &mut Vec<u8>) {
         let mut block = 0;
-        for run in tids.chunk_by(|a, b| a.block == b.block && a.offset.checked_add(1) == Some(b.offset)) {
-            let fields = (run[0].block - block, run[0].offset, run.len() as u32);
-            postcard::to_io(&fields, &mut *out).expect("a vector takes any bytes");
-            block = run[0].block;
+        for (first, count) in runs {
+            postcard::to_io(&(first.block - block, first.offset, count), &mut *out)
+                .expect("a vector takes any bytes");
+            block = first.block;
         }
     }
 
