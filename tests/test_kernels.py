@@ -1,0 +1,89 @@
+"""Both shapes of the kernel, whatever device the host has, and under a checking simulator."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from tests.generator.runner import Runner
+from tests.support import effort, platforms
+from tests.support.cluster import Cluster, NewCluster
+from tests.support.oracle import check_device
+from tests.support.plans import AGGREGATE, SCAN, explain
+from tests.support.session import Session
+
+TABLE = [
+    """CREATE VIEW source AS
+       SELECT g AS id, nullif(g % 5, 4)::smallint AS few, g * 7919 % 3001 AS many,
+              (g % 211)::bigint * (g % 211) * 1000003 + g % 2 AS sparse, g * 3571::bigint * g * g AS wide,
+              nullif(g % 97, 0) * 0.25 AS amount, (g % 64)::float8 / 4 AS ratio, 'tag ' || g * 31 % 43 AS tag
+       FROM generate_series(1, 2500) g""",
+    "CREATE TABLE t AS SELECT * FROM source WHERE id <= 2203",
+    "CREATE INDEX t_cl ON t USING opencl (id, few, many, sparse, wide, amount, ratio, tag)",
+    "DELETE FROM t WHERE id % 11 = 0",
+    "VACUUM (ANALYZE, INDEX_CLEANUP ON) t",
+    "INSERT INTO t SELECT * FROM source WHERE id > 2203",
+    "DELETE FROM t WHERE id BETWEEN 100 AND 130",
+]
+# The simulator's local memory holds the groups of `few` and of `tag`, but not those of `many`.
+# The keys of `sparse` and `wide` lie too far apart to index a table, so they are hashed.
+QUERIES = {
+    "ranges": (SCAN, "SELECT id FROM t WHERE few < 3 AND many > 500 AND sparse > 9000000 AND wide > 1000000"),
+    "alternatives": (SCAN, "SELECT id FROM t WHERE few IS NULL OR NOT (ratio > 2 OR amount > 20)"),
+    "columns": (SCAN, "SELECT id FROM t WHERE id < many"),
+    "look-ups": (SCAN, "SELECT id FROM t WHERE tag LIKE '%1%' AND id <> ALL ('{3,50,700,2400}')"),
+    "list": (SCAN, f"SELECT id FROM t WHERE wide IN ({', '.join(str(3571 * g**3) for g in range(1, 2500, 37))})"),
+    "count": (AGGREGATE, "SELECT count(*) FROM t WHERE many > 100"),
+    "totals": (AGGREGATE, "SELECT sum(amount * id), sum(wide), sum(ratio), min(many), max(ratio) FROM t WHERE few > 0"),
+    "local groups": (AGGREGATE, "SELECT few, count(amount), sum(wide), sum(ratio), max(id) FROM t GROUP BY few"),
+    "mapped groups": (AGGREGATE, "SELECT tag, sum(amount) FILTER (WHERE few = 1), min(id) FROM t GROUP BY tag"),
+    "global groups": (AGGREGATE, "SELECT many, count(*), sum(amount), sum(ratio), max(id) FROM t GROUP BY many"),
+    "hashed groups": (AGGREGATE, "SELECT sparse, count(*), sum(amount), min(id) FROM t GROUP BY sparse"),
+    "wide hashed groups": (AGGREGATE, "SELECT wide, tag, sum(ratio) FROM t WHERE few <> 2 GROUP BY wide, tag"),
+}
+
+
+def test_generated_queries_in_the_gpu_shape_on_a_cpu(new_cluster: NewCluster) -> None:
+    cluster = new_cluster({"opencl.device": "cpu"})
+    cluster.environment["OPENCL_EXT_KERNEL_SHAPE"] = "gpu"
+    cluster.create()
+    with cluster.connect() as device, cluster.connect() as plain:
+        runner = Runner(device, plain, effort.SEED + 1)
+        runner.run(effort.GENERATED_QUERIES // 8)
+        assert runner.tally.counts["all"]["on device"] > runner.tally.cases / 3, f"\n{runner.tally}"
+        assert device.rows("SELECT name FROM cl_programs()") == [("scan_gpu",)]
+
+
+@pytest.fixture(scope="module", params=["cpu", "gpu"])
+def simulated(request: pytest.FixtureRequest, cache: Path) -> Iterator[tuple[Session, str, Path]]:
+    """A session on Oclgrind, the shape that it runs, and Oclgrind's log, which a new worker would empty."""
+    with Cluster(cache, {"opencl.device": "oclgrind", "opencl.fallback": "off"}) as cluster:
+        log = cluster.folder / "oclgrind.log"
+        platforms.add_oclgrind(cluster)
+        cluster.environment.update(
+            OPENCL_EXT_KERNEL_SHAPE=request.param,
+            OCLGRIND_DATA_RACES="1",
+            OCLGRIND_MAX_ERRORS="1000000000",
+            OCLGRIND_LOG=str(log),
+        )
+        cluster.create()
+        with cluster.connect() as session:
+            session.run_each(*TABLE)
+            assert session.value("SELECT min(least(deleted_rows, tail_rows)) FROM cl_index_info('t_cl')") > 0
+            yield session, request.param, log
+        assert cluster.new_trouble() == []
+
+
+@pytest.mark.parametrize(("provider", "sql"), QUERIES.values(), ids=QUERIES)
+def test_oclgrind_finds_no_race_and_no_stray_access(
+    simulated: tuple[Session, str, Path], provider: str, sql: str
+) -> None:
+    session, shape, log = simulated
+    earlier = log.read_text() if log.exists() else ""
+    explain(session, sql).one(provider)
+    assert check_device(session, sql).rows
+    assert session.context()["device_description"].startswith("Oclgrind")
+    assert session.rows("SELECT name FROM cl_programs()") == [(f"scan_{shape}",)]
+    complaints = log.read_text().removeprefix(earlier)
+    kinds = {line for line in complaints.splitlines() if line[:1].isalpha()}
+    assert not complaints, f"{sorted(kinds)[:10]}\n{complaints[:1000]}"
