@@ -14,7 +14,7 @@ from bench.timing import Batch, Pace, time_batch, warm_up
 
 Query = Callable[[Random], str]
 
-_WARM_UPS = 3
+WARM_UPS = 3
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,13 @@ def draw(run: Run, query: Query, count: int) -> list[str]:
 
 def compare(run: Run, comparison: Comparison) -> dict[str, float]:
     """Returns each engine's median, in milliseconds."""
-    count = _WARM_UPS + run.options.repeats
+    count = WARM_UPS + run.options.repeats
     plain_queries = draw(run, comparison.plain_query or comparison.query, count)
     batches = {}
     if run.opencl is not None:
-        batches["opencl_ext"] = _time_device(run, run.opencl, draw(run, comparison.query, count), comparison)
-    for name, engine in (("PostgreSQL", run.postgres), ("DuckDB", run.duckdb if comparison.with_duckdb else None)):
-        if engine is not None:
-            warm_up(engine, plain_queries[:_WARM_UPS])
-            batches[name] = time_batch(engine, plain_queries[_WARM_UPS:], comparison.pace)
-    check_answers(batches, plain_queries[_WARM_UPS:])
+        batches["opencl_ext"] = time_device(run, run.opencl, draw(run, comparison.query, count), comparison)
+    batches |= time_plain(run, plain_queries, comparison)
+    check_answers(batches, plain_queries[WARM_UPS:])
 
     medians = {name: run.report.median(name, batch.milliseconds, "ms") for name, batch in batches.items()}
     for name, target in (("PostgreSQL", comparison.over_postgres), ("DuckDB", comparison.over_duckdb)):
@@ -63,12 +60,22 @@ def check_answers(batches: dict[str, Batch], queries: list[str]) -> None:
             check(peer_answer, answer, f"{name} differs from {peer} on {' '.join(sql.split())}")
 
 
-def _time_device(run: Run, session: Connection, queries: list[str], comparison: Comparison) -> Batch:
+def time_plain(run: Run, queries: list[str], comparison: Comparison) -> dict[str, Batch]:
+    """Times the engines other than opencl_ext. Here and in `time_device` the first WARM_UPS queries are not timed."""
+    batches = {}
+    for name, engine in (("PostgreSQL", run.postgres), ("DuckDB", run.duckdb if comparison.with_duckdb else None)):
+        if engine is not None:
+            warm_up(engine, queries[:WARM_UPS])
+            batches[name] = time_batch(engine, queries[WARM_UPS:], comparison.pace)
+    return batches
+
+
+def time_device(run: Run, session: Connection, queries: list[str], comparison: Comparison) -> Batch:
     # The first query uploads the columns, so its time says nothing of how slow the others will be.
     session.execute(queries[0])
-    warm_up(session, queries[1:_WARM_UPS])
+    warm_up(session, queries[1:WARM_UPS])
     before = read_context(session)
-    batch = time_batch(session, queries[_WARM_UPS:], comparison.pace)
+    batch = time_batch(session, queries[WARM_UPS:], comparison.pace)
     after = read_context(session)
     check_warm_runs(before, after, len(batch.answers), comparison.may_upload)
     if comparison.may_upload:

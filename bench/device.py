@@ -19,6 +19,22 @@ class Context:
         return self.description.endswith("(GPU)")
 
 
+@dataclass(frozen=True)
+class Memory:
+    """Bytes on the device: of columns, and of all buffers."""
+
+    resident: int
+    allocated: int
+
+
+def read_memory(connection: Connection) -> Memory:
+    return Memory(*(connection.integer(f"SELECT bytes_{kind} FROM cl_context()") for kind in ("resident", "allocated")))
+
+
+def release_context(connection: Connection) -> None:
+    connection.execute("SELECT cl_release_context()")
+
+
 def read_context(connection: Connection) -> Context:
     rows = connection.execute(
         "SELECT device_description, worker_pid, kernel_launches, programs_built, bytes_uploaded FROM cl_context()"

@@ -34,8 +34,7 @@ class DuckDB:
 
     def load(self, dataset: Dataset) -> None:
         self._connection.execute(f"CREATE OR REPLACE TABLE {dataset.table} ({dataset.columns})")
-        with dataset.parquet(self._cores) as path:
-            self._connection.execute(f"INSERT INTO {dataset.table} FROM read_parquet(?)", [str(path)])
+        dataset.fill_duckdb(self._connection, self._cores)
         self._loaded.add(dataset.table)
 
     def timed(self, sql: str) -> tuple[float, Rows]:

@@ -19,6 +19,7 @@ class Options:
     device: str | None
     force_device: bool
     json: Path | None
+    chart: Path | None
 
 
 def parse_options(cases: list[str]) -> Options:
@@ -27,10 +28,11 @@ def parse_options(cases: list[str]) -> Options:
         prog="python -m bench",
         description="Times opencl_ext against parallel PostgreSQL and DuckDB, on the server that PG* names. "
         "It creates the extension if need be, and keeps its tables in the schema opencl_bench. "
+        "The case `connections` needs a server with max_connections of 220 or more. "
         "A wrong answer or an unused device fails the run; a missed target is only reported.",
     )
     add = parser.add_argument
-    add("--scale", type=float, required=True, help="TPC-H scale factor; 1 is six million rows")
+    add("--scale", type=float, required=True, help="TPC-H scale factor; 1 is six million rows, or 25 million points")
     add("--case", dest="cases", nargs="+", action="extend", choices=cases, metavar="NAME", help="of %(choices)s (all)")
     add("--engines", default=",".join(ENGINES), help="the engines to time (%(default)s)")
     add("--repeats", type=int, default=51, help="most timed runs of a query; slow engines stop sooner (%(default)s)")
@@ -39,6 +41,7 @@ def parse_options(cases: list[str]) -> Options:
     add("--device", help="value for opencl.device")
     add("--force-device", action="store_true", help="set enable_seqscan = off for opencl_ext, for tiny scales")
     add("--json", type=Path, metavar="FILE", help="also write the figures and their samples here")
+    add("--chart", type=Path, metavar="FILE", help="draw the case `limits` here, as SVG")
     arguments = parser.parse_args()
 
     for name in ("scale", "repeats", "cores"):

@@ -13,6 +13,15 @@ from bench.targets import NO_TARGET, Target
 _EXPLAINS = 5
 _NEW_CONNECTIONS = 3
 _SLOW_MS = 200
+_COUNTERS = (
+    "Candidates",
+    "Bits Resident",
+    "Rows Undecided",
+    "Rows Refined",
+    "Rows Rechecked",
+    "Heap Fetches",
+    "Fallback",
+)
 
 
 def profile(run: Run, query: Query, medians: dict[str, float], kernel_target: Target = NO_TARGET) -> Node | None:
@@ -30,7 +39,7 @@ def profile(run: Run, query: Query, medians: dict[str, float], kernel_target: Ta
     kernel_ms = run.report.median("kernel time", [scan["Kernel Time"] for scan in scans], "ms", kernel_target)
     if kernel_ms > 0:
         run.report.figure("whole query over its kernels", medians["opencl_ext"] / kernel_ms, "x")
-    counters = [key for key in ("Candidates", "Rows Rechecked", "Heap Fetches", "Fallback") if key in scans[0]]
+    counters = [key for key in _COUNTERS if key in scans[0]]
     run.report.note("scan", ", ".join(f"{key.lower()} {scans[0][key]}" for key in counters))
     return scans[0]
 

@@ -20,6 +20,7 @@ _SHOWN_SETTINGS = (
     "server_version",
     "shared_buffers",
     "maintenance_work_mem",
+    "max_connections",
     "max_worker_processes",
     "max_parallel_maintenance_workers",
     "synchronous_commit",
@@ -65,6 +66,12 @@ class Run:
             with self._stopwatch(f"loading {dataset.table} into DuckDB"):
                 self.duckdb.load(dataset)
 
+    def prewarm(self, index: str) -> None:
+        """Makes the index resident, so that the planner charges nothing for a warm-up."""
+        if self.opencl is not None:
+            seconds, _ = self.opencl.timed(f"SELECT cl_prewarm('{index}')")
+            self.report.figure("cl_prewarm", 1000 * seconds, "ms")
+
     @contextmanager
     def scratch_table(self, name: str) -> Iterator[str]:
         """A name in the benchmark's schema that is free now and is freed again afterwards."""
@@ -80,6 +87,8 @@ class Run:
         if not table.is_current():
             with self._stopwatch(f"loading {dataset.table} into PostgreSQL"):
                 table.load()
+            with self._stopwatch(f"vacuuming {dataset.table}"):
+                table.vacuum()
         table.reset()
         if not table.prewarm():
             self.report.note("heap", "not read into shared buffers: pg_prewarm is not available")

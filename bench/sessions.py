@@ -1,14 +1,34 @@
 """Connections to PostgreSQL, set up for the benchmark."""
 
+from collections.abc import Mapping
+
 from bench.libpq import Connection, literal
 from bench.options import Options
 
 SCHEMA = "opencl_bench"
 
 
-def connect(options: Options) -> Connection:
-    """A session with a parallel worker for each core, in which new tables land in the benchmark's schema."""
+def connect_with(settings: Mapping[str, str]) -> Connection:
+    """A session that has run nothing but SET, so that its caches are cold and it has not loaded the library."""
     connection = Connection()
+    for name, value in settings.items():
+        connection.execute(f"SET {name} = {literal(value)}")
+    return connection
+
+
+def device_settings(options: Options) -> dict[str, str]:
+    """The least that a session needs to run the benchmark's queries on the chosen device."""
+    settings = {"search_path": SCHEMA, "jit": "off"}
+    if options.force_device:
+        settings["enable_seqscan"] = "off"
+    if options.device is not None:
+        settings["opencl.device"] = options.device
+    return settings
+
+
+def connect(options: Options, settings: Mapping[str, str] | None = None) -> Connection:
+    """A session with a parallel worker for each core, in which new tables land in the benchmark's schema."""
+    connection = connect_with(settings or {})
     extension_schema = connection.value(
         "SELECT extnamespace::regnamespace FROM pg_extension WHERE extname = 'opencl_ext'"
     )

@@ -33,7 +33,10 @@ class Table:
             DROP TABLE IF EXISTS {self.name};
             CREATE UNLOGGED TABLE {self.name} ({self._dataset.columns}) WITH (autovacuum_enabled = off)""")
         with ThreadPoolExecutor(self._options.cores) as pool:
-            list(pool.map(self._copy_part, range(self._options.cores)))
+            list(pool.map(self._fill_part, range(self._options.cores)))
+
+    def vacuum(self) -> None:
+        """Finishes a load."""
         self._connection.execute(f"VACUUM (FREEZE, ANALYZE) {self.name}")
         self._connection.execute(f"COMMENT ON TABLE {self.name} IS {literal(self._stamp())}")
 
@@ -85,9 +88,9 @@ class Table:
     def index_bytes(self, method: str) -> int:
         return self._connection.integer(f"SELECT pg_relation_size('{self.index_name(method)}')")
 
-    def _copy_part(self, part: int) -> None:
-        with closing(connect(self._options)) as connection, self._dataset.csv(part, self._options.cores) as rows:
-            connection.copy_csv(self.name, rows)
+    def _fill_part(self, part: int) -> None:
+        with closing(connect(self._options)) as connection:
+            self._dataset.fill_postgres(connection, part, self._options.cores)
             connection.execute(_FLUSH_STATISTICS)
 
     def _stamp(self) -> str:

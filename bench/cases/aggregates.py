@@ -10,17 +10,28 @@ from bench.run import Run
 from bench.table import Columns
 from bench.targets import Target
 
+_Q6_RANGES = {"year": (1993, 1997), "discount": (2, 9), "quantity": (24, 25)}
+_Q6_SELECT = "SELECT sum(l_extendedprice * l_discount) AS revenue FROM lineitem"
+_Q6_CONDITION = """
+    l_shipdate >= date '{year}-01-01' AND l_shipdate < date '{year}-01-01' + interval '1' year
+    AND l_discount BETWEEN 0.0{discount} - 0.01 AND 0.0{discount} + 0.01
+    AND l_quantity < {quantity}"""
+
+# For pgbench's simple protocol, which puts variables into the text, inside quotes too.
+Q6_SCRIPT = "\n".join(
+    [
+        *(f"\\set {name} random({low}, {high})" for name, (low, high) in _Q6_RANGES.items()),
+        f"{_Q6_SELECT} WHERE {_Q6_CONDITION.format_map({name: f':{name}' for name in _Q6_RANGES})};",
+    ]
+)
+
 
 def _q6_condition(random: Random) -> str:
-    year, discount = random.randint(1993, 1997), random.randint(2, 9)
-    return f"""
-        l_shipdate >= date '{year}-01-01' AND l_shipdate < date '{year}-01-01' + interval '1' year
-        AND l_discount BETWEEN 0.0{discount} - 0.01 AND 0.0{discount} + 0.01
-        AND l_quantity < {random.randint(24, 25)}"""
+    return _Q6_CONDITION.format_map({name: random.randint(*ends) for name, ends in _Q6_RANGES.items()})
 
 
 def q6_query(random: Random) -> str:
-    return f"SELECT sum(l_extendedprice * l_discount) AS revenue FROM lineitem WHERE {_q6_condition(random)}"
+    return f"{_Q6_SELECT} WHERE {_q6_condition(random)}"
 
 
 def _q6_count_query(random: Random) -> str:

@@ -11,12 +11,10 @@ SUPPLIER_INDEX = ("l_suppkey", "l_extendedprice", "l_shipdate")
 
 
 def prepare(run: Run, index: Columns, with_duckdb: bool = True) -> Table:
-    """Loads and indexes lineitem. The index is made resident, so that the planner charges nothing for a warm-up."""
+    """Loads and indexes lineitem, and makes the index resident."""
     dataset = Lineitem(run.options.scale)
     table = run.table(dataset, index)
     if with_duckdb:
         run.load_duckdb(dataset)
-    if run.opencl is not None:
-        seconds, _ = run.opencl.timed(f"SELECT cl_prewarm('{table.index_name('opencl')}')")
-        run.report.figure("cl_prewarm", 1000 * seconds, "ms")
+    run.prewarm(table.index_name("opencl"))
     return table

@@ -1,8 +1,6 @@
 """COPY and single-row inserts into a logged table, with the opencl index against one B-tree on the same columns."""
 
-import re
 import shutil
-import subprocess
 import tempfile
 import time
 from collections import defaultdict
@@ -11,8 +9,7 @@ from pathlib import Path
 from bench.answers import check_identical
 from bench.cases.lineitem import Q6_INDEX
 from bench.datasets.tpch import Lineitem
-from bench.errors import BenchError
-from bench.programs import find_program
+from bench.pgbench import Load
 from bench.run import Run
 from bench.targets import at_least, at_most
 
@@ -41,14 +38,7 @@ def _copy_seconds(run: Run, table: str, rows: Path) -> float:
 
 
 def _inserts_per_second(run: Run, table: str) -> float:
-    seconds = max(1, round(_INSERT_SECONDS * min(1.0, run.options.scale)))
-    command = [find_program("pgbench"), "--no-vacuum", "--protocol=prepared", "--file=-", f"--time={seconds}"]
-    command += [f"--client={_CLIENTS}", f"--jobs={_CLIENTS}", f"--random-seed={run.options.seed}"]
-    done = subprocess.run(command, input=_INSERT_SCRIPT.format(table=table), capture_output=True, text=True)
-    rate = re.search(r"^tps = ([\d.]+)", done.stdout, re.MULTILINE)
-    if done.returncode != 0 or rate is None:
-        raise BenchError(f"pgbench failed: {done.stderr.strip()}")
-    return float(rate[1])
+    return Load(_INSERT_SCRIPT.format(table=table), _CLIENTS, _INSERT_SECONDS, "prepared").run(run.options).per_second
 
 
 def _check_index(run: Run, table: str) -> None:

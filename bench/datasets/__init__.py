@@ -1,8 +1,10 @@
 """What a data set must offer to be loaded into PostgreSQL and DuckDB. Each one is a module of this package."""
 
-from contextlib import AbstractContextManager
-from pathlib import Path
-from typing import IO, Protocol
+from typing import Protocol
+
+from duckdb import DuckDBPyConnection
+
+from bench.libpq import Connection
 
 
 class Dataset(Protocol):
@@ -17,8 +19,8 @@ class Dataset(Protocol):
     def identity(self) -> str:
         """Equal for two data sets only if their rows are."""
 
-    def csv(self, part: int, parts: int) -> AbstractContextManager[IO[bytes]]:
-        """One share of the rows, counted from 0, with a header line."""
+    def fill_postgres(self, connection: Connection, part: int, parts: int) -> None:
+        """Adds one share of the rows, counted from 0, to the table."""
 
-    def parquet(self, cores: int) -> AbstractContextManager[Path]:
-        """A file of all the rows."""
+    def fill_duckdb(self, connection: DuckDBPyConnection, cores: int) -> None:
+        """Adds all the rows to the table."""

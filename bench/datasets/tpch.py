@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from duckdb import DuckDBPyConnection
+
 from bench.errors import BenchError
+from bench.libpq import Connection
 from bench.programs import find_program
 
 
@@ -39,13 +42,22 @@ class Lineitem:
     def identity(self) -> str:
         return f"TPC-H scale {self.scale:g}"
 
+    def fill_postgres(self, connection: Connection, part: int, parts: int) -> None:
+        with self.csv(part, parts) as rows:
+            connection.copy_csv(self.table, rows)
+
+    def fill_duckdb(self, connection: DuckDBPyConnection, cores: int) -> None:
+        with self._parquet(cores) as path:
+            connection.execute(f"INSERT INTO {self.table} FROM read_parquet(?)", [str(path)])
+
     @contextmanager
     def csv(self, part: int, parts: int) -> Iterator[IO[bytes]]:
+        """One share of the rows, with a header line."""
         with self._generate("csv", "--stdout", "--num-threads=1", f"--parts={parts}", f"--part={part + 1}") as output:
             yield output
 
     @contextmanager
-    def parquet(self, cores: int) -> Iterator[Path]:
+    def _parquet(self, cores: int) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="opencl_bench.") as folder:
             with self._generate("parquet", f"--output-dir={folder}", f"--num-threads={cores}") as output:
                 output.read()

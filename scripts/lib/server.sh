@@ -32,6 +32,7 @@ shared_buffers_kb() {
   echo $((total / 4))
 }
 
+# The benchmark's case `connections` needs max_connections of 220 or more.
 server_settings() {
   local cores
   cores=$(nproc)
@@ -43,7 +44,7 @@ shared_buffers = $(shared_buffers_kb)kB
 work_mem = 64MB
 maintenance_work_mem = 1GB
 max_wal_size = 8GB
-max_connections = $((cores + 100))
+max_connections = $((cores + 220))
 max_worker_processes = $((2 * cores + 8))
 max_parallel_workers = $((2 * cores))
 max_parallel_workers_per_gather = $cores
