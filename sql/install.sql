@@ -9,8 +9,14 @@ IS 'opencl index access method handler';
 CREATE ACCESS METHOD opencl TYPE INDEX HANDLER opencl_handler;
 COMMENT ON ACCESS METHOD opencl IS 'columns for filters and aggregates on an OpenCL device';
 
+CREATE FUNCTION opencl_options(internal)
+RETURNS void
+AS 'MODULE_PATHNAME' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION opencl_options(internal)
+IS 'declares the parameters of opencl_ops';
+
 -- One class serves every type; the method itself refuses those that it cannot hold.
-CREATE OPERATOR CLASS opencl_ops DEFAULT FOR TYPE anyelement USING opencl AS STORAGE anyelement;
+CREATE OPERATOR CLASS opencl_ops DEFAULT FOR TYPE anyelement USING opencl AS FUNCTION 1 opencl_options(internal);
 
 -- Whatever uses a worker is PARALLEL RESTRICTED: a parallel process would start one of its own.
 
@@ -213,6 +219,30 @@ AS 'MODULE_PATHNAME' LANGUAGE c STABLE PARALLEL RESTRICTED;
 COMMENT ON FUNCTION cl_positions_between(anyarray, text, text, text)
 IS 'the subscripts of the elements whose value lies in a range, found on the device';
 
+CREATE FUNCTION cl_approx_count(relation anyelement, column_name text, op text, operand "any")
+RETURNS TABLE (at_least bigint, at_most bigint)
+AS 'MODULE_PATHNAME' LANGUAGE c STABLE PARALLEL RESTRICTED ROWS 1;
+COMMENT ON FUNCTION cl_approx_count(anyelement, text, text, "any")
+IS 'bounds on the number of rows whose column passes a comparison, from the bits on the device alone';
+
+CREATE FUNCTION cl_approx_count(relation anyelement, column_name text, op text, operand text)
+RETURNS TABLE (at_least bigint, at_most bigint)
+AS 'MODULE_PATHNAME' LANGUAGE c STABLE PARALLEL RESTRICTED ROWS 1;
+COMMENT ON FUNCTION cl_approx_count(anyelement, text, text, text)
+IS 'bounds on the number of rows whose column passes a comparison, from the bits on the device alone';
+
+CREATE FUNCTION cl_approx_count_between(relation anyelement, column_name text, low "any", high "any", bounds text DEFAULT '[]')
+RETURNS TABLE (at_least bigint, at_most bigint)
+AS 'MODULE_PATHNAME' LANGUAGE c STABLE PARALLEL RESTRICTED ROWS 1;
+COMMENT ON FUNCTION cl_approx_count_between(anyelement, text, "any", "any", text)
+IS 'bounds on the number of rows whose column lies in a range, from the bits on the device alone';
+
+CREATE FUNCTION cl_approx_count_between(relation anyelement, column_name text, low text, high text, bounds text DEFAULT '[]')
+RETURNS TABLE (at_least bigint, at_most bigint)
+AS 'MODULE_PATHNAME' LANGUAGE c STABLE PARALLEL RESTRICTED ROWS 1;
+COMMENT ON FUNCTION cl_approx_count_between(anyelement, text, text, text, text)
+IS 'bounds on the number of rows whose column lies in a range, from the bits on the device alone';
+
 CREATE FUNCTION cl_prewarm(index regclass)
 RETURNS bigint
 AS 'MODULE_PATHNAME' LANGUAGE c STRICT VOLATILE PARALLEL RESTRICTED;
@@ -237,6 +267,8 @@ RETURNS TABLE (
     encoding text,
     bits integer,
     bytes bigint,
+    device_bits integer,
+    device_bytes bigint,
     segments integer,
     live_rows bigint,
     deleted_rows bigint,

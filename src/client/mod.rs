@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use opencl_ext_core::Id;
 use opencl_ext_core::protocol::catalogue::{DeviceKind, Platform};
-use opencl_ext_core::protocol::{Opened, Reply, Request, Status};
+use opencl_ext_core::protocol::{MIN_MEMORY_LIMIT, Opened, Reply, Request, Status};
 
 use crate::error::{Error, Result, Severity};
 use crate::settings;
@@ -74,7 +74,7 @@ impl Context {
     }
 
     pub fn memory_limit(&self) -> u64 {
-        settings::memory_limit().unwrap_or(self.opened().default_memory_limit)
+        settings::memory_limit().unwrap_or(self.opened().default_memory_limit).max(MIN_MEMORY_LIMIT)
     }
 
     pub fn mark_warm(&mut self, index: pgrx::pg_sys::Oid) {

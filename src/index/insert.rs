@@ -16,6 +16,8 @@ struct Inserter {
     index: Index,
     end: End,
     entry: Vec<u8>,
+    /// For detoasted values.
+    scratch: Memory,
 }
 
 #[pg_guard]
@@ -31,23 +33,26 @@ pub unsafe extern "C-unwind" fn insert(
     info: *mut pg_sys::IndexInfo,
 ) -> bool {
     // SAFETY: the index stays open for as long as `info` is used with it, and the cache in `info` is ours.
-    let (relation, Inserter { index, end, entry }) = unsafe {
+    let (relation, Inserter { index, end, entry, scratch }) = unsafe {
         let relation = Relation::new(index);
         if (*info).ii_AmCache.is_null() {
             let index = Index::new(relation);
             let end = End::of(&index.or_raise(index.store.meta()));
-            (*info).ii_AmCache =
-                Memory::new((*info).ii_Context).keep(Inserter { index, end, entry: Vec::new() }).cast();
+            let memory = Memory::new((*info).ii_Context);
+            (*info).ii_AmCache = memory
+                .keep(Inserter { index, end, entry: Vec::new(), scratch: memory.within(Memory::child) })
+                .cast();
         }
         (relation, &mut *(*info).ii_AmCache.cast::<Inserter>())
     };
     index.store.relation = relation;
     entry.clear();
-    // SAFETY: the datums have the index's types, and the current context is one that is reset for each row.
+    // SAFETY: the datums have the index's types.
     unsafe {
         let Entry { tid, values, nulls } = Entry::new(relation, tid, values, nulls);
-        encode_entry(tid, types::values(&index.types, values, nulls), entry);
+        scratch.within(|| encode_entry(tid, types::values(&index.types, values, nulls), entry));
     }
+    scratch.reset();
     let due = index.or_raise(index.store.append(end, entry));
     // A reader takes its predicate lock and then reads the tail: it sees the entry, or we see the lock.
     if crate::hooks::guarded("insert_conflict") {

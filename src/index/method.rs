@@ -1,14 +1,15 @@
 //! What PostgreSQL is told of the access method. It offers no scan of its own: the plan nodes read it.
 
-use pgrx::{PgSqlErrorCode as Code, pg_guard, pg_sys};
+use pgrx::{pg_guard, pg_sys};
 
-use super::{build, insert, vacuum};
-use crate::error::Report;
+use super::{build, insert, options, vacuum};
 use crate::pg::memory::copy_value;
 
 pub fn routine() -> *mut pg_sys::IndexAmRoutine {
     copy_value(pg_sys::IndexAmRoutine {
         type_: pg_sys::NodeTag::T_IndexAmRoutine,
+        amsupport: 1,
+        amoptsprocnum: 1,
         amcanmulticol: true,
         amoptionalkey: true,
         amusemaintenanceworkmem: true,
@@ -20,7 +21,7 @@ pub fn routine() -> *mut pg_sys::IndexAmRoutine {
         ambulkdelete: Some(vacuum::bulk_delete),
         amvacuumcleanup: Some(vacuum::cleanup),
         amcostestimate: Some(estimate),
-        amoptions: Some(options),
+        amoptions: Some(options::parse),
         amvalidate: Some(validate),
         ..Default::default()
     })
@@ -49,16 +50,7 @@ unsafe extern "C-unwind" fn estimate(
     unsafe { (*startup, *total, *selectivity, *correlation, *pages) = (1e10, 1e10, 1.0, 0.0, 0.0) }
 }
 
-#[pg_guard]
-unsafe extern "C-unwind" fn options(options: pg_sys::Datum, validate: bool) -> *mut pg_sys::bytea {
-    if validate && !options.is_null() {
-        Report::new(Code::ERRCODE_INVALID_PARAMETER_VALUE, "an opencl index takes no storage parameters")
-            .raise();
-    }
-    std::ptr::null_mut()
-}
-
-/// The operator class has no members that could be wrong.
+/// The operator class has nothing that the method relies on.
 #[pg_guard]
 unsafe extern "C-unwind" fn validate(_class: pg_sys::Oid) -> bool {
     true

@@ -5,6 +5,7 @@ pub mod check;
 mod insert;
 pub mod maintain;
 mod method;
+mod options;
 pub mod segment;
 mod shrink;
 mod store;
@@ -16,6 +17,7 @@ use opencl_ext_core::value::Class;
 use pgrx::PgSqlErrorCode as Code;
 
 pub use method::{estimator, routine};
+pub use options::{ALL_BITS, declare_for_column};
 pub use store::Store;
 
 use crate::error::{Error, Report};
@@ -24,6 +26,7 @@ use crate::pg::text::{readable, type_name};
 use crate::types::{SUPPORTED, Type};
 
 pub fn init() {
+    options::register();
     view::watch_invalidations();
 }
 

@@ -1,20 +1,22 @@
 //! A segment as queries use it, whether it is on an index's pages or only in memory.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::rc::Rc;
 
 use lru::LruCache;
-use opencl_ext_core::format::column::Meaning;
+use opencl_ext_core::format::column::{Column, Meaning};
 use opencl_ext_core::format::dictionary::Dictionary;
 use opencl_ext_core::format::directory::Entry;
 use opencl_ext_core::format::segment::{Header, Image, Span};
 use opencl_ext_core::format::tids::TidMap;
 use opencl_ext_core::protocol::Chunk;
+use opencl_ext_core::sketch::{Sketch, bits_for};
 use opencl_ext_core::{Error, Id, Result, bind};
 
 use super::Store;
 
-/// The most memory that a backend spends on decoded row addresses and dictionaries.
+/// The most memory that a backend spends on decoded row addresses, dictionaries and sketches.
 const CACHE_BYTES: usize = 128 << 20;
 
 pub struct Segment {
@@ -59,12 +61,12 @@ impl Segment {
     }
 
     pub fn chunk(&self, span: Span) -> Chunk {
-        Chunk { blob: self.id(), start: span.start, len: span.len }
+        Chunk { blob: self.id(), start: span.start, len: span.len, bits: 0 }
     }
 
     /// The bitmap of its deleted rows, if it has any.
     pub fn mask(&self) -> Option<Chunk> {
-        self.entry()?.mask.as_ref().map(|blob| Chunk { blob: blob.id, start: 0, len: blob.bytes })
+        self.entry()?.mask.as_ref().map(|blob| Chunk { blob: blob.id, start: 0, len: blob.bytes, bits: 0 })
     }
 }
 
@@ -77,20 +79,66 @@ pub struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// Copies one of its chunks, or its mask.
+    /// Copies one of its chunks, or its mask, or makes a sketch's planes.
     pub fn read_into(&self, chunk: Chunk, into: &mut [u8]) -> Result<()> {
-        let span = Span { start: chunk.start, len: chunk.len };
+        if chunk.bits == 0 {
+            return self.copy(chunk.blob, std::iter::once(Span { start: chunk.start, len: chunk.len }), into);
+        }
+        let column = self.column_of(chunk);
+        let codes = self.read(self.segment.chunk(column.codes))?;
+        self.sketch_of(chunk, Some(&codes))?.write_planes(&codes, column.width, into);
+        Ok(())
+    }
+
+    /// Copies the codes of some runs of rows, one after another.
+    pub fn gather(&self, codes: Span, runs: &[Range<u32>], into: &mut [u8]) -> Result<()> {
+        let width = codes.len / self.segment.header.rows;
+        let spans = runs
+            .iter()
+            .map(|run| Span { start: codes.start + run.start * width, len: run.len() as u32 * width });
+        self.copy(self.segment.id(), spans, into)
+    }
+
+    fn copy(&self, blob: Id, spans: impl Iterator<Item = Span>, mut into: &mut [u8]) -> Result<()> {
         match &self.segment.home {
             Home::Memory(_, bytes) => {
-                into.copy_from_slice(&bytes[span.range()]);
+                spans.for_each(|span| {
+                    into.split_off_mut(..span.len as usize)
+                        .expect("there is room")
+                        .copy_from_slice(&bytes[span.range()])
+                });
                 Ok(())
             }
             Home::Stored(entry) => {
-                let blob =
-                    entry.blobs().find(|blob| blob.id == chunk.blob).expect("a chunk is of its segment");
-                self.store.expect("a stored segment has its index").read_into(blob, span, into)
+                let blob = entry.blobs().find(|own| own.id == blob).expect("a chunk is of its segment");
+                self.store.expect("a stored segment has its index").read_into(blob, spans, into)
             }
         }
+    }
+
+    fn column_of(&self, sketch: Chunk) -> &Column {
+        let columns = &self.segment.header.columns;
+        columns.iter().find(|column| column.codes.start == sketch.start).expect("a sketch is of a column")
+    }
+
+    pub fn sketch(&self, chunk: Chunk) -> Result<Rc<Sketch>> {
+        self.sketch_of(chunk, None)
+    }
+
+    fn sketch_of(&self, chunk: Chunk, codes: Option<&[u8]>) -> Result<Rc<Sketch>> {
+        let column = self.column_of(chunk);
+        let last = column.last_code(self.segment.header.rows);
+        if chunk.bits == bits_for(last) {
+            return Ok(Rc::new(Sketch::lossless(last)));
+        }
+        let new = |codes: &[u8]| Sketch::new(codes, column.width, last, chunk.bits);
+        let make = || {
+            codes.map_or_else(
+                || Ok(new(&self.read(self.segment.chunk(column.codes))?)),
+                |codes| Ok(new(codes)),
+            )
+        };
+        self.cached(chunk, make, Sketch::memory)
     }
 
     pub fn read(&self, chunk: Chunk) -> Result<Vec<u8>> {
@@ -110,12 +158,21 @@ impl Source<'_> {
         memory: fn(&T) -> usize,
     ) -> Result<Rc<T>> {
         let chunk = self.segment.chunk(span);
+        self.cached(chunk, || decode(&self.read(chunk)?), memory)
+    }
+
+    fn cached<T: 'static>(
+        &self,
+        chunk: Chunk,
+        make: impl FnOnce() -> Result<T>,
+        memory: fn(&T) -> usize,
+    ) -> Result<Rc<T>> {
         if let Some(found) =
             DECODED.with_borrow_mut(|cache| cache.items.get(&chunk)?.0.clone().downcast().ok())
         {
             return Ok(found);
         }
-        let item = Rc::new(decode(&self.read(chunk)?)?);
+        let item = Rc::new(make()?);
         if self.store.is_some() {
             DECODED.with_borrow_mut(|cache| cache.add(chunk, item.clone(), memory(&item)));
         }

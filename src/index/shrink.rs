@@ -54,7 +54,7 @@ impl Maintainer<'_> {
             let mut reserved: Extents = std::iter::from_fn(|| free.pop_first()).take(1).collect();
             let mut moved = false;
             for blob in blobs {
-                if free.blocks().nth(blob.pages.len() - 1).is_some_and(|block| block + 1 < blob.pages.end()) {
+                if free.get(blob.pages.len() - 1).is_some_and(|block| block + 1 < blob.pages.end()) {
                     // The same bytes keep their id, so no device has to load them again.
                     *blob = self.store.write(blob.id, &self.store.read(blob, blob.whole())?, &mut free);
                     moved = true;

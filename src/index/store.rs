@@ -54,6 +54,10 @@ impl Store {
         read(&Page::open(Locked::shared(self.relation, block).content(), block, stamp)?)
     }
 
+    pub fn writable(&self, block: u32) -> Result<Writable> {
+        self.check_exists(block).map(|()| Writable::existing(self.relation, block))
+    }
+
     pub fn meta(&self) -> Result<Meta> {
         self.page(META_BLOCK, Stamp::meta(), Meta::decode)
     }
@@ -76,24 +80,35 @@ impl Store {
 
     pub fn read(&self, blob: &Blob, span: Span) -> Result<Vec<u8>> {
         let mut bytes = vec![0; span.len as usize];
-        self.read_into(blob, span, &mut bytes).map(|()| bytes)
+        self.read_into(blob, std::iter::once(span), &mut bytes).map(|()| bytes)
     }
 
-    pub fn read_into(&self, blob: &Blob, span: Span, mut into: &mut [u8]) -> Result<()> {
-        let (first, mut skip) = (span.start as usize / PAYLOAD, span.start as usize % PAYLOAD);
-        let mut pages = blob.pages.blocks().enumerate().skip(first);
-        while !into.is_empty() {
-            let (ordinal, block) = pages.next().ok_or(Error::Damaged("a part lies beyond its segment"))?;
-            let (piece, rest) = into.split_at_mut(into.len().min(PAYLOAD - skip));
+    /// Copies rising parts of a blob one after another, visiting each page once.
+    pub fn read_into(
+        &self,
+        blob: &Blob,
+        spans: impl Iterator<Item = Span>,
+        mut into: &mut [u8],
+    ) -> Result<()> {
+        let mut wanted = spans.map(Span::range).filter(|range| !range.is_empty()).peekable();
+        while let Some(ordinal) = wanted.peek().map(|range| range.start / PAYLOAD) {
+            let block = blob.pages.get(ordinal).ok_or(Error::Damaged("a part lies beyond its segment"))?;
+            let first = ordinal * PAYLOAD;
             self.page(block, blob.stamp(ordinal), |page| {
-                let bytes = page
-                    .payload()?
-                    .get(skip..skip + piece.len())
-                    .ok_or(Error::Damaged("a page is too short"))?;
-                piece.copy_from_slice(bytes);
+                let payload = page.payload()?;
+                while let Some(range) = wanted.peek_mut().filter(|range| range.start < first + PAYLOAD) {
+                    let end = range.end.min(first + PAYLOAD);
+                    let bytes = payload
+                        .get(range.start - first..end - first)
+                        .ok_or(Error::Damaged("a page is too short"))?;
+                    into.split_off_mut(..bytes.len())
+                        .expect("there is room for the parts")
+                        .copy_from_slice(bytes);
+                    range.start = end;
+                    wanted.next_if(|range| range.is_empty());
+                }
                 Ok(())
             })?;
-            (into, skip) = (rest, 0);
         }
         Ok(())
     }
@@ -137,7 +152,7 @@ impl Store {
     }
 
     pub fn update_meta(&self, amend: impl FnOnce(&mut Meta)) -> Result<()> {
-        let page = Writable::existing(self.relation, META_BLOCK);
+        let page = self.writable(META_BLOCK)?;
         let mut meta = meta_of(&page)?;
         amend(&mut meta);
         Writable::commit([(&page, Change::Replace(&[&meta_content(&meta)?]))]);

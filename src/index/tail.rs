@@ -31,15 +31,13 @@ impl End {
 impl Store {
     /// Appends an entry, and says whether the tail is now due for sealing.
     pub fn append(&self, end: &mut End, entry: &[u8]) -> Result<bool> {
-        self.check_exists(end.block)?;
-        if try_append(&Writable::existing(self.relation, end.block), end.stamp, entry) {
+        if try_append(&self.writable(end.block)?, end.stamp, entry) {
             return Ok(false);
         }
-        let meta_page = Writable::existing(self.relation, META_BLOCK);
+        let meta_page = self.writable(META_BLOCK)?;
         let mut meta = meta_of(&meta_page)?;
         *end = End::of(&meta);
-        self.check_exists(end.block)?;
-        let last = Writable::existing(self.relation, end.block);
+        let last = self.writable(end.block)?;
         if try_append(&last, end.stamp, entry) {
             return Ok(false);
         }
@@ -51,11 +49,10 @@ impl Store {
     /// Starts a new page, so that all before it can be sealed. Without `even_if_empty`, an empty
     /// last page stays.
     pub fn close_tail(&self, even_if_empty: bool) -> Result<Meta> {
-        let meta_page = Writable::existing(self.relation, META_BLOCK);
+        let meta_page = self.writable(META_BLOCK)?;
         let mut meta = meta_of(&meta_page)?;
         let end = End::of(&meta);
-        self.check_exists(end.block)?;
-        let last = Writable::existing(self.relation, end.block);
+        let last = self.writable(end.block)?;
         if even_if_empty || Page::open(last.content(), end.block, end.stamp)?.used() > 0 {
             self.add_page(&meta_page, &mut meta, &last, &[])?;
         }

@@ -12,7 +12,7 @@ use std::ffi::{c_int, c_void};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::{pg_guard, pg_sys};
 
-pub use scan::plan_explicitly;
+pub use scan::{plan_explicitly, tally};
 
 use crate::pg::custom;
 use crate::pg::grouping::Grouping;

@@ -133,25 +133,28 @@ impl Array {
         let offset = unsafe { (*self.array).dataoffset } as usize;
         let mut at = if offset == 0 { header.next_multiple_of(8) } else { offset };
         // SAFETY: this is PostgreSQL's own walk over the elements, each of which is aligned.
-        (0..self.len()).map(move |place| unsafe {
-            if offset != 0 && *base.add(header + place / 8) >> (place % 8) & 1 == 0 {
-                return None;
-            }
-            let element = base.add(at);
-            let size = match length {
-                -1 => pgrx::varsize_any(element.cast()),
-                -2 => std::ffi::CStr::from_ptr(element.cast()).count_bytes() + 1,
-                length => length as usize,
-            };
-            at = (at + size + align - 1) & !(align - 1);
-            Some(match length {
-                _ if !by_value => element.into(),
-                1 => element.read().into(),
-                2 => element.cast::<i16>().read().into(),
-                4 => element.cast::<i32>().read().into(),
-                _ => element.cast::<i64>().read().into(),
-            })
-        })
+        (0..self.len()).map(
+            #[inline(always)]
+            move |place| unsafe {
+                if offset != 0 && *base.add(header + place / 8) >> (place % 8) & 1 == 0 {
+                    return None;
+                }
+                let element = base.add(at);
+                let size = match length {
+                    -1 => pgrx::varsize_any(element.cast()),
+                    -2 => std::ffi::CStr::from_ptr(element.cast()).count_bytes() + 1,
+                    length => length as usize,
+                };
+                at = (at + size + align - 1) & !(align - 1);
+                Some(match length {
+                    _ if !by_value => element.into(),
+                    1 => element.read().into(),
+                    2 => element.cast::<i16>().read().into(),
+                    4 => element.cast::<i32>().read().into(),
+                    _ => element.cast::<i64>().read().into(),
+                })
+            },
+        )
     }
 }
 

@@ -149,6 +149,13 @@ impl Node {
         unsafe { pg_sys::exprInputCollation(self.raw()) }
     }
 
+    /// Whether it is a parameter that another part of the plan sets.
+    pub fn is_executor_parameter(self) -> bool {
+        // SAFETY: the struct is that of its tag.
+        self.tag() == NodeTag::T_Param
+            && unsafe { (*self.raw::<pg_sys::Param>()).paramkind } == pg_sys::ParamKind::PARAM_EXEC
+    }
+
     pub fn is_volatile(self) -> bool {
         // SAFETY: it is an expression.
         unsafe { pg_sys::contain_volatile_functions(self.raw()) }

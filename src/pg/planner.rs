@@ -353,8 +353,10 @@ impl Rel {
         // SAFETY: the lists are of this relation's paths, and only copies are changed.
         unsafe {
             let retargeted = |path: Path| path.copy().inspect(|copy| (*copy.0).pathtarget = target);
-            let usable = Path::all(self.data().pathlist)
-                .filter(|path| (*path.0).param_info == parameters && path.tag() != NodeTag::T_CustomPath);
+            let usable = Path::all(self.data().pathlist).filter(|path| {
+                (*path.0).param_info == parameters
+                    && !matches!((*path.0).pathtype, NodeTag::T_CustomScan | NodeTag::T_IndexOnlyScan)
+            });
             let serial = Path::cheapest(usable).and_then(retargeted).unwrap_or_else(|| {
                 let scan = pg_sys::create_seqscan_path(self.root, self.raw, outer.0, 0);
                 (*scan).pathtarget = target;

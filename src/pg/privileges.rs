@@ -20,17 +20,19 @@ pub fn require_owner(table: Oid) {
 
 /// Requires SELECT on the table, with no row hidden: sizes and counts are of all rows.
 pub fn require_all_rows(table: Oid) {
-    // SAFETY: these raise for an unknown table.
-    let (granted, security) = unsafe {
-        (
-            pg_sys::pg_class_aclcheck(table, pg_sys::GetUserId(), pg_sys::ACL_SELECT.into()),
-            pg_sys::check_enable_rls(table, Oid::INVALID, true),
-        )
-    };
+    // SAFETY: it raises for an unknown table.
+    let granted = unsafe { pg_sys::pg_class_aclcheck(table, pg_sys::GetUserId(), pg_sys::ACL_SELECT.into()) };
     if granted != AclResult::ACLCHECK_OK {
         deny(granted, table);
     }
-    if security == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32 {
+    require_no_hidden_rows(table);
+}
+
+pub fn require_no_hidden_rows(table: Oid) {
+    // SAFETY: it reads the catalogue.
+    if unsafe { pg_sys::check_enable_rls(table, Oid::INVALID, true) }
+        == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32
+    {
         Report::new(
             PgSqlErrorCode::ERRCODE_INSUFFICIENT_PRIVILEGE,
             format!("permission denied for table {}", relation_name(table)),

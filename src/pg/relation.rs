@@ -255,7 +255,11 @@ impl Relation {
         let mode = pg_sys::AccessExclusiveLock as i32;
         // SAFETY: the relation is open. The lock needs a transaction id, which parallel mode forbids.
         unsafe {
-            if pg_sys::IsInParallelMode() || !pg_sys::ConditionalLockRelation(self.0, mode) {
+            // A statement of this backend's own, which the lock would not stop, may be using it too.
+            if self.data().rd_refcnt > 1
+                || pg_sys::IsInParallelMode()
+                || !pg_sys::ConditionalLockRelation(self.0, mode)
+            {
                 return Ok(());
             }
             let length = length();

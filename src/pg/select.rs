@@ -54,7 +54,8 @@ unsafe extern "C-unwind" fn set_up_parser(state: *mut pg_sys::ParseState, bounds
 pub struct Select(*mut pg_sys::Query);
 
 impl Select {
-    pub fn new(table: Relation, column: &[u8], mut bounds: &[Bound]) -> Self {
+    /// Without `columns` its rows are empty.
+    pub fn new(table: Relation, column: &[u8], mut bounds: &[Bound], columns: bool) -> Self {
         // SAFETY: each struct is that of its tag, and together they are what the grammar would make.
         unsafe {
             let name = pg_sys::get_rel_name(table.oid());
@@ -75,7 +76,7 @@ impl Select {
                 column_reference(CStr::from_ptr(name), make_node::<pg_sys::A_Star>(NodeTag::T_A_Star).cast());
             (*target).location = -1;
             let select = make_node::<pg_sys::SelectStmt>(NodeTag::T_SelectStmt);
-            (*select).targetList = list_of([target]);
+            (*select).targetList = list_of(columns.then_some(target));
             (*select).fromClause =
                 list_of([pg_sys::makeRangeVar(pg_sys::get_namespace_name(table.namespace()), name, -1)]);
             (*select).whereClause =

@@ -14,9 +14,8 @@ use std::ops::Range;
 use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::bind::{self, Binder, Groups, passes};
 use opencl_ext_core::bitmap::Bitmap;
-use opencl_ext_core::plan::{Aggregation, Condition};
+use opencl_ext_core::plan::{Aggregation, Condition, Fold, Measure, Scalar};
 use opencl_ext_core::program::Hit;
-use opencl_ext_core::protocol::MAX_GROUP_BYTES;
 
 use super::oracle::Oracle;
 use super::run::{Device, Job};
@@ -25,9 +24,9 @@ use crate::error::Result;
 use crate::hooks::{guarded, pause};
 use crate::index::Index;
 use crate::index::segment::Source;
-use crate::index::view::View;
 use crate::pg::check_for_interrupts;
 use crate::pg::heap::Fetcher;
+use crate::pg::relation::Relation;
 use crate::pg::visibility_map::unsettled_blocks;
 
 /// After this many attempts under a changing index, every matching row is checked in the heap.
@@ -44,7 +43,57 @@ pub struct Partial {
     pub undecided: Vec<Matches>,
 }
 
+/// Bounds on how many rows match, beyond the undecided ones.
+pub struct Estimate {
+    pub at_least: u64,
+    pub at_most: u64,
+    pub undecided: Vec<Matches>,
+}
+
+/// The segments that a query reads, and for each the rows that lie on unsettled pages.
+struct Reading<'a, 'b> {
+    binder: Binder<'b>,
+    survivors: Vec<Surviving<'a>>,
+    unsettled: Vec<Option<Bitmap>>,
+    /// How many rows the index has.
+    rows: u64,
+}
+
 impl Device<'_> {
+    /// Takes the three steps, and runs `work` on what they give.
+    fn with_visibility<T>(
+        &mut self,
+        (index, table): (&Index, Relation),
+        condition: &Condition,
+        oracle: &mut Oracle,
+        mut work: impl FnMut(&mut Self, Reading) -> Result<T>,
+    ) -> Result<T> {
+        self.turn_to(index);
+        let early_map = (!guarded("entries_first"))
+            .then(|| (unsettled_blocks(table, table.blocks()), pause("early_map")).0);
+        index.read(|view, attempt| {
+            self.counters.retries += u64::from(attempt > 0);
+            pause("entries");
+            let end =
+                view.segments().map(|segment| segment.header.last_block.saturating_add(1)).max().unwrap_or(0);
+            let trusts_map = attempt < ATTEMPTS_WITH_MAP;
+            let blocks =
+                if trusts_map { unsettled_blocks(table, end) } else { std::iter::once(0..end).collect() };
+            pause("map");
+            if trusts_map && guarded("deletions_last") && !index.is_current(view)? {
+                return Ok(None);
+            }
+            pause("deletions");
+            let mut binder = Binder::new(&index.classes, oracle);
+            let sources = view.segments().map(|segment| Source { segment, store: Some(&index.store) });
+            let survivors = self.survivors(&mut binder, condition, sources)?;
+            let blocks = early_map.as_ref().unwrap_or(&blocks);
+            let unsettled = survivors.iter().map(|own| rows_on(own.source, blocks)).collect::<Result<_>>()?;
+            let rows = view.segments().map(|segment| u64::from(segment.header.rows)).sum();
+            work(self, Reading { binder, survivors, unsettled, rows }).map(Some)
+        })
+    }
+
     pub fn aggregate(
         &mut self,
         (index, heap): (&Index, &mut Fetcher),
@@ -52,73 +101,90 @@ impl Device<'_> {
         aggregation: &Aggregation,
         oracle: &mut Oracle,
     ) -> Result<Partial> {
-        self.context.mark_warm(index.relation().oid());
-        let table = heap.table();
-        let early_map = (!guarded("entries_first"))
-            .then(|| (unsettled_blocks(table, table.blocks()), pause("early_map")).0);
-        index.read(|view, attempt| {
-            self.counters.retries += u64::from(attempt > 0);
-            pause("entries");
-            let end = view.segments().map(|segment| segment.header.last_block + 1).max().unwrap_or(0);
-            let unsettled = if attempt < ATTEMPTS_WITH_MAP {
-                unsettled_blocks(table, end)
-            } else {
-                std::iter::once(0..end).collect()
-            };
-            pause("map");
-            if attempt < ATTEMPTS_WITH_MAP && guarded("deletions_last") && !index.is_current(view)? {
-                return Ok(None);
+        self.with_visibility((index, heap.table()), condition, oracle, |device, mut reading| {
+            let invisible = device.invisible_rows(&mut reading, heap)?;
+            let segments: Vec<_> =
+                reading.survivors.iter().zip(invisible.iter().map(Option::as_ref)).collect();
+            let partial = device.fold(&mut reading.binder, &segments, aggregation)?;
+            if partial.undecided.iter().map(Matches::len).sum::<u64>() > MANY_UNDECIDED.max(reading.rows / 16)
+            {
+                return Err(TooLarge("too many rows cannot be aggregated on the device").into());
             }
-            pause("deletions");
-            let unsettled = early_map.as_ref().unwrap_or(&unsettled);
-            self.aggregate_view((index, view, heap), unsettled, condition, aggregation, oracle).map(Some)
+            Ok(partial)
         })
     }
 
-    fn aggregate_view(
+    /// Counts by what is resident, with no refining and no look at the heap.
+    pub fn estimate(
         &mut self,
-        (index, view, heap): (&Index, &View, &mut Fetcher),
-        unsettled: &[Range<u32>],
+        target: (&Index, Relation),
         condition: &Condition,
-        aggregation: &Aggregation,
         oracle: &mut Oracle,
-    ) -> Result<Partial> {
-        let mut binder = Binder::new(&index.classes, oracle);
-        let sources = view.segments().map(|segment| Source { segment, store: Some(&index.store) });
-        let survivors = self.survivors(&mut binder, condition, sources)?;
-        let invisible = self.invisible_rows(&mut binder, &survivors, unsettled, heap)?;
-        let byte_limit = MAX_GROUP_BYTES.min(self.context.memory_limit() as usize / 8);
-        let mut partial = Partial { groups: Vec::new(), undecided: Vec::new() };
-        for places in passes(aggregation, survivors.iter().map(|own| &own.source.segment.header)) {
-            let segments: Vec<&dyn bind::Segment> =
-                places.iter().map(|&place| &survivors[place].source as _).collect();
-            let filters: Vec<_> = places.iter().map(|&place| &survivors[place].filter).collect();
-            let mut pass = binder.pass(aggregation, &segments, &filters, byte_limit)?;
-            let hits = loop {
-                let job = |(&place, program): (&usize, _)| Job {
-                    source: survivors[place].source,
-                    program,
-                    excluded: invisible[place].as_ref(),
+    ) -> Result<Estimate> {
+        let counting = Aggregation {
+            measures: vec![Measure { fold: Fold::Count, input: Scalar::Integer(1) }],
+            ..Aggregation::default()
+        };
+        self.with_visibility(
+            target,
+            condition,
+            oracle,
+            |device, Reading { mut binder, survivors, unsettled, .. }| {
+                device.unrefined = Some(0);
+                let outside: Vec<_> = survivors.iter().zip(unsettled.iter().map(Option::as_ref)).collect();
+                let visible = device.fold(&mut binder, &outside, &counting)?;
+                let settled: Vec<_> = survivors
+                    .iter()
+                    .zip(&unsettled)
+                    .filter_map(|(own, rows)| Some((own, rows.as_ref()?.inverted())))
+                    .collect();
+                let inside: Vec<_> = settled.iter().map(|(own, rows)| (*own, Some(rows))).collect();
+                let unchecked = device.fold(&mut binder, &inside, &counting)?;
+                let count = |partial: &Partial| {
+                    partial
+                        .groups
+                        .iter()
+                        .filter(|own| !own.is_empty())
+                        .map(|own| own.measure(0, 0).0)
+                        .sum::<u64>()
                 };
-                let outcome = self.run(
-                    &places.iter().zip(&pass.programs).map(job).collect::<Vec<_>>(),
-                    &binder.tables,
-                    &pass.table,
-                )?;
-                if !outcome.overflowed {
-                    break outcome.hits;
+                let (at_least, doubtful) =
+                    (count(&visible), count(&unchecked) + device.unrefined.take().unwrap_or(0));
+                Ok(Estimate {
+                    at_least,
+                    at_most: at_least + doubtful,
+                    undecided: visible.undecided.into_iter().chain(unchecked.undecided).collect(),
+                })
+            },
+        )
+    }
+
+    /// Aggregates the rows of these segments that their bitmaps do not exclude.
+    fn fold(
+        &mut self,
+        binder: &mut Binder,
+        all: &[(&Surviving, Option<&Bitmap>)],
+        aggregation: &Aggregation,
+    ) -> Result<Partial> {
+        let mut partial = Partial { groups: Vec::new(), undecided: Vec::new() };
+        for places in passes(aggregation, all.iter().map(|(own, _)| &own.source.segment.header)) {
+            let chosen = || places.iter().map(|&place| all[place]);
+            let segments: Vec<&dyn bind::Segment> = chosen().map(|(own, _)| &own.source as _).collect();
+            let filters: Vec<_> = chosen().map(|(own, _)| &own.filter).collect();
+            let mut pass = binder.pass(aggregation, &segments, &filters, self.budget().groups as usize)?;
+            let hits = loop {
+                let jobs = chosen().zip(&pass.programs).map(|((own, excluded), program)| Job {
+                    source: own.source,
+                    program,
+                    excluded,
+                });
+                match self.run(&jobs.collect::<Vec<_>>(), &binder.tables, &pass.table)? {
+                    Some(hits) => break hits,
+                    None => pass.grow()?,
                 }
-                pass.grow()?;
             };
             partial.groups.push(Groups::new(pass.layout, &pass.table, self.groups(&pass.table)));
-            partial
-                .undecided
-                .extend(self.matches(places.iter().map(|&place| survivors[place].source).zip(hits))?);
-        }
-        let undecided: u64 = partial.undecided.iter().map(Matches::len).sum();
-        let rows: u64 = view.segments().map(|segment| u64::from(segment.header.rows)).sum();
-        if undecided > MANY_UNDECIDED.max(rows / 16) {
-            return Err(TooLarge("too many rows cannot be aggregated on the device").into());
+            partial.undecided.extend(self.matches(chosen().map(|(own, _)| own.source).zip(hits))?);
         }
         Ok(partial)
     }
@@ -126,27 +192,18 @@ impl Device<'_> {
     /// For each segment, the rows on unsettled pages that may match and that the snapshot does not see.
     fn invisible_rows(
         &mut self,
-        binder: &mut Binder,
-        survivors: &[Surviving],
-        unsettled: &[Range<u32>],
+        Reading { binder, survivors, unsettled, .. }: &mut Reading,
         heap: &mut Fetcher,
     ) -> Result<Vec<Option<Bitmap>>> {
         let mut invisible = vec![None; survivors.len()];
         let (mut direct, mut filtered) = (Vec::new(), Vec::new());
-        for (place, Surviving { source, filter }) in survivors.iter().enumerate() {
-            let header = &source.segment.header;
-            let own = &unsettled[unsettled.partition_point(|range| range.end <= header.first_block)..];
-            let own = &own[..own.partition_point(|range| range.start <= header.last_block)];
-            if !own.is_empty() {
-                check_for_interrupts();
-                let rows = source.tids()?.rows_in(own);
-                match rows.count() {
-                    0 => {}
-                    count if count <= FEW_ROWS || filter.admits_all() => {
-                        direct.push((place, Hit::all(&rows)))
-                    }
-                    _ => filtered.push((place, rows.inverted())),
-                }
+        for (place, rows) in
+            unsettled.iter().enumerate().filter_map(|(place, rows)| Some((place, rows.as_ref()?)))
+        {
+            if rows.count() <= FEW_ROWS || survivors[place].filter.admits_all() {
+                direct.push((place, Hit::all(rows)));
+            } else {
+                filtered.push((place, rows.inverted()));
             }
         }
         let jobs: Vec<_> =
@@ -171,4 +228,16 @@ impl Device<'_> {
         }
         Ok(invisible)
     }
+}
+
+/// The rows of a segment that lie in any of the sorted ranges of `blocks`, if there are any.
+fn rows_on(source: Source, blocks: &[Range<u32>]) -> Result<Option<Bitmap>> {
+    let header = &source.segment.header;
+    let own = &blocks[blocks.partition_point(|range| range.end <= header.first_block)..];
+    let own = &own[..own.partition_point(|range| range.start <= header.last_block)];
+    if own.is_empty() {
+        return Ok(None);
+    }
+    check_for_interrupts();
+    Ok(Some(source.tids()?.rows_in(own)).filter(|rows| rows.count() > 0))
 }

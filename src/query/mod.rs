@@ -6,9 +6,11 @@
 pub mod aggregate;
 pub mod combine;
 pub mod functions;
+mod launch;
 pub mod operators;
 pub mod oracle;
 mod probe;
+pub mod residence;
 pub mod run;
 mod scalars;
 pub mod select;
@@ -42,6 +44,12 @@ pub struct Counters {
     /// The fetches that found a visible row.
     pub rows_fetched: u64,
     pub bytes_uploaded: u64,
+    pub bytes_streamed: u64,
+    /// Of segments that the device held in part: the fewest bits, and what became of their rows.
+    pub bits_resident: Option<u8>,
+    pub rows_decided: u64,
+    pub rows_undecided: u64,
+    pub rows_refined: u64,
     pub kernel_time: Duration,
     pub retries: u64,
 }

@@ -1,10 +1,10 @@
 //! The operators and casts that the device path knows. All are built in, so a name says what one does.
 
 use opencl_ext_core::plan::{Comparison, Operator};
-use pgrx::pg_sys::Oid;
+use pgrx::pg_sys::{NodeTag, Oid};
 use serde::{Deserialize, Serialize};
 
-use crate::pg::function::{function_name, operator_name};
+use crate::pg::function::{function_name, is_leakproof, operator_function, operator_name};
 use crate::pg::node::{Kind, Node};
 use crate::types::Type;
 
@@ -86,5 +86,56 @@ impl Cast {
     pub fn keeps_value(&self) -> bool {
         (self.from.is_integer() && self.to.is_exact_number())
             || (self.from, self.to) == (Type::Float4, Type::Float8)
+    }
+}
+
+/// Whether PostgreSQL itself would evaluate an expression. The device path evaluates every operand
+/// ahead of all rows, and must not raise an error that the query has guarded against.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// In one of the ANDed conditions, as an index scan would.
+    Always,
+    /// Under OR, or in an aggregate: perhaps not, but with no promise.
+    Unordered,
+    /// In CASE or COALESCE: only where it is needed.
+    Guarded,
+}
+
+/// Whether this node, apart from those below it, might raise for ordinary values.
+pub fn may_raise(node: Node, reach: Reach) -> bool {
+    let of_time = |node| {
+        matches!(type_of(node), Some(Type::Date | Type::Timestamp | Type::TimestampTz | Type::Interval))
+    };
+    match node.kind() {
+        Kind::Operation(operation) | Kind::Distinct(operation) | Kind::Quantified { operation, .. } => {
+            let roomy = arithmetic(operation.operator).is_some()
+                && (of_time(node) || type_of(node) == Some(Type::Numeric));
+            let compares = matches!(predicate(operation.operator), Some(Predicate::Compare(_)))
+                && type_of(operation.left).is_some();
+            !(roomy || compares || is_leakproof(operator_function(operation.operator)))
+        }
+        Kind::Call { function, arguments } => {
+            let name = function_name(function);
+            let clock = ["now", "statement_timestamp", "transaction_timestamp"].contains(&name.as_str());
+            let converts = ["date", "timestamp", "timestamptz"].contains(&name.as_str())
+                && arguments.iter().all(|&own| of_time(own));
+            let truncates = name == "date_trunc" && arguments[0].tag() == NodeTag::T_Const;
+            !(clock
+                || converts
+                || truncates
+                || Cast::of(node).is_some_and(|cast| cast.is_harmless())
+                || is_leakproof(function))
+        }
+        // Asking for such a parameter may run a subquery.
+        Kind::Other if node.is_executor_parameter() => reach == Reach::Guarded,
+        Kind::Other => !matches!(
+            node.tag(),
+            NodeTag::T_Param
+                | NodeTag::T_SQLValueFunction
+                | NodeTag::T_ArrayExpr
+                | NodeTag::T_ArrayCoerceExpr
+        ),
+        Kind::Prefix { .. } | Kind::Aggregate(_) => true,
+        _ => false,
     }
 }

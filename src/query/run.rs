@@ -1,24 +1,30 @@
-//! Sends bound programs to the worker, in batches that fit the device, and uploads what it lacks.
+//! Runs bound programs on the device, within its memory limit.
+//!
+//! A job runs on resident chunks where it can. The rows that those cannot decide, for want of low
+//! bits, and all rows of a job that is not resident, are then *streamed*: their whole codes are
+//! gathered from the index and sent along with the same program.
 
+use std::ops::Range;
+
+use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::bind::{Program, Tables};
 use opencl_ext_core::bitmap::Bitmap;
-use opencl_ext_core::program::{GroupTable, Hit, Instruction, Op, Source as Place};
+use opencl_ext_core::program::{GroupTable, Hit, Instruction};
 use opencl_ext_core::protocol::{
-    Chunk, Extent, Failure, MAX_RUN_PROGRAMS, MAX_RUN_ROWS, OUTCOME_BYTES, Ran, Reply, Request, Run,
-    chunk_share,
+    ALIGNMENT, Budget, Failure, MAX_RUN_PROGRAMS, MAX_RUN_ROWS, OUTCOME_BYTES, Run,
 };
 
 use super::Counters;
+use super::launch::{Inputs, MAX_BATCH_CHUNKS, Task};
+use super::residence::{self, Residence};
 use crate::client::{self, Context};
 use crate::error::{Error, Result};
+use crate::index::Index;
 use crate::index::segment::Source;
 use crate::index::view::take_gone;
 
-/// Uploads go through this much of the region at a time, which then stays in the cache.
-const UPLOAD_BYTES: usize = 8 << 20;
-/// The most instructions and chunks in one batch, beyond its first program's.
-const MAX_BATCH_INSTRUCTIONS: usize = 1 << 20;
-const MAX_BATCH_CHUNKS: usize = 1 << 16;
+/// Streamed rows go in batches that stay in the processor's cache on their way.
+const STREAM_BYTES: u64 = 4 << 20;
 
 /// A program for one segment.
 pub struct Job<'a> {
@@ -33,18 +39,13 @@ impl Job<'_> {
         self.source.segment.header.rows
     }
 
-    /// The program's chunks, then the segment's mask.
-    fn chunks(&self) -> impl Iterator<Item = Chunk> {
-        let segment = self.source.segment;
-        self.program.chunks.iter().map(|&span| segment.chunk(span)).chain(segment.mask())
-    }
-
-    fn bytes(&self) -> u64 {
-        self.chunks().map(|chunk| u64::from(chunk.len).next_multiple_of(128)).sum()
-    }
-
-    fn possible_hits(&self) -> u32 {
-        if self.program.reports() { self.rows().div_ceil(Hit::ROWS) } else { 0 }
+    /// The rows that are neither deleted nor excluded.
+    fn included(&self) -> Result<Vec<Range<u32>>> {
+        let deleted =
+            self.source.segment.mask().map(|mask| Bitmap::from_bytes(&self.source.read(mask)?, self.rows()));
+        let mut left_out = deleted.transpose()?.unwrap_or_else(|| Bitmap::new(self.rows()));
+        self.excluded.inspect(|excluded| left_out.include(excluded));
+        Ok(left_out.gaps(self.rows()))
     }
 }
 
@@ -52,13 +53,10 @@ impl Job<'_> {
 pub struct Device<'a> {
     pub context: &'a mut Context,
     pub counters: &'a mut Counters,
-}
-
-/// What a run has found.
-pub struct Outcome {
-    /// For each job, in order of rows.
-    pub hits: Vec<Vec<Hit>>,
-    pub overflowed: bool,
+    /// The index's `device_bits` for each column; empty where there is no index.
+    pub(super) bits: Vec<u8>,
+    /// If set, rows that need refining are only counted here.
+    pub(super) unrefined: Option<u64>,
 }
 
 /// Runs `work` on the device. See [`client::with_context`] for `optional`.
@@ -69,21 +67,76 @@ pub fn with_device<T>(
 ) -> Result<T> {
     client::with_context(optional, |context| {
         counters.device.get_or_insert_with(|| context.opened().device.description());
-        let result = work(&mut Device { context, counters });
+        let result = work(&mut Device { context, counters, bits: Vec::new(), unrefined: None });
         // Afterwards, because it is reading an index that finds out what is gone.
         result.and_then(|result| context.forget(&take_gone()).map(|()| result))
     })
 }
 
+/// The launches that share one table of groups.
+struct Series<'a> {
+    tables: &'a Tables,
+    template: Run,
+    /// The most bytes that may travel with a request.
+    request_bytes: u64,
+    hits: Vec<Vec<Hit>>,
+}
+
+impl Series<'_> {
+    /// How many of the tasks fit in one launch.
+    fn fitting(&self, tasks: &[Task]) -> usize {
+        let (mut bytes, mut hits, mut rows, mut chunks) = (0, 0, 0, 0);
+        let fitting = tasks.iter().take(MAX_RUN_PROGRAMS).take_while(|task| {
+            let (own, limit) = match &task.inputs {
+                Inputs::Resident { chunks, .. } => (chunks.len() + 1, self.request_bytes),
+                Inputs::Streamed { chunks, .. } => (chunks.len(), self.request_bytes.min(STREAM_BYTES)),
+            };
+            (bytes, hits) = (bytes + task.request_bytes(), hits + task.possible_hits());
+            (rows, chunks) = (rows + u64::from(task.rows), chunks + own);
+            bytes <= limit
+                && hits <= self.template.hit_capacity
+                && rows <= MAX_RUN_ROWS
+                && chunks <= MAX_BATCH_CHUNKS
+        });
+        fitting.count().max(1)
+    }
+}
+
 impl Device<'_> {
-    /// Runs every job. Until the next request, [`Self::groups`] has the table that they filled.
-    pub fn run(&mut self, jobs: &[Job], tables: &Tables, groups: &GroupTable) -> Result<Outcome> {
-        // The arena's gaps can keep chunks out that would fit by their sizes alone.
-        let mut budget = chunk_share(self.context.memory_limit());
+    /// Prepares for a query on `index`.
+    pub fn turn_to(&mut self, index: &Index) {
+        self.context.mark_warm(index.relation().oid());
+        self.bits = index.device_bits();
+    }
+
+    pub fn budget(&self) -> Budget {
+        Budget::new(self.context.memory_limit())
+    }
+
+    /// Less than the arena has, since chunks leave gaps in it.
+    pub(super) fn resident_budget(&self) -> u64 {
+        self.budget().chunks / 16 * 15
+    }
+
+    /// Runs every job, and gives the sorted hits of each; `None` if the table of groups overflowed.
+    /// Until the next request, [`Self::groups`] has that table.
+    pub fn run(
+        &mut self,
+        jobs: &[Job],
+        tables: &Tables,
+        groups: &GroupTable,
+    ) -> Result<Option<Vec<Vec<Hit>>>> {
+        let unrefined = self.unrefined;
+        // The worker empties a full arena, so the same budget gets a second try; with none, all is streamed.
+        let mut budgets = [8, 8, 6, 3].map(|eighths| self.resident_budget() / 8 * eighths).into_iter();
         loop {
-            let batches = batches(jobs, budget);
-            match self.run_batches(&batches, tables, groups) {
-                Err(Error::Device(Failure::Full)) if batches.len() < jobs.len() => budget /= 2,
+            let budget = budgets.next();
+            match self.run_within(jobs, tables, groups, budget.unwrap_or(0)) {
+                Err(Error::Device(Failure::Full)) if budget.is_some() => self.unrefined = unrefined,
+                Ok(None) => {
+                    self.unrefined = unrefined;
+                    return Ok(None);
+                }
                 outcome => return outcome,
             }
         }
@@ -93,148 +146,158 @@ impl Device<'_> {
         bytemuck::cast_slice(&self.context.bulk()[OUTCOME_BYTES..][..groups.bytes()])
     }
 
-    fn run_batches(&mut self, batches: &[&[Job]], tables: &Tables, groups: &GroupTable) -> Result<Outcome> {
-        let hit_capacity =
-            batches.iter().map(|batch| batch.iter().map(Job::possible_hits).sum()).max().unwrap_or(0);
-        let mut outcome = Outcome { hits: Vec::new(), overflowed: false };
-        for (number, batch) in batches.iter().enumerate() {
-            let run = Run {
-                memory_limit: self.context.memory_limit(),
-                groups: groups.clone(),
-                hit_capacity,
-                resume: number > 0,
-                finish: number + 1 == batches.len(),
-                ..Run::default()
-            };
-            let ran = self.launch(batch, tables, run)?;
-            self.counters.kernel_time += ran.kernel_time;
-            if ran.overflowed {
-                return Ok(Outcome { overflowed: true, ..outcome });
-            }
-            let bytes = self
-                .context
-                .bulk()
-                .get(OUTCOME_BYTES + groups.bytes()..)
-                .and_then(|rest| rest.get(..ran.hits as usize * size_of::<Hit>()));
-            let first = outcome.hits.len();
-            outcome.hits.resize(first + batch.len(), Vec::new());
-            for &hit in bytemuck::cast_slice::<_, Hit>(bytes.ok_or_else(client::unexpected)?) {
-                let last_row = u32::from(hit.word) * Hit::ROWS
-                    + (hit.selected | hit.undecided).checked_ilog2().unwrap_or(0);
-                batch
-                    .get(usize::from(hit.program))
-                    .filter(|job| last_row < job.rows())
-                    .ok_or_else(client::unexpected)?;
-                outcome.hits[first + usize::from(hit.program)].push(hit);
-            }
-            for hits in &mut outcome.hits[first..] {
-                crate::pg::check_for_interrupts();
-                hits.sort_unstable_by_key(|hit| hit.word);
-            }
+    fn run_within(
+        &mut self,
+        jobs: &[Job],
+        tables: &Tables,
+        groups: &GroupTable,
+        resident_bytes: u64,
+    ) -> Result<Option<Vec<Vec<Hit>>>> {
+        let budget = self.budget();
+        let longest = jobs.iter().map(|job| job.program.instructions.len()).max().unwrap_or(0);
+        let fixed = (size_of_val(tables.words()) + longest * size_of::<Instruction>()) as u64;
+        if fixed > budget.request / 2 {
+            return Err(TooLarge("the query's look-up tables do not fit in opencl.memory_limit").into());
         }
-        Ok(outcome)
-    }
-
-    fn launch(&mut self, batch: &[Job], tables: &Tables, mut run: Run) -> Result<Ran> {
-        let (mut instructions, mut words) = (Vec::new(), tables.words().len());
-        let mut owners = Vec::new();
-        for job in batch {
-            let (start, first_chunk) = (instructions.len(), run.chunks.len() as u64);
-            run.chunks.extend(job.chunks());
-            owners.resize(run.chunks.len(), job.source);
-            if job.source.segment.mask().is_some() {
-                instructions.push(Instruction::new(Op::Exclude, Place::Bits, run.chunks.len() as u64 - 1));
-            }
-            if let Some(excluded) = job.excluded {
-                let argument = excluded.words().len() as u32;
-                instructions.push(Instruction {
-                    argument,
-                    ..Instruction::new(Op::Exclude, Place::Table, words as u64)
-                });
-                words += excluded.words().len();
-            }
-            instructions.extend(job.program.instructions.iter().map(|&own| {
-                let reads_chunk = Place::ALL[usize::from(own.source)].row_bits().is_some();
-                Instruction { place: own.place + if reads_chunk { first_chunk } else { 0 }, ..own }
-            }));
-            run.programs.push(Extent { rows: job.rows(), instructions: (instructions.len() - start) as u32 });
-        }
-        run.table_words = words as u32;
-        let request = Request::Run(run);
-        let Request::Run(run) = &request else { unreachable!() };
-        // The first answer may be a list of what is missing; once that is there, it stays for the second.
-        for _ in 0..2 {
-            let masks = batch.iter().filter_map(|job| job.excluded).map(Bitmap::as_bytes);
-            let mut bulk = self.context.bulk();
-            for part in [bytemuck::cast_slice(&instructions), bytemuck::cast_slice(tables.words())]
-                .into_iter()
-                .chain(masks)
-            {
-                bulk.split_off_mut(..part.len()).expect("a batch fits the region").copy_from_slice(part);
-            }
-            match self.context.call(&request)? {
-                Reply::Ran(ran) => return Ok(ran),
-                Reply::Missing(places) => self.upload(&places, &run.chunks, &owners)?,
-                _ => break,
-            }
-        }
-        Err(client::unexpected())
-    }
-
-    /// Makes chunks resident, as many as the memory limit takes, and gives the bytes of those.
-    pub fn load<'s>(&mut self, wanted: impl Iterator<Item = (Chunk, Source<'s>)>) -> Result<u64> {
-        let (memory_limit, mut bytes) = (self.context.memory_limit(), 0);
-        let fitting = wanted.take_while(|(chunk, _)| {
-            bytes += u64::from(chunk.len);
-            bytes <= chunk_share(memory_limit) / 8 * 7
+        let (request_bytes, hit_limit) =
+            (budget.request - fixed, (budget.hits / size_of::<Hit>() as u64) as u32);
+        let reports = |job: &Job, own: Option<&Residence>| {
+            job.program.reports() || own.is_some_and(Residence::is_approximate)
+        };
+        let residences = residence::choose(jobs, &self.bits, resident_bytes, |job, own| {
+            let mask = job.excluded.map_or(0, |rows| rows.as_bytes().len() as u64);
+            mask <= request_bytes / 2
+                && (job.rows().div_ceil(Hit::ROWS) <= hit_limit || !reports(job, Some(own)))
         });
-        let (chunks, owners): (Vec<_>, Vec<_>) = fitting.unzip();
-        for (chunks, owners) in chunks.chunks(MAX_BATCH_CHUNKS).zip(owners.chunks(MAX_BATCH_CHUNKS)) {
-            let Reply::Missing(places) =
-                self.context.call(&Request::Reserve { chunks: chunks.into(), memory_limit })?
-            else {
-                return Err(client::unexpected());
-            };
-            self.upload(&places, chunks, owners)?;
-        }
-        Ok(chunks.iter().map(|chunk| u64::from(chunk.len)).sum())
-    }
+        let possible = jobs
+            .iter()
+            .zip(&residences)
+            .filter(|(job, own)| reports(job, own.as_ref()))
+            .map(|(job, _)| u64::from(job.rows().div_ceil(Hit::ROWS)));
+        let hit_capacity = possible.sum::<u64>().min(hit_limit.into()) as u32;
+        let template = Run {
+            memory_limit: self.context.memory_limit(),
+            groups: groups.clone(),
+            hit_capacity,
+            ..Run::default()
+        };
+        let mut series = Series { tables, template, request_bytes, hits: vec![Vec::new(); jobs.len()] };
 
-    fn upload(&mut self, places: &[u32], all: &[Chunk], owners: &[Source]) -> Result<()> {
-        let (mut chunks, mut used) = (Vec::new(), 0);
-        for (number, &place) in places.iter().enumerate() {
-            let (&chunk, owner) =
-                all.get(place as usize).zip(owners.get(place as usize)).ok_or_else(client::unexpected)?;
-            owner.read_into(chunk, &mut self.context.bulk()[used..][..chunk.len as usize])?;
-            chunks.push(chunk);
-            used += chunk.len as usize;
-            if used >= UPLOAD_BYTES || number + 1 == places.len() {
-                self.context.call(&Request::Upload { chunks: std::mem::take(&mut chunks) })?;
-                self.counters.bytes_uploaded += std::mem::take(&mut used) as u64;
+        let mut resident = Vec::new();
+        for (place, (job, own)) in jobs.iter().zip(&residences).enumerate() {
+            if let Some(own) = own {
+                let inputs = Inputs::Resident { chunks: own.chunks().collect(), excluded: job.excluded };
+                let (instructions, reports) = (own.instructions(job)?, reports(job, Some(own)));
+                resident.push(Task {
+                    job: place,
+                    source: job.source,
+                    instructions,
+                    rows: job.rows(),
+                    reports,
+                    inputs,
+                });
+                if let Some(bits) = own.lossy_bits() {
+                    self.counters.bits_resident =
+                        Some(self.counters.bits_resident.map_or(bits, |fewest| fewest.min(bits)));
+                }
             }
         }
-        Ok(())
+        let streaming = resident.len() < jobs.len();
+        if !self.run_tasks(&mut series, &mut resident, true, !streaming)? {
+            return Ok(None);
+        }
+
+        let mut streamed = Vec::new();
+        for (place, (job, own)) in jobs.iter().zip(&residences).enumerate() {
+            let runs = match own {
+                None => job.included()?,
+                Some(own) if own.is_approximate() => self.undecided_runs(job, &mut series.hits[place]),
+                Some(_) => continue,
+            };
+            slice(&mut streamed, place, job, runs, &series);
+            if !self.run_tasks(&mut series, &mut streamed, false, false)? {
+                return Ok(None);
+            }
+        }
+        // The groups come back with the last launch, so there must be one.
+        if streaming && streamed.is_empty() {
+            let inputs = Inputs::Streamed { chunks: &[], runs: Vec::new() };
+            streamed.push(Task {
+                job: 0,
+                source: jobs[0].source,
+                instructions: Vec::new().into(),
+                rows: 1,
+                reports: false,
+                inputs,
+            });
+        }
+        let complete = self.run_tasks(&mut series, &mut streamed, true, true)?;
+        series.hits.iter_mut().for_each(Hit::coalesce);
+        Ok(complete.then_some(series.hits))
+    }
+
+    /// Launches the tasks, but for a last batch that more could join, unless `all`. The last launch
+    /// brings back the groups if `finish`. False if they overflowed.
+    fn run_tasks(
+        &mut self,
+        series: &mut Series,
+        tasks: &mut Vec<Task>,
+        all: bool,
+        finish: bool,
+    ) -> Result<bool> {
+        while !tasks.is_empty() {
+            let count = series.fitting(tasks);
+            if count == tasks.len() && !all {
+                break;
+            }
+            let run = Run { finish: finish && count == tasks.len(), ..series.template.clone() };
+            series.template.resume = true;
+            let Some(hits) = self.launch(&tasks[..count], series.tables, run)? else { return Ok(false) };
+            for (task, hits) in tasks.drain(..count).zip(hits) {
+                match task.inputs {
+                    Inputs::Resident { .. } => series.hits[task.job] = hits,
+                    Inputs::Streamed { runs, .. } => {
+                        series.hits[task.job].extend(Hit::scattered(&hits, &runs))
+                    }
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// Takes the rows that need refining out of a job's hits.
+    fn undecided_runs(&mut self, job: &Job, hits: &mut Vec<Hit>) -> Vec<Range<u32>> {
+        let runs = Hit::take_unrefined(hits);
+        let count: u64 = runs.iter().map(|run| run.len() as u64).sum();
+        self.counters.rows_undecided += count;
+        self.counters.rows_decided += u64::from(job.rows()) - count;
+        if let Some(unrefined) = &mut self.unrefined {
+            *unrefined += count;
+            return Vec::new();
+        }
+        self.counters.rows_refined += count;
+        runs
     }
 }
 
-/// Splits jobs so that each batch's chunks take at most `budget` bytes, and its messages fit.
-fn batches<'j, 'a>(mut jobs: &'j [Job<'a>], budget: u64) -> Vec<&'j [Job<'a>]> {
-    let mut batches = Vec::new();
-    while !jobs.is_empty() {
-        let (mut bytes, mut rows, mut instructions, mut chunks) = (0, 0, 0, 0);
-        let fitting = jobs.iter().take(MAX_RUN_PROGRAMS).take_while(|job| {
-            bytes += job.bytes();
-            rows += u64::from(job.rows());
-            instructions += job.program.instructions.len();
-            chunks += job.program.chunks.len() + 1;
-            bytes <= budget
-                && rows <= MAX_RUN_ROWS
-                && instructions <= MAX_BATCH_INSTRUCTIONS
-                && chunks <= MAX_BATCH_CHUNKS
-        });
-        let batch;
-        (batch, jobs) = jobs.split_at(fitting.count().max(1));
-        batches.push(batch);
+/// Adds tasks that stream these rows of a job, each small enough for a launch.
+fn slice<'a>(tasks: &mut Vec<Task<'a>>, place: usize, job: &Job<'a>, runs: Vec<Range<u32>>, series: &Series) {
+    let (chunks, reports) = (&job.program.chunks, job.program.reports());
+    let row_bytes: u64 = chunks.iter().map(|span| u64::from(span.len / job.rows())).sum();
+    let room = series.request_bytes.min(STREAM_BYTES).saturating_sub((chunks.len() as u64 + 2) * ALIGNMENT);
+    let hit_rows = if reports { u64::from(series.template.hit_capacity * Hit::ROWS) } else { u64::MAX };
+    let limit = (room / row_bytes.max(1)).min(hit_rows).clamp(1, job.rows().into()) as u32;
+    let mut runs = runs.into_iter().peekable();
+    while runs.peek().is_some() {
+        let (mut own, mut rows) = (Vec::new(), 0);
+        while let Some(run) = runs.peek_mut().filter(|_| rows < limit) {
+            let end = run.end.min(run.start + (limit - rows));
+            own.push(run.start..end);
+            (rows, run.start) = (rows + end - run.start, end);
+            runs.next_if(|run| run.is_empty());
+        }
+        let (instructions, inputs) =
+            (job.program.instructions[..].into(), Inputs::Streamed { chunks, runs: own });
+        tasks.push(Task { job: place, source: job.source, instructions, rows, reports, inputs });
     }
-    batches
 }

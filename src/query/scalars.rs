@@ -45,18 +45,17 @@ impl Translator {
                 let case = self.case(subject, &branches, otherwise, Self::scalar, Scalar::case);
                 case.filter(Scalar::is_decidable)
             }
-            Kind::Coalesce(parts) => {
-                self.conditional = true;
-                let (&last, others) = parts.split_last().filter(|(_, others)| others.len() < 16)?;
-                let last = self.scalar(last)?;
+            Kind::Coalesce(parts) => self.guarded_by_case(|this| {
+                let (&last, others) = parts.split_last()?;
+                let last = this.scalar(last)?;
                 others.iter().rev().try_fold(last, |rest, &part| {
                     Some(Scalar::case(
-                        self.is_null(part).filter(Condition::is_decidable)?,
+                        this.is_null(part).filter(Condition::is_decidable)?,
                         rest,
-                        self.scalar(part)?,
+                        this.scalar(part)?,
                     ))
                 })
-            }
+            }),
             _ if own == Type::Bool => {
                 let no = Scalar::case(self.condition(node, false), Scalar::Integer(0), Scalar::Null);
                 Some(Scalar::case(self.condition(node, true), Scalar::Integer(1), no))

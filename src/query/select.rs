@@ -106,7 +106,9 @@ impl Device<'_> {
             program,
             excluded,
         });
-        Ok(self.run(&jobs.collect::<Vec<_>>(), &binder.tables, &GroupTable::default())?.hits)
+        Ok(self
+            .run(&jobs.collect::<Vec<_>>(), &binder.tables, &GroupTable::default())?
+            .ok_or_else(crate::client::unexpected)?)
     }
 
     /// Keeps what is needed to hand out these hits, so that the index is not read again.
@@ -139,7 +141,7 @@ impl Device<'_> {
         condition: &Condition,
         oracle: &mut Oracle,
     ) -> Result<Vec<Matches>> {
-        self.context.mark_warm(index.relation().oid());
+        self.turn_to(index);
         index.read(|view, attempt| {
             self.counters.retries += u64::from(attempt > 0);
             crate::hooks::pause("entries");

@@ -4,10 +4,10 @@ use opencl_ext_core::plan::{Comparison, Condition, Scalar};
 use pgrx::pg_sys::{NodeTag, Oid};
 
 use super::Plan;
-use super::operators::{Cast, Predicate, predicate, type_of, unlabelled};
+use super::operators::{Cast, Predicate, Reach, may_raise, predicate, type_of, unlabelled};
 use super::probe::{Against, Side, Test};
 use crate::pg::array::{Array, element_type};
-use crate::pg::function::{is_deterministic, is_leakproof, operator_function, operator_name};
+use crate::pg::function::{is_deterministic, is_leakproof, operator_function};
 use crate::pg::node::{Kind, Node, Operation};
 use crate::pg::planner::Rel;
 use crate::types::Type;
@@ -24,8 +24,7 @@ pub struct Translator {
     operands: Vec<(Node, Type)>,
     /// The subjects of the CASE expressions that enclose the node at hand.
     pub(super) subjects: Vec<Node>,
-    /// Whether PostgreSQL might not evaluate the node at hand at all.
-    pub(super) conditional: bool,
+    reach: Reach,
     /// Whether functions must not see the values of rows that row security hides.
     guarded: bool,
     depth: u32,
@@ -44,7 +43,7 @@ impl Translator {
             tests,
             operands,
             subjects,
-            conditional: false,
+            reach: Reach::Always,
             guarded: false,
             depth: 0,
             size: 0,
@@ -61,7 +60,7 @@ impl Translator {
     /// One of a query's ANDed conditions, unless the device could rule out no row by it.
     pub fn clause(&mut self, clause: Node, guarded: bool) -> Option<Condition> {
         let before = (self.tests.len(), self.operands.len(), self.size);
-        (self.guarded, self.conditional) = (guarded, false);
+        (self.guarded, self.reach) = (guarded, Reach::Always);
         let condition =
             if clause.is_volatile() { Condition::Undecidable } else { self.condition(clause, true) };
         if condition.can_be_known(false) {
@@ -75,7 +74,7 @@ impl Translator {
 
     /// Prepares for an aggregate's expressions, which PostgreSQL evaluates only for the rows that pass.
     pub fn guard(&mut self, guarded: bool) {
-        (self.guarded, self.conditional) = (guarded, true);
+        (self.guarded, self.reach) = (guarded, Reach::Unordered);
     }
 
     /// An aggregate's FILTER, if the device can decide it.
@@ -108,6 +107,23 @@ impl Translator {
         result
     }
 
+    /// Runs `work` on a part that PostgreSQL promises to evaluate only where it is needed.
+    pub(super) fn guarded_by_case<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.reach, Reach::Guarded);
+        let result = work(self);
+        self.reach = outer;
+        result
+    }
+
+    /// Runs `work`, whose result will be copied, and so counts double.
+    fn used_twice<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.size;
+        let result = work(self);
+        self.size += (self.size - before).min(MAX_CONDITIONS);
+        self.count();
+        result
+    }
+
     /// Counts one more condition or operation.
     pub(super) fn count(&mut self) {
         self.size += 1;
@@ -133,14 +149,9 @@ impl Translator {
     /// The number of `node` as an operand, if it can be evaluated once, ahead of all rows.
     pub(super) fn operand(&mut self, node: Node, own: Type) -> Option<usize> {
         let node = if node.tag() == NodeTag::T_CaseTestExpr { *self.subjects.last()? } else { node };
-        // A guard such as `$1 = 0 OR x > 1 / $1` must go on guarding.
-        let mut may_raise = |node: Node| match node.kind() {
-            Kind::Operation(Operation { operator, right, .. }) => {
-                right.tag() != NodeTag::T_Const && ["/", "%"].contains(&operator_name(operator).as_str())
-            }
-            _ => node.tag() == NodeTag::T_CoerceViaIO,
-        };
-        if !Rel::is_constant_in(self.relation, node) || (self.conditional && node.contains(&mut may_raise)) {
+        if !Rel::is_constant_in(self.relation, node)
+            || (self.reach != Reach::Always && node.contains(&mut |node| may_raise(node, self.reach)))
+        {
             return None;
         }
         self.operands.push((node, own));
@@ -163,7 +174,7 @@ impl Translator {
             kind @ (Kind::And(_) | Kind::Or(_)) => {
                 let all = matches!(kind, Kind::And(_)) == truth;
                 let (Kind::And(parts) | Kind::Or(parts)) = kind else { unreachable!() };
-                self.conditional = true;
+                self.reach = self.reach.max(Reach::Unordered);
                 let parts = parts.into_iter().map(|part| self.condition(part, truth)).collect();
                 if all { Condition::All(parts) } else { Condition::Any(parts) }
             }
@@ -221,17 +232,13 @@ impl Translator {
         mut result: impl FnMut(&mut Self, Node) -> Option<T>,
         choose: impl Fn(Condition, T, T) -> T,
     ) -> Option<T> {
-        self.conditional = true;
-        if self.depth + branches.len() as u32 > MAX_DEPTH {
-            return None;
-        }
-        let last = result(self, otherwise)?;
+        let last = self.guarded_by_case(|this| result(this, otherwise))?;
         branches.iter().rev().try_fold(last, |rest, &(when, then)| {
             let outer = self.subjects.len();
             self.subjects.extend(subject.map(|subject| self.resolved_subject(subject)));
-            let when = self.condition(when, true);
+            let when = self.guarded_by_case(|this| this.used_twice(|this| this.condition(when, true)));
             self.subjects.truncate(outer);
-            Some(choose(when, result(self, then)?, rest))
+            Some(choose(when, self.guarded_by_case(|this| result(this, then))?, rest))
         })
     }
 
@@ -253,7 +260,7 @@ impl Translator {
             );
         }
         // A number equals itself unless it is NULL.
-        let number = Box::new(self.scalar(node)?);
+        let number = Box::new(self.used_twice(|this| this.scalar(node))?);
         Some(
             Condition::Compare { left: number.clone(), comparison: Comparison::Equal, right: number }
                 .negated(),

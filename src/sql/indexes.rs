@@ -1,7 +1,7 @@
 //! The functions that take an index.
 
 use opencl_ext_core::format::VERSION;
-use opencl_ext_core::format::column::Meaning;
+use opencl_ext_core::format::column::{Column, Meaning};
 use opencl_ext_core::format::merge::Effort;
 use opencl_ext_core::value::Class;
 use pgrx::PgSqlErrorCode as Code;
@@ -16,6 +16,7 @@ use crate::pg::memory::varlena;
 use crate::pg::privileges;
 use crate::pg::relation::{Relation, in_recovery, relation_name, table_of_index};
 use crate::query::Counters;
+use crate::query::residence::held;
 use crate::query::run::with_device;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,18 +69,15 @@ fn with_index<T>(call: Call, right: Right, lock: u32, work: impl FnOnce(&Index, 
 pub fn prewarm(call: Call) -> Nullable {
     let bytes = with_index(call, Right::Read, pg_sys::AccessShareLock, |index, _| {
         index.or_raise(with_device(false, &mut Counters::default(), |device| {
-            device.context.mark_warm(index.relation().oid());
+            device.turn_to(index);
+            let bits = &index.device_bits();
             index.read(|view, _| {
                 let chunks = view.segments().flat_map(|segment| {
-                    let columns = segment
-                        .header
-                        .columns
-                        .iter()
-                        .flat_map(|column| column.chunks())
-                        .map(|span| segment.chunk(span));
-                    columns
-                        .chain(segment.mask())
-                        .map(move |chunk| (chunk, Source { segment, store: Some(&index.store) }))
+                    let columns = segment.header.columns.iter().flat_map(|column| column.chunks());
+                    let chunks = columns
+                        .map(|span| held(segment, span, |column| bits[column]).chunk)
+                        .chain(segment.mask());
+                    chunks.map(move |chunk| (chunk, Source { segment, store: Some(&index.store) }))
                 });
                 device.load(chunks).map(Some)
             })
@@ -122,6 +120,7 @@ pub fn info(call: Call) -> Nullable {
         let (sealed, tail, free) = index.or_raise(
             index.read(|view, _| Ok(Some((view.sealed.clone(), view.tail.clone(), index.free_pages(view))))),
         );
+        let bits = index.device_bits();
         let all = || sealed.iter().chain(&tail);
         let deleted: u64 =
             sealed.iter().filter_map(|segment| segment.entry()).map(|entry| u64::from(entry.deleted)).sum();
@@ -129,7 +128,16 @@ pub fn info(call: Call) -> Nullable {
         let stored: u64 = all().map(|segment| u64::from(segment.header.rows)).sum();
         for (place, attribute) in index.relation().attributes().iter().enumerate() {
             let columns = || all().map(|segment| &segment.header.columns[place]);
-            let hashed = columns().any(|own| matches!(own.meaning, Meaning::Dictionary { entries, .. } if own.max >= entries.max(1).into()));
+            let has_buckets = |own: &Column| matches!(own.meaning, Meaning::Dictionary { entries, .. } if own.max >= entries.max(1).into());
+            let hashed = columns().any(has_buckets);
+            let on_device = || {
+                all().flat_map(|segment| {
+                    segment.header.columns[place]
+                        .chunks()
+                        .map(|span| held(segment, span, |_| bits[place]).chunk)
+                })
+            };
+            let widest = columns().map(|own| u32::from(own.width) * 8).max();
             let encoding = match index.classes[place] {
                 Class::Exact => "integer",
                 Class::Float32 | Class::Float64 => "float",
@@ -139,8 +147,10 @@ pub fn info(call: Call) -> Nullable {
             rows.push(&[
                 Some(varlena(&attribute.name)),
                 encoding.sql(),
-                columns().map(|own| u32::from(own.width) * 8).max().sql(),
+                widest.sql(),
                 columns().map(|own| own.stored_bytes()).sum::<u64>().sql(),
+                widest.map(|widest| widest.min(bits[place].into())).sql(),
+                on_device().map(|chunk| u64::from(chunk.len)).sum::<u64>().sql(),
                 (sealed.len() as u32).sql(),
                 (stored - deleted).sql(),
                 deleted.sql(),

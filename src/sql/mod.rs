@@ -35,6 +35,11 @@ use bounds::Form::{Between, Comparison};
 
 export! {
     opencl_handler => |_| Some(crate::index::routine().into());
+    opencl_options => |call| {
+        // SAFETY: its argument is of type internal, so only PostgreSQL can call it.
+        unsafe { crate::index::declare_for_column(call.argument(0)?.cast_mut_ptr()) };
+        call.argument(0)
+    };
     cl_devices => devices::devices;
     cl_platforms => devices::platforms;
     cl_device_info => devices::info;
@@ -44,6 +49,8 @@ export! {
     cl_release_context => context::release;
     cl_select => |call| select::select(call, Comparison);
     cl_select_between => |call| select::select(call, Between);
+    cl_approx_count => |call| select::approximate_count(call, Comparison);
+    cl_approx_count_between => |call| select::approximate_count(call, Between);
     cl_filter => |call| arrays::filter(call, Comparison);
     cl_filter_between => |call| arrays::filter(call, Between);
     cl_positions => |call| arrays::positions(call, Comparison);

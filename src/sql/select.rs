@@ -1,17 +1,19 @@
-//! `cl_select` and `cl_select_between`.
+//! `cl_select`, `cl_approx_count` and their `_between` forms.
 
 use pgrx::{PgSqlErrorCode as Code, pg_sys};
 
 use super::bounds::{Form, required};
 use crate::error::Report;
-use crate::nodes::plan_explicitly;
+use crate::nodes::{plan_explicitly, tally};
 use crate::pg::Nullable;
-use crate::pg::call::Call;
+use crate::pg::call::{Call, Sql};
+use crate::pg::privileges;
 use crate::pg::relation::{Relation, table_of_row_type};
-use crate::pg::select::Select;
+use crate::pg::select::{Bound, Select};
 use crate::pg::text::{readable, type_name};
 
-pub fn select(call: Call, form: Form) -> Nullable {
+/// Checks the table and the column that the first two arguments name, and runs `work` on them.
+fn with_column(call: Call, form: Form, work: impl FnOnce(Relation, &[u8], &[Bound])) -> Nullable {
     let row_type = call.argument_type(0);
     let table = table_of_row_type(row_type).unwrap_or_else(|| {
         Report::new(
@@ -36,20 +38,37 @@ pub fn select(call: Call, form: Form) -> Nullable {
             .hint(format!("Its columns are {}.", names.collect::<Vec<_>>().join(", ")))
             .raise();
         }
+        work(table, &column, &bounds);
+    });
+    None
+}
+
+pub fn select(call: Call, form: Form) -> Nullable {
+    with_column(call, form, |table, column, bounds| {
+        let (attributes, select) = (table.attributes(), Select::new(table, column, bounds, true));
         // The query finds the table by its name, which a renamed schema could give to another.
-        let select = Select::new(table, &column, &bounds);
         if !select.result_types().into_iter().eq(attributes.iter().map(|own| own.type_oid)) {
             let message = format!("relation \"{}\" was renamed during the query", table.name());
             Report::new(Code::ERRCODE_T_R_SERIALIZATION_FAILURE, message).raise();
         }
         let (rows, mut row) = (call.rows(), vec![None; table.width()]);
-        plan_explicitly(&select).run(&mut |found| {
+        plan_explicitly(&select, false).run(&mut |found| {
             attributes
                 .iter()
                 .enumerate()
                 .for_each(|(place, own)| row[own.number as usize - 1] = found.get(place));
             rows.push(&row);
         });
-    });
-    None
+    })
+}
+
+pub fn approximate_count(call: Call, form: Form) -> Nullable {
+    with_column(call, form, |table, column, bounds| {
+        privileges::require_no_hidden_rows(table.oid());
+        // Only a scan whose rows go straight to the count may leave any out: a view might join them.
+        let stored = table.kind() != pg_sys::RELKIND_VIEW;
+        let (plan, mut returned) = (plan_explicitly(&Select::new(table, column, bounds, false), stored), 0);
+        let (at_least, at_most) = tally::collect(|| plan.run(&mut |_| returned += 1));
+        call.rows().push(&[(at_least + returned).sql(), (at_most + returned).sql()]);
+    })
 }

@@ -46,6 +46,21 @@ impl Bitmap {
         }
     }
 
+    /// Sets the bits that `other` has.
+    pub fn include(&mut self, other: &Self) {
+        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own |= other);
+    }
+
+    /// The runs of clear bits below `end`.
+    pub fn gaps(&self, end: u32) -> Vec<std::ops::Range<u32>> {
+        let mut start = 0;
+        let stops = self.ones().take_while(|&bit| bit < end).chain([end]);
+        stops
+            .map(|stop| std::mem::replace(&mut start, stop + 1)..stop)
+            .filter(|gap| !gap.is_empty())
+            .collect()
+    }
+
     pub fn inverted(&self) -> Self {
         Self(self.0.iter().map(|word| !word).collect())
     }

@@ -9,11 +9,13 @@ pub mod bind;
 pub mod bitmap;
 mod error;
 pub mod format;
+mod hit;
 mod id;
 pub mod plan;
 pub mod program;
 pub mod protocol;
 pub mod ranges;
+pub mod sketch;
 pub mod value;
 
 pub use error::{Error, Result};

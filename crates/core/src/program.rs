@@ -8,10 +8,15 @@
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
+pub use crate::hit::Hit;
+
 pub const TEMPORARIES: u32 = 8;
 pub const MAX_KEY_WORDS: u32 = 16;
 /// Values in one word of a group's key. The word's top bit marks it as taken in a hash table.
 pub const KEY_WORD_RANGE: u64 = 1 << 31;
+/// In the `argument` of a range over planes: an end's bucket also holds codes outside the range.
+pub const LOW_IS_MIXED: u32 = 1;
+pub const HIGH_IS_MIXED: u32 = 2;
 pub const MAX_INSTRUCTIONS: usize = 1 << 14;
 
 macro_rules! numbered {
@@ -42,6 +47,8 @@ numbered! {
         Codes8,
         /// A bit for each row, in the chunk numbered `place`.
         Bits,
+        /// The `bits` planes of a sketch, in the chunk numbered `place`.
+        Planes,
         /// `argument` words of the request's tables, from the word numbered `place`.
         Table,
     }
@@ -55,6 +62,8 @@ numbered! {
         RangeOr,
         /// Sieve: the same, and the clause ends: the rows that have not met it are dropped.
         RangeAnd,
+        /// Sieve: every row that has passed is reported for refining, and dropped.
+        RefineAll,
         /// `a = x`.
         Load,
         /// Stores `x` in the temporary numbered `argument`.
@@ -111,7 +120,7 @@ numbered! {
 
 impl Op {
     pub fn is_sieve(self) -> bool {
-        matches!(self, Self::Exclude | Self::RangeOr | Self::RangeAnd)
+        matches!(self, Self::Exclude | Self::RangeOr | Self::RangeAnd | Self::RefineAll)
     }
 
     pub fn needs_doubles(self) -> bool {
@@ -129,7 +138,7 @@ impl Source {
         [Self::Codes1, Self::Codes2, Self::Codes4, Self::Codes8][width.ilog2() as usize]
     }
 
-    /// Bits for each row, for the sources that are chunks.
+    /// Bits for each row, for the sources whose rows lie one after another.
     pub fn row_bits(self) -> Option<u64> {
         match self {
             Self::Bits => Some(1),
@@ -148,7 +157,8 @@ pub struct Instruction {
     pub op: u8,
     pub source: u8,
     /// The worker turns a chunk's number into this buffer and, in `place`, the offset within it.
-    pub slab: u16,
+    pub slab: u8,
+    pub bits: u8,
     pub argument: u32,
     pub place: u64,
     pub base: i64,
@@ -157,7 +167,13 @@ pub struct Instruction {
 
 impl Instruction {
     pub fn new(op: Op, source: Source, place: u64) -> Self {
-        Self { op: op as u8, source: source as u8, slab: 0, argument: 0, place, base: 0, step: 1 }
+        Self { op: op as u8, source: source as u8, slab: 0, bits: 0, argument: 0, place, base: 0, step: 1 }
+    }
+
+    /// The number of the chunk that it reads, if it reads one.
+    pub fn chunk(&self) -> Option<usize> {
+        let source = *Source::ALL.get(usize::from(self.source))?;
+        (source == Source::Planes || source.row_bits().is_some()).then_some(self.place as usize)
     }
 }
 
@@ -203,36 +219,5 @@ impl GroupTable {
 
     pub fn bytes(&self) -> usize {
         self.cell_bytes() + (self.slots as usize * self.key_words as usize * 4).next_multiple_of(8)
-    }
-}
-
-/// Sixteen adjacent rows, of which the device reports at least one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Hit {
-    /// The first row, divided by [`Hit::ROWS`].
-    pub word: u16,
-    /// The program's place in its request.
-    pub program: u16,
-    pub selected: u16,
-    pub undecided: u16,
-}
-
-impl Hit {
-    pub const ROWS: u32 = 16;
-
-    /// Hits that select these rows.
-    pub fn all(rows: &crate::bitmap::Bitmap) -> Vec<Self> {
-        let words = bytemuck::cast_slice::<_, u16>(rows.words()).iter().zip(0..=u16::MAX);
-        words
-            .filter(|(bits, _)| **bits != 0)
-            .map(|(&selected, word)| Self { word, program: 0, selected, undecided: 0 })
-            .collect()
-    }
-
-    /// Each reported row, and whether it is undecided.
-    pub fn rows(self) -> impl Iterator<Item = (u32, bool)> {
-        crate::bitmap::ones((self.selected | self.undecided).into())
-            .map(move |bit| (u32::from(self.word) * Self::ROWS + bit, self.undecided >> bit & 1 != 0))
     }
 }

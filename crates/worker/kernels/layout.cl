@@ -1,13 +1,13 @@
 /* What a launch is given, and what it gives back.
  *
- * slab0..slab15  Resident chunks: the codes of one column of one segment, or a deletion mask. Each
+ * slab0..slab15  Chunks: the codes or planes of one column of one segment, or a deletion mask. Each
  *                starts on a multiple of 128 bytes, and is padded to one.
  * work           A Launch, its Programs, each cell's fold, the Instructions, and look-up tables.
  * out            An Outcome, the groups' cells, the groups' key words, and the hits. All but the
  *                hits start as zeros.
  *
  * The host defines OP_* and SOURCE_* (see program.rs in the core for their meaning), GROUP_SIZE,
- * TILE_WORDS, TEMPORARIES, MAX_KEY_WORDS, and what the device has: DOUBLES and WIDE_ATOMICS. It has
+ * TILE_WORDS, the core's constants, and what the device has: DOUBLES and WIDE_ATOMICS. It has
  * checked every place and argument; only numbers that come from the data need a check here.
  */
 
@@ -22,6 +22,7 @@
 /* A word is 16 adjacent rows; a tile is the rows that a work-group takes at once. */
 #define WORD_ROWS 16
 #define TILE_ROWS (TILE_WORDS * WORD_ROWS)
+#define BOTH_HALVES(bits) ((uint)(bits) * 0x10001u)
 #define SLABS 16
 #define INLINE static inline __attribute__((always_inline))
 
@@ -39,11 +40,12 @@ typedef struct {
     uint rows;
     uint first_tile, end_tile;
     uint first, sieve_end, end; /* instructions */
+    uint approximate;           /* whether the sieve reads planes, or leaves rows to refine */
+    uint padding;
 } Program;
 
 typedef struct {
-    uchar op, source;
-    ushort slab;
+    uchar op, source, slab, bits;
     uint argument;
     ulong place;
     ulong base, step;
@@ -64,7 +66,8 @@ typedef struct {
     __local Bytes *slabs;
     __global ulong *out;
     __local ulong *groups;
-    __local uint *reports; /* for each word of the tile: 16 bits selected, then 16 undecided */
+    __local uint *reports; /* for each word of the tile: 16 bits selected, then 16 undecided; a row
+                            * with both is to be refined */
 } Machine;
 
 #define PARAMETERS                                                                                 \
@@ -121,6 +124,9 @@ INLINE uint existing(uint row, uint rows)
 {
     return row >= rows ? 0 : 0xffffu >> (WORD_ROWS - min(rows - row, (uint)WORD_ROWS));
 }
+
+/* The distance between the planes of a sketch. */
+INLINE uint plane_words(uint rows) { return (rows + 63) / 64 * 4; }
 
 INLINE uint lowest_bit(uint bits) { return 31 - clz(bits & -bits); }
 

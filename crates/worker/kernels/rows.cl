@@ -48,6 +48,16 @@ INLINE ulong search(__global const long *sorted, uint size, long x)
     return low;
 }
 
+/* A code that is kept as planes, with all its bits. */
+INLINE ulong from_planes(Bytes data, uint bits, uint row, uint rows)
+{
+    __global const ushort *planes = (__global const ushort *)data + row / WORD_ROWS;
+    ulong code = 0;
+    for (uint plane = 0; plane < bits; plane++)
+        code = code << 1 | (planes[plane * plane_words(rows)] >> row % WORD_ROWS & 1);
+    return code;
+}
+
 #ifdef DOUBLES
 INLINE ulong to_single(double x)
 {
@@ -78,7 +88,7 @@ INLINE ulong float_product(double a, double b)
 INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __local const ushort *list, uint count)
 {
     ulong a[LANES], x[LANES], temporary[TEMPORARIES][LANES];
-    uint row[LANES], slot[LANES], key[MAX_KEY_WORDS][LANES];
+    uint row[LANES], slot[LANES], key[MAX_KEY_WORDS * LANES];
     bool live[LANES];
     const uint slots = m->launch->slots, replicas = m->launch->replicas;
     const uint slot_words = m->launch->cells * max(replicas, 1u);
@@ -101,6 +111,7 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
         case SOURCE_CODES2: FETCH_CODES(ushort)
         case SOURCE_CODES4: FETCH_CODES(uint)
         case SOURCE_CODES8: FETCH_CODES(ulong)
+        case SOURCE_PLANES: FETCH(from_planes(data_of(m, &in), in.bits, row[l], program->rows));
         default: FETCH(0);
         }
 
@@ -146,7 +157,7 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
             }
             break;
 
-        case OP_KEY: EACH key[in.argument][l] = x[l]; break;
+        case OP_KEY: EACH key[in.argument * LANES + l] = x[l]; break;
         case OP_SLOT:
             EACH {
                 live[l] &= x[l] < slots;
@@ -157,7 +168,7 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
             if (PEEK32((volatile __global uint *)&outcome(m)->overflowed))
                 return;
             EACH if (live[l]) {
-                uint found = probe(m, &key[0][l], LANES);
+                uint found = probe(m, key + l, LANES);
                 live[l] = found < slots;
                 slot[l] = found * slot_words;
             }

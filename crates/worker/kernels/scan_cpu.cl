@@ -109,20 +109,31 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void scan(PARAMETERS)
         const Program program = m.programs[number];
         const uint tile_row = (tile - program.first_tile) * TILE_ROWS;
         const uint words = min((program.rows - tile_row + WORD_ROWS - 1) / WORD_ROWS, (uint)TILE_WORDS);
-        if (!sieve(&m, &program, tile_row, words, bits))
+        if (program.approximate) {
+            for (uint w = 0; w < words; w++) {
+                const uint sieved = sieve_word(&m, &program, tile_row + w * WORD_ROWS);
+                bits[w] = sieved >> WORD_ROWS;
+                reports[w] = to_refine(sieved);
+            }
+        } else if (sieve(&m, &program, tile_row, words, bits)) {
+            for (size_t w = 0; w < words; w++)
+                reports[w] = 0;
+        } else {
             continue;
+        }
 
+        uint count = 0;
         if (only_counts(&m, &program)) {
             uint counted = 0;
             for (size_t w = 0; w < words; w++)
                 counted += popcount((uint)bits[w]);
             count_local(groups, counted);
-            continue;
+        } else if (only_selects(&m, &program)) {
+            for (size_t w = 0; w < words; w++)
+                reports[w] |= bits[w];
+        } else {
+            count = list_rows(bits, words, list);
         }
-        const bool selecting = only_selects(&m, &program);
-        for (size_t w = 0; w < words; w++)
-            reports[w] = selecting ? bits[w] : 0;
-        const uint count = selecting ? 0 : list_rows(bits, words, list);
         for (uint at = 0; at < count; at += LANES)
             run_rows(&m, &program, tile_row, list + at, min(count - at, (uint)LANES));
         write_hits(&m, number, tile_row, words);

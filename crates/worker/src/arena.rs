@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use lru::LruCache;
 use opencl_ext_core::Id;
-use opencl_ext_core::protocol::{Chunk, Failure};
+use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Failure};
 use opencl3::context::Context;
 use opencl3::memory::{Buffer, CL_MEM_READ_ONLY};
 use parking_lot::Mutex;
@@ -18,9 +18,9 @@ use rangemap::RangeSet;
 use crate::driver::{During, Result};
 
 pub const SLABS: usize = 16;
-/// The size of the widest vector that a kernel loads.
-const ALIGNMENT: u64 = 128;
 const FIRST_SLAB_BYTES: u64 = 32 << 20;
+/// Up to this limit there is a single slab, so that no room is lost between slabs.
+const SINGLE_SLAB_BYTES: u64 = 512 << 20;
 
 pub struct Slab {
     pub buffer: Buffer<u8>,
@@ -45,6 +45,7 @@ pub struct Arena {
     resident: LruCache<Chunk, Arc<Block>, foldhash::fast::RandomState>,
     largest_slab: u64,
     limit: u64,
+    pub evictions: u64,
 }
 
 impl Arena {
@@ -54,6 +55,7 @@ impl Arena {
             resident: LruCache::unbounded_with_hasher(Default::default()),
             largest_slab,
             limit: 0,
+            evictions: 0,
         }
     }
 
@@ -74,6 +76,22 @@ impl Arena {
             self.slabs.clear();
         }
         self.limit = limit;
+    }
+
+    /// Evicts all that no query is using, which closes the gaps.
+    pub fn sweep(&mut self) {
+        while self.evict() {}
+    }
+
+    fn evict(&mut self) -> bool {
+        let unused = self
+            .resident
+            .iter()
+            .rev()
+            .find(|(_, block)| Arc::strong_count(block) == 1)
+            .map(|(chunk, _)| *chunk);
+        self.evictions += u64::from(unused.is_some());
+        unused.is_some_and(|chunk| self.resident.pop(&chunk).is_some())
     }
 
     pub fn find(&mut self, chunk: &Chunk) -> Option<Arc<Block>> {
@@ -104,10 +122,8 @@ impl Arena {
                     return Ok(Arc::new(Block { slab: slab.clone(), range: start..start + bytes }));
                 }
             }
-            if !self.grow(context, bytes)? {
-                let unused = self.resident.iter().rev().find(|(_, block)| Arc::strong_count(block) == 1);
-                let chunk = *unused.ok_or(Failure::Full)?.0;
-                self.resident.pop(&chunk);
+            if !self.grow(context, bytes)? && !self.evict() {
+                return Err(Failure::Full);
             }
         }
     }
@@ -116,7 +132,10 @@ impl Arena {
     fn grow(&mut self, context: &Context, needed: u64) -> Result<bool> {
         let allocated = self.bytes_allocated();
         let room = self.limit.saturating_sub(allocated).min(self.largest_slab);
-        let bytes = allocated.max(FIRST_SLAB_BYTES).min(room) / ALIGNMENT * ALIGNMENT;
+        let bytes =
+            if self.limit <= SINGLE_SLAB_BYTES { room } else { allocated.max(FIRST_SLAB_BYTES).min(room) }
+                / ALIGNMENT
+                * ALIGNMENT;
         if bytes < needed || self.slabs.len() == SLABS {
             return Ok(false);
         }

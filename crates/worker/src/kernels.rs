@@ -2,12 +2,15 @@
 
 use std::fmt::{Debug, Write};
 
-use opencl_ext_core::program::{GroupTable, Hit, MAX_KEY_WORDS, Op, Source, TEMPORARIES};
+use opencl_ext_core::program::{
+    GroupTable, HIGH_IS_MIXED, Hit, LOW_IS_MIXED, MAX_KEY_WORDS, Op, Source, TEMPORARIES,
+};
 use opencl_ext_core::protocol::catalogue::{Device, DeviceKind};
 
 pub const KERNEL: &str = "scan";
 const COMMON: &str = concat!(
     include_str!("../kernels/layout.cl"),
+    include_str!("../kernels/sieve.cl"),
     include_str!("../kernels/groups.cl"),
     include_str!("../kernels/rows.cl")
 );
@@ -80,7 +83,10 @@ impl Shape {
     }
 
     pub fn source(&self) -> String {
-        let mut source = String::new();
+        let mut source = format!(
+            "#define TEMPORARIES {TEMPORARIES}\n#define MAX_KEY_WORDS {MAX_KEY_WORDS}\n\
+             #define LOW_IS_MIXED {LOW_IS_MIXED}\n#define HIGH_IS_MIXED {HIGH_IS_MIXED}\n"
+        );
         define_all(&mut source, "OP", Op::ALL);
         define_all(&mut source, "SOURCE", Source::ALL);
         let scan = if self.for_cpu() {
@@ -93,7 +99,7 @@ impl Shape {
 
     pub fn options(&self) -> String {
         let mut options = format!(
-            "-cl-std=CL1.2 -DGROUP_SIZE={} -DTILE_WORDS={} -DTEMPORARIES={TEMPORARIES} -DMAX_KEY_WORDS={MAX_KEY_WORDS}",
+            "-cl-std=CL1.2 -DGROUP_SIZE={} -DTILE_WORDS={}",
             self.group_size,
             self.tile_rows() / Hit::ROWS,
         );

@@ -1,16 +1,17 @@
 //! Checks a run, and lays it out as `kernels/layout.cl` describes. What passes here cannot make a
 //! kernel read or write out of bounds.
 
-use std::sync::Arc;
-
 use bytemuck::{Pod, Zeroable};
 use opencl_ext_core::format::segment::MAX_ROWS;
 use opencl_ext_core::program::{Cell, GroupTable, Hit, Instruction, MAX_KEY_WORDS, Op, Source, TEMPORARIES};
 use opencl_ext_core::protocol::{
     Failure, MAX_GROUP_BYTES, MAX_RUN_PROGRAMS, MAX_RUN_ROWS, OUTCOME_BYTES, Run,
 };
+use opencl_ext_core::sketch::plane_bytes;
 
-use crate::arena::{Block, SLABS, Slab};
+use opencl3::types::cl_mem;
+
+use crate::arena::SLABS;
 use crate::driver::Result;
 use crate::kernels::Shape;
 
@@ -40,12 +41,21 @@ struct Program {
     first: u32,
     sieve_end: u32,
     end: u32,
+    approximate: u32,
+    padding: u32,
+}
+
+/// Where on the device a chunk is.
+pub struct Placed {
+    pub buffer: cl_mem,
+    pub offset: u64,
+    pub len: u32,
 }
 
 pub struct Launch {
     /// The `work` buffer.
     pub work: Vec<u64>,
-    pub slabs: Vec<Arc<Slab>>,
+    pub slabs: Vec<cl_mem>,
     pub work_groups: u32,
     pub local_bytes: usize,
 }
@@ -54,18 +64,27 @@ fn require(holds: bool, problem: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Failure::Refused(problem.into())) }
 }
 
+fn instruction_words(run: &Run) -> usize {
+    run.programs.iter().map(|extent| extent.instructions as usize * size_of::<Instruction>() / 8).sum()
+}
+
+/// The bytes of instructions and tables, after which the streamed chunks begin.
+pub fn body_bytes(run: &Run) -> usize {
+    (instruction_words(run) + run.table_words as usize) * 8
+}
+
 impl Launch {
-    /// `blocks` hold the run's chunks.
-    pub fn new(run: &Run, bulk: &[u8], blocks: &[Arc<Block>], shape: &Shape) -> Result<Self> {
+    /// `chunks` are the run's resident chunks, and then its streamed ones.
+    pub fn new(run: &Run, bulk: &[u8], chunks: &[Placed], shape: &Shape) -> Result<Self> {
         check_groups(&run.groups)?;
         require((1..=MAX_RUN_PROGRAMS).contains(&run.programs.len()), "too many or too few programs")?;
         require(
             u64::from(run.hit_capacity) <= MAX_RUN_ROWS / u64::from(Hit::ROWS) + MAX_RUN_PROGRAMS as u64,
             "too many hits",
         )?;
-        let count: usize = run.programs.iter().map(|extent| extent.instructions as usize).sum();
-        let (instruction_words, groups) = (count * size_of::<Instruction>() / 8, &run.groups);
-        let body = bulk.get(..(instruction_words + run.table_words as usize) * 8);
+
+        let (instruction_words, groups) = (instruction_words(run), &run.groups);
+        let body = bulk.get(..body_bytes(run));
         let body = body.ok_or_else(|| Failure::Refused("the programs are too long".into()))?;
 
         let folds_at = (size_of::<Header>() + run.programs.len() * size_of::<Program>()) / 8;
@@ -89,15 +108,27 @@ impl Launch {
                 .take_while(|i| Op::ALL.get(usize::from(i.op)).is_some_and(|op| op.is_sieve()))
                 .count();
             for (place, instruction) in own.iter_mut().enumerate() {
-                if check(instruction, place < sieve, rows, run, shape)?.row_bits().is_some() {
-                    let block = &blocks[instruction.place as usize];
+                check(instruction, place < sieve, rows, run, chunks, shape)?;
+                if let Some(chunk) = instruction.chunk().map(|number| &chunks[number]) {
                     (instruction.slab, instruction.place) =
-                        (slab_number(&mut slabs, &block.slab)?, block.range.start);
+                        (slab_number(&mut slabs, chunk.buffer)?, chunk.offset);
                 }
             }
+            let approximate = own[..sieve]
+                .iter()
+                .any(|i| i.source == Source::Planes as u8 || i.op == Op::RefineAll as u8)
+                .into();
             let end_tile = tiles + rows.div_ceil(shape.tile_rows());
-            *program =
-                Program { rows, first_tile: tiles, end_tile, first, sieve_end: first + sieve as u32, end };
+            *program = Program {
+                rows,
+                first_tile: tiles,
+                end_tile,
+                first,
+                sieve_end: first + sieve as u32,
+                end,
+                approximate,
+                padding: 0,
+            };
             (tiles, first) = (end_tile, end);
         }
         for (fold, cell) in folds.iter_mut().zip(&groups.cells) {
@@ -123,12 +154,12 @@ impl Launch {
     }
 }
 
-fn slab_number(slabs: &mut Vec<Arc<Slab>>, slab: &Arc<Slab>) -> Result<u16> {
-    let number = slabs.iter().position(|own| Arc::ptr_eq(own, slab)).unwrap_or_else(|| {
-        slabs.push(slab.clone());
+fn slab_number(slabs: &mut Vec<cl_mem>, slab: cl_mem) -> Result<u8> {
+    let number = slabs.iter().position(|&own| own == slab).unwrap_or_else(|| {
+        slabs.push(slab);
         slabs.len() - 1
     });
-    require(number < SLABS, "the chunks lie in too many buffers").map(|()| number as u16)
+    require(number < SLABS, "the chunks lie in too many buffers").map(|()| number as u8)
 }
 
 fn check_groups(groups: &GroupTable) -> Result<()> {
@@ -143,7 +174,14 @@ fn check_groups(groups: &GroupTable) -> Result<()> {
     require(sound, "the table of groups is impossible")
 }
 
-fn check(instruction: &Instruction, in_sieve: bool, rows: u32, run: &Run, shape: &Shape) -> Result<Source> {
+fn check(
+    instruction: &Instruction,
+    in_sieve: bool,
+    rows: u32,
+    run: &Run,
+    chunks: &[Placed],
+    shape: &Shape,
+) -> Result<()> {
     let decoded =
         Op::ALL.get(usize::from(instruction.op)).zip(Source::ALL.get(usize::from(instruction.source)));
     let (&op, &source) = decoded.ok_or_else(|| Failure::Refused("an unknown instruction".into()))?;
@@ -155,8 +193,13 @@ fn check(instruction: &Instruction, in_sieve: bool, rows: u32, run: &Run, shape:
     }
     let (place, argument) = (instruction.place, instruction.argument);
     let in_bounds = match (source, source.row_bits()) {
+        (Source::Planes, _) => {
+            let bits = instruction.bits;
+            (1..=64).contains(&bits)
+                && chunks.get(place as usize).is_some_and(|c| c.len >= plane_bytes(rows, bits))
+        }
         (_, Some(bits)) => {
-            run.chunks.get(place as usize).is_some_and(|c| u64::from(c.len) * 8 >= u64::from(rows) * bits)
+            chunks.get(place as usize).is_some_and(|c| u64::from(c.len) * 8 >= u64::from(rows) * bits)
         }
         (Source::Table, _) => {
             place.checked_add(argument.into()).is_some_and(|end| end <= run.table_words.into())
@@ -166,7 +209,9 @@ fn check(instruction: &Instruction, in_sieve: bool, rows: u32, run: &Run, shape:
     };
     let suits = match op {
         Op::Exclude => source == Source::Bits || (source == Source::Table && argument >= rows.div_ceil(64)),
-        Op::RangeOr | Op::RangeAnd => source.row_bits().is_some_and(|bits| bits >= 8),
+        Op::RangeOr | Op::RangeAnd => {
+            source == Source::Planes || source.row_bits().is_some_and(|bits| bits >= 8)
+        }
         Op::TestBit | Op::Search | Op::Map => source == Source::Table,
         Op::Store => argument < TEMPORARIES,
         Op::Key => argument < run.groups.key_words,
@@ -177,5 +222,4 @@ fn check(instruction: &Instruction, in_sieve: bool, rows: u32, run: &Run, shape:
         _ => true,
     };
     require(in_bounds && suits && op.is_sieve() == in_sieve, "an instruction is out of bounds")
-        .map(|()| source)
 }

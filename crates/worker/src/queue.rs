@@ -1,11 +1,12 @@
 //! One client's command queue: copies and launches.
 
 use std::ptr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use opencl_ext_core::program::Hit;
 use opencl_ext_core::protocol::catalogue::DeviceKind;
-use opencl_ext_core::protocol::{Failure, OUTCOME_BYTES, Ran, Run};
+use opencl_ext_core::protocol::{ALIGNMENT, Budget, Chunk, Failure, OUTCOME_BYTES, Ran, Run};
 use opencl3::command_queue::{self as cl, CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::event::Event;
 use opencl3::kernel::Kernel;
@@ -16,8 +17,9 @@ use crate::arena::{Block, SLABS};
 use crate::context::Context;
 use crate::driver::{During, Result};
 use crate::kernels::KERNEL;
-use crate::launch::Launch;
+use crate::launch::{Launch, Placed, body_bytes};
 
+const SCRATCH_STEP: usize = 16 << 10;
 const STAGE_BYTES: usize = 2 << 20;
 /// This many hits are read along with their count, which spares most queries a second read.
 const EARLY_HITS: usize = 2048;
@@ -40,7 +42,7 @@ impl Scratch {
     fn reserve(&mut self, context: &Context, bytes: usize) -> Result<cl_mem> {
         if self.bytes() < bytes {
             self.0 = None;
-            let bytes = bytes.next_multiple_of(64 << 10);
+            let bytes = bytes.next_multiple_of(SCRATCH_STEP);
             self.0 = Some((create(context, CL_MEM_READ_WRITE, bytes)?, bytes));
         }
         Ok(self.0.as_ref().map_or(ptr::null_mut(), |(buffer, _)| buffer.get()))
@@ -61,7 +63,13 @@ pub struct Queue {
     kernel: Kernel,
     /// Two that take turns, or none where the device's memory is the host's.
     stages: Vec<Stage>,
+    /// Whether a copy may still be reading its caller's memory.
+    borrowing: bool,
+    /// The kernels whose end has not been seen, and the blocks that they read.
+    kernels: Vec<Event>,
+    reading: Vec<Arc<Block>>,
     work: Scratch,
+    stream: Scratch,
     out: Scratch,
 }
 
@@ -87,11 +95,12 @@ impl Queue {
         let stages = (0..if context.opened.device.kind == DeviceKind::Cpu { 0 } else { 2 })
             .map(stage)
             .collect::<Result<_>>()?;
-        Ok(Self { queue, kernel, stages, work: Scratch::default(), out: Scratch::default() })
+        let (borrowing, kernels, reading, work, stream, out) = Default::default();
+        Ok(Self { queue, kernel, stages, borrowing, kernels, reading, work, stream, out })
     }
 
     pub fn scratch_bytes(&self) -> usize {
-        self.work.bytes() + self.out.bytes()
+        self.work.bytes() + self.stream.bytes() + self.out.bytes()
     }
 
     /// Fills each block with its bytes, and waits until that is done.
@@ -103,25 +112,89 @@ impl Queue {
         self.queue.finish().during("clFinish").and(sent)
     }
 
-    /// Launches the kernel, and puts the groups, if they are wanted, and the hits in `bulk`.
-    pub fn run(&mut self, context: &Context, run: &Run, launch: &Launch, bulk: &mut [u8]) -> Result<Ran> {
-        // SAFETY: `launch` outlives this function, which waits for the queue on every path.
-        let ran = unsafe { self.enqueue(context, run, launch) }
-            .and_then(|(out, event)| self.collect(run, out, &event, bulk));
-        if ran.is_err() {
-            self.queue.finish().during("clFinish")?;
+    /// Launches the kernel over the chunks in `blocks`, and puts the groups, if they are wanted, and
+    /// the hits in `bulk`.
+    pub fn run(
+        &mut self,
+        context: &Context,
+        run: &Run,
+        blocks: Vec<Arc<Block>>,
+        bulk: &mut [u8],
+    ) -> Result<Ran> {
+        if !run.resume {
+            self.settle()?;
+            let (budget, scratch) =
+                (Budget::new(run.memory_limit), [&mut self.work, &mut self.stream, &mut self.out]);
+            for (scratch, allowed) in
+                scratch.into_iter().zip([budget.request, budget.request, budget.groups + budget.hits])
+            {
+                scratch
+                    .0
+                    .take_if(|(_, bytes)| *bytes > KEPT_SCRATCH_BYTES.min(allowed as usize + SCRATCH_STEP));
+            }
         }
-        for scratch in [&mut self.work, &mut self.out] {
-            scratch.0.take_if(|(_, bytes)| {
-                run.finish && *bytes > KEPT_SCRATCH_BYTES.min(run.memory_limit as usize / 4)
-            });
-        }
-        ran
+        self.try_run(context, run, blocks, bulk)
     }
 
+    /// Waits for the kernels that nobody has waited for, and lets go of their chunks.
+    pub fn settle(&mut self) -> Result<()> {
+        if !self.kernels.is_empty() || !self.reading.is_empty() || self.borrowing {
+            self.queue.finish().during("clFinish")?;
+        }
+        (self.kernels, self.reading, self.borrowing) = Default::default();
+        Ok(())
+    }
+
+    fn try_run(
+        &mut self,
+        context: &Context,
+        run: &Run,
+        blocks: Vec<Arc<Block>>,
+        bulk: &mut [u8],
+    ) -> Result<Ran> {
+        let placed = |(block, chunk): (&Arc<Block>, &Chunk)| Placed {
+            buffer: block.slab.buffer.get(),
+            offset: block.range.start,
+            len: chunk.len,
+        };
+        let mut chunks: Vec<_> = blocks.iter().zip(&run.chunks).map(placed).collect();
+        let padded = |&len: &u32| u64::from(len).next_multiple_of(ALIGNMENT);
+        let streamed = bulk
+            .get(body_bytes(run)..)
+            .and_then(|rest| rest.get(..run.streamed.iter().map(padded).sum::<u64>() as usize));
+        let streamed = streamed.ok_or_else(|| Failure::Refused("the streamed chunks are too long".into()))?;
+        let (buffer, mut offset) = (self.stream.reserve(context, streamed.len())?, 0);
+        for len in &run.streamed {
+            chunks.push(Placed { buffer, offset, len: *len });
+            offset += padded(len);
+        }
+        let launch = Launch::new(run, bulk, &chunks, &context.shape)?;
+        self.reading.extend(blocks);
+        let waits = run.finish || run.hit_capacity > 0;
+        // SAFETY: both outlive the copies: those are waited for before this function returns.
+        let out = unsafe {
+            let written = if streamed.is_empty() { Ok(()) } else { self.write(buffer, 0, streamed) };
+            let out = written.and_then(|()| self.enqueue(context, run, &launch, waits));
+            out.or_else(|error| self.settle().and(Err(error)))?
+        };
+        if !waits {
+            self.queue.flush().during("clFlush")?;
+            return Ok(Ran { hits: 0, overflowed: false, kernel_time: Duration::ZERO });
+        }
+        self.collect(run, out, bulk).or_else(|error| self.settle().and(Err(error)))
+    }
+
+    /// Unless the caller `waits`, the request's memory is free again on return.
+    ///
     /// # Safety
     /// `launch` must outlive the commands.
-    unsafe fn enqueue(&mut self, context: &Context, run: &Run, launch: &Launch) -> Result<(cl_mem, Event)> {
+    unsafe fn enqueue(
+        &mut self,
+        context: &Context,
+        run: &Run,
+        launch: &Launch,
+        waits: bool,
+    ) -> Result<cl_mem> {
         let zeroed = OUTCOME_BYTES + run.groups.bytes();
         let out_bytes = zeroed + run.hit_capacity as usize * size_of::<Hit>();
         if run.resume && self.out.bytes() < out_bytes {
@@ -129,17 +202,21 @@ impl Queue {
         }
         let (work, out) =
             (self.work.reserve(context, launch.work.len() * 8)?, self.out.reserve(context, out_bytes)?);
-        let (zero, size) = (0u64, context.shape.group_size as usize);
+        let (zero, size) = (0u32, context.shape.group_size as usize);
         // SAFETY: the buffers are large enough, the arguments have the kernel's types, and the launch
         // has been checked against the chunks that its slabs hold.
         unsafe {
             self.write(work, 0, bytemuck::cast_slice(&launch.work))?;
-            let zeroed = if run.resume { OUTCOME_BYTES } else { zeroed };
+            if !waits && self.borrowing {
+                self.queue.finish().during("clFinish")?;
+            }
+            // Going on, only the count of hits starts anew.
+            let zeroed = if run.resume { size_of::<u32>() } else { zeroed };
             let filled = cl::enqueue_fill_buffer(
                 self.queue.get(),
                 out,
                 (&raw const zero).cast(),
-                8,
+                size_of::<u32>(),
                 0,
                 zeroed,
                 0,
@@ -149,17 +226,18 @@ impl Queue {
             self.kernel.set_arg(0, &work).and(self.kernel.set_arg(1, &out)).during("clSetKernelArg")?;
             self.kernel.set_arg_local_buffer(2, launch.local_bytes).during("clSetKernelArg")?;
             for number in 0..SLABS {
-                let slab = launch.slabs.get(number).map_or(ptr::null_mut(), |slab| slab.buffer.get());
+                let slab = launch.slabs.get(number).copied().unwrap_or(ptr::null_mut());
                 self.kernel.set_arg(3 + number as u32, &slab).during("clSetKernelArg")?;
             }
             let items = launch.work_groups as usize * size;
             let event =
                 self.queue.enqueue_nd_range_kernel(self.kernel.get(), 1, ptr::null(), &items, &size, &[]);
-            Ok((out, event.during("clEnqueueNDRangeKernel")?))
+            self.kernels.push(event.during("clEnqueueNDRangeKernel")?);
+            Ok(out)
         }
     }
 
-    fn collect(&mut self, run: &Run, out: cl_mem, kernel: &Event, bulk: &mut [u8]) -> Result<Ran> {
+    fn collect(&mut self, run: &Run, out: cl_mem, bulk: &mut [u8]) -> Result<Ran> {
         let (table, hit) = (run.groups.bytes(), size_of::<Hit>());
         let early = if run.finish { table + EARLY_HITS.min(run.hit_capacity as usize) * hit } else { 0 };
         self.read(out, 0, &mut bulk[..OUTCOME_BYTES + early])?;
@@ -171,9 +249,17 @@ impl Queue {
         if from < to {
             self.read(out, from, &mut bulk[from..to])?;
         }
-        let (start, end) = (kernel.profiling_command_start(), kernel.profiling_command_end());
-        let nanoseconds =
-            end.and_then(|end| Ok(end.saturating_sub(start?))).during("clGetEventProfilingInfo")?;
+        // The read has waited for all before it.
+        (self.reading, self.borrowing) = Default::default();
+        let duration = |kernel: Event| {
+            Ok(kernel.profiling_command_end()?.saturating_sub(kernel.profiling_command_start()?))
+        };
+        let nanoseconds = self
+            .kernels
+            .drain(..)
+            .map(duration)
+            .sum::<opencl3::Result<u64>>()
+            .during("clGetEventProfilingInfo")?;
         Ok(Ran { hits, overflowed: overflowed != 0, kernel_time: Duration::from_nanos(nanoseconds) })
     }
 
@@ -198,6 +284,7 @@ impl Queue {
             event.map(Event::new).during("clEnqueueWriteBuffer")
         };
         if self.stages.is_empty() {
+            self.borrowing = true;
             return start(offset, bytes).map(drop);
         }
         for (number, piece) in bytes.chunks(STAGE_BYTES).enumerate() {

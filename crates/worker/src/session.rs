@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use opencl_ext_core::protocol::catalogue::DeviceKind;
 use opencl_ext_core::protocol::{
-    BuiltProgram, Chunk, Failure, Reply, Request, Response, Run, Status, chunk_share,
+    Budget, BuiltProgram, Chunk, Failure, Reply, Request, Response, Run, Status,
 };
 
 use crate::arena::Block;
@@ -15,7 +15,6 @@ use crate::catalogue;
 use crate::channel::Channel;
 use crate::context::Context;
 use crate::driver::Result;
-use crate::launch::Launch;
 use crate::queue::Queue;
 
 /// How long a worker of a GPU polls for the next request. One of a CPU device never does, since it
@@ -68,7 +67,15 @@ impl Session {
         match request {
             Request::Status => Ok(Reply::Status(self.status())),
             Request::Reserve { chunks, memory_limit } => Ok(Reply::Missing(self.hold(&chunks, memory_limit))),
-            Request::Upload { chunks } => self.upload(&chunks, bulk).map(|()| Reply::Done),
+            Request::Upload { chunks } => {
+                let uploaded = self.upload(&chunks, bulk);
+                if uploaded == Err(Failure::Full) {
+                    self.held.clear();
+                    self.queue.settle()?;
+                    self.context.arena.lock().sweep();
+                }
+                uploaded.map(|()| Reply::Done)
+            }
             Request::Forget { blobs } => {
                 self.context.arena.lock().forget(&blobs);
                 Ok(Reply::Done)
@@ -95,7 +102,7 @@ impl Session {
     fn hold(&mut self, chunks: &[Chunk], memory_limit: u64) -> Vec<u32> {
         self.held.clear();
         let mut arena = self.context.arena.lock();
-        arena.set_limit(chunk_share(memory_limit));
+        arena.set_limit(Budget::new(memory_limit).chunks);
         let mut missing = Vec::new();
         for (chunk, place) in chunks.iter().zip(0..) {
             match arena.find(chunk) {
@@ -127,9 +134,7 @@ impl Session {
         if !missing.is_empty() {
             return Ok(Reply::Missing(missing));
         }
-        let blocks = std::mem::take(&mut self.held);
-        let launch = Launch::new(run, bulk, &blocks, &self.context.shape)?;
         self.kernel_launches += 1;
-        self.queue.run(&self.context, run, &launch, bulk).map(Reply::Ran)
+        self.queue.run(&self.context, run, std::mem::take(&mut self.held), bulk).map(Reply::Ran)
     }
 }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use pgrx::pg_sys;
 
 use super::stream::Stream;
-use super::{DEVICE_CONDITIONS, OPERANDS, Origin, Placement, Spec, planning};
+use super::{DEVICE_CONDITIONS, OPERANDS, Origin, Placement, Spec, planning, tally};
 use crate::error::Result;
 use crate::index::Index;
 use crate::nodes::fallback::{self, Fallback};
@@ -86,15 +86,10 @@ impl Scan {
     }
 
     fn ask_device(&mut self) -> Result<()> {
-        let index = match &self.spec.choice.origin {
-            Origin::Index(oid) => &*self
-                .index
-                .get_or_insert_with(|| Index::new(Relation::open((*oid).into(), pg_sys::AccessShareLock))),
-            Origin::Heap(attributes) => {
-                self.stream = Some(Stream::begin(self.table, self.node.snapshot(), attributes));
-                return Ok(());
-            }
-        };
+        if let Origin::Heap(attributes) = &self.spec.choice.origin {
+            self.stream = Some(Stream::begin(self.table, self.node.snapshot(), attributes));
+        }
+        let Some(index) = &self.index else { return Ok(()) };
         // Before any entry is read: an insert that this scan misses then finds the lock.
         if crate::hooks::guarded("predicate_lock") {
             self.table.lock_predicate(self.node.snapshot());
@@ -105,6 +100,15 @@ impl Scan {
         let (plan, oracle) = (&self.spec.plan, &mut unsafe { Oracle::new(&self.spec.plan, &self.values) });
         let optional =
             (self.combiner.is_some() || self.spec.choice.fallback.is_some()) && fallback::is_allowed();
+        if self.spec.choice.estimates && self.spec.placements.iter().all(|&own| own == Placement::Device) {
+            let target = (index, self.table);
+            let estimate = with_device(false, &mut self.counters, |device| {
+                device.estimate(target, &plan.condition, oracle)
+            })?;
+            tally::add(estimate.at_least, estimate.at_most);
+            self.matches = estimate.undecided.into();
+            return Ok(());
+        }
         let Some((aggregation, combiner)) = self.spec.aggregation.as_ref().zip(self.combiner.as_ref()) else {
             self.matches = with_device(optional, &mut self.counters, |device| {
                 device.select_in_index(index, &plan.condition, oracle)
@@ -240,12 +244,17 @@ impl Custom for Scan {
             .iter()
             .map(|&number| if number == 0 { row.width() } else { number.max(0) as usize })
             .max();
+        let spec: Spec = node.private().unpacked();
+        let index = match spec.choice.origin {
+            Origin::Index(oid) => Some(Index::new(Relation::open(oid.into(), pg_sys::AccessShareLock))),
+            Origin::Heap(_) => None,
+        };
         (0..row.width()).for_each(|place| row.set(place, None));
         Self {
             node,
-            spec: node.private().unpacked(),
+            spec,
             table,
-            index: None,
+            index,
             stream: None,
             combiner: None,
             fallback: Fallback::new(node, 0),
@@ -309,6 +318,13 @@ impl Custom for Scan {
                 explain.count(c"Rows Rechecked", counters.rechecked);
                 explain.count(c"Heap Fetches", counters.heap_fetches);
                 explain.count(c"Bytes Uploaded", counters.bytes_uploaded);
+                if counters.bits_resident.is_some() || counters.bytes_streamed > 0 {
+                    counters.bits_resident.inspect(|&bits| explain.count(c"Bits Resident", bits.into()));
+                    explain.count(c"Rows Decided", counters.rows_decided);
+                    explain.count(c"Rows Undecided", counters.rows_undecided);
+                    explain.count(c"Rows Refined", counters.rows_refined);
+                    explain.count(c"Bytes Streamed", counters.bytes_streamed);
+                }
                 explain.time(c"Kernel Time", counters.kernel_time);
             }
             if counters.retries > 0 {

@@ -7,6 +7,7 @@ mod execute;
 mod paths;
 mod planning;
 mod stream;
+pub mod tally;
 
 use opencl_ext_core::plan::Aggregation;
 use serde::{Deserialize, Serialize};
@@ -32,6 +33,8 @@ struct Choice {
     /// The attributes that the fallback gives; `None` where there is no fallback.
     fallback: Option<Vec<i16>>,
     fusion: Option<Fusion>,
+    /// Whether it only adds bounds to the [`tally`], for all rows but those that it returns.
+    estimates: bool,
 }
 
 /// Who evaluates one of the conditions.

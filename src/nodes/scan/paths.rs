@@ -20,24 +20,25 @@ const CTID: i16 = pg_sys::SelfItemPointerAttributeNumber as i16;
 const TABLEOID: i16 = pg_sys::TableOidAttributeNumber as i16;
 
 thread_local! {
-    /// The query that a function has asked to run on the device, while it is planned.
-    static EXPLICIT: Cell<*const pg_sys::Query> = const { Cell::new(ptr::null()) };
+    /// While it is planned, the query that a function has asked to run on the device, and whether
+    /// that only estimates.
+    static EXPLICIT: Cell<(*const pg_sys::Query, bool)> = const { Cell::new((ptr::null(), false)) };
 }
 
 /// Plans a query so that it scans on the device whatever that costs, and fails if the device does.
-pub fn plan_explicitly(select: &Select) -> Planned {
-    struct Restore(*const pg_sys::Query);
+pub fn plan_explicitly(select: &Select, estimates: bool) -> Planned {
+    struct Restore((*const pg_sys::Query, bool));
     impl Drop for Restore {
         fn drop(&mut self) {
             EXPLICIT.set(self.0);
         }
     }
-    let _restore = Restore(EXPLICIT.replace(select.raw()));
+    let _restore = Restore(EXPLICIT.replace((select.raw(), estimates)));
     select.plan()
 }
 
 pub fn offer(rel: Rel) {
-    let explicit = ptr::eq(EXPLICIT.get(), rel.query());
+    let explicit = ptr::eq(EXPLICIT.get().0, rel.query());
     let mut indexes = rel.indexes(index::estimator()).peekable();
     if (indexes.peek().is_none() && !explicit) || rel.is_empty() || !rel.is_heap() {
         return;
@@ -56,14 +57,19 @@ pub fn offer(rel: Rel) {
 
 /// The attributes that the scan must give, if it can be used at all.
 fn admit(rel: Rel, index: IndexInfo) -> Result<Vec<i16>, Reason> {
-    let obstacles = [
-        (!settings::ENABLED.get(), Reason::Disabled),
-        (rel.is_sampled(), Reason::Sampled),
-        (rel.may_recheck(), Reason::ChangesRows),
-        (!index.covers_query(), Reason::NotCovered),
-    ];
-    if let Some((_, reason)) = obstacles.into_iter().find(|(applies, _)| *applies) {
-        return Err(reason);
+    if !settings::ENABLED.get() {
+        return Err(Reason::Disabled);
+    }
+    outputs(rel)
+        .and_then(|attributes| if index.covers_query() { Ok(attributes) } else { Err(Reason::NotCovered) })
+}
+
+fn outputs(rel: Rel) -> Result<Vec<i16>, Reason> {
+    if rel.is_sampled() {
+        return Err(Reason::Sampled);
+    }
+    if rel.may_recheck() {
+        return Err(Reason::ChangesRows);
     }
     let mut attributes = Vec::new();
     rel.outputs().into_iter().for_each(|node| add_attributes(node, rel.number(), &mut attributes));
@@ -94,15 +100,17 @@ fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
         attributes.retain(|&number| number < 0);
         attributes.extend(rel.with_table(|table| table.attributes()).iter().map(|own| own.number));
     }
-    let wants_ctid = attributes.contains(&CTID);
     attributes.retain(|&number| number > 0);
     let mut columns = heap_columns(rel, &attributes);
-    if wants_ctid {
-        attributes.push(CTID);
-        columns.push(rel.ctid());
-    }
-    let choice =
-        Choice { origin: Origin::Index(index.oid().to_u32()), fallback: Some(attributes), fusion: None };
+    // WHERE CURRENT OF wants the address even where the query does not.
+    attributes.push(CTID);
+    columns.push(rel.ctid());
+    let choice = Choice {
+        origin: Origin::Index(index.oid().to_u32()),
+        fallback: Some(attributes),
+        fusion: None,
+        estimates: false,
+    };
 
     let (mut paths, mut own_conditions) = (Vec::new(), 0);
     for (outer, number) in
@@ -142,7 +150,7 @@ fn explicit_path(rel: Rel, indexes: impl Iterator<Item = IndexInfo>) -> Option<P
     let (outer, mut attributes) = (rel.least_outer(), Vec::new());
     let clauses = rel.clauses(outer);
     clauses.iter().for_each(|clause| add_attributes(clause.node(), rel.number(), &mut attributes));
-    if rel.is_sampled() || rel.may_recheck() || attributes.iter().any(|&number| number < 0) {
+    if outputs(rel).is_err() {
         return None;
     }
     attributes.retain(|&number| {
@@ -162,7 +170,8 @@ fn explicit_path(rel: Rel, indexes: impl Iterator<Item = IndexInfo>) -> Option<P
         _ if score(None, &heap_columns(rel, &attributes)) > 0 => Origin::Heap(attributes),
         _ => return None,
     };
-    let notes = vec![Node::packed(&Choice { origin, fallback: None, fusion: None })];
+    let notes =
+        vec![Node::packed(&Choice { origin, fallback: None, fusion: None, estimates: EXPLICIT.get().1 })];
     Some(custom::path::<Scan>(
         rel,
         Offer {
@@ -196,8 +205,12 @@ pub fn fused(rel: Rel, index: IndexInfo, fusion: &Fusion, expressions: &[Node]) 
     let heap = cost::heap_pages(rel, checked, unsettled) * (cost::serial_penalty(rel) / 2.0).max(1.0)
         + checked * cost::units().0;
     let total_cost = cost::device(index, operations) + heap;
-    let choice =
-        Choice { origin: Origin::Index(index.oid().to_u32()), fallback: None, fusion: Some(fusion.clone()) };
+    let choice = Choice {
+        origin: Origin::Index(index.oid().to_u32()),
+        fallback: None,
+        fusion: Some(fusion.clone()),
+        estimates: false,
+    };
     let notes = [&[Node::packed(&choice)], expressions].concat();
     Ok(custom::path::<Scan>(
         rel,

@@ -5,13 +5,13 @@ use std::rc::Rc;
 use super::formula::{FEW_RANGES, Formula};
 use super::term::Term;
 use super::{Binder, Located, Program, Segment, Verdict};
-use crate::Result;
 use crate::bitmap::Bitmap;
 use crate::format::column::Meaning;
 use crate::plan::Condition;
-use crate::program::Op;
+use crate::program::{MAX_INSTRUCTIONS, Op};
 use crate::ranges::Ranges;
 use crate::value::Value;
+use crate::{Error, Result};
 
 /// Two opaque columns are compared on the device while they have at most this many pairs of entries.
 const MAX_PAIRS: usize = 1 << 16;
@@ -60,7 +60,7 @@ impl Binder<'_> {
     }
 
     pub fn filter(&mut self, condition: &Condition, segment: &dyn Segment) -> Result<Filter> {
-        Ok(match condition {
+        let filter = match condition {
             Condition::All(parts) => {
                 let mut all = Filter::exact(Formula::Constant(true));
                 for part in parts {
@@ -106,7 +106,12 @@ impl Binder<'_> {
                 Filter::exact(Formula::Constant(holds))
             }
             Condition::Undecidable => Filter::doubtful(Formula::Constant(false), Formula::Constant(true)),
-        })
+        };
+        // Where there is doubt, each level of nesting repeats the one below.
+        if filter.possible.size() + filter.doubt.size() > MAX_INSTRUCTIONS {
+            return Err(Error::TooLarge("the query needs too many instructions"));
+        }
+        Ok(filter)
     }
 
     fn judged(&mut self, located: Located, verdict: &Verdict) -> Result<Filter> {

@@ -128,6 +128,11 @@ impl Formula {
         }
     }
 
+    /// How many sets and terms it has.
+    pub fn size(&self) -> usize {
+        if let Self::Join { parts, .. } = self { parts.iter().map(Self::size).sum() } else { 1 }
+    }
+
     /// The parts that must all hold.
     pub fn conjuncts(&self) -> &[Self] {
         match self {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::tables::Table;
 use crate::format::segment::Span;
-use crate::program::Op;
+use crate::program::{MAX_INSTRUCTIONS, Op};
 
 /// Codes of one width, somewhere in the segment's blob.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,12 +28,23 @@ pub enum Atom {
     Node(Rc<Node>),
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Eq)]
 pub struct Node {
     pub op: Op,
     pub inputs: Inputs,
     /// How many temporaries it takes to compute.
     pub temporaries: u32,
+    /// How many nodes it has, counting a shared one at each use.
+    size: u32,
+}
+
+impl PartialEq for Node {
+    /// Comparing takes as many steps as there are nodes, so those too large to compile are never equal.
+    fn eq(&self, other: &Self) -> bool {
+        (self.op, self.size) == (other.op, other.size)
+            && self.size as usize <= MAX_INSTRUCTIONS
+            && self.inputs == other.inputs
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -53,7 +64,16 @@ impl Term {
     }
 
     fn node(op: Op, inputs: Inputs, temporaries: u32) -> Self {
-        Self { base: 0, step: 1, atom: Atom::Node(Rc::new(Node { op, inputs, temporaries })) }
+        let size = |term: &Self| if let Atom::Node(node) = &term.atom { node.size } else { 0 };
+        let size = match &inputs {
+            Inputs::Unary(input) | Inputs::Lookup(input, _) => size(input),
+            Inputs::Binary(left, right) => size(left).saturating_add(size(right)),
+        };
+        Self {
+            base: 0,
+            step: 1,
+            atom: Atom::Node(Rc::new(Node { op, inputs, temporaries, size: size.saturating_add(1) })),
+        }
     }
 
     pub fn as_constant(&self) -> Option<i64> {
@@ -123,8 +143,11 @@ impl Term {
         if then == otherwise {
             return then;
         }
-        then.binary(Op::Add, otherwise.clone().times(-1))
-            .binary(Op::Multiply, self)
-            .binary(Op::Add, otherwise)
+        if let Some(constant) = otherwise.as_constant() {
+            return then.plus(constant.wrapping_neg()).binary(Op::Multiply, self).plus(constant);
+        }
+        // Each branch appears once, so that a chain of choices grows no faster than its length.
+        then.binary(Op::Multiply, self.clone())
+            .binary(Op::Add, otherwise.binary(Op::Multiply, self.inverted()))
     }
 }

@@ -19,6 +19,17 @@ impl Extents {
         self.0.iter().flat_map(|&(first, count)| first..first + count)
     }
 
+    /// The block at `place`.
+    pub fn get(&self, mut place: usize) -> Option<u32> {
+        self.0.iter().find_map(|&(first, count)| match place.checked_sub(count as usize) {
+            None => Some(first + place as u32),
+            Some(rest) => {
+                place = rest;
+                None
+            }
+        })
+    }
+
     pub fn push(&mut self, block: u32) {
         match self.0.last_mut() {
             Some((first, count)) if *first + *count == block => *count += 1,

@@ -24,15 +24,34 @@ pub const BULK_BYTES: usize = 320 << 20;
 pub const REGION_BYTES: usize = MESSAGE_BYTES + BULK_BYTES;
 /// The most bytes that a table of groups may take.
 pub const MAX_GROUP_BYTES: usize = 256 << 20;
-/// The most rows in one [`Run`]; their hits fit in the bulk area beside the largest table.
+/// The most rows in one [`Run`]. Their hits fit in the bulk area beside the largest table, and the
+/// launch is short enough not to hold up another.
 pub const MAX_RUN_ROWS: u64 = 1 << 26;
 pub const MAX_RUN_PROGRAMS: usize = 1 << 12;
 /// The kernel's counters, at the start of its output.
 pub const OUTCOME_BYTES: usize = 8;
 
-/// The part of a context's memory limit that chunks may take. The rest is for programs and results.
-pub fn chunk_share(memory_limit: u64) -> u64 {
-    memory_limit - (memory_limit / 4).min(BULK_BYTES as u64)
+/// Chunks start on a multiple of this and are padded to one: the widest vector that a kernel loads.
+pub const ALIGNMENT: u64 = 128;
+pub const MIN_MEMORY_LIMIT: u64 = 1 << 20;
+
+/// How a context's memory limit is shared out, in bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct Budget {
+    pub chunks: u64,
+    pub groups: u64,
+    pub hits: u64,
+    /// Programs, tables and streamed chunks.
+    pub request: u64,
+}
+
+impl Budget {
+    pub fn new(limit: u64) -> Self {
+        let groups = (limit / 8).min(MAX_GROUP_BYTES as u64);
+        let (hits, request) = ((limit / 16).min(MAX_RUN_ROWS / 2), (limit / 32).min(128 << 20));
+        // Streamed chunks and programs are in buffers of their own, each of which may reach `request`.
+        Self { chunks: limit.saturating_sub(groups + hits + 2 * request + (64 << 10)), groups, hits, request }
+    }
 }
 
 /// Immutable bytes that a device can hold: a part of a blob.
@@ -41,6 +60,8 @@ pub struct Chunk {
     pub blob: Id,
     pub start: u32,
     pub len: u32,
+    /// If not 0, it is a sketch of that part in so many bits, and `len` is the sketch's.
+    pub bits: u8,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -68,18 +89,21 @@ pub enum Request {
     Run(Run),
 }
 
-/// One launch. The bulk area holds all programs' instructions, and then the tables.
+/// One launch. The bulk area holds all programs' instructions, the tables, and the streamed chunks.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     /// Bytes of device memory that the context may use.
     pub memory_limit: u64,
     pub chunks: Vec<Chunk>,
+    /// The lengths of chunks that come with the request, and are numbered after the resident ones.
+    pub streamed: Vec<u32>,
     pub programs: Vec<Extent>,
     pub table_words: u32,
     pub groups: GroupTable,
     /// Room for hits. It and `groups` are the same in all runs that share a table of groups.
     pub hit_capacity: u32,
-    /// Whether to go on with the last run's groups, and whether to send the groups back.
+    /// Whether to go on with the last run's groups, and whether to send the groups back. A run that
+    /// is to send back nothing is answered before its kernel ends, so the backend can ready the next.
     pub resume: bool,
     pub finish: bool,
 }
