@@ -29,11 +29,14 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--queries", type=int, default=100_000, help="run at least this many")
     parser.add_argument("--table", type=int, help="replay only this table and its queries")
+    parser.add_argument("--context", choices=("backend", "shared"), help="value for opencl.context")
     arguments = parser.parse_args()
 
     with ExitStack() as stack:
         conninfo = find_server(stack)
         device, plain = (stack.enter_context(Session(conninfo)) for _ in range(2))
+        if arguments.context:
+            device.set("opencl.context", arguments.context)
         runner = Runner(device, plain, arguments.seed)
         try:
             if arguments.table is None:

@@ -9,6 +9,8 @@ from tests.generator.operands import Operands
 from tests.generator.predicates import COMPARISONS, Predicates
 from tests.generator.tables import Column, Table
 
+ONE_TIME_FILTERS = ["now() > '2000-01-01'", "now() < '2000-01-01'", "(SELECT true)"]
+
 
 @dataclass
 class Query:
@@ -46,6 +48,8 @@ def where(predicates: Predicates, *conditions: str) -> str:
     index_predicate = predicates.table.index_predicate
     if index_predicate and predicates.rng.random() < 0.95:
         conditions += (index_predicate,)
+    if predicates.rng.random() < 0.03:
+        conditions += (predicates.rng.choice(ONE_TIME_FILTERS),)
     return " WHERE " + " AND ".join(f"({c})" for c in conditions) if conditions else ""
 
 

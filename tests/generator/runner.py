@@ -42,6 +42,7 @@ class Runner:
         homes = [name for (name,) in device.rows(home, ("opencl_ext",))]
         self._search_path = ", ".join([self._schema, *homes])
         device.run(DEVICE_SETTINGS)
+        self._context = device.value("SELECT current_setting('opencl.context', true)") or "backend"
         plain.run(PLAIN_SETTINGS)
 
     def run(self, queries: int) -> None:
@@ -108,23 +109,36 @@ class Runner:
             return ["fell back"]
         if not plan.all(AGGREGATE if query.calls else SCAN):
             return []
-        return ["on device", "no recheck"] if plan.decided_on_device() else ["on device"]
+        shown = {
+            "no recheck": plan.decided_on_device(),
+            "refined": any(scan.get("Rows Refined") for scan in plan.all(SCAN)),
+            "streamed": any(scan.get("Bytes Streamed") for scan in plan.all(SCAN)),
+        }
+        return ["on device", *(outcome for outcome, seen in shown.items() if seen)]
 
     @contextmanager
     def _replayable(self, number: int, script: list[str], case: list[str]) -> Iterator[None]:
         try:
             yield
         except (AssertionError, psycopg.Error) as error:
-            statements = [*script, DEVICE_SETTINGS, *case, PLAIN_SETTINGS, *case]
+            statements = [
+                f"SET opencl.context = {self._context}",
+                *script,
+                DEVICE_SETTINGS,
+                *case,
+                PLAIN_SETTINGS,
+                *case,
+            ]
             with tempfile.NamedTemporaryFile(
                 "w", encoding="utf-8", prefix="opencl-case-", suffix=".sql", delete=False
             ) as file:
                 file.writelines(f"{statement};\n" for statement in statements)
             firsts = (step.partition("\n")[0] for step in script if step not in PRELUDE)
             outline = "\n".join(f"  {line:.300}" for line in firsts)
+            options = f"--seed {self.seed} --table {number} --context {self._context}"
             raise MismatchError(
                 f"{error}\n\nafter\n{outline}\nin\n  {'; '.join(case):.4000}\n\n"
-                f"Replay with: python -m tests.generator --seed {self.seed} --table {number}\n"
+                f"Replay with: python -m tests.generator {options}\n"
                 f"or with: psql -f {file.name}"
             ) from None
 

@@ -11,6 +11,9 @@ LARGE = 35_000
 COMPACT = """SELECT cl_compact(c.oid::regclass) FROM pg_class c JOIN pg_am a ON a.oid = c.relam
 WHERE a.amname = 'opencl' AND c.relkind = 'i'
   AND c.relnamespace = current_schema()::regnamespace"""
+# Few bits leave rows undecided even in a small table.
+DEVICE_BITS = [1, 2, 3, 4, 5, 7, 8] * 9 + list(range(1, 65))
+TIGHT_LIMITS_KB = [1024, 1024, 1100, 1300]
 
 
 @dataclass
@@ -39,9 +42,11 @@ class Table:
     def __init__(self, rng: Random, large: bool) -> None:
         self._rng = rng
         self._inserted = 0
+        self._partitioned = rng.random() < 0.2
         self.size = LARGE if large else rng.choice([0, 1, 7, 33, 65, 130, 130, 260, 260, 520, 1100])
         self.time_zone = rng.choice(TIME_ZONES)
-        self.statements: list[str] = []
+        limit_kb = rng.choice(TIGHT_LIMITS_KB if large else [0, 0, 1024, rng.randint(1024, 20_000)])
+        self.statements = [f"SET opencl.memory_limit = {limit_kb}"]
         self.index_predicate = rng.choice([None] * 7 + ["id % 4 <> 0"])
 
         kinds = rng.choices(KINDS, k=rng.randint(2, 6))
@@ -85,7 +90,7 @@ class Table:
         columns = ", ".join(f"{c.name} {c.declaration}" for c in self.data_columns)
         create = f"CREATE TABLE t (id int, {columns}, spare int)"
         storage = f"WITH (autovacuum_enabled = off, fillfactor = {rng.choice([100, 70])})"
-        if rng.random() < 0.8:
+        if not self._partitioned:
             self.statements.append(f"{create} {storage}")
             return ["t"]
 
@@ -102,12 +107,13 @@ class Table:
         first = self.size if self.size == LARGE else rng.choice([0, self.size // 2, self.size])
         self._insert(first)
 
-        keys = [column.key for column in self.columns if column.indexed]
+        keys = [self._index_key(column) for column in self.columns if column.indexed]
         rng.shuffle(keys)
         where = f" WHERE {self.index_predicate}" if self.index_predicate else ""
         self.statements.append("SET maintenance_work_mem = '1MB'")
         for name in indexed:
-            self.statements.append(f"CREATE INDEX ON {name} USING opencl ({', '.join(keys)}){where}")
+            storage = f" WITH ({self._device_bits()})" if rng.random() < 0.4 else ""
+            self.statements.append(f"CREATE INDEX {name}_cl ON {name} USING opencl ({', '.join(keys)}){storage}{where}")
 
         batches = rng.randint(1, 3)
         for _ in range(batches):
@@ -124,6 +130,15 @@ class Table:
                 self._change()
         if rng.random() < 0.7:
             self.statements.append("ANALYZE t")
+        if not self._partitioned and rng.random() < 0.2:
+            change = rng.choice([f"SET ({self._device_bits()})"] * 3 + ["RESET (device_bits)"])
+            self.statements += ["SELECT cl_prewarm('t_cl')", f"ALTER INDEX t_cl {change}"]
+
+    def _device_bits(self) -> str:
+        return f"device_bits = {self._rng.choice(DEVICE_BITS)}"
+
+    def _index_key(self, column: Column) -> str:
+        return f"{column.key} opencl_ops ({self._device_bits()})" if self._rng.random() < 0.15 else column.key
 
     def _insert(self, count: int) -> None:
         if count == 0:

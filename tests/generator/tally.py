@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 # The least share of each shape of query that must have launched a kernel, and needed no recheck.
 # Empty tables, NULL operands and segments skipped whole keep these well below 1.
 FLOORS = {
+    "all": {"on device": 0.3, "refined": 0.03},
     "scan": {"on device": 0.5, "no recheck": 0.3},
     "aggregate": {"on device": 0.4, "no recheck": 0.25},
     "rescan": {"on device": 0.4},
@@ -13,7 +14,7 @@ FLOORS = {
 }
 # Fewer cases than this say too little about a share.
 SAMPLE = 100
-OUTCOMES = ["cases", "on device", "no recheck", "fell back", "raised"]
+OUTCOMES = ["cases", "on device", "no recheck", "refined", "streamed", "fell back", "raised"]
 
 
 class Tally:
