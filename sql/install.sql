@@ -119,7 +119,8 @@ RETURNS TABLE (
     bytes_uploaded bigint,
     bytes_resident bigint,
     bytes_allocated bigint,
-    memory_limit bigint
+    memory_limit bigint,
+    mode text
 )
 AS 'MODULE_PATHNAME' LANGUAGE c VOLATILE PARALLEL RESTRICTED ROWS 1;
 COMMENT ON FUNCTION cl_context()
@@ -138,6 +139,23 @@ RETURNS TABLE (
 AS 'MODULE_PATHNAME' LANGUAGE c VOLATILE PARALLEL RESTRICTED ROWS 1;
 COMMENT ON FUNCTION cl_programs()
 IS 'the programs of this backend''s OpenCL context';
+
+CREATE FUNCTION cl_workers()
+RETURNS TABLE (
+    pid integer,
+    mode text,
+    device_description text,
+    clients integer,
+    bytes_resident bigint,
+    bytes_allocated bigint,
+    kernel_launches bigint,
+    cache_hits bigint,
+    evictions bigint,
+    backend_pid integer
+)
+AS 'MODULE_PATHNAME' LANGUAGE c VOLATILE PARALLEL RESTRICTED ROWS 4;
+COMMENT ON FUNCTION cl_workers()
+IS 'the OpenCL workers of this server';
 
 CREATE FUNCTION cl_release_context()
 RETURNS boolean

@@ -5,11 +5,15 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use opencl_ext_core::protocol::Mode;
 use pgrx::guc::{GucContext, GucFlags, GucRegistry, GucSetting};
 
 pub static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static EXPLAIN_DECLINED: GucSetting<bool> = GucSetting::<bool>::new(false);
 pub static FALLBACK: GucSetting<bool> = GucSetting::<bool>::new(true);
+pub static MAX_CONTEXTS: GucSetting<i32> = GucSetting::<i32>::new(4);
+static CONTEXT: GucSetting<Sharing> = GucSetting::<Sharing>::new(Sharing::Backend);
+static IDLE_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(600_000);
 static DEVICE: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c"auto"));
 static MEMORY_LIMIT: GucSetting<i32> = GucSetting::<i32>::new(0);
 static WORKER_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(60_000);
@@ -18,8 +22,16 @@ static WORKER_PATH: GucSetting<Option<CString>> = GucSetting::<Option<CString>>:
 static CACHE_DIRECTORY: GucSetting<Option<CString>> =
     GucSetting::<Option<CString>>::new(Some(c"pgsql_tmp_opencl"));
 
+#[derive(Clone, Copy, pgrx::PostgresGucEnum)]
+enum Sharing {
+    #[name = c"backend"]
+    Backend,
+    #[name = c"shared"]
+    Shared,
+}
+
 pub fn define() {
-    use GucContext::{Suset, Userset};
+    use GucContext::{Sighup, Suset, Userset};
     let plain = GucFlags::default();
     GucRegistry::define_bool_guc(
         c"opencl.enabled",
@@ -89,6 +101,34 @@ pub fn define() {
         Suset,
         plain,
     );
+    GucRegistry::define_enum_guc(
+        c"opencl.context",
+        c"Chooses between an OpenCL context of this backend's own and a shared one.",
+        c"",
+        &CONTEXT,
+        Userset,
+        plain,
+    );
+    GucRegistry::define_int_guc(
+        c"opencl.max_contexts",
+        c"Limits how many backends have an OpenCL context of their own.",
+        c"The others use the shared one.",
+        &MAX_CONTEXTS,
+        0,
+        4096,
+        Sighup,
+        plain,
+    );
+    GucRegistry::define_int_guc(
+        c"opencl.idle_timeout",
+        c"Sets how long an unused OpenCL context is kept.",
+        c"Zero means until the backend ends.",
+        &IDLE_TIMEOUT,
+        0,
+        i32::MAX,
+        Suset,
+        GucFlags::UNIT_MS,
+    );
     crate::hooks::define_settings();
     // SAFETY: the prefix is a static string.
     unsafe { pgrx::pg_sys::MarkGUCPrefixReserved(c"opencl".as_ptr()) };
@@ -96,6 +136,18 @@ pub fn define() {
 
 pub fn device() -> String {
     DEVICE.get().map_or_else(String::new, |device| device.to_string_lossy().into())
+}
+
+pub fn mode() -> Mode {
+    match CONTEXT.get() {
+        Sharing::Backend => Mode::Backend,
+        Sharing::Shared => Mode::Shared,
+    }
+}
+
+/// Zero for none.
+pub fn idle_timeout() -> Duration {
+    Duration::from_millis(IDLE_TIMEOUT.get() as u64)
 }
 
 pub fn memory_limit() -> Option<u64> {

@@ -26,7 +26,7 @@ def test_every_function_has_a_comment(db: Session) -> None:
 
 
 def test_every_callable_function_has_named_arguments_and_safe_labels(db: Session) -> None:
-    functions = db.records(f"{FUNCTIONS} AND prorettype <> 'index_am_handler'::regtype")
+    functions = db.records(f"{FUNCTIONS} AND NOT 'internal'::regtype = ANY (proargtypes)")
     assert len(functions) > 20
     for own in functions:
         names = (own["proargnames"] or [])[: own["pronargs"]]

@@ -1,17 +1,22 @@
 //! The backend's end of the socket and the shared region.
 
+use std::fs::File;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use memmap2::{MmapMut, UncheckedAdvice};
-use opencl_ext_core::protocol::{MESSAGE_BYTES, REGION_BYTES, Request, Response, VERSION};
+use opencl_ext_core::protocol::presence::Presence;
+use opencl_ext_core::protocol::{MESSAGE_BYTES, Mode, PRESENCE_AT, REGION_BYTES, Request, Response, VERSION};
 use pgrx::pg_sys;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recv, send, sendmsg};
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::process::Process;
 use crate::error::{Error, Result};
@@ -28,33 +33,55 @@ pub struct Channel {
     region: MmapMut,
     /// Whether the region is the worker's.
     waiting: bool,
-    process: Process,
+    /// `None` for a shared worker.
+    process: Option<Process>,
+    /// Known once the worker has answered.
+    pub worker_pid: Option<u32>,
 }
 
 impl Channel {
-    pub fn start() -> Result<Self> {
-        let start = || -> io::Result<Self> {
-            let (socket, theirs) = UnixStream::pair()?;
-            let memory = memfd_create(c"opencl_ext_region", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-            ftruncate(&memory, REGION_BYTES as u64)?;
-            fcntl_add_seals(&memory, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-            // SAFETY: the size is sealed, and the worker writes only while `waiting` is set.
-            let region = unsafe { MmapMut::map_mut(&memory)? };
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-            let (mut control, descriptors) = (SendAncillaryBuffer::new(&mut space), [memory.as_fd()]);
-            control.push(SendAncillaryMessage::ScmRights(&descriptors));
-            sendmsg(&socket, &[IoSlice::new(&VERSION.to_le_bytes())], &mut control, SendFlags::NOSIGNAL)?;
-            Ok(Self { socket, region, waiting: false, process: Process::start(theirs.into())? })
-        };
-        start().map_err(|error| Error::Worker(format!("could not be started: {error}")))
+    /// Starts a worker of this backend's own. `slot` is a lock for it to hold, and its status socket.
+    pub fn start(slot: Option<(File, PathBuf)>) -> io::Result<Self> {
+        let ((socket, theirs), (lock, status)) = (UnixStream::pair()?, slot.unzip());
+        let mut channel = Self::greet(socket, lock)?;
+        channel.process = Some(Process::start(Mode::Backend, theirs.into(), status.as_deref())?);
+        Ok(channel)
     }
 
-    pub fn pid(&self) -> u32 {
-        self.process.pid()
+    /// Sends the region to the worker at the other end of `socket`.
+    pub fn greet(socket: UnixStream, lock: Option<File>) -> io::Result<Self> {
+        let memory = memfd_create(c"opencl_ext_region", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        ftruncate(&memory, REGION_BYTES as u64)?;
+        fcntl_add_seals(&memory, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        // SAFETY: the size is sealed, and the worker writes only while `waiting` is set.
+        let region = unsafe { MmapMut::map_mut(&memory)? };
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let descriptors: Vec<_> =
+            std::iter::once(memory.as_fd()).chain(lock.as_ref().map(File::as_fd)).collect();
+        let (mut control, channel) = (
+            SendAncillaryBuffer::new(&mut space),
+            Self { socket, region, waiting: false, process: None, worker_pid: None },
+        );
+        control.push(SendAncillaryMessage::ScmRights(&descriptors));
+        channel.enter();
+        sendmsg(&channel.socket, &[IoSlice::new(&VERSION.to_le_bytes())], &mut control, SendFlags::NOSIGNAL)?;
+        Ok(channel)
     }
 
-    pub fn has_ended(&mut self) -> bool {
-        self.process.fate().is_some()
+    fn presence(&self) -> &Presence {
+        // SAFETY: the place is aligned and within the region, and is only ever used atomically.
+        unsafe { &*self.region.as_ptr().add(PRESENCE_AT).cast() }
+    }
+
+    /// Keeps the worker from closing the session until [`Self::leave`]. False if it has gone already.
+    pub fn enter(&self) -> bool {
+        let mut socket = [PollFd::new(&self.socket, PollFlags::RDHUP)];
+        self.presence().enter(settings::idle_timeout())
+            && !matches!(poll(&mut socket, Some(&Timespec::default())), Ok(1..))
+    }
+
+    pub fn leave(&self) {
+        self.presence().leave();
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -86,7 +113,7 @@ impl Channel {
 
     pub fn send(&mut self, request: &Request) -> Result<()> {
         assert!(!self.waiting, "the region is the worker's");
-        let message = postcard::to_slice(request, &mut self.region[..MESSAGE_BYTES]);
+        let message = postcard::to_slice(request, &mut self.region[..PRESENCE_AT]);
         let length =
             message.map_err(|_| opencl_ext_core::Error::TooLarge("the request is too large"))?.len() as u32;
         self.waiting = true;
@@ -109,7 +136,7 @@ impl Channel {
             }
         }
         self.waiting = false;
-        let message = &self.region[..MESSAGE_BYTES.min(u32::from_le_bytes(length) as usize)];
+        let message = &self.region[..PRESENCE_AT.min(u32::from_le_bytes(length) as usize)];
         postcard::from_bytes(message).map_err(|_| super::unexpected())
     }
 
@@ -135,14 +162,18 @@ impl Channel {
         if happened & pg_sys::WL_SOCKET_READABLE != 0 {
             return Ok(());
         }
-        if let Some(fate) = self.process.fate() {
+        if let Some(fate) = self.process.as_mut().and_then(Process::fate) {
             return Err(Error::Worker(fate.into()));
         }
-        if self.process.is_stopped() {
+        if self.process.as_ref().is_some_and(Process::is_stopped) {
             return Err(Error::Worker("was stopped".into()));
         }
         match settings::worker_timeout() {
             Some(limit) if since.elapsed() > limit => {
+                // A shared worker that hangs is of use to nobody. Its socket is open, so the pid is still its.
+                self.worker_pid
+                    .and_then(|pid| Pid::from_raw(pid as i32))
+                    .inspect(|&pid| _ = kill_process(pid, Signal::KILL));
                 Err(Error::Worker(format!("did not answer within {} ms", limit.as_millis())))
             }
             _ => Ok(()),
@@ -151,9 +182,9 @@ impl Channel {
 
     /// A dying process closes its socket a moment before its status can be had.
     fn closed(&mut self) -> Error {
-        let fate = (0..50).find_map(|_| {
+        let fate = (0..if self.process.is_some() { 50 } else { 0 }).find_map(|_| {
             std::thread::sleep(Duration::from_millis(1));
-            self.process.fate().map(String::from)
+            self.process.as_mut()?.fate().map(String::from)
         });
         Error::Worker(fate.unwrap_or_else(|| "closed its connection".into()))
     }

@@ -1,7 +1,9 @@
 //! This backend's worker, and the OpenCL context that it keeps.
 
 mod channel;
+mod meeting;
 mod process;
+mod shared;
 
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
@@ -9,9 +11,12 @@ use std::time::{Duration, Instant};
 
 use opencl_ext_core::Id;
 use opencl_ext_core::protocol::catalogue::{DeviceKind, Platform};
-use opencl_ext_core::protocol::{MIN_MEMORY_LIMIT, Opened, Reply, Request, Status};
+use opencl_ext_core::protocol::{
+    Client, MIN_MEMORY_LIMIT, Mode, Opened, Reply, Request, Status, WorkerStatus,
+};
 
 use crate::error::{Error, Result, Severity};
+use crate::pg::privileges;
 use crate::settings;
 use channel::Channel;
 
@@ -20,10 +25,16 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
 /// How long to poll for a GPU's reply before sleeping: waking takes as long as a short kernel.
 const EAGER: Duration = Duration::from_millis(2);
 
+/// The settings that a context was made for.
+#[derive(Default, PartialEq)]
+struct Wanted {
+    device: String,
+    mode: Mode,
+}
+
 #[derive(Default)]
 struct State {
-    /// The value of `opencl.device` that the rest is about.
-    wanted: String,
+    wanted: Wanted,
     context: Option<Context>,
     /// When the device last failed, and for how long planned queries then leave it alone.
     back_off: Option<(Instant, Duration)>,
@@ -47,9 +58,18 @@ pub struct Context {
 }
 
 impl Context {
-    fn start(device: String) -> Result<Self> {
-        let mut channel = Channel::start()?;
-        channel.send(&Request::Open { device })?;
+    /// Reaches a worker: one of this backend's own if that is wanted and the cap allows, else the shared one.
+    fn start(Wanted { device, mode }: &Wanted) -> Result<Self> {
+        let slot = if *mode == Mode::Backend { meeting::free_slot().map_err(failed_to_start)? } else { None };
+        let (channel, device) = match slot {
+            Some(slot) => (Channel::start(Some(slot)), device.clone()),
+            None => shared::reach(device).map(|(socket, device)| (Channel::greet(socket, None), device))?,
+        };
+        let mut channel = channel.map_err(failed_to_start)?;
+        channel.send(&Request::Open {
+            device,
+            client: Client { pid: std::process::id(), role: privileges::session_role().to_u32() },
+        })?;
         Ok(Self { channel, opened: None, warm: Default::default() })
     }
 
@@ -57,7 +77,9 @@ impl Context {
     fn settle(&mut self) -> Result<()> {
         if self.channel.is_waiting() {
             match self.channel.receive(Duration::ZERO)? {
-                Ok(Reply::Opened(opened)) => self.opened = Some(opened),
+                Ok(Reply::Opened(opened)) => {
+                    self.channel.worker_pid = Some(self.opened.insert(opened).worker_pid)
+                }
                 Err(failure) if self.opened.is_none() => return Err(failure.into()),
                 _ => {}
             }
@@ -67,10 +89,6 @@ impl Context {
 
     pub fn opened(&self) -> &Opened {
         self.opened.as_ref().expect("a context is used only once it is open")
-    }
-
-    pub fn worker_pid(&self) -> u32 {
-        self.channel.pid()
     }
 
     pub fn memory_limit(&self) -> u64 {
@@ -88,8 +106,9 @@ impl Context {
 
     pub fn call(&mut self, request: &Request) -> Result<Reply> {
         self.channel.send(request)?;
-        let on_gpu = self.opened().device.kind == DeviceKind::Gpu;
-        Ok(self.channel.receive(if on_gpu { EAGER } else { Duration::ZERO })??)
+        // Where many share a worker, or it computes on the CPU, polling would take a core that is needed.
+        let eager = self.opened().device.kind == DeviceKind::Gpu && self.opened().mode == Mode::Backend;
+        Ok(self.channel.receive(if eager { EAGER } else { Duration::ZERO })??)
     }
 
     pub fn forget(&mut self, blobs: &[Id]) -> Result<()> {
@@ -107,34 +126,51 @@ pub fn unexpected() -> Error {
     Error::Worker("gave a reply that does not fit the request".into())
 }
 
+fn failed_to_start(error: std::io::Error) -> Error {
+    Error::Worker(format!("could not be started: {error}"))
+}
+
+/// The context while a query uses it, until the query ends or fails.
+struct InUse<'a>(&'a mut Context);
+
+impl Drop for InUse<'_> {
+    fn drop(&mut self) {
+        self.0.channel.trim();
+        self.0.channel.leave();
+    }
+}
+
 impl State {
-    /// Drops a context that is for another device, or whose worker has ended since the last query.
-    fn review(&mut self) {
-        let wanted = settings::device();
-        if self.wanted != wanted {
-            *self = Self { wanted, ..Self::default() };
-        }
-        self.context.take_if(|context| context.channel.has_ended());
+    /// Drops a context whose worker has ended, or given it up as idle. Else the worker now keeps it.
+    fn enter(&mut self) {
+        self.context.take_if(|context| !context.channel.enter());
     }
 
-    /// After a fault the worker is ended, so that a later query gets a fresh one.
+    /// After a fault the worker is let go, so that a later query gets a fresh one.
     fn attempt<T>(&mut self, work: impl FnOnce(&mut Context) -> Result<T>) -> Result<T> {
         let started = match &mut self.context {
             Some(context) => Ok(context),
-            none => Context::start(self.wanted.clone()).map(|context| none.insert(context)),
+            none => Context::start(&self.wanted).map(|context| none.insert(context)),
         };
         let result = started.and_then(|context| {
-            context.settle()?;
-            let result = work(context);
-            context.channel.trim();
-            result
+            let context = InUse(context);
+            context.0.settle()?;
+            work(context.0)
         });
         match &result {
             Ok(_) => self.back_off = None,
             Err(error) if error.severity() == Severity::Fault => {
-                let pause =
-                    self.back_off.map_or(FIRST_BACK_OFF, |(_, last)| (last * 2).min(LONGEST_BACK_OFF));
-                (self.context, self.back_off) = (None, Some((Instant::now(), pause)));
+                // A shared worker may have died of another's query, so its first death costs no pause.
+                let opened = self.context.take().and_then(|context| context.opened);
+                let first = if opened.is_some_and(|own| own.mode == Mode::Shared) {
+                    Duration::ZERO
+                } else {
+                    FIRST_BACK_OFF
+                };
+                let pause = self
+                    .back_off
+                    .map_or(first, |(_, last)| (last * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF));
+                self.back_off = Some((Instant::now(), pause));
             }
             Err(_) => drop(self.context.take_if(|context| context.opened.is_none())),
         }
@@ -147,10 +183,14 @@ impl State {
 /// A query that has another way passes `optional`, and is refused for a while after a fault.
 pub fn with_context<T>(optional: bool, work: impl FnOnce(&mut Context) -> Result<T>) -> Result<T> {
     with_state(|state| {
-        state.review();
+        let wanted = Wanted { device: settings::device(), mode: settings::mode() };
+        if state.wanted != wanted {
+            *state = State { wanted, ..State::default() };
+        }
         if optional && state.back_off.is_some_and(|(since, pause)| since.elapsed() < pause) {
             return Err(Error::BackingOff);
         }
+        state.enter();
         state.attempt(work)
     })
 }
@@ -158,7 +198,7 @@ pub fn with_context<T>(optional: bool, work: impl FnOnce(&mut Context) -> Result
 /// Runs `work` if there is a context, for whichever device.
 pub fn with_existing_context<T>(work: impl FnOnce(&mut Context) -> Result<T>) -> Result<Option<T>> {
     with_state(|state| {
-        state.context.take_if(|context| context.channel.has_ended());
+        state.enter();
         if state.context.is_some() { state.attempt(work).map(Some) } else { Ok(None) }
     })
 }
@@ -175,9 +215,13 @@ pub fn warmth(index: pgrx::pg_sys::Oid) -> (bool, bool) {
     })
 }
 
+pub fn workers() -> Result<Vec<WorkerStatus>> {
+    meeting::workers().map_err(|error| Error::Worker(format!("list could not be read: {error}")))
+}
+
 /// Asks a worker of its own, so that listing devices leaves nothing behind and sees new drivers.
 pub fn catalogue() -> Result<Vec<Platform>> {
-    let mut channel = Channel::start()?;
+    let mut channel = Channel::start(None).map_err(failed_to_start)?;
     channel.send(&Request::Catalogue)?;
     if let Reply::Catalogue(platforms) = channel.receive(Duration::ZERO)?? {
         Ok(platforms)

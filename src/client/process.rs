@@ -5,9 +5,11 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use opencl_ext_core::protocol::Mode;
 use pgrx::pg_sys;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
@@ -36,7 +38,7 @@ pub struct Process {
 
 impl Process {
     /// `socket` becomes its standard input.
-    pub fn start(socket: OwnedFd) -> io::Result<Self> {
+    pub fn start(mode: Mode, socket: OwnedFd, status: Option<&Path>) -> io::Result<Self> {
         reap_killed(Duration::ZERO);
         let installed = settings::worker_path();
         let embedded = installed.is_none().then(in_memory).transpose()?;
@@ -45,8 +47,12 @@ impl Process {
         });
         // In a group of its own, because a cancel signals the backend's whole group.
         let mut command = Command::new(path);
-        command.arg0("opencl_ext_worker").arg(settings::cache_directory()).process_group(0);
-        #[expect(clippy::zombie_processes, reason = "it is reaped through its pid")]
+        command
+            .arg0("opencl_ext_worker")
+            .arg(mode.name())
+            .arg(settings::cache_directory())
+            .args(status)
+            .process_group(0);
         let pid = Pid::from_child(&command.stdin(socket).stdout(io::stderr()).spawn()?);
         CHILDREN.with_borrow_mut(|children| children.push((pid, false)));
         if !EXIT_HOOKED.replace(true) {
@@ -54,10 +60,6 @@ impl Process {
             unsafe { pg_sys::on_proc_exit(Some(at_exit), pg_sys::Datum::null()) };
         }
         Ok(Self { pid, fate: None, stopped_at: None })
-    }
-
-    pub fn pid(&self) -> u32 {
-        self.pid.as_raw_pid() as u32
     }
 
     /// How it has ended, if it has.

@@ -61,12 +61,18 @@ impl Segment {
     }
 
     pub fn chunk(&self, span: Span) -> Chunk {
-        Chunk { blob: self.id(), start: span.start, len: span.len, bits: 0 }
+        Chunk { blob: self.id(), start: span.start, len: span.len, bits: 0, private: self.entry().is_none() }
     }
 
     /// The bitmap of its deleted rows, if it has any.
     pub fn mask(&self) -> Option<Chunk> {
-        self.entry()?.mask.as_ref().map(|blob| Chunk { blob: blob.id, start: 0, len: blob.bytes, bits: 0 })
+        self.entry()?.mask.as_ref().map(|blob| Chunk {
+            blob: blob.id,
+            start: 0,
+            len: blob.bytes,
+            bits: 0,
+            private: false,
+        })
     }
 }
 

@@ -5,6 +5,7 @@
 //! unwinds: the transaction's abort releases pins, locks and memory.
 
 pub mod array;
+pub mod background;
 pub mod call;
 pub mod custom;
 pub mod eval;

@@ -352,6 +352,13 @@ impl Rel {
         let (parameters, target) = (self.parameters(outer), self.target(columns));
         // SAFETY: the lists are of this relation's paths, and only copies are changed.
         unsafe {
+            // Under a condition that is checked once, a scan gives the table's own columns instead of
+            // its target, unless the query is known to need a system column.
+            if (*self.root).hasPseudoConstantQuals {
+                let ctid = pg_sys::SelfItemPointerAttributeNumber - i32::from(self.data().min_attr);
+                let needed = self.data().attr_needed.add(ctid as usize);
+                *needed = pg_sys::bms_add_member(*needed, 0);
+            }
             let retargeted = |path: Path| path.copy().inspect(|copy| (*copy.0).pathtarget = target);
             let usable = Path::all(self.data().pathlist).filter(|path| {
                 (*path.0).param_info == parameters

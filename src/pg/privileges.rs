@@ -56,3 +56,17 @@ pub fn as_owner<T>(table: Relation, work: impl FnOnce() -> T) -> T {
         result
     }
 }
+
+pub fn session_role() -> Oid {
+    // SAFETY: no precondition.
+    unsafe { pg_sys::GetSessionUserId() }
+}
+
+/// Whether `pg_stat_activity` would show the details of this role's session, or of one of no role's.
+pub fn may_watch(role: Option<Oid>) -> bool {
+    const READ_ALL_STATS: Oid = Oid::from_u32(3375);
+    // SAFETY: it reads the catalogue.
+    role.into_iter()
+        .chain([READ_ALL_STATS])
+        .any(|role| unsafe { pg_sys::has_privs_of_role(pg_sys::GetUserId(), role) })
+}

@@ -7,7 +7,7 @@ use opencl_ext_core::bind::Tables;
 use opencl_ext_core::bitmap::Bitmap;
 use opencl_ext_core::format::segment::Span;
 use opencl_ext_core::program::{Hit, Instruction, Op, Source as Place};
-use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Extent, OUTCOME_BYTES, Ran, Reply, Request, Run};
+use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Extent, Failure, OUTCOME_BYTES, Ran, Reply, Request, Run};
 
 use super::run::Device;
 use crate::client;
@@ -155,8 +155,8 @@ impl Device<'_> {
         request: &Request,
     ) -> Result<Ran> {
         let Request::Run(run) = request else { unreachable!("a launch is a run") };
-        // The first answer may be a list of what is missing; once that is there, it stays for the second.
-        for _ in 0..2 {
+        // Each answer but the last is a list of what is missing, which stays once it is there.
+        for _ in 0..=2 * run.chunks.len() {
             let mut bulk = self.context.bulk();
             let mut take = |bytes: usize| bulk.split_off_mut(..bytes).expect("a batch fits the region");
             let parts = [bytemuck::cast_slice(&layout.instructions), bytemuck::cast_slice(tables.words())];
@@ -180,10 +180,10 @@ impl Device<'_> {
             match self.context.call(request)? {
                 Reply::Ran(ran) => return Ok(ran),
                 Reply::Missing(places) => self.upload(&places, &run.chunks, &layout.owners)?,
-                _ => break,
+                _ => return Err(client::unexpected()),
             }
         }
-        Err(client::unexpected())
+        Err(Failure::Full.into())
     }
 
     /// Makes chunks resident, as many as the memory limit takes, and gives the bytes of those.
@@ -195,12 +195,13 @@ impl Device<'_> {
         });
         let (chunks, owners): (Vec<_>, Vec<_>) = fitting.unzip();
         for (chunks, owners) in chunks.chunks(MAX_BATCH_CHUNKS).zip(owners.chunks(MAX_BATCH_CHUNKS)) {
-            let Reply::Missing(places) =
-                self.context.call(&Request::Reserve { chunks: chunks.into(), memory_limit })?
-            else {
-                return Err(client::unexpected());
-            };
-            self.upload(&places, chunks, owners)?;
+            for _ in 0..=chunks.len() {
+                match self.context.call(&Request::Reserve { chunks: chunks.into(), memory_limit })? {
+                    Reply::Missing(places) if places.is_empty() => break,
+                    Reply::Missing(places) => self.upload(&places, chunks, owners)?,
+                    _ => return Err(client::unexpected()),
+                }
+            }
         }
         self.context.call(&Request::Reserve { chunks: Vec::new(), memory_limit })?;
         Ok(chunks.iter().map(|chunk| u64::from(chunk.len)).sum())

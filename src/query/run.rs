@@ -79,6 +79,8 @@ struct Series<'a> {
     template: Run,
     /// The most bytes that may travel with a request.
     request_bytes: u64,
+    /// Whether more launches may follow one that brings back the groups.
+    may_refine: bool,
     hits: Vec<Vec<Hit>>,
 }
 
@@ -181,7 +183,9 @@ impl Device<'_> {
             hit_capacity,
             ..Run::default()
         };
-        let mut series = Series { tables, template, request_bytes, hits: vec![Vec::new(); jobs.len()] };
+        let may_refine = residences.iter().flatten().any(Residence::is_approximate);
+        let mut series =
+            Series { tables, template, request_bytes, may_refine, hits: vec![Vec::new(); jobs.len()] };
 
         let mut resident = Vec::new();
         for (place, (job, own)) in jobs.iter().zip(&residences).enumerate() {
@@ -219,6 +223,7 @@ impl Device<'_> {
                 return Ok(None);
             }
         }
+        series.may_refine = false;
         // The groups come back with the last launch, so there must be one.
         if streaming && streamed.is_empty() {
             let inputs = Inputs::Streamed { chunks: &[], runs: Vec::new() };
@@ -250,7 +255,8 @@ impl Device<'_> {
             if count == tasks.len() && !all {
                 break;
             }
-            let run = Run { finish: finish && count == tasks.len(), ..series.template.clone() };
+            let finish = finish && count == tasks.len();
+            let run = Run { finish, last: finish && !series.may_refine, ..series.template.clone() };
             series.template.resume = true;
             let Some(hits) = self.launch(&tasks[..count], series.tables, run)? else { return Ok(false) };
             for (task, hits) in tasks.drain(..count).zip(hits) {

@@ -1,10 +1,10 @@
-//! `cl_context`, `cl_programs` and `cl_release_context`.
+//! `cl_context`, `cl_programs`, `cl_workers` and `cl_release_context`.
 
 use crate::client::{self, Context};
 use crate::error::Result;
 use crate::index::view::take_gone;
-use crate::pg::Nullable;
 use crate::pg::call::{Call, Sql};
+use crate::pg::{Nullable, privileges};
 
 /// Runs `work` if this backend has a context.
 fn inspect<T>(work: impl FnOnce(&mut Context) -> Result<T>) -> Option<T> {
@@ -13,22 +13,23 @@ fn inspect<T>(work: impl FnOnce(&mut Context) -> Result<T>) -> Option<T> {
 
 pub fn context(call: Call) -> Nullable {
     let rows = call.rows();
-    let (opened, pid, limit, status) = inspect(|context| {
+    let (opened, limit, status) = inspect(|context| {
         context.forget(&take_gone())?;
-        Ok((context.opened().clone(), context.worker_pid(), context.memory_limit(), context.status()?))
+        Ok((context.opened().clone(), context.memory_limit(), context.status()?))
     })?;
     rows.push(&[
         opened.device.platform.sql(),
         opened.device.number.sql(),
         opened.device.description().sql(),
-        pid.sql(),
+        opened.worker_pid.sql(),
         opened.created_at.sql(),
         status.kernel_launches.sql(),
-        (status.programs.len() as u64).sql(),
+        status.programs_built.sql(),
         status.bytes_uploaded.sql(),
-        status.bytes_resident.sql(),
-        status.bytes_allocated.sql(),
+        status.usage.bytes_resident.sql(),
+        status.usage.bytes_allocated.sql(),
         limit.sql(),
+        opened.mode.name().sql(),
     ]);
     None
 }
@@ -45,6 +46,32 @@ pub fn programs(call: Call) -> Nullable {
             program.from_disk.sql(),
             program.uses.sql(),
         ]);
+    }
+    None
+}
+
+pub fn workers(call: Call) -> Nullable {
+    let rows = call.rows();
+    for worker in client::workers().unwrap_or_else(|error| error.report("").raise()) {
+        let usage = worker.usage;
+        let details = [
+            worker.device.sql(),
+            worker.clients.sql(),
+            usage.bytes_resident.sql(),
+            usage.bytes_allocated.sql(),
+            usage.kernel_launches.sql(),
+            usage.cache_hits.sql(),
+            usage.evictions.sql(),
+            worker.owner.map(|owner| owner.pid).sql(),
+        ];
+        let shown = privileges::may_watch(worker.owner.map(|owner| owner.role.into()));
+        rows.push(
+            &[
+                &[worker.pid.sql(), worker.mode.name().sql()],
+                &details.map(|value| value.filter(|_| shown))[..],
+            ]
+            .concat(),
+        );
     }
     None
 }

@@ -46,6 +46,7 @@ export! {
     cl_device_properties => devices::properties;
     cl_context => context::context;
     cl_programs => context::programs;
+    cl_workers => context::workers;
     cl_release_context => context::release;
     cl_select => |call| select::select(call, Comparison);
     cl_select_between => |call| select::select(call, Between);

@@ -20,7 +20,9 @@ use opencl_ext_core::format::tids::TidMap;
 use opencl_ext_core::format::{VERSION, to_bytes};
 use opencl_ext_core::program::{self, GroupTable};
 use opencl_ext_core::protocol::catalogue::{Device, DeviceKind, Property};
-use opencl_ext_core::protocol::{Chunk, Extent, Failure, Opened, Ran, Reply, Request, Response, Run, Status};
+use opencl_ext_core::protocol::{
+    Chunk, Client, Extent, Failure, Mode, Opened, Ran, Reply, Request, Response, Run, Status,
+};
 use opencl_ext_core::{Error, Id, Result};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -149,11 +151,17 @@ fn entry() -> impl Strategy<Value = Entry> {
 }
 
 fn request() -> impl Strategy<Value = Request> {
-    let chunk = (id(), any::<u32>(), any::<u32>()).prop_map(|(blob, start, len)| Chunk { blob, start, len });
+    let chunk = (id(), any::<u32>(), any::<u32>()).prop_map(|(blob, start, len)| Chunk {
+        blob,
+        start,
+        len,
+        bits: 0,
+        private: false,
+    });
     (vec(chunk, 0..3), any::<u64>(), any::<u32>(), 0..7).prop_map(|(chunks, memory_limit, rows, kind)| {
         match kind {
             0 => Request::Catalogue,
-            1 => Request::Open { device: "gpu".into() },
+            1 => Request::Open { device: "gpu".into(), client: Client { pid: rows, role: 10 } },
             2 => Request::Status,
             3 => Request::Reserve { chunks, memory_limit },
             4 => Request::Upload { chunks },
@@ -184,6 +192,8 @@ fn response() -> impl Strategy<Value = Response> {
             device,
             created_at: SystemTime::UNIX_EPOCH,
             default_memory_limit: 1 << 30,
+            worker_pid: 2,
+            mode: Mode::Shared,
         })),
         Ok(Reply::Catalogue(Vec::new())),
         Ok(Reply::Status(Status::default())),

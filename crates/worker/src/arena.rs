@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use lru::LruCache;
 use opencl_ext_core::Id;
-use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Failure};
+use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Failure, Usage};
 use opencl3::context::Context;
 use opencl3::memory::{Buffer, CL_MEM_READ_ONLY};
 use parking_lot::Mutex;
@@ -45,7 +45,11 @@ pub struct Arena {
     resident: LruCache<Chunk, Arc<Block>, foldhash::fast::RandomState>,
     largest_slab: u64,
     limit: u64,
-    pub evictions: u64,
+    /// The chunks that some client has been told to upload.
+    pub claimed: foldhash::HashSet<Chunk>,
+    usage: Usage,
+    /// Chunks that have been uploaded and not yet read.
+    unread: u64,
 }
 
 impl Arena {
@@ -55,16 +59,27 @@ impl Arena {
             resident: LruCache::unbounded_with_hasher(Default::default()),
             largest_slab,
             limit: 0,
-            evictions: 0,
+            claimed: Default::default(),
+            usage: Usage::default(),
+            unread: 0,
         }
     }
 
-    pub fn bytes_allocated(&self) -> u64 {
+    fn bytes_allocated(&self) -> u64 {
         self.slabs.iter().map(|slab| slab.bytes).sum()
     }
 
-    pub fn bytes_resident(&self) -> u64 {
-        self.resident.iter().map(|(chunk, _)| u64::from(chunk.len)).sum()
+    pub fn usage(&self) -> Usage {
+        let bytes_resident = self.resident.iter().map(|(chunk, _)| u64::from(chunk.len)).sum();
+        Usage { bytes_resident, bytes_allocated: self.bytes_allocated(), ..self.usage }
+    }
+
+    /// Counts a launch over so many chunks. The first read of each uploaded one is no hit.
+    pub fn record_launch(&mut self, chunks: usize) {
+        let first_reads = self.unread.min(chunks as u64);
+        self.unread -= first_reads;
+        self.usage.kernel_launches += 1;
+        self.usage.cache_hits += chunks as u64 - first_reads;
     }
 
     /// Under a new limit the arena starts afresh, unless its slabs still suit that limit.
@@ -90,7 +105,7 @@ impl Arena {
             .rev()
             .find(|(_, block)| Arc::strong_count(block) == 1)
             .map(|(chunk, _)| *chunk);
-        self.evictions += u64::from(unused.is_some());
+        self.usage.evictions += u64::from(unused.is_some());
         unused.is_some_and(|chunk| self.resident.pop(&chunk).is_some())
     }
 
@@ -100,6 +115,8 @@ impl Arena {
 
     /// Records that a block now holds a chunk.
     pub fn admit(&mut self, chunk: Chunk, block: Arc<Block>) {
+        self.claimed.remove(&chunk);
+        self.unread += 1;
         self.resident.put(chunk, block);
     }
 

@@ -2,32 +2,38 @@
 
 use std::io::{self, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use memmap2::MmapMut;
-use opencl_ext_core::protocol::{MESSAGE_BYTES, REGION_BYTES, Request, Response, VERSION};
+use opencl_ext_core::protocol::presence::Presence;
+use opencl_ext_core::protocol::{MESSAGE_BYTES, PRESENCE_AT, REGION_BYTES, Request, Response, VERSION};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recv, recvmsg};
 
 pub struct Channel {
     socket: UnixStream,
     region: MmapMut,
+    /// It counts this worker against `opencl.max_contexts`.
+    _lock: Option<OwnedFd>,
 }
 
 impl Channel {
     /// Takes the backend's greeting: its protocol version and the region.
     pub fn accept(socket: UnixStream) -> io::Result<Self> {
         let mut version = [0; 4];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         recvmsg(&socket, &mut [IoSliceMut::new(&mut version)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
         if u32::from_le_bytes(version) != VERSION {
             return Err(io::Error::other("this program belongs to another release of the extension"));
         }
-        let descriptor = control.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-            _ => None,
+        let mut descriptors = control.drain().flat_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(descriptors) => descriptors.collect(),
+            _ => Vec::new(),
         });
+        let (descriptor, lock) = (descriptors.next(), descriptors.next());
         // SAFETY: the backend has sealed the region's size, and touches it only between our reply
         // and its next request.
         let region =
@@ -35,23 +41,47 @@ impl Channel {
         if region.len() != REGION_BYTES {
             return Err(io::Error::other("the region has the wrong size"));
         }
-        Ok(Self { socket, region })
+        Ok(Self { socket, region, _lock: lock })
     }
 
-    /// The next request, or `None` once the backend has gone. For `eager` it polls before it sleeps,
-    /// because waking a sleeping core takes as long as a short kernel.
-    pub fn request(&mut self, eager: Duration) -> io::Result<Option<Request>> {
+    /// The next request, or `None` once the backend has gone or has been idle for too long since
+    /// `last_use`. For `eager` it polls before it sleeps, because waking a sleeping core takes as long as a short kernel.
+    pub fn request(&mut self, eager: Duration, last_use: Instant) -> io::Result<Option<Request>> {
         let (mut length, start) = ([0; 4], Instant::now());
         while start.elapsed() < eager
             && recv(&self.socket, &mut length, RecvFlags::PEEK | RecvFlags::DONTWAIT).is_err()
         {
             std::thread::yield_now();
         }
+        while let Some(deadline) = self.deadline(last_use) {
+            // A backend that is at work is looked at again shortly.
+            let patience = deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(10));
+            match poll(
+                &mut [PollFd::new(&self.socket, PollFlags::IN)],
+                Timespec::try_from(patience).ok().as_ref(),
+            ) {
+                Ok(1..) => break,
+                Ok(0) if self.presence().close() => return Ok(None),
+                _ => {}
+            }
+        }
         if self.socket.read_exact(&mut length).is_err() {
             return Ok(None);
         }
-        let message = &self.region[..MESSAGE_BYTES.min(u32::from_le_bytes(length) as usize)];
+        let message = &self.region[..PRESENCE_AT.min(u32::from_le_bytes(length) as usize)];
         postcard::from_bytes(message).map(Some).map_err(io::Error::other)
+    }
+
+    fn presence(&self) -> &Presence {
+        // SAFETY: the place is aligned and within the region, and is only ever used atomically.
+        unsafe { &*self.region.as_ptr().add(PRESENCE_AT).cast() }
+    }
+
+    /// When the session counts as idle; `None` for never.
+    pub fn deadline(&self, last_use: Instant) -> Option<Instant> {
+        Some(self.presence().idle_timeout())
+            .filter(|timeout| !timeout.is_zero())
+            .map(|timeout| last_use + timeout)
     }
 
     pub fn bulk(&mut self) -> &mut [u8] {
@@ -60,7 +90,7 @@ impl Channel {
 
     pub fn reply(&mut self, response: &Response) -> io::Result<()> {
         let length =
-            postcard::to_slice(response, &mut self.region[..MESSAGE_BYTES]).map_err(io::Error::other)?.len();
+            postcard::to_slice(response, &mut self.region[..PRESENCE_AT]).map_err(io::Error::other)?.len();
         // A backend that has gone needs no reply; the next read notices.
         let _ = self.socket.write_all(&(length as u32).to_le_bytes());
         Ok(())

@@ -1,12 +1,14 @@
-//! The process that holds an OpenCL context for a PostgreSQL backend.
+//! The process that holds an OpenCL context for one PostgreSQL backend, or for many.
 //!
 //! A driver may crash, hang, take over signals or load its own LLVM, so it lives here and never in
-//! the server. Standard input is the socket to the backend; the argument is the cache folder.
+//! the server.
+//!
+//! Usage: `opencl_ext_worker backend|shared CACHE-FOLDER [STATUS-SOCKET]`. Standard input is the
+//! socket to the backend, or the one on which to accept backends.
 
 mod arena;
 mod catalogue;
 mod channel;
-mod choice;
 mod context;
 mod driver;
 mod kernels;
@@ -14,24 +16,41 @@ mod launch;
 mod process;
 mod program_cache;
 mod queue;
+mod server;
 mod session;
 
+use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
+use opencl_ext_core::protocol::Mode;
+
+use server::Server;
+
 fn main() {
-    let served = std::io::stdin().as_fd().try_clone_to_owned().and_then(|socket| {
-        let socket = UnixStream::from(socket);
-        let cache = PathBuf::from(
-            std::env::args_os().nth(1).ok_or_else(|| std::io::Error::other("no cache folder was named"))?,
-        );
-        process::direct_driver_caches(&cache);
-        process::detach(&socket)?;
-        session::serve(channel::Channel::accept(socket)?, &cache)
-    });
+    let served = run();
     if let Err(error) = &served {
         eprintln!("opencl_ext worker: {error}");
     }
     process::exit(served.is_err().into());
+}
+
+fn run() -> io::Result<()> {
+    let mut arguments = std::env::args_os().skip(1);
+    let mode = arguments
+        .next()
+        .and_then(|mode| [Mode::Backend, Mode::Shared].into_iter().find(|own| mode == own.name()));
+    let (mode, cache) = mode
+        .zip(arguments.next().map(PathBuf::from))
+        .ok_or_else(|| io::Error::other("only the extension starts this program"))?;
+    let socket = io::stdin().as_fd().try_clone_to_owned()?;
+    process::direct_driver_caches(&cache);
+    process::detach(&socket)?;
+    // It is never dropped: releasing can fail or hang in a driver.
+    let server: &'static Server = Box::leak(Box::new(Server::new(mode, cache)));
+    arguments.next().map(|path| server.report_on(path.as_ref())).transpose()?;
+    match mode {
+        Mode::Backend => session::serve(socket.into(), server),
+        Mode::Shared => server.accept(&socket.into()),
+    }
 }

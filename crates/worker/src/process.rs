@@ -1,14 +1,13 @@
 //! Keeps the worker from harming the server, and from outliving its backend.
 
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Resource, Rlimit, Signal};
 
 /// Must run while there is no other thread and no descriptor of our own but `socket`.
-pub fn detach(socket: &UnixStream) -> io::Result<()> {
+pub fn detach(socket: &OwnedFd) -> io::Result<()> {
     close_inherited(socket.as_raw_fd())?;
     // This ends even a worker that is stopped, or stuck in its driver.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -17,6 +16,9 @@ pub fn detach(socket: &UnixStream) -> io::Result<()> {
     // If memory runs out, losing the worker costs a query, and losing a backend restarts the server.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let _ = std::fs::write("/proc/self/comm", "opencl_worker");
+    // A shared worker has a descriptor for each backend.
+    let files = rustix::process::getrlimit(Resource::Nofile);
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let watched = socket.try_clone()?;
     std::thread::Builder::new().name("watchdog".into()).spawn(move || {
         while poll(&mut [PollFd::new(&watched, PollFlags::RDHUP)], None).is_err() {}

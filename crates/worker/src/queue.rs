@@ -1,4 +1,4 @@
-//! One client's command queue: copies and launches.
+//! A command queue, which one client has at a time: copies and launches.
 
 use std::ptr;
 use std::sync::Arc;

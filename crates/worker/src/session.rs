@@ -1,82 +1,106 @@
 //! Answers one backend's requests.
 
 use std::io;
-use std::path::Path;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use opencl_ext_core::Id;
 use opencl_ext_core::protocol::catalogue::DeviceKind;
 use opencl_ext_core::protocol::{
-    Budget, BuiltProgram, Chunk, Failure, Reply, Request, Response, Run, Status,
+    Budget, BuiltProgram, Chunk, Failure, Mode, Reply, Request, Response, Run, Status,
 };
 
 use crate::arena::Block;
-use crate::catalogue;
 use crate::channel::Channel;
 use crate::context::Context;
 use crate::driver::Result;
 use crate::queue::Queue;
+use crate::server::Server;
+use crate::{catalogue, process};
 
-/// How long a worker of a GPU polls for the next request. One of a CPU device never does, since it
-/// would take a core from the backend.
+/// How long a backend's own worker of a GPU polls for the next request. Others never do, since they
+/// would take a core from a backend.
 const EAGER: Duration = Duration::from_millis(1);
+/// A client is given this much to upload at a time, so that those who need the same chunks share the work.
+const CLAIM_BYTES: u64 = 32 << 20;
+/// How long to wait for chunks that another client has been told to upload, in case it has been cancelled.
+const CLAIM_PATIENCE: Duration = Duration::from_secs(1);
 
-pub fn serve(mut channel: Channel, cache: &Path) -> io::Result<()> {
-    let mut session: Option<Session> = None;
+pub fn serve(socket: UnixStream, server: &'static Server) -> io::Result<()> {
+    let mut channel = Channel::accept(socket)?;
+    let (mut session, mut last_use) = (None::<Session>, Instant::now());
     loop {
-        let on_gpu = session.as_ref().is_some_and(|own| own.context.opened.device.kind == DeviceKind::Gpu);
-        let Some(request) = channel.request(if on_gpu { EAGER } else { Duration::ZERO })? else {
-            // Releasing can fail or hang in a driver, and the process is about to end.
-            std::mem::forget(session);
-            return Ok(());
+        let eager = server.mode == Mode::Backend
+            && session.as_ref().is_some_and(|own| own.context.opened.device.kind == DeviceKind::Gpu);
+        let Some(request) = channel.request(if eager { EAGER } else { Duration::ZERO }, last_use)? else {
+            server.linger(channel.deadline(last_use));
+            return if server.mode == Mode::Backend { process::exit(0) } else { Ok(()) };
         };
+        let uses_device = !matches!(request, Request::Status | Request::Forget { .. });
         let response = match (request, &mut session) {
             (Request::Catalogue, _) => catalogue::enumerate()
                 .map(|all| Reply::Catalogue(all.into_iter().map(|(platform, _)| platform).collect())),
-            (Request::Open { device }, None) => Context::open(&device, cache)
-                .and_then(Session::new)
-                .map(|opened| Reply::Opened(session.insert(opened).context.opened.clone())),
+            (Request::Open { device, client }, None) => {
+                server.open(&device, client).map(|(context, made)| {
+                    session = Some(Session::new(context, made));
+                    Reply::Opened(context.opened.clone())
+                })
+            }
             (request, Some(session)) => session.answer(request, channel.bulk()),
             (_, None) => Err(Failure::Refused("there is no context".into())),
         };
         channel.reply(&response)?;
+        // After a driver's error the context cannot be trusted. A backend ends its own worker itself.
+        if server.mode == Mode::Shared
+            && response.is_err_and(|failure| session.is_none() || matches!(failure, Failure::Driver { .. }))
+        {
+            process::exit(1);
+        }
+        if uses_device {
+            last_use = Instant::now();
+        }
     }
 }
 
 struct Session {
-    queue: Queue,
+    context: &'static Context,
+    /// It is kept from the first to the last of the runs that share a table of groups.
+    queue: Option<Queue>,
     /// The blocks that the next run needs, which eviction therefore leaves alone.
     held: Vec<Arc<Block>>,
+    /// The chunks that this client has been told to upload.
+    claimed: Vec<Chunk>,
+    /// Resident blobs that no other client knows.
+    private: foldhash::HashSet<Id>,
+    made_context: bool,
     kernel_launches: u64,
     bytes_uploaded: u64,
-    context: Context,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.context.release_claims(&mut self.claimed);
+        self.context.arena.lock().forget(&self.private.drain().collect::<Vec<_>>());
+        if self.return_queue().is_err() {
+            process::exit(1);
+        }
+    }
 }
 
 impl Session {
-    fn new(context: Context) -> Result<Self> {
-        Ok(Self {
-            queue: Queue::new(&context)?,
-            held: Vec::new(),
-            kernel_launches: 0,
-            bytes_uploaded: 0,
-            context,
-        })
+    fn new(context: &'static Context, made_context: bool) -> Self {
+        let (queue, held, claimed, private) = Default::default();
+        Self { context, queue, held, claimed, private, made_context, kernel_launches: 0, bytes_uploaded: 0 }
     }
 
     fn answer(&mut self, request: Request, bulk: &mut [u8]) -> Response {
         match request {
             Request::Status => Ok(Reply::Status(self.status())),
             Request::Reserve { chunks, memory_limit } => Ok(Reply::Missing(self.hold(&chunks, memory_limit))),
-            Request::Upload { chunks } => {
-                let uploaded = self.upload(&chunks, bulk);
-                if uploaded == Err(Failure::Full) {
-                    self.held.clear();
-                    self.queue.settle()?;
-                    self.context.arena.lock().sweep();
-                }
-                uploaded.map(|()| Reply::Done)
-            }
+            Request::Upload { chunks } => self.upload(&chunks, bulk).map(|()| Reply::Done),
             Request::Forget { blobs } => {
+                blobs.iter().for_each(|blob| _ = self.private.remove(blob));
                 self.context.arena.lock().forget(&blobs);
                 Ok(Reply::Done)
             }
@@ -88,44 +112,72 @@ impl Session {
     }
 
     fn status(&self) -> Status {
-        let arena = self.context.arena.lock();
+        let usage = self.context.usage();
         Status {
             kernel_launches: self.kernel_launches,
             bytes_uploaded: self.bytes_uploaded,
-            bytes_resident: arena.bytes_resident(),
-            bytes_allocated: arena.bytes_allocated() + self.queue.scratch_bytes() as u64,
-            programs: vec![BuiltProgram { uses: self.kernel_launches, ..self.context.built.clone() }],
+            programs_built: self.made_context.into(),
+            programs: vec![BuiltProgram { uses: usage.kernel_launches, ..self.context.built.clone() }],
+            usage,
         }
     }
 
-    /// Holds those of `chunks` that are resident, and gives the places of the others.
+    /// Holds those of `chunks` that are resident, and gives the places of some that this client must
+    /// upload: none only once all are held.
     fn hold(&mut self, chunks: &[Chunk], memory_limit: u64) -> Vec<u32> {
-        self.held.clear();
+        self.context.release_claims(&mut self.claimed);
         let mut arena = self.context.arena.lock();
-        arena.set_limit(Budget::new(memory_limit).chunks);
-        let mut missing = Vec::new();
-        for (chunk, place) in chunks.iter().zip(0..) {
-            match arena.find(chunk) {
-                Some(block) => self.held.push(block),
-                None => missing.push(place),
+        let deadline = Instant::now() + CLAIM_PATIENCE;
+        loop {
+            self.held.clear();
+            arena.set_limit(Budget::new(memory_limit).chunks);
+            let (mut places, mut bytes, overdue) = (Vec::new(), 0, deadline <= Instant::now());
+            for (chunk, place) in chunks.iter().zip(0..) {
+                match arena.find(chunk) {
+                    Some(block) => self.held.push(block),
+                    None if bytes < CLAIM_BYTES && (arena.claimed.insert(*chunk) || overdue) => {
+                        bytes += u64::from(chunk.len);
+                        self.claimed.push(*chunk);
+                        places.push(place);
+                    }
+                    None => {}
+                }
             }
+            if self.held.len() == chunks.len() || !places.is_empty() {
+                return places;
+            }
+            self.context.uploaded.wait_until(&mut arena, deadline);
         }
-        missing
     }
 
-    fn upload(&mut self, chunks: &[Chunk], mut bulk: &[u8]) -> Result<()> {
+    fn upload(&mut self, chunks: &[Chunk], bulk: &[u8]) -> Result<()> {
+        let (_turn, in_series) = (self.context.turn(), self.queue.is_some());
+        let uploaded = self.try_upload(chunks, bulk);
+        if uploaded == Err(Failure::Full) {
+            self.held.clear();
+            self.context.release_claims(&mut self.claimed);
+            self.return_queue()?;
+            self.context.arena.lock().sweep();
+        }
+        if in_series { uploaded } else { uploaded.and(self.return_queue()) }
+    }
+
+    fn try_upload(&mut self, chunks: &[Chunk], mut bulk: &[u8]) -> Result<()> {
         let mut pieces = Vec::new();
         for chunk in chunks {
             let bytes = bulk.split_off(..chunk.len as usize).filter(|bytes| !bytes.is_empty());
             let bytes = bytes.ok_or_else(|| Failure::Refused("a chunk has an impossible length".into()))?;
             pieces.push((self.context.arena.lock().allocate(&self.context.handle, chunk.len.into())?, bytes));
         }
-        self.queue.upload(pieces.iter().map(|(block, bytes)| (&**block, *bytes)))?;
+        self.queue()?.upload(pieces.iter().map(|(block, bytes)| (&**block, *bytes)))?;
+        let mut arena = self.context.arena.lock();
         for (chunk, (block, _)) in chunks.iter().zip(pieces) {
             self.bytes_uploaded += u64::from(chunk.len);
-            self.context.arena.lock().admit(*chunk, block.clone());
+            self.private.extend(chunk.private.then_some(chunk.blob));
+            arena.admit(*chunk, block.clone());
             self.held.push(block);
         }
+        self.context.uploaded.notify_all();
         Ok(())
     }
 
@@ -134,7 +186,26 @@ impl Session {
         if !missing.is_empty() {
             return Ok(Reply::Missing(missing));
         }
+        if run.resume && self.queue.is_none() {
+            return Err(Failure::Refused("there are no groups to go on with".into()));
+        }
+        let (context, blocks) = (self.context, std::mem::take(&mut self.held));
+        let _turn = context.turn();
         self.kernel_launches += 1;
-        self.queue.run(&self.context, run, std::mem::take(&mut self.held), bulk).map(Reply::Ran)
+        context.arena.lock().record_launch(blocks.len());
+        let ran = self.queue()?.run(context, run, blocks, bulk);
+        if run.last || !ran.as_ref().is_ok_and(|ran| !ran.overflowed) {
+            self.return_queue()?;
+        }
+        ran.map(Reply::Ran)
+    }
+
+    fn queue(&mut self) -> Result<&mut Queue> {
+        let queue = self.queue.take().map_or_else(|| self.context.take_queue(), Ok)?;
+        Ok(self.queue.insert(queue))
+    }
+
+    fn return_queue(&mut self) -> Result<()> {
+        self.queue.take().map_or(Ok(()), |queue| self.context.return_queue(queue))
     }
 }

@@ -6,6 +6,8 @@
 //! is the worker's from a request until its reply, and the backend's otherwise.
 
 pub mod catalogue;
+pub mod choice;
+pub mod presence;
 
 use std::time::{Duration, SystemTime};
 
@@ -16,9 +18,11 @@ use crate::program::GroupTable;
 use catalogue::{Device, Platform};
 
 /// Raised whenever a message or an instruction changes. It is the first thing sent, along with the
-/// region's descriptor, so that an installed worker of another release is refused.
+/// region's descriptor and any lock for the worker to hold, so that an installed worker of another release is refused.
 pub const VERSION: u32 = 1;
 pub const MESSAGE_BYTES: usize = 4 << 20;
+/// Where the [`presence::Presence`] is; a message ends before it.
+pub const PRESENCE_AT: usize = MESSAGE_BYTES - size_of::<presence::Presence>();
 /// Pages of the region cost memory only once they are touched.
 pub const BULK_BYTES: usize = 320 << 20;
 pub const REGION_BYTES: usize = MESSAGE_BYTES + BULK_BYTES;
@@ -62,6 +66,8 @@ pub struct Chunk {
     pub len: u32,
     /// If not 0, it is a sketch of that part in so many bits, and `len` is the sketch's.
     pub bits: u8,
+    /// Whether only this backend knows the blob, so that it can go when the backend does.
+    pub private: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -71,6 +77,7 @@ pub enum Request {
     /// Makes the context. `device` is the value of `opencl.device`.
     Open {
         device: String,
+        client: Client,
     },
     Status,
     /// Asks which chunks are not resident, and keeps those that are until the next run ends.
@@ -106,6 +113,8 @@ pub struct Run {
     /// is to send back nothing is answered before its kernel ends, so the backend can ready the next.
     pub resume: bool,
     pub finish: bool,
+    /// Whether no run will go on with these groups.
+    pub last: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,7 +129,7 @@ pub enum Reply {
     Opened(Opened),
     Status(Status),
     Done,
-    /// The places of the chunks that must be uploaded first. Nothing has run.
+    /// The places of some chunks that must be uploaded first. Nothing has run.
     Missing(Vec<u32>),
     Ran(Ran),
 }
@@ -130,6 +139,8 @@ pub struct Opened {
     pub device: Device,
     pub created_at: SystemTime,
     pub default_memory_limit: u64,
+    pub worker_pid: u32,
+    pub mode: Mode,
 }
 
 /// After [`OUTCOME_BYTES`], the bulk area holds the table of groups (unless the run was not to finish,
@@ -146,10 +157,52 @@ pub struct Ran {
 pub struct Status {
     pub kernel_launches: u64,
     pub bytes_uploaded: u64,
+    pub programs_built: u64,
+    pub programs: Vec<BuiltProgram>,
+    pub usage: Usage,
+}
+
+/// Of a whole context, whoever uses it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
     pub bytes_resident: u64,
     /// Device memory taken, in use or not.
     pub bytes_allocated: u64,
-    pub programs: Vec<BuiltProgram>,
+    pub kernel_launches: u64,
+    /// Reads of a resident chunk, other than the first after its upload.
+    pub cache_hits: u64,
+    pub evictions: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    #[default]
+    Backend,
+    Shared,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        if self == Self::Backend { "backend" } else { "shared" }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Client {
+    pub pid: u32,
+    pub role: u32,
+}
+
+/// What a worker tells any backend that asks.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkerStatus {
+    pub pid: u32,
+    pub mode: Mode,
+    /// Of a backend's own worker.
+    pub owner: Option<Client>,
+    pub clients: u32,
+    pub device: Option<String>,
+    pub usage: Usage,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! Which device a value of `opencl.device` means.
 
-use opencl_ext_core::protocol::Failure;
-use opencl_ext_core::protocol::catalogue::{Device, DeviceKind};
+use super::Failure;
+use super::catalogue::{Device, DeviceKind};
 
 pub fn choose<'a>(wanted: &str, devices: &[&'a Device]) -> Result<&'a Device, Failure> {
     if devices.is_empty() {

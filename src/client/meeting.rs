@@ -1,0 +1,89 @@
+//! The folder in which a server's backends and workers find each other.
+//!
+//! It is in the data directory, and only the server's own user may enter it. Whatever must be counted
+//! or be unique is a file lock, which the kernel frees however its holder ends.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read};
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use opencl_ext_core::protocol::WorkerStatus;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
+
+use crate::pg::check_for_interrupts;
+use crate::settings;
+
+/// Relative, since the path of a socket must be short. Base backups pass over this name.
+const ROOT: &str = "pgsql_tmp_opencl_workers";
+const STATUS: &str = "status";
+/// A worker that takes longer to describe itself is left out.
+const STATUS_PATIENCE: Duration = Duration::from_millis(200);
+
+/// The folder of this run of the server. Making it removes those of earlier runs.
+pub fn folder() -> io::Result<PathBuf> {
+    // SAFETY: the postmaster sets it before it starts any backend.
+    let own = Path::new(ROOT).join(unsafe { pgrx::pg_sys::PgStartTime }.to_string());
+    if !own.exists() {
+        DirBuilder::new().recursive(true).mode(0o700).create(&own)?;
+        fs::read_dir(ROOT)?
+            .flatten()
+            .filter(|entry| entry.path() != own)
+            .for_each(|entry| _ = fs::remove_dir_all(entry.path()));
+    }
+    Ok(own)
+}
+
+/// The lock of that name, unless another process has it.
+pub fn try_lock(path: &Path) -> io::Result<Option<File>> {
+    let file = File::options().create(true).append(true).open(path.with_added_extension("lock"))?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(fs::TryLockError::WouldBlock) => Ok(None),
+        Err(fs::TryLockError::Error(error)) => Err(error),
+    }
+}
+
+/// Where the holder of that lock describes itself.
+pub fn status_socket(path: &Path) -> PathBuf {
+    path.with_added_extension(STATUS)
+}
+
+/// One of the `opencl.max_contexts` places for a backend's own worker.
+pub fn free_slot() -> io::Result<Option<(File, PathBuf)>> {
+    let folder = folder()?;
+    for number in 0..settings::MAX_CONTEXTS.get() {
+        let path = folder.join(format!("slot-{number}"));
+        if let Some(lock) = try_lock(&path)? {
+            return Ok(Some((lock, status_socket(&path))));
+        }
+    }
+    Ok(None)
+}
+
+/// Never waits, even for a listener that has stopped accepting.
+pub fn connect(path: &Path) -> io::Result<UnixStream> {
+    let socket = socket_with(
+        AddressFamily::UNIX,
+        SocketType::STREAM,
+        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+        None,
+    )?;
+    rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
+    Ok(socket.into())
+}
+
+/// What each of the server's workers says of itself.
+pub fn workers() -> io::Result<Vec<WorkerStatus>> {
+    let ask = |path: PathBuf| {
+        check_for_interrupts();
+        let (mut socket, mut bytes) = (connect(&path).ok()?, Vec::new());
+        socket.set_nonblocking(false).and(socket.set_read_timeout(Some(STATUS_PATIENCE))).ok()?;
+        socket.read_to_end(&mut bytes).ok()?;
+        postcard::from_bytes(&bytes).ok()
+    };
+    let paths = fs::read_dir(folder()?)?.flatten().map(|entry| entry.path());
+    Ok(paths.filter(|path| path.extension().is_some_and(|own| own == STATUS)).filter_map(ask).collect())
+}
