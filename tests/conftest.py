@@ -9,6 +9,25 @@ import pytest
 from tests.support.cluster import Cluster, NewCluster, kernel_cache
 from tests.support.session import Session
 from tests.support.tables import create_trips
+from tests.support.workers import MODES
+
+# Each test of these modules runs once for each value of opencl.context.
+IN_BOTH_MODES = {"test_generated", "test_held_readers", "test_stress", "test_visibility"}
+# Many tests expect a worker of their own, beside those of the long-lived sessions.
+AMPLE_CONTEXTS = {"opencl.max_contexts": 100}
+
+LongLived = dict[tuple[str, str], Session]
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if metafunc.definition.path.stem in IN_BOTH_MODES and "mode" in metafunc.fixturenames:
+        metafunc.parametrize("mode", MODES)
+
+
+@pytest.fixture
+def mode() -> str:
+    """The opencl.context of the shared server's sessions. A module may override it."""
+    return "backend"
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +38,7 @@ def cache() -> Iterator[Path]:
 
 @pytest.fixture(scope="session")
 def shared_server(cache: Path) -> Iterator[Cluster]:
-    with Cluster(cache) as cluster:
+    with Cluster(cache, AMPLE_CONTEXTS) as cluster:
         cluster.create()
         with cluster.connect() as session:
             session.run("CREATE ROLE alice LOGIN; CREATE ROLE bob LOGIN")
@@ -28,19 +47,20 @@ def shared_server(cache: Path) -> Iterator[Cluster]:
 
 
 @pytest.fixture(scope="session")
-def long_lived(shared_server: Cluster) -> Iterator[dict[str, Session]]:
-    """Sessions by name, kept between tests because each new one must start a worker."""
-    sessions = {}
+def long_lived(shared_server: Cluster) -> Iterator[LongLived]:
+    """Sessions by name and mode, kept between tests because each new one must start a worker."""
+    sessions: LongLived = {}
     yield sessions
     for session in sessions.values():
         session.close()
 
 
 @pytest.fixture
-def server(shared_server: Cluster) -> Iterator[Cluster]:
+def server(shared_server: Cluster, mode: str) -> Iterator[Cluster]:
     """The shared server, with an empty schema `scratch` first in the search path."""
     with shared_server.connect() as session:
-        session.run("""
+        session.run(f"""
+            ALTER DATABASE postgres SET opencl.context = {mode};
             DROP SCHEMA IF EXISTS scratch CASCADE;
             CREATE SCHEMA scratch;
             GRANT ALL ON SCHEMA scratch TO PUBLIC""")
@@ -48,10 +68,10 @@ def server(shared_server: Cluster) -> Iterator[Cluster]:
     assert shared_server.new_trouble() == []
 
 
-def lend(server: Cluster, sessions: dict[str, Session], name: str) -> Iterator[Session]:
-    if name not in sessions or sessions[name].connection.closed:
-        sessions[name] = server.connect()
-    session = sessions[name]
+def lend(server: Cluster, sessions: LongLived, key: tuple[str, str]) -> Iterator[Session]:
+    if key not in sessions or sessions[key].connection.closed:
+        sessions[key] = server.connect()
+    session = sessions[key]
     session.notices.clear()
     yield session
     if not session.connection.closed:
@@ -65,15 +85,15 @@ def lend(server: Cluster, sessions: dict[str, Session], name: str) -> Iterator[S
 
 
 @pytest.fixture
-def db(server: Cluster, long_lived: dict[str, Session]) -> Iterator[Session]:
+def db(server: Cluster, long_lived: LongLived, mode: str) -> Iterator[Session]:
     """A superuser's session. A warning that the test does not take fails it."""
-    yield from lend(server, long_lived, "db")
+    yield from lend(server, long_lived, ("db", mode))
 
 
 @pytest.fixture
-def other(server: Cluster, long_lived: dict[str, Session]) -> Iterator[Session]:
+def other(server: Cluster, long_lived: LongLived, mode: str) -> Iterator[Session]:
     """A second session like `db`."""
-    yield from lend(server, long_lived, "other")
+    yield from lend(server, long_lived, ("other", mode))
 
 
 @pytest.fixture
