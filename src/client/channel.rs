@@ -31,7 +31,7 @@ const KEPT_BYTES: usize = MESSAGE_BYTES + (32 << 20);
 pub struct Channel {
     socket: UnixStream,
     region: MmapMut,
-    /// Whether the region is the worker's.
+    /// Whether a reply is due.
     waiting: bool,
     /// `None` for a shared worker.
     process: Option<Process>,
@@ -96,7 +96,7 @@ impl Channel {
     /// Gives back the memory that a large request has touched.
     pub fn trim(&mut self) {
         let mut resident = 0;
-        // SAFETY: the page is within the region, and nobody is using what is discarded.
+        // SAFETY: the page is within the region, and no answer depends on what is discarded.
         unsafe {
             if !self.waiting
                 && libc::mincore(self.region.as_mut_ptr().add(KEPT_BYTES).cast(), 1, &mut resident) == 0

@@ -16,7 +16,7 @@ use opencl_ext_core::protocol::{
 };
 
 use crate::error::{Error, Result, Severity};
-use crate::pg::privileges;
+use crate::pg::{privileges, statement};
 use crate::settings;
 use channel::Channel;
 
@@ -38,6 +38,8 @@ struct State {
     context: Option<Context>,
     /// When the device last failed, and for how long planned queries then leave it alone.
     back_off: Option<(Instant, Duration)>,
+    /// The statement that it failed in, which is not to fail a second time.
+    failed_in: pgrx::pg_sys::TimestampTz,
 }
 
 thread_local! {
@@ -53,6 +55,7 @@ fn with_state<T>(work: impl FnOnce(&mut State) -> T) -> T {
 pub struct Context {
     channel: Channel,
     opened: Option<Opened>,
+    new: bool,
     /// The indexes whose columns have been sent to it, for the planner's estimate.
     warm: foldhash::HashSet<pgrx::pg_sys::Oid>,
 }
@@ -70,7 +73,7 @@ impl Context {
             device,
             client: Client { pid: std::process::id(), role: privileges::session_role().to_u32() },
         })?;
-        Ok(Self { channel, opened: None, warm: Default::default() })
+        Ok(Self { channel, opened: None, new: true, warm: Default::default() })
     }
 
     /// Waits for the reply to the last request, which a cancelled query may have left unread.
@@ -93,6 +96,11 @@ impl Context {
 
     pub fn memory_limit(&self) -> u64 {
         settings::memory_limit().unwrap_or(self.opened().default_memory_limit).max(MIN_MEMORY_LIMIT)
+    }
+
+    /// True the first time that it is asked.
+    pub fn take_newness(&mut self) -> bool {
+        std::mem::take(&mut self.new)
     }
 
     pub fn mark_warm(&mut self, index: pgrx::pg_sys::Oid) {
@@ -170,7 +178,7 @@ impl State {
                 let pause = self
                     .back_off
                     .map_or(first, |(_, last)| (last * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF));
-                self.back_off = Some((Instant::now(), pause));
+                (self.back_off, self.failed_in) = (Some((Instant::now(), pause)), statement());
             }
             Err(_) => drop(self.context.take_if(|context| context.opened.is_none())),
         }
@@ -187,7 +195,8 @@ pub fn with_context<T>(optional: bool, work: impl FnOnce(&mut Context) -> Result
         if state.wanted != wanted {
             *state = State { wanted, ..State::default() };
         }
-        if optional && state.back_off.is_some_and(|(since, pause)| since.elapsed() < pause) {
+        let least = || if state.failed_in == statement() { FIRST_BACK_OFF } else { Duration::ZERO };
+        if optional && state.back_off.is_some_and(|(since, pause)| since.elapsed() < pause.max(least())) {
             return Err(Error::BackingOff);
         }
         state.enter();

@@ -146,8 +146,8 @@ impl Index {
             let Ok(place) = digests.binary_search_by_key(&tid, |digest| digest.tid) else {
                 self.differs(tid, "has no entry")
             };
-            // SAFETY: the datums have the index's types.
             let hash = scratch.within(|| {
+                // SAFETY: the datums have the index's types.
                 digests[place].hash_of(hasher, unsafe { types::values(&self.types, values, nulls) })
             });
             if hash != digests[place].hash {

@@ -76,8 +76,10 @@ pub fn discard(blob: Id) {
 }
 
 /// The blobs that have been replaced, or whose index has been dropped or rebuilt, since the last call.
-pub fn take_gone() -> Vec<Id> {
-    if INVALIDATED.replace(false) {
+/// Also whether any relation has changed meanwhile.
+pub fn take_gone() -> (Vec<Id>, bool) {
+    let invalidated = INVALIDATED.replace(false);
+    if invalidated {
         let files: Vec<_> =
             KNOWN.with_borrow(|all| all.iter().map(|(&oid, known)| (oid, known.identity.1)).collect());
         for (oid, _) in files.into_iter().filter(|&(oid, file)| file_of(oid) != Some(file)) {
@@ -89,7 +91,7 @@ pub fn take_gone() -> Vec<Id> {
     if !gone.is_empty() {
         super::segment::forget(&gone);
     }
-    gone
+    (gone, invalidated)
 }
 
 impl Index {

@@ -8,6 +8,7 @@ use crate::error::notice;
 use crate::pg::node::Node;
 use crate::pg::planner::Rel;
 use crate::pg::relation::relation_name;
+use crate::pg::statement;
 use crate::settings;
 
 pub enum Reason {
@@ -61,11 +62,6 @@ struct Verdict {
 
 thread_local! {
     static VERDICTS: RefCell<Vec<Verdict>> = const { RefCell::new(Vec::new()) };
-}
-
-fn statement() -> pg_sys::TimestampTz {
-    // SAFETY: no precondition.
-    unsafe { pg_sys::GetCurrentStatementStartTimestamp() }
 }
 
 /// Records a reason, or with `None` that the index is in the plan. The last word counts.

@@ -61,19 +61,29 @@ pub fn pointer_to(tid: Tid) -> pg_sys::ItemPointerData {
     pg_sys::ItemPointerData { ip_blkid, ip_posid: tid.offset }
 }
 
+fn prefetch(_address: *const std::ffi::c_char) {
+    // SAFETY: a prefetch reads nothing, and never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address);
+    }
+}
+
 /// Finds visible tuples one page at a time, and keeps that page pinned.
 pub struct Fetcher {
     table: Relation,
     snapshot: Snapshot,
     blocks: u32,
     buffer: Option<pg_sys::Buffer>,
+    /// The page that will be visited next, already pinned.
+    ahead: Option<(u32, pg_sys::Buffer)>,
     /// For each offset asked for, its visible version; `t_data` is NULL where there is none.
     tuples: Vec<pg_sys::HeapTupleData>,
 }
 
 impl Fetcher {
     pub fn new(table: Relation, snapshot: Snapshot) -> Self {
-        Self { table, snapshot, blocks: 0, buffer: None, tuples: Vec::new() }
+        Self { table, snapshot, blocks: 0, buffer: None, ahead: None, tuples: Vec::new() }
     }
 
     pub fn table(&self) -> Relation {
@@ -82,6 +92,7 @@ impl Fetcher {
 
     /// Follows the HOT chains that start at these offsets of a page.
     pub fn visit(&mut self, block: u32, offsets: impl Iterator<Item = u16>) {
+        let ahead = self.ahead.take_if(|(own, _)| *own == block).map(|(_, buffer)| buffer);
         self.release();
         self.tuples.extend(offsets.map(|offset| pg_sys::HeapTupleData {
             t_self: pointer_to(Tid { block, offset }),
@@ -98,7 +109,7 @@ impl Fetcher {
         // SAFETY: the block exists, and its page is locked while it is searched. The search checks
         // each offset against the page. Nothing inside the boundary has a destructor.
         unsafe {
-            let buffer = *self.buffer.insert(pg_sys::ReadBuffer(table, block));
+            let buffer = *self.buffer.insert(ahead.unwrap_or_else(|| pg_sys::ReadBuffer(table, block)));
             pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as i32);
             pg_sys::ffi::pg_guard_ffi_boundary(|| {
                 for tuple in tuples {
@@ -117,6 +128,29 @@ impl Fetcher {
                 }
             });
             pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_UNLOCK as i32);
+        }
+    }
+
+    /// Says which row comes after this page's. Scattered rows are bound by the latency of memory, and
+    /// this lets the processor load the next while the current ones go to the client.
+    pub fn expect(&mut self, next: Tid) {
+        if next.block >= self.blocks || self.ahead.is_some() {
+            return;
+        }
+        // SAFETY: the block exists.
+        let (_, buffer) =
+            *self.ahead.insert((next.block, unsafe { pg_sys::ReadBuffer(self.table.raw(), next.block) }));
+        // SAFETY: the buffer is pinned.
+        let page = unsafe { pg_sys::BufferGetPage(buffer) };
+        // A page fills from its end, with tuples that are likely as long as this page's.
+        let (offset, length) = (
+            usize::from(next.offset),
+            self.tuples.first().map_or(0, |tuple| tuple.t_len as usize).next_multiple_of(8),
+        );
+        let tuple = (pg_sys::BLCKSZ as usize).saturating_sub(offset * length);
+        for at in [0, 24 + 4 * offset].into_iter().chain((tuple.saturating_sub(128)..tuple + 320).step_by(64))
+        {
+            prefetch(page.wrapping_add(at));
         }
     }
 
@@ -144,10 +178,10 @@ impl Fetcher {
         }
     }
 
-    /// Unpins the page. After an error the abort does it.
+    /// Unpins the pages. After an error the abort does it.
     pub fn release(&mut self) {
         self.tuples.clear();
-        if let Some(buffer) = self.buffer.take() {
+        for buffer in self.buffer.take().into_iter().chain(self.ahead.take().map(|(_, buffer)| buffer)) {
             // SAFETY: the buffer is pinned.
             unsafe { pg_sys::ReleaseBuffer(buffer) };
         }

@@ -32,3 +32,9 @@ pub type Nullable = Option<pgrx::pg_sys::Datum>;
 pub fn check_for_interrupts() {
     pgrx::check_for_interrupts!();
 }
+
+/// When the client's current statement began, which tells one statement from another.
+pub fn statement() -> pgrx::pg_sys::TimestampTz {
+    // SAFETY: no precondition.
+    unsafe { pgrx::pg_sys::GetCurrentStatementStartTimestamp() }
+}

@@ -21,7 +21,7 @@ pub fn require_owner(table: Oid) {
 /// Requires SELECT on the table, with no row hidden: sizes and counts are of all rows.
 pub fn require_all_rows(table: Oid) {
     // SAFETY: it raises for an unknown table.
-    let granted = unsafe { pg_sys::pg_class_aclcheck(table, pg_sys::GetUserId(), pg_sys::ACL_SELECT.into()) };
+    let granted = unsafe { pg_sys::pg_class_aclcheck(table, pg_sys::GetUserId(), pg_sys::ACL_SELECT) };
     if granted != AclResult::ACLCHECK_OK {
         deny(granted, table);
     }

@@ -310,3 +310,8 @@ pub fn relation_name(oid: Oid) -> String {
     // SAFETY: it returns NULL or a C string.
     unsafe { text::name(pg_sys::get_rel_name(oid)) }
 }
+
+pub fn database() -> Oid {
+    // SAFETY: a backend has one thread.
+    unsafe { pg_sys::MyDatabaseId }
+}

@@ -157,7 +157,7 @@ impl Device<'_> {
         let Request::Run(run) = request else { unreachable!("a launch is a run") };
         // Each answer but the last is a list of what is missing, which stays once it is there.
         for _ in 0..=2 * run.chunks.len() {
-            let mut bulk = self.context.bulk();
+            let mut bulk = &mut self.context.bulk()[run.offset as usize..];
             let mut take = |bytes: usize| bulk.split_off_mut(..bytes).expect("a batch fits the region");
             let parts = [bytemuck::cast_slice(&layout.instructions), bytemuck::cast_slice(tables.words())];
             parts
@@ -216,7 +216,8 @@ impl Device<'_> {
             chunks.push(chunk);
             used += chunk.len as usize;
             if used >= UPLOAD_BYTES || number + 1 == places.len() {
-                self.context.call(&Request::Upload { chunks: std::mem::take(&mut chunks) })?;
+                self.context
+                    .call(&Request::Upload { chunks: std::mem::take(&mut chunks), owner: self.owner })?;
                 self.counters.bytes_uploaded += std::mem::take(&mut used) as u64;
             }
         }

@@ -74,6 +74,8 @@ pub struct Probe<'a> {
     members: Option<(foldhash::HashSet<Vec<u8>>, Ranges)>,
 }
 
+type Trim = fn(&[u8]) -> &[u8];
+
 fn whole(bytes: &[u8]) -> &[u8] {
     bytes
 }
@@ -294,7 +296,7 @@ impl<'a> Probe<'a> {
 
     /// Whether the test is equality with some element, or inequality with the only one, and that is
     /// a matter of bytes; if so, what to make of a stored value's bytes first.
-    fn equality_of_bytes(&self) -> Option<fn(&[u8]) -> &[u8]> {
+    fn equality_of_bytes(&self) -> Option<Trim> {
         let Side { stored, seen_as, ref casts, .. } = self.test.side;
         let comparison = self.comparison()?;
         let equality = comparison == Comparison::Equal
@@ -304,7 +306,7 @@ impl<'a> Probe<'a> {
         (equality && bytewise).then_some(if padded { without_padding } else { whole })
     }
 
-    fn members(&mut self, trim: fn(&[u8]) -> &[u8]) -> &(foldhash::HashSet<Vec<u8>>, Ranges) {
+    fn members(&mut self, trim: Trim) -> &(foldhash::HashSet<Vec<u8>>, Ranges) {
         self.members.get_or_insert_with(|| {
             // Against text, only the column loses its padding.
             let trim = if self.test.side.seen_as == Type::Bpchar { trim } else { whole };

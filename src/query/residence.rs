@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 
 use opencl_ext_core::Result;
+use opencl_ext_core::format::page::PAYLOAD;
 use opencl_ext_core::format::segment::{Header, Span};
 use opencl_ext_core::program::{HIGH_IS_MIXED, Instruction, LOW_IS_MIXED, Op, Source as Place};
 use opencl_ext_core::protocol::{ALIGNMENT, Chunk};
@@ -15,7 +16,7 @@ use crate::index::segment::Segment;
 
 /// The steps by which low bits are dropped. They are few, so that queries share what is resident.
 /// Below 8 bits, refining would read most pages anyway.
-const STEPS: [u8; 8] = [ALL_BITS, 32, 24, 20, 16, 12, 10, 8];
+const STEPS: [u8; 7] = [32, 24, 20, 16, 12, 10, 8];
 
 /// How the device holds one chunk.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,6 +102,22 @@ impl Residence {
             .sum()
     }
 
+    /// About how many bytes of pages refining will read: some two buckets of each column are undecided,
+    /// and the other conditions rule out half of those rows.
+    fn refined_bytes(&self, job: &Job) -> u64 {
+        let rows = u64::from(job.source.segment.header.rows);
+        let undecided: u64 = self
+            .held
+            .iter()
+            .flatten()
+            .filter(|held| held.lossy)
+            .map(|held| rows >> held.chunk.bits.min(63))
+            .sum();
+        let pages =
+            if self.sieve_only { u64::MAX } else { undecided * (job.program.chunks.len() * PAYLOAD) as u64 };
+        pages.min(program_bytes(job))
+    }
+
     /// The job's instructions, for the chunks as they are held and numbered here.
     pub fn instructions<'a>(&self, job: &Job<'a>) -> Result<Cow<'a, [Instruction]>> {
         if !self.sieve_only && self.chunks().all(|chunk| chunk.bits == 0) {
@@ -148,21 +165,25 @@ pub fn choose(
     let total = |all: &[Option<Residence>]| {
         jobs.iter().zip(all).filter_map(|(job, own)| Some(own.as_ref()?.bytes(job))).sum::<u64>()
     };
-    let complete = |step: u8, all: &[Option<Residence>]| step == ALL_BITS || all.iter().all(Option::is_some);
-    STEPS
-        .into_iter()
-        .map(|step| (step, at(step)))
-        .find(|(step, all)| total(all) <= budget && complete(*step, all))
-        .map_or_else(
-            || {
-                // The same segments stay for each such query, where evicting by age would keep none.
-                let mut used = 0;
-                let keep = |(job, own): (&Job, Option<Residence>)| {
-                    used += own.as_ref()?.bytes(job);
-                    own.filter(|_| used <= budget)
-                };
-                jobs.iter().zip(at(ALL_BITS)).map(keep).collect()
-            },
-            |(_, all)| all,
-        )
+    let mut whole = at(ALL_BITS);
+    if total(&whole) <= budget {
+        return whole;
+    }
+    // The same segments stay for each such query, where evicting by age would keep none.
+    let (mut used, mut streamed) = (0, 0);
+    for (job, own) in jobs.iter().zip(&mut whole) {
+        used += own.as_ref().map_or(0, |own| own.bytes(job));
+        own.take_if(|_| used > budget);
+        streamed += if own.is_none() { program_bytes(job) } else { 0 };
+    }
+    // Refining reads whole pages, so it pays only while it touches fewer than streaming would.
+    let refined = |all: &[Option<Residence>]| -> Option<u64> {
+        jobs.iter().zip(all).map(|(job, own)| Some(own.as_ref()?.refined_bytes(job))).sum()
+    };
+    let fitting = STEPS.into_iter().map(at).find(|all| total(all) <= budget);
+    fitting.filter(|all| refined(all).is_some_and(|bytes| bytes < streamed)).unwrap_or(whole)
+}
+
+fn program_bytes(job: &Job) -> u64 {
+    job.program.chunks.iter().map(|span| u64::from(span.len)).sum()
 }

@@ -11,8 +11,11 @@ use opencl_ext_core::bind::{Program, Tables};
 use opencl_ext_core::bitmap::Bitmap;
 use opencl_ext_core::program::{GroupTable, Hit, Instruction};
 use opencl_ext_core::protocol::{
-    ALIGNMENT, Budget, Failure, MAX_RUN_PROGRAMS, MAX_RUN_ROWS, OUTCOME_BYTES, Run,
+    ALIGNMENT, BULK_BYTES, Budget, Failure, MAX_RUN_PROGRAMS, MAX_RUN_ROWS, Mode, OUTCOME_BYTES, Owner,
+    Reply, Request, Run,
 };
+
+use pgrx::pg_sys::Oid;
 
 use super::Counters;
 use super::launch::{Inputs, MAX_BATCH_CHUNKS, Task};
@@ -22,6 +25,7 @@ use crate::error::{Error, Result};
 use crate::index::Index;
 use crate::index::segment::Source;
 use crate::index::view::take_gone;
+use crate::pg::relation::{database, file_of};
 
 /// Streamed rows go in batches that stay in the processor's cache on their way.
 const STREAM_BYTES: u64 = 4 << 20;
@@ -55,6 +59,7 @@ pub struct Device<'a> {
     pub counters: &'a mut Counters,
     /// The index's `device_bits` for each column; empty where there is no index.
     pub(super) bits: Vec<u8>,
+    pub(super) owner: Option<Owner>,
     /// If set, rows that need refining are only counted here.
     pub(super) unrefined: Option<u64>,
 }
@@ -67,10 +72,33 @@ pub fn with_device<T>(
 ) -> Result<T> {
     client::with_context(optional, |context| {
         counters.device.get_or_insert_with(|| context.opened().device.description());
-        let result = work(&mut Device { context, counters, bits: Vec::new(), unrefined: None });
+        let result = work(&mut Device { context, counters, bits: Vec::new(), owner: None, unrefined: None });
         // Afterwards, because it is reading an index that finds out what is gone.
-        result.and_then(|result| context.forget(&take_gone()).map(|()| result))
+        result.and_then(|result| release_gone(context).map(|()| result))
     })
+}
+
+fn owner(index: Oid, (tablespace, file): (Oid, Oid)) -> Owner {
+    Owner { database: database().to_u32(), index: index.to_u32(), file: (tablespace.to_u32(), file.to_u32()) }
+}
+
+/// Has the device drop what no index has any more.
+pub fn release_gone(context: &mut Context) -> Result<()> {
+    let (blobs, invalidated) = take_gone();
+    context.forget(&blobs)?;
+    // A shared worker also holds indexes that only backends now gone have read.
+    if context.opened().mode == Mode::Shared && (context.take_newness() || invalidated) {
+        let Reply::Owners(mut owners) = context.call(&Request::Owners { database: database().to_u32() })?
+        else {
+            return Err(client::unexpected());
+        };
+        owners
+            .retain(|own| file_of(own.index.into()).is_none_or(|file| owner(own.index.into(), file) != *own));
+        if !owners.is_empty() {
+            context.call(&Request::Disown { owners })?;
+        }
+    }
+    Ok(())
 }
 
 /// The launches that share one table of groups.
@@ -109,6 +137,7 @@ impl Device<'_> {
     pub fn turn_to(&mut self, index: &Index) {
         self.context.mark_warm(index.relation().oid());
         self.bits = index.device_bits();
+        self.owner = Some(owner(index.relation().oid(), index.relation().file()));
     }
 
     pub fn budget(&self) -> Budget {
@@ -258,6 +287,9 @@ impl Device<'_> {
             let finish = finish && count == tasks.len();
             let run = Run { finish, last: finish && !series.may_refine, ..series.template.clone() };
             series.template.resume = true;
+            if run.offset > 0 || (!run.has_result() && matches!(tasks[0].inputs, Inputs::Streamed { .. })) {
+                series.template.offset = BULK_BYTES as u32 / 2 - run.offset;
+            }
             let Some(hits) = self.launch(&tasks[..count], series.tables, run)? else { return Ok(false) };
             for (task, hits) in tasks.drain(..count).zip(hits) {
                 match task.inputs {

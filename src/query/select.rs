@@ -6,7 +6,7 @@ use std::rc::Rc;
 use opencl_ext_core::bind::{Binder, Filter};
 use opencl_ext_core::bitmap::Bitmap;
 use opencl_ext_core::format::segment::Image;
-use opencl_ext_core::format::tids::TidMap;
+use opencl_ext_core::format::tids::{Tid, TidMap};
 use opencl_ext_core::plan::Condition;
 use opencl_ext_core::program::{GroupTable, Hit};
 use opencl_ext_core::value::Class;
@@ -42,6 +42,12 @@ impl Matches {
     /// How many rows are left.
     pub fn len(&self) -> u64 {
         self.hits.iter().map(|hit| u64::from((hit.selected | hit.undecided).count_ones())).sum()
+    }
+
+    /// The first row that is left.
+    pub fn peek(&mut self) -> Option<Tid> {
+        let (row, _) = self.hits.front()?.rows().next()?;
+        Some(self.tids.locate(row, &mut self.hint))
     }
 
     /// Fills `candidates` with those of the next heap page, and gives its number.
@@ -106,9 +112,8 @@ impl Device<'_> {
             program,
             excluded,
         });
-        Ok(self
-            .run(&jobs.collect::<Vec<_>>(), &binder.tables, &GroupTable::default())?
-            .ok_or_else(crate::client::unexpected)?)
+        self.run(&jobs.collect::<Vec<_>>(), &binder.tables, &GroupTable::default())?
+            .ok_or_else(crate::client::unexpected)
     }
 
     /// Keeps what is needed to hand out these hits, so that the index is not read again.

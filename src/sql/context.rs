@@ -2,9 +2,9 @@
 
 use crate::client::{self, Context};
 use crate::error::Result;
-use crate::index::view::take_gone;
 use crate::pg::call::{Call, Sql};
 use crate::pg::{Nullable, privileges};
+use crate::query::run::release_gone;
 
 /// Runs `work` if this backend has a context.
 fn inspect<T>(work: impl FnOnce(&mut Context) -> Result<T>) -> Option<T> {
@@ -14,7 +14,7 @@ fn inspect<T>(work: impl FnOnce(&mut Context) -> Result<T>) -> Option<T> {
 pub fn context(call: Call) -> Nullable {
     let rows = call.rows();
     let (opened, limit, status) = inspect(|context| {
-        context.forget(&take_gone())?;
+        release_gone(context)?;
         Ok((context.opened().clone(), context.memory_limit(), context.status()?))
     })?;
     rows.push(&[

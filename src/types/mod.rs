@@ -144,8 +144,8 @@ impl Type {
             Self::Timestamp | Self::TimestampTz => (bits as i64).clamp(TIMESTAMPS.0 - 1, TIMESTAMPS.1 + 1),
             Self::Float4 => return Value::Number(Number::from_f32(f32::from_bits(bits as u32))),
             Self::Float8 => return Value::Number(Number::from_f64(f64::from_bits(bits as u64))),
-            // SAFETY: the caller's promise.
             Self::Numeric => {
+                // SAFETY: the caller's promise.
                 return numeric::decode(unsafe { varlena_content(*datum, None) })
                     .map_or(Value::Unknown, Value::Number);
             }
@@ -216,10 +216,10 @@ pub unsafe fn values<'a>(
     datums: &'a [Datum],
     nulls: &'a [bool],
 ) -> impl Iterator<Item = Value<'a>> {
-    // SAFETY: the caller's promise.
     types
         .iter()
         .zip(datums)
         .zip(nulls)
+        // SAFETY: the caller's promise.
         .map(|((own, datum), &null)| if null { Value::Null } else { unsafe { own.value(datum) } })
 }

@@ -136,8 +136,8 @@ mod tests {
             (1500, 3, 1, "1.5"),
             (7, 70, 70, "7e-70"),
         ] {
-            // SAFETY: a numeric is a varlena.
             assert_eq!(
+                // SAFETY: a numeric is a varlena.
                 unsafe { varlena_content(super::datum(key, scale, display), None) },
                 stored(text),
                 "{text}"

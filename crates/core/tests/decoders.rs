@@ -164,7 +164,7 @@ fn request() -> impl Strategy<Value = Request> {
             1 => Request::Open { device: "gpu".into(), client: Client { pid: rows, role: 10 } },
             2 => Request::Status,
             3 => Request::Reserve { chunks, memory_limit },
-            4 => Request::Upload { chunks },
+            4 => Request::Upload { chunks, owner: None },
             5 => Request::Forget { blobs: chunks.iter().map(|chunk| chunk.blob).collect() },
             _ => Request::Run(Run {
                 memory_limit,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use lru::LruCache;
 use opencl_ext_core::Id;
-use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Failure, Usage};
+use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Failure, Owner, Usage};
 use opencl3::context::Context;
 use opencl3::memory::{Buffer, CL_MEM_READ_ONLY};
 use parking_lot::Mutex;
@@ -42,7 +42,7 @@ impl Drop for Block {
 
 pub struct Arena {
     slabs: Vec<Arc<Slab>>,
-    resident: LruCache<Chunk, Arc<Block>, foldhash::fast::RandomState>,
+    resident: LruCache<Chunk, (Arc<Block>, Option<Owner>), foldhash::fast::RandomState>,
     largest_slab: u64,
     limit: u64,
     /// The chunks that some client has been told to upload.
@@ -103,27 +103,48 @@ impl Arena {
             .resident
             .iter()
             .rev()
-            .find(|(_, block)| Arc::strong_count(block) == 1)
+            .find(|(_, (block, _))| Arc::strong_count(block) == 1)
             .map(|(chunk, _)| *chunk);
         self.usage.evictions += u64::from(unused.is_some());
         unused.is_some_and(|chunk| self.resident.pop(&chunk).is_some())
     }
 
     pub fn find(&mut self, chunk: &Chunk) -> Option<Arc<Block>> {
-        self.resident.get(chunk).cloned()
+        self.resident.get(chunk).map(|(block, _)| block.clone())
     }
 
     /// Records that a block now holds a chunk.
-    pub fn admit(&mut self, chunk: Chunk, block: Arc<Block>) {
+    pub fn admit(&mut self, chunk: Chunk, owner: Option<Owner>, block: Arc<Block>) {
         self.claimed.remove(&chunk);
         self.unread += 1;
-        self.resident.put(chunk, block);
+        self.resident.put(chunk, (block, owner));
     }
 
     pub fn forget(&mut self, blobs: &[Id]) {
         let blobs: foldhash::HashSet<_> = blobs.iter().collect();
-        let gone: Vec<_> =
-            self.resident.iter().map(|(chunk, _)| *chunk).filter(|c| blobs.contains(&c.blob)).collect();
+        self.remove(|chunk, _| blobs.contains(&chunk.blob));
+    }
+
+    /// The indexes of a database that have chunks here.
+    pub fn owners(&self, database: u32) -> Vec<Owner> {
+        let all = self
+            .resident
+            .iter()
+            .filter_map(|(_, (_, owner))| owner.filter(|owner| owner.database == database));
+        all.collect::<foldhash::HashSet<_>>().into_iter().collect()
+    }
+
+    pub fn disown(&mut self, owners: &[Owner]) {
+        self.remove(|_, owner| owner.is_some_and(|owner| owners.contains(&owner)));
+    }
+
+    fn remove(&mut self, chosen: impl Fn(&Chunk, Option<Owner>) -> bool) {
+        let gone: Vec<_> = self
+            .resident
+            .iter()
+            .filter(|(chunk, (_, owner))| chosen(chunk, *owner))
+            .map(|(chunk, _)| *chunk)
+            .collect();
         gone.iter().for_each(|chunk| drop(self.resident.pop(chunk)));
     }
 

@@ -159,7 +159,8 @@ impl Queue {
         };
         let mut chunks: Vec<_> = blocks.iter().zip(&run.chunks).map(placed).collect();
         let padded = |&len: &u32| u64::from(len).next_multiple_of(ALIGNMENT);
-        let streamed = bulk
+        let request = bulk.get(run.offset as usize..).unwrap_or_default();
+        let streamed = request
             .get(body_bytes(run)..)
             .and_then(|rest| rest.get(..run.streamed.iter().map(padded).sum::<u64>() as usize));
         let streamed = streamed.ok_or_else(|| Failure::Refused("the streamed chunks are too long".into()))?;
@@ -168,9 +169,9 @@ impl Queue {
             chunks.push(Placed { buffer, offset, len: *len });
             offset += padded(len);
         }
-        let launch = Launch::new(run, bulk, &chunks, &context.shape)?;
+        let launch = Launch::new(run, request, &chunks, &context.shape)?;
         self.reading.extend(blocks);
-        let waits = run.finish || run.hit_capacity > 0;
+        let waits = run.has_result();
         // SAFETY: both outlive the copies: those are waited for before this function returns.
         let out = unsafe {
             let written = if streamed.is_empty() { Ok(()) } else { self.write(buffer, 0, streamed) };
@@ -179,7 +180,7 @@ impl Queue {
         };
         if !waits {
             self.queue.flush().during("clFlush")?;
-            return Ok(Ran { hits: 0, overflowed: false, kernel_time: Duration::ZERO });
+            return Ok(Ran::default());
         }
         self.collect(run, out, bulk).or_else(|error| self.settle().and(Err(error)))
     }
@@ -251,15 +252,13 @@ impl Queue {
         }
         // The read has waited for all before it.
         (self.reading, self.borrowing) = Default::default();
+        // A driver need not have marked the kernels complete yet, and their times are not worth failing for.
         let duration = |kernel: Event| {
-            Ok(kernel.profiling_command_end()?.saturating_sub(kernel.profiling_command_start()?))
+            kernel.wait().during("clWaitForEvents")?;
+            let (start, end) = (kernel.profiling_command_start(), kernel.profiling_command_end());
+            Ok(end.and_then(|end| Ok(end.saturating_sub(start?))).unwrap_or(0))
         };
-        let nanoseconds = self
-            .kernels
-            .drain(..)
-            .map(duration)
-            .sum::<opencl3::Result<u64>>()
-            .during("clGetEventProfilingInfo")?;
+        let nanoseconds = self.kernels.drain(..).map(duration).sum::<Result<u64>>()?;
         Ok(Ran { hits, overflowed: overflowed != 0, kernel_time: Duration::from_nanos(nanoseconds) })
     }
 

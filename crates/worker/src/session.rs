@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use opencl_ext_core::Id;
 use opencl_ext_core::protocol::catalogue::DeviceKind;
 use opencl_ext_core::protocol::{
-    Budget, BuiltProgram, Chunk, Failure, Mode, Reply, Request, Response, Run, Status,
+    Budget, BuiltProgram, Chunk, Failure, Mode, Owner, Ran, Reply, Request, Response, Run, Status,
 };
 
 use crate::arena::Block;
@@ -51,16 +51,24 @@ pub fn serve(socket: UnixStream, server: &'static Server) -> io::Result<()> {
             (_, None) => Err(Failure::Refused("there is no context".into())),
         };
         channel.reply(&response)?;
+        if let Some(session) = &mut session {
+            session.run_postponed(channel.bulk());
+        }
         // After a driver's error the context cannot be trusted. A backend ends its own worker itself.
-        if server.mode == Mode::Shared
-            && response.is_err_and(|failure| session.is_none() || matches!(failure, Failure::Driver { .. }))
+        if let (Mode::Shared, Err(failure)) = (server.mode, response)
+            && (session.is_none() || matches!(failure, Failure::Driver { .. }))
         {
-            process::exit(1);
+            give_up(&failure);
         }
         if uses_device {
             last_use = Instant::now();
         }
     }
+}
+
+fn give_up(failure: &Failure) -> ! {
+    eprintln!("opencl_ext worker: {failure}");
+    process::exit(1)
 }
 
 struct Session {
@@ -73,6 +81,9 @@ struct Session {
     claimed: Vec<Chunk>,
     /// Resident blobs that no other client knows.
     private: foldhash::HashSet<Id>,
+    /// A run that has been answered before it has started, and how the last such one failed.
+    postponed: Option<Run>,
+    failure: Option<Failure>,
     made_context: bool,
     kernel_launches: u64,
     bytes_uploaded: u64,
@@ -82,32 +93,59 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.context.release_claims(&mut self.claimed);
         self.context.arena.lock().forget(&self.private.drain().collect::<Vec<_>>());
-        if self.return_queue().is_err() {
-            process::exit(1);
+        if let Err(failure) = self.return_queue() {
+            give_up(&failure);
         }
     }
 }
 
 impl Session {
     fn new(context: &'static Context, made_context: bool) -> Self {
-        let (queue, held, claimed, private) = Default::default();
-        Self { context, queue, held, claimed, private, made_context, kernel_launches: 0, bytes_uploaded: 0 }
+        let (queue, held, claimed, private, postponed, failure) = Default::default();
+        Self {
+            context,
+            queue,
+            held,
+            claimed,
+            private,
+            postponed,
+            failure,
+            made_context,
+            kernel_launches: 0,
+            bytes_uploaded: 0,
+        }
     }
 
     fn answer(&mut self, request: Request, bulk: &mut [u8]) -> Response {
+        self.failure.take().map_or(Ok(()), Err)?;
         match request {
             Request::Status => Ok(Reply::Status(self.status())),
             Request::Reserve { chunks, memory_limit } => Ok(Reply::Missing(self.hold(&chunks, memory_limit))),
-            Request::Upload { chunks } => self.upload(&chunks, bulk).map(|()| Reply::Done),
+            Request::Upload { chunks, owner } => self.upload(&chunks, owner, bulk).map(|()| Reply::Done),
             Request::Forget { blobs } => {
                 blobs.iter().for_each(|blob| _ = self.private.remove(blob));
                 self.context.arena.lock().forget(&blobs);
                 Ok(Reply::Done)
             }
+            Request::Owners { database } => Ok(Reply::Owners(self.context.arena.lock().owners(database))),
+            Request::Disown { owners } => {
+                self.context.arena.lock().disown(&owners);
+                Ok(Reply::Done)
+            }
+            Request::Run(run) if run.chunks.is_empty() && !run.has_result() => {
+                self.postponed = Some(run);
+                Ok(Reply::Ran(Ran::default()))
+            }
             Request::Run(run) => self.run(&run, bulk),
             Request::Catalogue | Request::Open { .. } => {
                 Err(Failure::Refused("there is a context already".into()))
             }
+        }
+    }
+
+    fn run_postponed(&mut self, bulk: &mut [u8]) {
+        if let Some(run) = self.postponed.take() {
+            self.failure = self.run(&run, bulk).err();
         }
     }
 
@@ -150,9 +188,9 @@ impl Session {
         }
     }
 
-    fn upload(&mut self, chunks: &[Chunk], bulk: &[u8]) -> Result<()> {
+    fn upload(&mut self, chunks: &[Chunk], owner: Option<Owner>, bulk: &[u8]) -> Result<()> {
         let (_turn, in_series) = (self.context.turn(), self.queue.is_some());
-        let uploaded = self.try_upload(chunks, bulk);
+        let uploaded = self.try_upload(chunks, owner, bulk);
         if uploaded == Err(Failure::Full) {
             self.held.clear();
             self.context.release_claims(&mut self.claimed);
@@ -162,7 +200,7 @@ impl Session {
         if in_series { uploaded } else { uploaded.and(self.return_queue()) }
     }
 
-    fn try_upload(&mut self, chunks: &[Chunk], mut bulk: &[u8]) -> Result<()> {
+    fn try_upload(&mut self, chunks: &[Chunk], owner: Option<Owner>, mut bulk: &[u8]) -> Result<()> {
         let mut pieces = Vec::new();
         for chunk in chunks {
             let bytes = bulk.split_off(..chunk.len as usize).filter(|bytes| !bytes.is_empty());
@@ -174,7 +212,7 @@ impl Session {
         for (chunk, (block, _)) in chunks.iter().zip(pieces) {
             self.bytes_uploaded += u64::from(chunk.len);
             self.private.extend(chunk.private.then_some(chunk.blob));
-            arena.admit(*chunk, block.clone());
+            arena.admit(*chunk, owner, block.clone());
             self.held.push(block);
         }
         self.context.uploaded.notify_all();

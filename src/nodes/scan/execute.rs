@@ -148,6 +148,9 @@ impl Scan {
             match self.matches.front_mut().map(|matches| matches.next_page(&mut self.page)) {
                 Some(Some(block)) => {
                     self.heap.visit(block, self.page.iter().map(|candidate| candidate.offset));
+                    if let Some(next) = self.matches.front_mut().and_then(Matches::peek) {
+                        self.heap.expect(next);
+                    }
                     self.counters.heap_fetches += self.page.len() as u64;
                     return true;
                 }

@@ -52,8 +52,8 @@ impl Stream {
             };
             datums.clear();
             datums.extend(self.columns.iter().map(|&(place, _)| staging.get(place)));
-            // SAFETY: each datum is of its column's type.
             let values = self.columns.iter().zip(&datums).map(|((_, own), datum)| {
+                // SAFETY: each datum is of its column's type.
                 datum.as_ref().map_or(Value::Null, |datum| unsafe { own.value(datum) })
             });
             scratch.within(|| self.builder.push(tid, values))?;
@@ -63,6 +63,8 @@ impl Stream {
     }
 
     pub fn end(&mut self) {
-        self.scan.take().map(TableScan::end);
+        if let Some(scan) = self.scan.take() {
+            scan.end();
+        }
     }
 }

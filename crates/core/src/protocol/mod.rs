@@ -70,6 +70,14 @@ pub struct Chunk {
     pub private: bool,
 }
 
+/// The index that a chunk came from. It serves to release memory, never to find a chunk.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Owner {
+    pub database: u32,
+    pub index: u32,
+    pub file: (u32, u32),
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Request {
     /// Lists platforms and devices, without making a context.
@@ -88,6 +96,15 @@ pub enum Request {
     /// The chunks lie one after another in the bulk area. They are kept until the next run ends.
     Upload {
         chunks: Vec<Chunk>,
+        owner: Option<Owner>,
+    },
+    /// Asks which of a database's indexes have resident chunks.
+    Owners {
+        database: u32,
+    },
+    /// Drops the chunks of these indexes.
+    Disown {
+        owners: Vec<Owner>,
     },
     /// Drops the chunks of these blobs.
     Forget {
@@ -115,6 +132,16 @@ pub struct Run {
     pub finish: bool,
     /// Whether no run will go on with these groups.
     pub last: bool,
+    /// Where in the bulk area its data begins. A run with no result and no resident chunk is answered
+    /// before its data has been read, so the next must use the area's other half. The worker checks a
+    /// copy of the instructions, so data that is overwritten after a cancel does no harm.
+    pub offset: u32,
+}
+
+impl Run {
+    pub fn has_result(&self) -> bool {
+        self.finish || self.hit_capacity > 0
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -132,6 +159,7 @@ pub enum Reply {
     /// The places of some chunks that must be uploaded first. Nothing has run.
     Missing(Vec<u32>),
     Ran(Ran),
+    Owners(Vec<Owner>),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -145,7 +173,7 @@ pub struct Opened {
 
 /// After [`OUTCOME_BYTES`], the bulk area holds the table of groups (unless the run was not to finish,
 /// when that space is unused) and then the hits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ran {
     pub hits: u32,
     /// A hash table had no room for a group, so the result is incomplete.
