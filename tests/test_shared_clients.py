@@ -122,7 +122,7 @@ def test_when_the_worker_dies_queries_fall_back_and_the_next_starts_another(serv
                 os.kill(worker, signal.SIGKILL)
             for query in (one, another):
                 assert_same(query.result(), want)
-        assert first.take_notices("WARNING") and second.take_notices("WARNING")
+        assert len(first.take_notices("WARNING")) == len(second.take_notices("WARNING")) == 1
 
         with server.connect() as late:
             check_device(late, SHORT)

@@ -72,6 +72,12 @@ fn device(platform: u32, number: u32, query: impl Fn(u32) -> Option<Vec<u8>>) ->
     let name = text(cl::CL_DEVICE_NAME);
     let mut device =
         Device { platform, number, name, kind, unusable: None, properties: properties.collect() };
+    // Without a valid LUID these two are whatever was in the driver's memory.
+    if device.flag_of("CL_DEVICE_LUID_VALID_KHR") != Some(true) {
+        device
+            .properties
+            .retain(|(name, _)| name != "CL_DEVICE_LUID_KHR" && name != "CL_DEVICE_NODE_MASK_KHR");
+    }
     device.unusable = obstacle(&device).map(Into::into);
     device
 }
