@@ -217,6 +217,7 @@ impl Device<'_> {
             while let Some(block) = matches.next_page(&mut candidates) {
                 check_for_interrupts();
                 heap.visit(block, candidates.iter().map(|candidate| candidate.offset));
+                matches.peek().inspect(|&next| heap.expect(next));
                 self.counters.heap_fetches += candidates.len() as u64;
                 for (_, candidate) in candidates.iter().enumerate().filter(|&(at, _)| !heap.is_visible(at)) {
                     invisible[place]

@@ -79,7 +79,14 @@ impl TidMap {
     /// The rows that lie in any of the sorted ranges of `blocks`.
     pub fn rows_in(&self, blocks: &[std::ops::Range<u32>]) -> Bitmap {
         let mut rows = Bitmap::new(self.runs[self.runs.len() - 1].first_row);
-        let row_at = |block| self.runs[self.runs.partition_point(|run| run.first.block < block)].first_row;
+        // Both lists are sorted, and the next range is usually near.
+        let mut rest = &self.runs[..];
+        let mut row_at = |block| {
+            let near =
+                if rest.get(16).is_some_and(|run| run.first.block >= block) { &rest[..16] } else { rest };
+            rest = &rest[near.partition_point(|run| run.first.block < block)..];
+            rest[0].first_row
+        };
         for range in blocks {
             rows.set_range(row_at(range.start)..row_at(range.end));
         }
