@@ -146,3 +146,14 @@ def test_skew_leaves_few_rows_undecided(db: Session, values: str) -> None:
         ):
             assert plan.one(SCAN)["Bits Resident"] == 8
             assert plan.one(SCAN)["Rows Undecided"] < rows / 50, bound
+
+
+def test_a_segment_that_needs_no_chunk_beside_streamed_ones(db: Session) -> None:
+    """The lone row in the tail is all constants, so its run is answered before it has been read."""
+    db.run_each(
+        "CREATE TABLE t AS SELECT g AS id, g * 7 AS v FROM generate_series(1, 900) g",
+        "CREATE INDEX ON t USING opencl (id, v) WITH (device_bits = 1)",
+        "VACUUM ANALYZE t",
+        "INSERT INTO t VALUES (901, 5)",
+    )
+    assert check_aggregate(db, "SELECT id, sum(v) FROM t GROUP BY id").one(SCAN)["Bytes Streamed"] > 0

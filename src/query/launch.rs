@@ -188,8 +188,13 @@ impl Device<'_> {
 
     /// Makes chunks resident, as many as the memory limit takes, and gives the bytes of those.
     pub fn load<'s>(&mut self, wanted: impl Iterator<Item = (Chunk, Source<'s>)>) -> Result<u64> {
-        let (memory_limit, budget, mut bytes) = (self.context.memory_limit(), self.resident_budget(), 0);
-        let fitting = wanted.take_while(|(chunk, _)| {
+        let wanted: Vec<_> = wanted.collect();
+        self.within_budget(|device, budget| device.load_within(&wanted, budget))
+    }
+
+    fn load_within(&mut self, wanted: &[(Chunk, Source)], budget: u64) -> Result<u64> {
+        let (memory_limit, mut bytes) = (self.context.memory_limit(), 0);
+        let fitting = wanted.iter().copied().take_while(|(chunk, _)| {
             bytes += u64::from(chunk.len).next_multiple_of(ALIGNMENT);
             bytes <= budget
         });

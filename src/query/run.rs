@@ -145,7 +145,7 @@ impl Device<'_> {
     }
 
     /// Less than the arena has, since chunks leave gaps in it.
-    pub(super) fn resident_budget(&self) -> u64 {
+    fn resident_budget(&self) -> u64 {
         self.budget().chunks / 16 * 15
     }
 
@@ -158,19 +158,25 @@ impl Device<'_> {
         groups: &GroupTable,
     ) -> Result<Option<Vec<Vec<Hit>>>> {
         let unrefined = self.unrefined;
-        // The worker empties a full arena, so the same budget gets a second try; with none, all is streamed.
-        let mut budgets = [8, 8, 6, 3].map(|eighths| self.resident_budget() / 8 * eighths).into_iter();
-        loop {
-            let budget = budgets.next();
-            match self.run_within(jobs, tables, groups, budget.unwrap_or(0)) {
-                Err(Error::Device(Failure::Full)) if budget.is_some() => self.unrefined = unrefined,
-                Ok(None) => {
-                    self.unrefined = unrefined;
-                    return Ok(None);
-                }
+        self.within_budget(|device, budget| {
+            device.unrefined = unrefined;
+            device.run_within(jobs, tables, groups, budget)
+        })
+    }
+
+    /// Runs `work` with the bytes that it may make resident, and again with fewer while they do not fit.
+    pub(super) fn within_budget<T>(
+        &mut self,
+        mut work: impl FnMut(&mut Self, u64) -> Result<T>,
+    ) -> Result<T> {
+        // The worker empties a full arena, so the same budget gets a second try.
+        for eighths in [8, 8, 6, 3] {
+            match work(self, self.resident_budget() / 8 * eighths) {
+                Err(Error::Device(Failure::Full)) => {}
                 outcome => return outcome,
             }
         }
+        work(self, 0)
     }
 
     pub fn groups(&mut self, groups: &GroupTable) -> &[u64] {
@@ -287,7 +293,8 @@ impl Device<'_> {
             let finish = finish && count == tasks.len();
             let run = Run { finish, last: finish && !series.may_refine, ..series.template.clone() };
             series.template.resume = true;
-            if run.offset > 0 || (!run.has_result() && matches!(tasks[0].inputs, Inputs::Streamed { .. })) {
+            // The worker may answer such a run before it has read it.
+            if run.offset > 0 || !run.has_result() {
                 series.template.offset = BULK_BYTES as u32 / 2 - run.offset;
             }
             let Some(hits) = self.launch(&tasks[..count], series.tables, run)? else { return Ok(false) };

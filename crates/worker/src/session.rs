@@ -84,6 +84,8 @@ struct Session {
     /// A run that has been answered before it has started, and how the last such one failed.
     postponed: Option<Run>,
     failure: Option<Failure>,
+    /// Where the last request's data was, if it was answered so.
+    unread_offset: Option<u32>,
     made_context: bool,
     kernel_launches: u64,
     bytes_uploaded: u64,
@@ -101,7 +103,7 @@ impl Drop for Session {
 
 impl Session {
     fn new(context: &'static Context, made_context: bool) -> Self {
-        let (queue, held, claimed, private, postponed, failure) = Default::default();
+        let (queue, held, claimed, private, postponed, failure, unread_offset) = Default::default();
         Self {
             context,
             queue,
@@ -110,6 +112,7 @@ impl Session {
             private,
             postponed,
             failure,
+            unread_offset,
             made_context,
             kernel_launches: 0,
             bytes_uploaded: 0,
@@ -118,6 +121,12 @@ impl Session {
 
     fn answer(&mut self, request: Request, bulk: &mut [u8]) -> Response {
         self.failure.take().map_or(Ok(()), Err)?;
+        if let (Some(offset), Request::Run(run)) = (self.unread_offset.take(), &request)
+            && run.resume
+            && run.offset == offset
+        {
+            return Err(Failure::Refused("a run was written over one that had not been read".into()));
+        }
         match request {
             Request::Status => Ok(Reply::Status(self.status())),
             Request::Reserve { chunks, memory_limit } => Ok(Reply::Missing(self.hold(&chunks, memory_limit))),
@@ -133,7 +142,7 @@ impl Session {
                 Ok(Reply::Done)
             }
             Request::Run(run) if run.chunks.is_empty() && !run.has_result() => {
-                self.postponed = Some(run);
+                (self.unread_offset, self.postponed) = (Some(run.offset), Some(run));
                 Ok(Reply::Ran(Ran::default()))
             }
             Request::Run(run) => self.run(&run, bulk),
