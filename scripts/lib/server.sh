@@ -20,7 +20,7 @@ forget_connection() {
 as_server_user() {
   local switch=()
   if is_root; then switch=(setpriv --reuid postgres --regid postgres --init-groups); fi
-  "${switch[@]}" env -C "$SERVER_DIR" -u XDG_CACHE_HOME HOME="$SERVER_DIR" "$@"
+  "${switch[@]}" env -C "$SERVER_DIR" -u XDG_CACHE_HOME -u RUST_BACKTRACE HOME="$SERVER_DIR" "$@"
 }
 
 # A quarter of the memory that the machine, or the container, has.

@@ -13,7 +13,8 @@ use super::heap::Snapshot;
 use super::list::{items, list_of};
 use super::memory::{Memory, make_node};
 use super::node::{Node, target_list};
-use super::planner::{Clause, Outer, Path, Rel};
+use super::path::Path;
+use super::planner::{Clause, Outer, Rel};
 use super::relation::Relation;
 
 /// A path that is offered to the planner.

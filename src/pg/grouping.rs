@@ -6,7 +6,8 @@ use pgrx::pg_sys::{self, Oid};
 
 use super::list::items;
 use super::node::Node;
-use super::planner::{Path, Rel};
+use super::path::Path;
+use super::planner::Rel;
 
 pub struct Grouping {
     /// The one relation whose rows are grouped.

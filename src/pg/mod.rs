@@ -17,6 +17,7 @@ pub mod list;
 pub mod memory;
 pub mod node;
 pub mod page;
+pub mod path;
 pub mod planner;
 pub mod privileges;
 pub mod relation;

@@ -1,4 +1,4 @@
-//! The planner's relations, indexes, conditions and paths.
+//! The planner's relations, indexes and conditions.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -7,8 +7,8 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self, NodeTag, Oid};
 
 use super::list::{items, list_of};
-use super::memory::copy_bytes;
 use super::node::{Kind, Node};
+use super::path::Path;
 use super::relation::Relation;
 
 /// A base relation, or a member of one, in the query that is being planned.
@@ -24,9 +24,6 @@ pub struct Clause(*mut pg_sys::RestrictInfo);
 
 #[derive(Clone, Copy)]
 pub struct IndexInfo(*mut pg_sys::IndexOptInfo);
-
-#[derive(Clone, Copy)]
-pub struct Path(*mut pg_sys::Path);
 
 /// The relations whose current row a parameterised path needs.
 #[derive(Clone, Copy)]
@@ -456,68 +453,5 @@ impl Rel {
 impl Outer {
     pub fn is_empty(self) -> bool {
         self.0.is_null()
-    }
-}
-
-impl Path {
-    /// # Safety
-    /// The path lives as long as the planning.
-    pub unsafe fn new<T>(path: *mut T) -> Self {
-        Self(path.cast())
-    }
-
-    /// # Safety
-    /// `list` is a list of paths.
-    pub unsafe fn all(list: *mut pg_sys::List) -> impl Iterator<Item = Self> {
-        // SAFETY: the caller's promise.
-        unsafe { items(list) }.map(Self)
-    }
-
-    pub fn cheapest(paths: impl Iterator<Item = Self>) -> Option<Self> {
-        paths.min_by(|a, b| a.cost().total_cmp(&b.cost()))
-    }
-
-    pub fn raw(self) -> *mut pg_sys::Path {
-        self.0
-    }
-
-    pub fn tag(self) -> NodeTag {
-        // SAFETY: it is a path.
-        unsafe { (*self.0).type_ }
-    }
-
-    pub fn cost(self) -> f64 {
-        // SAFETY: it is a path.
-        unsafe { (*self.0).total_cost }
-    }
-
-    pub fn rows(self) -> f64 {
-        // SAFETY: it is a path.
-        unsafe { (*self.0).rows }
-    }
-
-    /// A shallow copy, which survives when `add_path` frees the original; `None` for a kind of path
-    /// that cannot serve as a fallback.
-    pub fn copy(self) -> Option<Self> {
-        macro_rules! sizes {
-            ($($tag:ident => $path:ident,)*) => {
-                match self.tag() { $(NodeTag::$tag => size_of::<pg_sys::$path>(),)* _ => return None }
-            };
-        }
-        let size = sizes! {
-            T_Path => Path,
-            T_IndexPath => IndexPath,
-            T_BitmapHeapPath => BitmapHeapPath,
-            T_TidPath => TidPath,
-            T_TidRangePath => TidRangePath,
-            T_AggPath => AggPath,
-            T_GroupPath => GroupPath,
-            T_AppendPath => AppendPath,
-            T_MergeAppendPath => MergeAppendPath,
-            T_GatherPath => GatherPath,
-            T_GatherMergePath => GatherMergePath,
-        };
-        // SAFETY: the struct has that size.
-        Some(Self(copy_bytes(unsafe { std::slice::from_raw_parts(self.0.cast(), size) }).cast()))
     }
 }

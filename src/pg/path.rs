@@ -1,0 +1,72 @@
+//! The planner's paths.
+
+use pgrx::pg_sys::{self, NodeTag};
+
+use super::list::items;
+use super::memory::copy_bytes;
+
+#[derive(Clone, Copy)]
+pub struct Path(pub(super) *mut pg_sys::Path);
+
+impl Path {
+    /// # Safety
+    /// The path lives as long as the planning.
+    pub unsafe fn new<T>(path: *mut T) -> Self {
+        Self(path.cast())
+    }
+
+    /// # Safety
+    /// `list` is a list of paths.
+    pub unsafe fn all(list: *mut pg_sys::List) -> impl Iterator<Item = Self> {
+        // SAFETY: the caller's promise.
+        unsafe { items(list) }.map(Self)
+    }
+
+    pub fn cheapest(paths: impl Iterator<Item = Self>) -> Option<Self> {
+        paths.min_by(|a, b| a.cost().total_cmp(&b.cost()))
+    }
+
+    pub fn raw(self) -> *mut pg_sys::Path {
+        self.0
+    }
+
+    pub fn tag(self) -> NodeTag {
+        // SAFETY: it is a path.
+        unsafe { (*self.0).type_ }
+    }
+
+    pub fn cost(self) -> f64 {
+        // SAFETY: it is a path.
+        unsafe { (*self.0).total_cost }
+    }
+
+    pub fn rows(self) -> f64 {
+        // SAFETY: it is a path.
+        unsafe { (*self.0).rows }
+    }
+
+    /// A shallow copy, which survives when `add_path` frees the original; `None` for a kind of path
+    /// that cannot serve as a fallback.
+    pub fn copy(self) -> Option<Self> {
+        macro_rules! sizes {
+            ($($tag:ident => $path:ident,)*) => {
+                match self.tag() { $(NodeTag::$tag => size_of::<pg_sys::$path>(),)* _ => return None }
+            };
+        }
+        let size = sizes! {
+            T_Path => Path,
+            T_IndexPath => IndexPath,
+            T_BitmapHeapPath => BitmapHeapPath,
+            T_TidPath => TidPath,
+            T_TidRangePath => TidRangePath,
+            T_AggPath => AggPath,
+            T_GroupPath => GroupPath,
+            T_AppendPath => AppendPath,
+            T_MergeAppendPath => MergeAppendPath,
+            T_GatherPath => GatherPath,
+            T_GatherMergePath => GatherMergePath,
+        };
+        // SAFETY: the struct has that size.
+        Some(Self(copy_bytes(unsafe { std::slice::from_raw_parts(self.0.cast(), size) }).cast()))
+    }
+}
