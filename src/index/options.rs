@@ -7,6 +7,7 @@ use std::mem::offset_of;
 use pgrx::{pg_guard, pg_sys};
 
 use super::Index;
+use crate::pg::compat;
 
 const NAME: &CStr = c"device_bits";
 const DESCRIPTION: &CStr = c"Most bits of each value that the device holds";
@@ -41,11 +42,7 @@ pub fn register() {
 
 #[pg_guard]
 pub unsafe extern "C-unwind" fn parse(options: pg_sys::Datum, validate: bool) -> *mut pg_sys::bytea {
-    let field = pg_sys::relopt_parse_elt {
-        optname: NAME.as_ptr(),
-        opttype: pg_sys::relopt_type::RELOPT_TYPE_INT,
-        offset: offset_of!(Options, device_bits) as i32,
-    };
+    let field = compat::integer_option(NAME, offset_of!(Options, device_bits));
     // SAFETY: the field describes the struct.
     unsafe { pg_sys::build_reloptions(options, validate, KIND.get(), size_of::<Options>(), &field, 1).cast() }
 }

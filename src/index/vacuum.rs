@@ -6,6 +6,7 @@ use pgrx::{pg_guard, pg_sys};
 
 use super::Index;
 use super::maintain::Layout;
+use crate::pg::compat::vacuum_delay_point;
 use crate::pg::heap::pointer_to;
 use crate::pg::memory::copy_value;
 use crate::pg::relation::Relation;
@@ -42,9 +43,9 @@ pub unsafe extern "C-unwind" fn bulk_delete(
     let is_dead = |tids: &[Tid], delete: &mut dyn FnMut(usize)| {
         for (tids, first) in tids.chunks(ROWS_PER_CHECK).zip((0..).step_by(ROWS_PER_CHECK)) {
             let mut dead = [false; ROWS_PER_CHECK];
+            vacuum_delay_point();
             // SAFETY: the callback gets its own state. Nothing inside the boundary has a destructor.
             unsafe {
-                pg_sys::vacuum_delay_point();
                 pg_sys::ffi::pg_guard_ffi_boundary(|| {
                     tids.iter()
                         .zip(&mut dead)

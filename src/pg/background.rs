@@ -45,7 +45,7 @@ impl Background {
 pub fn initialize() {
     // SAFETY: this is a background worker's start. `die` only sets flags, which `sleep` acts on.
     unsafe {
-        pg_sys::pqsignal(libc::SIGTERM, Some(die));
+        super::compat::on_signal(libc::SIGTERM, die);
         pg_sys::BackgroundWorkerUnblockSignals();
         pg_sys::BackgroundWorkerInitializeConnection(std::ptr::null(), std::ptr::null(), 0);
     }

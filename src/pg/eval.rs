@@ -5,6 +5,7 @@ use std::ptr;
 use pgrx::pg_sys;
 
 use super::Nullable;
+use super::compat::PROJECTION_RETURNS_NOTHING;
 use super::memory::Memory;
 use super::node::{Kind, Node};
 use super::relation::Relation;
@@ -222,7 +223,11 @@ impl Evaluator {
             };
             let result = Slot(projection.pi_state.resultslot);
             result.clear();
-            self.row_memory().within(|| self.value(Compiled(&raw mut projection.pi_state)));
+            let (state, mut null) = (&raw mut projection.pi_state, false);
+            let null = if PROJECTION_RETURNS_NOTHING { ptr::null_mut() } else { &raw mut null };
+            let evaluate = (*state).evalfunc.expect("a compiled expression has its function");
+            self.row_memory()
+                .within(|| pg_sys::ffi::pg_guard_ffi_boundary(|| evaluate(state, self.context, null)));
             result.mark_filled();
             result
         }

@@ -304,7 +304,7 @@ impl TableScan {
             pg_sys::ExecStoreHeapTuple(tuple, staging.raw(), false);
             pg_sys::slot_getsomeattrs_int(staging.raw(), attributes as i32);
             let mut tid = tid_of(&tuple.t_self);
-            if pg_sys::HeapTupleHeaderIsHeapOnly(tuple.t_data) {
+            if pg_sys::htup::HeapTupleHeaderIsHeapOnly(tuple.t_data) {
                 let buffer = (*self.scan.cast::<pg_sys::HeapScanDescData>()).rs_cbuf;
                 if self.roots_block != Some(tid.block) {
                     pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as i32);

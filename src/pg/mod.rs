@@ -7,6 +7,7 @@
 pub mod array;
 pub mod background;
 pub mod call;
+pub mod compat;
 pub mod custom;
 pub mod eval;
 pub mod explain;

@@ -2,6 +2,7 @@
 
 use pgrx::pg_sys::{self, NodeTag};
 
+use super::compat;
 use super::list::items;
 use super::memory::copy_bytes;
 
@@ -22,8 +23,9 @@ impl Path {
         unsafe { items(list) }.map(Self)
     }
 
+    /// The first of those that the planner would like best.
     pub fn cheapest(paths: impl Iterator<Item = Self>) -> Option<Self> {
-        paths.min_by(|a, b| a.cost().total_cmp(&b.cost()))
+        paths.min_by(|a, b| a.disabled_nodes().cmp(&b.disabled_nodes()).then(a.cost().total_cmp(&b.cost())))
     }
 
     pub fn raw(self) -> *mut pg_sys::Path {
@@ -38,6 +40,19 @@ impl Path {
     pub fn cost(self) -> f64 {
         // SAFETY: it is a path.
         unsafe { (*self.0).total_cost }
+    }
+
+    fn disabled_nodes(self) -> i32 {
+        // SAFETY: it is a path.
+        compat::disabled_nodes(unsafe { &*self.0 })
+    }
+
+    /// Charges it for the disabled nodes of a child that it always runs. A fallback's do not count.
+    pub fn drawing_on(self, child: Self) -> Self {
+        let count = self.disabled_nodes() + child.disabled_nodes();
+        // SAFETY: it is a path.
+        compat::set_disabled_nodes(unsafe { &mut *self.0 }, count);
+        self
     }
 
     pub fn rows(self) -> f64 {

@@ -383,7 +383,7 @@ impl Rel {
                     .cast(),
                 )
             };
-            partial.map(gather).filter(|parallel| parallel.cost() < serial.cost()).unwrap_or(serial)
+            Path::cheapest([serial].into_iter().chain(partial.map(gather))).unwrap_or(serial)
         }
     }
 

@@ -3,6 +3,7 @@
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, AclResult, Oid};
 
+use super::compat;
 use super::relation::{Relation, relation_name};
 use crate::error::Report;
 
@@ -12,8 +13,8 @@ fn deny(result: AclResult::Type, table: Oid) {
 }
 
 pub fn require_owner(table: Oid) {
-    // SAFETY: it raises for an unknown table.
-    if !unsafe { pg_sys::pg_class_ownercheck(table, pg_sys::GetUserId()) } {
+    // SAFETY: no precondition.
+    if !compat::owns_table(unsafe { pg_sys::GetUserId() }, table) {
         deny(AclResult::ACLCHECK_NOT_OWNER, table);
     }
 }
@@ -21,7 +22,7 @@ pub fn require_owner(table: Oid) {
 /// Requires SELECT on the table, with no row hidden: sizes and counts are of all rows.
 pub fn require_all_rows(table: Oid) {
     // SAFETY: it raises for an unknown table.
-    let granted = unsafe { pg_sys::pg_class_aclcheck(table, pg_sys::GetUserId(), pg_sys::ACL_SELECT) };
+    let granted = unsafe { pg_sys::pg_class_aclcheck(table, pg_sys::GetUserId(), pg_sys::ACL_SELECT as _) };
     if granted != AclResult::ACLCHECK_OK {
         deny(granted, table);
     }
@@ -50,6 +51,7 @@ pub fn as_owner<T>(table: Relation, work: impl FnOnce() -> T) -> T {
         pg_sys::GetUserIdAndSecContext(&mut user, &mut context);
         pg_sys::SetUserIdAndSecContext(table.owner(), context | pg_sys::SECURITY_RESTRICTED_OPERATION as i32);
         let level = pg_sys::NewGUCNestLevel();
+        compat::restrict_search_path();
         let result = work();
         pg_sys::AtEOXact_GUC(false, level);
         pg_sys::SetUserIdAndSecContext(user, context);

@@ -6,7 +6,7 @@ use std::ptr;
 use pgrx::pg_sys::{self, Oid};
 
 use super::node::Node;
-use super::text;
+use super::{compat, text};
 
 unsafe extern "C-unwind" {
     fn PredicateLockRelation(relation: pg_sys::Relation, snapshot: pg_sys::Snapshot);
@@ -139,7 +139,7 @@ impl Relation {
         unsafe {
             self.data().rd_index.as_ref().is_some_and(|index| index.indcheckxmin)
                 && !pg_sys::TransactionIdPrecedes(
-                    pg_sys::HeapTupleHeaderGetXmin((*self.data().rd_indextuple).t_data),
+                    pg_sys::htup::HeapTupleHeaderGetXmin((*self.data().rd_indextuple).t_data),
                     pg_sys::TransactionXmin,
                 )
         }
@@ -162,8 +162,7 @@ impl Relation {
     /// Of a table: whether VACUUM may shorten it.
     pub fn allows_truncation(self) -> bool {
         // SAFETY: a heap's options are NULL or the standard ones.
-        unsafe { self.data().rd_options.cast::<pg_sys::StdRdOptions>().as_ref() }
-            .is_none_or(|options| options.vacuum_truncate)
+        compat::vacuum_truncates(unsafe { self.data().rd_options.cast::<pg_sys::StdRdOptions>().as_ref() })
     }
 
     pub fn descriptor(self) -> pg_sys::TupleDesc {
@@ -197,7 +196,7 @@ impl Relation {
 
     /// `RelationNeedsWAL`.
     pub fn needs_wal(self) -> bool {
-        let new = self.data().rd_createSubid != 0 || self.data().rd_firstRelfilenodeSubid != 0;
+        let new = compat::has_new_file(self.data());
         // SAFETY: a backend has one thread.
         let archived = unsafe { pg_sys::wal_level } >= pg_sys::WalLevel::WAL_LEVEL_REPLICA as i32;
         self.class().relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT && (archived || !new)
@@ -227,9 +226,11 @@ impl Relation {
                 pg_sys::pgstat_assoc_relation(self.0);
             }
             if let Some(status) = (*self.0).pgstat_info.as_mut() {
-                status.t_counts.t_numscans += scans as i64;
-                status.t_counts.t_tuples_returned += returned as i64;
-                status.t_counts.t_tuples_fetched += fetched as i64;
+                for (counter, more) in
+                    compat::use_counters(status).into_iter().zip([scans, returned, fetched])
+                {
+                    *counter += more as i64;
+                }
             }
         }
     }

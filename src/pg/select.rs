@@ -150,7 +150,7 @@ impl Planned {
                 0,
             );
             pg_sys::ExecutorStart(query, 0);
-            pg_sys::ExecutorRun(query, pg_sys::ScanDirection::ForwardScanDirection, 0, true);
+            super::compat::run_to_end(query);
             pg_sys::ExecutorFinish(query);
             pg_sys::ExecutorEnd(query);
             pg_sys::FreeQueryDesc(query);

@@ -164,5 +164,5 @@ fn path(grouping: &Grouping, parts: &Parts) -> Option<Path> {
         children: vec![child, own.copy()?],
         notes: [&[Node::packed(&parts.shape)], &parts.columns[..], &having].concat(),
     };
-    Some(custom::path::<Aggregate>(grouping.output, offer))
+    Some(custom::path::<Aggregate>(grouping.output, offer).drawing_on(child))
 }

@@ -1,0 +1,123 @@
+//! What differs between PostgreSQL 15, 16, 17 and 18.
+
+use std::ffi::{CStr, c_int};
+
+use pgrx::pg_sys::{self, Oid};
+
+/// Whether a projection must be given no place for a result's null flag.
+pub const PROJECTION_RETURNS_NOTHING: bool = pg_sys::PG_MAJORVERSION_NUM >= 18;
+
+/// How many nodes of a path an `enable_` setting has switched off. Before 18 that is part of its cost.
+pub fn disabled_nodes(_path: &pg_sys::Path) -> i32 {
+    #[cfg(feature = "pg18")]
+    return _path.disabled_nodes;
+    #[cfg(not(feature = "pg18"))]
+    0
+}
+
+pub fn set_disabled_nodes(_path: &mut pg_sys::Path, _count: i32) {
+    #[cfg(feature = "pg18")]
+    (_path.disabled_nodes = _count);
+}
+
+pub fn owns_table(user: Oid, table: Oid) -> bool {
+    // SAFETY: it raises for an unknown table.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        return pg_sys::pg_class_ownercheck(table, user);
+        #[cfg(not(feature = "pg15"))]
+        pg_sys::object_ownercheck(pg_sys::RelationRelationId, table, user)
+    }
+}
+
+/// From 17 on, an index's expressions are built and maintained with only the catalogue in the search path.
+///
+/// # Safety
+/// The caller has begun a nesting level of settings, and ends it.
+pub unsafe fn restrict_search_path() {
+    // SAFETY: the caller's promise.
+    #[cfg(any(feature = "pg17", feature = "pg18"))]
+    unsafe {
+        pg_sys::RestrictSearchPath();
+    }
+}
+
+/// Whether this transaction has given the relation a new file.
+pub fn has_new_file(relation: &pg_sys::RelationData) -> bool {
+    #[cfg(feature = "pg15")]
+    let replaced = relation.rd_firstRelfilenodeSubid;
+    #[cfg(not(feature = "pg15"))]
+    let replaced = relation.rd_firstRelfilelocatorSubid;
+    relation.rd_createSubid != 0 || replaced != 0
+}
+
+/// Whether VACUUM may shorten a table with these options.
+pub fn vacuum_truncates(options: Option<&pg_sys::StdRdOptions>) -> bool {
+    #[cfg(feature = "pg18")]
+    if !options.is_some_and(|options| options.vacuum_truncate_set) {
+        // SAFETY: a backend has one thread.
+        return unsafe { pg_sys::vacuum_truncate };
+    }
+    options.is_none_or(|options| options.vacuum_truncate)
+}
+
+/// A relation's pending counts of scans, of entries returned and of rows fetched.
+pub fn use_counters(status: &mut pg_sys::PgStat_TableStatus) -> [&mut i64; 3] {
+    #[cfg(feature = "pg15")]
+    let pg_sys::PgStat_TableCounts {
+        t_numscans: numscans,
+        t_tuples_returned: tuples_returned,
+        t_tuples_fetched: tuples_fetched,
+        ..
+    } = &mut status.t_counts;
+    #[cfg(not(feature = "pg15"))]
+    let pg_sys::PgStat_TableCounts { numscans, tuples_returned, tuples_fetched, .. } = &mut status.counts;
+    [numscans, tuples_returned, tuples_fetched]
+}
+
+/// Where in the struct of a relation's options an integer one lies.
+pub fn integer_option(name: &'static CStr, offset: usize) -> pg_sys::relopt_parse_elt {
+    pg_sys::relopt_parse_elt {
+        optname: name.as_ptr(),
+        opttype: pg_sys::relopt_type::RELOPT_TYPE_INT,
+        offset: offset as i32,
+        #[cfg(feature = "pg18")]
+        isset_offset: 0,
+    }
+}
+
+/// Lets VACUUM pause for its cost limit, and take a cancel.
+pub fn vacuum_delay_point() {
+    // SAFETY: no precondition.
+    unsafe {
+        #[cfg(feature = "pg18")]
+        pg_sys::vacuum_delay_point(false);
+        #[cfg(not(feature = "pg18"))]
+        pg_sys::vacuum_delay_point();
+    }
+}
+
+/// # Safety
+/// `handler` is safe to run in a signal.
+pub unsafe fn on_signal(signal: c_int, handler: unsafe extern "C-unwind" fn(c_int)) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(feature = "pg18")]
+        pg_sys::pqsignal_be(signal, Some(handler));
+        #[cfg(not(feature = "pg18"))]
+        pg_sys::pqsignal(signal, Some(handler));
+    }
+}
+
+/// # Safety
+/// `query` has been started.
+pub unsafe fn run_to_end(query: *mut pg_sys::QueryDesc) {
+    let forward = pg_sys::ScanDirection::ForwardScanDirection;
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(feature = "pg18")]
+        pg_sys::ExecutorRun(query, forward, 0);
+        #[cfg(not(feature = "pg18"))]
+        pg_sys::ExecutorRun(query, forward, 0, true);
+    }
+}
