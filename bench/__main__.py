@@ -2,6 +2,8 @@
 
 import sys
 import time
+import traceback
+from collections.abc import Callable
 from contextlib import closing
 
 import duckdb
@@ -12,19 +14,33 @@ from bench.options import parse_options
 from bench.run import Run
 
 
+def set_up(run: Run) -> None:
+    run.stock.provide([need for name in run.options.cases for need in CASES[name].needs])
+    heaps = sum(table.heap_bytes() for table in run.stock.tables.values())
+    if heaps > run.admin.integer("SELECT pg_size_bytes(current_setting('shared_buffers'))"):
+        run.report.note("warning", f"shared_buffers is less than the tables' {heaps / 1e9:.1f} GB")
+
+
+def attempt(run: Run, name: str, step: Callable[[Run], None]) -> bool:
+    """Whatever goes wrong in one step, the others still run."""
+    started = time.perf_counter()
+    run.report.begin(name)
+    try:
+        step(run)
+    except Exception as error:
+        run.report.failure(str(error) if isinstance(error, BenchError | duckdb.Error) else traceback.format_exc())
+        run.recover()
+        return False
+    finally:
+        run.report.end(time.perf_counter() - started)
+    return True
+
+
 def main() -> int:
     options = parse_options(list(CASES))
-    failed = []
+    steps = {"set-up": set_up, **{name: CASES[name].measure for name in options.cases}}
     with closing(Run(options)) as run:
-        for name in options.cases:
-            started = time.perf_counter()
-            run.report.begin(name)
-            try:
-                CASES[name](run)
-            except (BenchError, duckdb.Error) as error:
-                failed.append(name)
-                run.report.failure(str(error))
-            run.report.end(time.perf_counter() - started)
+        failed = [name for name, step in steps.items() if not attempt(run, name, step)]
         run.report.summarize()
     if failed:
         print(f"error: failed cases: {', '.join(failed)}", file=sys.stderr)

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from html import escape
+
+from bench.svg import GRID, document, line, text
 
 _WIDTH, _HEIGHT = 720, 420
 _LEFT, _RIGHT, _TOP, _BOTTOM = 70, 610, 45, 360
 _X_STEP = 25
-_CURVE, _LEVEL, _GRID = "#0b62a4", "#a4480b", "#dddddd"
+_CURVE, _LEVEL = "#0b62a4", "#a4480b"
 
 
 @dataclass(frozen=True)
@@ -21,38 +22,30 @@ class Chart:
     levels: dict[str, float]
 
     def svg(self) -> str:
-        lines = [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {_HEIGHT}" '
-            'font-family="sans-serif" font-size="13">',
-            f'<rect width="{_WIDTH}" height="{_HEIGHT}" fill="white"/>',
-            *self._axes(),
-            *self._data(),
-            "</svg>",
-        ]
-        return "\n".join(lines) + "\n"
+        return document(_WIDTH, _HEIGHT, [*self._axes(), *self._data()])
 
     def _axes(self) -> Iterator[str]:
         middle = (_LEFT + _RIGHT) / 2
-        yield _text(middle, _TOP - 20, self.title, "middle")
-        yield _text(middle, _BOTTOM + 45, self.x_label, "middle")
-        yield f'<g transform="rotate(-90)">{_text(-(_TOP + _BOTTOM) / 2, 20, self.y_label, "middle")}</g>'
+        yield text(middle, _TOP - 20, self.title, "middle")
+        yield text(middle, _BOTTOM + 45, self.x_label, "middle")
+        yield f'<g transform="rotate(-90)">{text(-(_TOP + _BOTTOM) / 2, 20, self.y_label, "middle")}</g>'
         for tick in self._x_ticks():
-            yield _line(self._x(tick), _TOP, self._x(tick), _BOTTOM, _GRID)
-            yield _text(self._x(tick), _BOTTOM + 20, str(tick), "middle")
+            yield line(self._x(tick), _TOP, self._x(tick), _BOTTOM, GRID)
+            yield text(self._x(tick), _BOTTOM + 20, str(tick), "middle")
         for tick_value in (10.0**decade for decade in self._decades()):
-            yield _line(_LEFT, self._y(tick_value), _RIGHT, self._y(tick_value), _GRID)
-            yield _text(_LEFT - 8, self._y(tick_value) + 4, f"{tick_value:g}", "end")
+            yield line(_LEFT, self._y(tick_value), _RIGHT, self._y(tick_value), GRID)
+            yield text(_LEFT - 8, self._y(tick_value) + 4, f"{tick_value:g}", "end")
 
     def _data(self) -> Iterator[str]:
         for name, level in self.levels.items():
-            yield _line(_LEFT, self._y(level), _RIGHT, self._y(level), _LEVEL)
-            yield _text(_RIGHT + 8, self._y(level) + 4, name, "start", _LEVEL)
+            yield line(_LEFT, self._y(level), _RIGHT, self._y(level), _LEVEL)
+            yield text(_RIGHT + 8, self._y(level) + 4, name, "start", _LEVEL)
         places = [(self._x(x), self._y(y)) for x, y in sorted(self.curve)]
         path = " ".join(f"{x:.1f},{y:.1f}" for x, y in places)
         yield f'<polyline points="{path}" fill="none" stroke="{_CURVE}" stroke-width="2"/>'
         for x, y in places:
             yield f'<circle cx="{x:.1f}" cy="{y:.1f}" r="3.5" fill="{_CURVE}"/>'
-        yield _text(_RIGHT + 8, places[-1][1] + 4, self.name, "start", _CURVE)
+        yield text(_RIGHT + 8, places[-1][1] + 4, self.name, "start", _CURVE)
 
     def _x_ticks(self) -> range:
         largest = max(1, round(max(x for x, _ in self.curve)))
@@ -69,11 +62,3 @@ class Chart:
     def _y(self, value: float) -> float:
         decades = self._decades()
         return _BOTTOM - (_BOTTOM - _TOP) * (math.log10(value) - decades[0]) / (decades[-1] - decades[0])
-
-
-def _line(x1: float, y1: float, x2: float, y2: float, colour: str) -> str:
-    return f'<line x1="{x1:.1f}" y1="{y1:.1f}" x2="{x2:.1f}" y2="{y2:.1f}" stroke="{colour}"/>'
-
-
-def _text(x: float, y: float, words: str, anchor: str, colour: str = "black") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" fill="{colour}">{escape(words)}</text>'

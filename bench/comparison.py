@@ -27,6 +27,8 @@ class Comparison:
     over_duckdb: Target = NO_TARGET
     with_duckdb: bool = True
     may_upload: bool = False
+    needs_device: bool = True
+    most_repeats: int | None = None
     pace: Pace = field(default_factory=Pace)
 
 
@@ -37,7 +39,7 @@ def draw(run: Run, query: Query, count: int) -> list[str]:
 
 def compare(run: Run, comparison: Comparison) -> dict[str, float]:
     """Returns each engine's median, in milliseconds."""
-    count = WARM_UPS + run.options.repeats
+    count = WARM_UPS + min(run.options.repeats, comparison.most_repeats or run.options.repeats)
     plain_queries = draw(run, comparison.plain_query or comparison.query, count)
     batches = {}
     if run.opencl is not None:
@@ -46,10 +48,14 @@ def compare(run: Run, comparison: Comparison) -> dict[str, float]:
     check_answers(batches, plain_queries[WARM_UPS:])
 
     medians = {name: run.report.median(name, batch.milliseconds, "ms") for name, batch in batches.items()}
-    for name, target in (("PostgreSQL", comparison.over_postgres), ("DuckDB", comparison.over_duckdb)):
-        if {name, "opencl_ext"} <= medians.keys():
-            run.report.figure(f"speed-up over {name}", medians[name] / medians["opencl_ext"], "x", target)
+    report_speed_ups(run, medians, comparison.over_postgres, comparison.over_duckdb)
     return medians
+
+
+def report_speed_ups(run: Run, times: dict[str, float], over_postgres: Target, over_duckdb: Target) -> None:
+    for name, target in (("PostgreSQL", over_postgres), ("DuckDB", over_duckdb)):
+        if {name, "opencl_ext"} <= times.keys():
+            run.report.figure(f"speed-up over {name}", times[name] / times["opencl_ext"], "x", target)
 
 
 def check_answers(batches: dict[str, Batch], queries: list[str]) -> None:
@@ -61,12 +67,16 @@ def check_answers(batches: dict[str, Batch], queries: list[str]) -> None:
 
 
 def time_plain(run: Run, queries: list[str], comparison: Comparison) -> dict[str, Batch]:
-    """Times the engines other than opencl_ext. Here and in `time_device` the first WARM_UPS queries are not timed."""
+    """Times the engines other than opencl_ext. Here and in `time_device` the first WARM_UPS queries are not timed.
+
+    PostgreSQL gets no warm-up: its data is in shared buffers, and its workers are new for each query.
+    """
     batches = {}
-    for name, engine in (("PostgreSQL", run.postgres), ("DuckDB", run.duckdb if comparison.with_duckdb else None)):
-        if engine is not None:
-            warm_up(engine, queries[:WARM_UPS])
-            batches[name] = time_batch(engine, queries[WARM_UPS:], comparison.pace)
+    if run.postgres is not None:
+        batches["PostgreSQL"] = time_batch(run.postgres, queries[WARM_UPS:], comparison.pace, run.options.patience)
+    if run.duckdb is not None and comparison.with_duckdb:
+        warm_up(run.duckdb, queries[:WARM_UPS])
+        batches["DuckDB"] = time_batch(run.duckdb, queries[WARM_UPS:], comparison.pace, run.options.patience)
     return batches
 
 
@@ -75,9 +85,10 @@ def time_device(run: Run, session: Connection, queries: list[str], comparison: C
     session.execute(queries[0])
     warm_up(session, queries[1:WARM_UPS])
     before = read_context(session)
-    batch = time_batch(session, queries[WARM_UPS:], comparison.pace)
+    batch = time_batch(session, queries[WARM_UPS:], comparison.pace, run.options.patience)
     after = read_context(session)
-    check_warm_runs(before, after, len(batch.answers), comparison.may_upload)
+    if comparison.needs_device:
+        check_warm_runs(before, after, len(batch.answers), comparison.may_upload)
     if comparison.may_upload:
         uploaded = after.bytes_uploaded - before.bytes_uploaded
         run.report.figure("uploaded by each query", uploaded / len(batch.answers) / 1e6, "MB")

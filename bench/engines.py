@@ -7,6 +7,7 @@ from typing import Protocol
 import duckdb
 
 from bench.datasets import Dataset
+from bench.table import in_shares
 
 Rows = Sequence[tuple[object, ...]]
 
@@ -21,7 +22,6 @@ class DuckDB:
     """DuckDB in memory, in this process."""
 
     def __init__(self, cores: int) -> None:
-        self._cores = cores
         self._loaded: set[str] = set()
         self._connection = duckdb.connect()
         self._connection.execute(f"SET threads = {cores}")
@@ -32,9 +32,14 @@ class DuckDB:
     def has(self, dataset: Dataset) -> bool:
         return dataset.table in self._loaded
 
-    def load(self, dataset: Dataset) -> None:
-        self._connection.execute(f"CREATE OR REPLACE TABLE {dataset.table} ({dataset.columns})")
-        dataset.fill_duckdb(self._connection, self._cores)
+    def load(self, dataset: Dataset, parts: int) -> None:
+        def fill(part: int, parts: int) -> None:
+            with self._connection.cursor() as cursor:
+                dataset.fill_duckdb(cursor, part, parts)
+
+        with self._connection.cursor() as cursor:
+            cursor.execute(f"CREATE OR REPLACE TABLE {dataset.table} ({dataset.columns})")
+        in_shares(fill, parts)
         self._loaded.add(dataset.table)
 
     def timed(self, sql: str) -> tuple[float, Rows]:

@@ -14,6 +14,8 @@ class Options:
     cases: list[str]
     engines: list[str]
     repeats: int
+    patience: float
+    timeout: float
     seed: int
     cores: int
     device: str | None
@@ -27,7 +29,8 @@ def parse_options(cases: list[str]) -> Options:
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description="Times opencl_ext against parallel PostgreSQL and DuckDB, on the server that PG* names. "
-        "It creates the extension if need be, and keeps its tables in the schema opencl_bench. "
+        "It creates the extension if need be, and keeps its tables and indexes in the schema opencl_bench, "
+        "where the next run at the same scale finds them. "
         "The case `connections` needs a server with max_connections of 220 or more. "
         "A wrong answer or an unused device fails the run; a missed target is only reported.",
     )
@@ -36,15 +39,17 @@ def parse_options(cases: list[str]) -> Options:
     add("--case", dest="cases", nargs="+", action="extend", choices=cases, metavar="NAME", help="of %(choices)s (all)")
     add("--engines", default=",".join(ENGINES), help="the engines to time (%(default)s)")
     add("--repeats", type=int, default=51, help="most timed runs of a query; slow engines stop sooner (%(default)s)")
+    add("--patience", type=float, default=10, help="seconds after which a query is not repeated at all (%(default)s)")
+    add("--timeout", type=float, default=300, help="seconds after which a query fails its case (%(default)s)")
     add("--seed", type=int, default=1, help="seed of the queries' constants (%(default)s)")
     add("--cores", type=int, default=len(os.sched_getaffinity(0)), help="workers and threads (%(default)s)")
     add("--device", help="value for opencl.device")
     add("--force-device", action="store_true", help="set enable_seqscan = off for opencl_ext, for tiny scales")
-    add("--json", type=Path, metavar="FILE", help="also write the figures and their samples here")
+    add("--json", type=Path, metavar="FILE", help="also write the figures here, for python -m bench.summary")
     add("--chart", type=Path, metavar="FILE", help="draw the case `limits` here, as SVG")
     arguments = parser.parse_args()
 
-    for name in ("scale", "repeats", "cores"):
+    for name in ("scale", "repeats", "patience", "timeout", "cores"):
         if not getattr(arguments, name) > 0:
             parser.error(f"--{name} must be positive")
     engines = arguments.engines.split(",")

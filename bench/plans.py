@@ -34,6 +34,10 @@ class Plan:
                 return node
         raise BenchError(f"the plan has no OpenCLScan: {self.outline}")
 
+    def values(self, key: str) -> list[Any]:
+        """That property of each node that has it."""
+        return [node[key] for node in self.nodes() if key in node]
+
     def nodes(self) -> Iterator[Node]:
         pending = [self.document["Plan"]]
         while pending:

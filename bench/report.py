@@ -46,7 +46,7 @@ class Report:
 
     def median(self, label: str, samples: Sequence[float], unit: str, target: Target = NO_TARGET) -> float:
         value = statistics.median(samples)
-        spread = f"median of {len(samples)}, {_number(min(samples))} to {_number(max(samples))}"
+        spread = f"median of {len(samples)}, {number(min(samples))} to {number(max(samples))}"
         self._figure(label, value, unit, target, spread, samples=list(samples))
         return value
 
@@ -60,19 +60,20 @@ class Report:
             print(f"\n{len(judged) - len(missed)} of {len(judged)} targets met")
         for entry in missed:
             where = ", ".join(filter(None, (entry["case"], entry["section"], entry["label"])))
-            print(f"  missed: {where}: {_number(entry['value'])} {entry['unit']}, target {entry['target']}")
+            print(f"  missed: {where}: {number(entry['value'])} {entry['unit']}, target {entry['target']}")
 
     def _figure(self, label: str, value: float, unit: str, target: Target, remark: str, **fields: object) -> None:
         if (bound := target.bound(self.is_gpu)) is not None:
             met = target.is_met(value, bound)
             fields |= {"target": f"{'<=' if target.is_ceiling else '>='} {bound:g}", "met": met}
             remark = f"target {fields['target']}: {'met' if met else 'MISSED'}  {remark}"
-        self._add(label, f"{_number(value):>10} {unit:<7}{remark}", value=value, unit=unit, **fields)
+        self._add(label, f"{number(value):>10} {unit:<7}{remark}", value=value, unit=unit, **fields)
 
     def _add(self, label: str, shown: str, **fields: object) -> None:
         self._entries.append({"case": self._case, "section": self._section, "label": label, **fields})
-        print(f"  {label:<{_LABEL_WIDTH}} {shown}".rstrip(), flush=True)
+        # One write, because the set-up reports from several threads.
+        print(f"  {label:<{_LABEL_WIDTH}} {shown}".rstrip() + "\n", end="", flush=True)
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

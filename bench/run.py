@@ -1,20 +1,20 @@
 """What the cases of one run share: its options, report, sessions and loaded tables."""
 
 import random
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import duckdb
 
-from bench.datasets import Dataset
 from bench.device import read_context
 from bench.engines import DuckDB
+from bench.errors import BenchError
 from bench.libpq import Connection
 from bench.options import Options
 from bench.report import Report
 from bench.sessions import SCHEMA, connect, connect_plain, enable_device
-from bench.table import Columns, Table
+from bench.stock import Need, Stock
+from bench.table import Table
 
 _SHOWN_SETTINGS = (
     "server_version",
@@ -33,38 +33,45 @@ class Run:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.report = Report(options.json)
-        self.admin = connect_plain(options)
-        self.admin.execute(f"CREATE SCHEMA IF NOT EXISTS {SCHEMA}")
-        self.opencl = self._start_opencl() if "opencl" in options.engines else None
-        self.postgres = connect_plain(options) if "postgres" in options.engines else None
         self.duckdb = DuckDB(options.cores) if "duckdb" in options.engines else None
-        self._tables: dict[str, Table] = {}
+        self.stock = Stock(options, self.report, self.duckdb)
+        self._connect()
+        with suppress(BenchError):
+            self.admin.execute(f"CREATE EXTENSION IF NOT EXISTS pg_prewarm SCHEMA {SCHEMA}")
+        if self.opencl is not None:
+            self._probe_device(self.opencl)
         self._describe()
 
     def close(self) -> None:
-        for engine in (self.opencl, self.postgres, self.duckdb, self.admin):
-            if engine is not None:
-                engine.close()
+        self._disconnect()
+        if self.duckdb is not None:
+            self.duckdb.close()
+
+    def recover(self) -> None:
+        """A failed case may have left a session or a table in any state."""
+        self._disconnect()
+        self.stock.tables.clear()
+        self._connect()
 
     def random(self) -> random.Random:
         """Starts from the seed each time, so that a case has the same constants alone as in company."""
         return random.Random(self.options.seed)
 
-    def table(self, dataset: Dataset, index: Columns | None = None) -> Table:
-        """The data set in PostgreSQL, with an opencl index on those columns if opencl_ext is being timed."""
-        if dataset.table not in self._tables:
-            self._tables[dataset.table] = self._open_table(dataset)
-        table = self._tables[dataset.table]
-        if self.opencl is not None and index is not None and index != table.indexed_columns:
-            self.report.note("index", ", ".join(index))
-            self.report.figure("index build", table.create_index("opencl", index), "s")
-            self.report.figure("index size", table.index_bytes("opencl") / 1e6, "MB")
+    def table(self, need: Need) -> Table:
+        """The table in PostgreSQL, where the planner now sees no opencl index but the needed one."""
+        self.stock.provide([need])
+        table = self.stock.tables[need.dataset(self.options.scale).table]
+        if self.opencl is not None and need.index is not None:
+            table.choose_index(need.index)
         return table
 
-    def load_duckdb(self, dataset: Dataset) -> None:
-        if self.duckdb is not None and not self.duckdb.has(dataset):
-            with self._stopwatch(f"loading {dataset.table} into DuckDB"):
-                self.duckdb.load(dataset)
+    def prepare(self, need: Need) -> Table:
+        """The same, with the index resident."""
+        table = self.table(need)
+        if self.opencl is not None and need.index is not None:
+            self.report.note("index", f"{', '.join(need.index)}; {table.index_bytes('opencl') / 1e6:,.1f} MB")
+            self.prewarm(table.index_name("opencl"))
+        return table
 
     def prewarm(self, index: str) -> None:
         """Makes the index resident, so that the planner charges nothing for a warm-up."""
@@ -82,29 +89,25 @@ class Run:
         finally:
             self.admin.execute(f"DROP TABLE IF EXISTS {table}")
 
-    def _open_table(self, dataset: Dataset) -> Table:
-        table = Table(dataset, self.admin, self.options)
-        if not table.is_current():
-            with self._stopwatch(f"loading {dataset.table} into PostgreSQL"):
-                table.load()
-            with self._stopwatch(f"vacuuming {dataset.table}"):
-                table.vacuum()
-        table.reset()
-        if not table.prewarm():
-            self.report.note("heap", "not read into shared buffers: pg_prewarm is not available")
-        return table
+    def _connect(self) -> None:
+        options = self.options
+        self.admin = connect_plain(options)
+        self.admin.execute(f"CREATE SCHEMA IF NOT EXISTS {SCHEMA}")
+        self.postgres = connect_plain(options) if "postgres" in options.engines else None
+        self.opencl: Connection | None = None
+        if "opencl" in options.engines:
+            self.admin.execute(f"CREATE EXTENSION IF NOT EXISTS opencl_ext SCHEMA {SCHEMA}")
+            self.opencl = connect(options)
+            enable_device(self.opencl, options)
+        for session in filter(None, (self.postgres, self.opencl)):
+            session.execute(f"SET statement_timeout = {round(1000 * options.timeout)}")
 
-    @contextmanager
-    def _stopwatch(self, label: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self.report.figure(label, time.perf_counter() - started, "s")
+    def _disconnect(self) -> None:
+        for session in filter(None, (self.opencl, self.postgres, self.admin)):
+            session.close()
 
-    def _start_opencl(self) -> Connection:
+    def _probe_device(self, connection: Connection) -> None:
         """Fails before any loading if there is no device, and learns which kind of target applies."""
-        self.admin.execute(f"CREATE EXTENSION IF NOT EXISTS opencl_ext SCHEMA {SCHEMA}")
-        connection = connect(self.options)
-        enable_device(connection, self.options)
         with self.scratch_table("probe") as probe:
             self.admin.execute(f"""
                 CREATE UNLOGGED TABLE {probe} AS SELECT generate_series(1, 1000) AS n;
@@ -114,7 +117,6 @@ class Run:
         self.report.is_gpu = context.is_gpu
         self.report.fact("device", context.description)
         self.report.fact("targets", "for a GPU at scale 10" if context.is_gpu else "for a 2-core CPU device at scale 1")
-        return connection
 
     def _describe(self) -> None:
         for name in ("scale", "cores", "seed", "force_device"):

@@ -1,13 +1,15 @@
-"""A data set's table in PostgreSQL: loaded once, kept between runs, with at most one opencl index."""
+"""A data set's table in PostgreSQL, which is kept between runs with its indexes."""
 
+import zlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from bench.datasets import Dataset
 from bench.errors import BenchError
-from bench.libpq import Connection, literal
+from bench.libpq import literal
 from bench.options import Options
-from bench.sessions import SCHEMA, connect
+from bench.sessions import SCHEMA, connect_plain
 
 Columns = tuple[str, ...]
 
@@ -15,86 +17,118 @@ Columns = tuple[str, ...]
 _FLUSH_STATISTICS = "SELECT pg_stat_force_next_flush()"
 
 
+def in_shares(work: Callable[[int, int], object], parts: int) -> None:
+    """Calls `work(part, parts)` for all parts at once."""
+    with ThreadPoolExecutor(parts) as pool:
+        list(pool.map(work, range(parts), [parts] * parts))
+
+
 class Table:
-    def __init__(self, dataset: Dataset, connection: Connection, options: Options) -> None:
+    """Each step has a connection of its own, so that steps can run side by side."""
+
+    def __init__(self, dataset: Dataset, options: Options) -> None:
         self._dataset = dataset
-        self._connection = connection
         self._options = options
         self.name = f"{SCHEMA}.{dataset.table}"
-        self.indexed_columns: Columns | None = None
+        self.indexed_columns: Columns = ()
 
     def is_current(self) -> bool:
         """Whether it holds this data set, and nothing has been written to it since, not even in a rollback."""
-        comment = self._connection.value(f"SELECT obj_description(to_regclass('{self.name}'), 'pg_class')")
+        comment = self._value(f"SELECT obj_description(to_regclass('{self.name}'), 'pg_class')")
         return comment is not None and comment == self._stamp()
 
-    def load(self) -> None:
-        self._connection.execute(f"""
+    def load(self, connections: int) -> None:
+        self._value(f"""
             DROP TABLE IF EXISTS {self.name};
             CREATE UNLOGGED TABLE {self.name} ({self._dataset.columns}) WITH (autovacuum_enabled = off)""")
-        with ThreadPoolExecutor(self._options.cores) as pool:
-            list(pool.map(self._fill_part, range(self._options.cores)))
+        in_shares(self._fill_part, connections)
 
     def vacuum(self) -> None:
-        """Finishes a load."""
-        self._connection.execute(f"VACUUM (FREEZE, ANALYZE) {self.name}")
-        self._connection.execute(f"COMMENT ON TABLE {self.name} IS {literal(self._stamp())}")
+        """Finishes a load. VACUUM has one process, so a parallel scan first does what it can: setting hint bits."""
+        self._value(f"SET max_parallel_workers = 1024; SELECT count(*) FROM {self.name}")
+        if self._dataset.key is not None:
+            self._value(f"ALTER TABLE {self.name} ADD PRIMARY KEY ({self._dataset.key})")
+        self._value(f"VACUUM (ANALYZE) {self.name}")
+        marked = f"SELECT relallvisible::float8 / relpages FROM pg_class WHERE oid = '{self.name}'::regclass"
+        if float(self._value(marked) or 0) < 0.999:
+            raise BenchError(f"VACUUM could not mark {self.name} all-visible; is an old transaction open?")
+        self._value(f"COMMENT ON TABLE {self.name} IS {literal(self._stamp())}")
 
     def reset(self) -> None:
-        """Undoes what an earlier run, perhaps with another build or on other cores, may have left."""
-        self.drop_index("opencl")
-        self.drop_index("btree")
-        self._connection.execute(f"ALTER TABLE {self.name} SET (parallel_workers = {self._options.cores})")
+        """Undoes what an earlier run, perhaps on other cores, may have left."""
+        self._value(f"DROP INDEX IF EXISTS {self.index_name('btree')}")
+        if self._dataset.key is None:
+            self._value(f"ALTER TABLE {self.name} SET (parallel_workers = {self._options.cores})")
 
     def prewarm(self) -> bool:
-        """Reads the heap into shared buffers, which no large scan does, if pg_prewarm can be had for the moment."""
-        try:
-            self._connection.execute("BEGIN; CREATE EXTENSION IF NOT EXISTS pg_prewarm")
-            schema = self._connection.value(
-                "SELECT extnamespace::regnamespace FROM pg_extension WHERE extname = 'pg_prewarm'"
-            )
-            self._connection.execute(f"SELECT {schema}.pg_prewarm('{self.name}')")
-        except BenchError:
+        """Reads the heap into shared buffers, which no large scan does, if the database has pg_prewarm."""
+        schema = self._value("SELECT extnamespace::regnamespace FROM pg_extension WHERE extname = 'pg_prewarm'")
+        if schema is None:
             return False
-        finally:
-            self._connection.execute("ROLLBACK")
+        blocks = self.heap_bytes() // int(self._value("SHOW block_size") or 0)
+
+        def read(part: int, parts: int) -> None:
+            first, last = blocks * part // parts, blocks * (part + 1) // parts - 1
+            self._value(f"SELECT {schema}.pg_prewarm('{self.name}', 'buffer', 'main', {first}, {last})")
+
+        if blocks == 0:
+            raise BenchError(f"{self.name} is empty")
+        in_shares(read, min(self._options.cores, 1 + blocks // 50_000))
         return True
 
     def modify(self, sql: str) -> None:
-        """Runs a statement after which a later run must load the table again."""
-        self._connection.execute(f"COMMENT ON TABLE {self.name} IS NULL; {sql}")
+        """Runs a statement after which a later run must load the table again. Only the chosen index is kept."""
+        with closing(connect_plain(self._options)) as connection:
+            hidden = f"SELECT indexrelid::regclass FROM pg_index WHERE indrelid = '{self.name}'::regclass"
+            for (index,) in connection.execute(f"{hidden} AND NOT indisvalid"):
+                connection.execute(f"DROP INDEX {index}")
+            connection.execute(f"COMMENT ON TABLE {self.name} IS NULL; {sql}")
 
-    def index_name(self, method: str) -> str:
-        return f"{self.name}_{method}"
+    def index_name(self, method: str, columns: Columns | None = None) -> str:
+        """There is one B-tree at most, and an opencl index for each list of columns, by default the chosen one."""
+        if method != "opencl":
+            return f"{self.name}_{method}"
+        return f"{self.name}_{method}_{zlib.crc32(' '.join(columns or self.indexed_columns).encode()):08x}"
+
+    def has_index(self, columns: Columns) -> bool:
+        return self._value(f"SELECT to_regclass('{self.index_name('opencl', columns)}')") is not None
 
     def create_index(self, method: str, columns: Columns) -> float:
-        """Replaces the index of that method, and returns the seconds that the build took."""
-        self.drop_index(method)
-        seconds, _ = self._connection.timed(
-            f"CREATE INDEX {self._dataset.table}_{method} ON {self.name} USING {method} ({', '.join(columns)})"
-        )
-        if method == "opencl":
-            self.indexed_columns = columns
-        return seconds
+        """Builds the index anew, and returns the seconds that this took."""
+        name = self.index_name(method, columns)
+        with closing(connect_plain(self._options)) as connection:
+            connection.execute(f"DROP INDEX IF EXISTS {name}")
+            create = f"CREATE INDEX {name.removeprefix(f'{SCHEMA}.')} ON {self.name}"
+            return connection.timed(f"{create} USING {method} ({', '.join(columns)})")[0]
 
     def drop_index(self, method: str) -> None:
-        self._connection.execute(f"DROP INDEX IF EXISTS {self.index_name(method)}")
-        if method == "opencl":
-            self.indexed_columns = None
+        self._value(f"DROP INDEX IF EXISTS {self.index_name(method)}")
+
+    def choose_index(self, columns: Columns) -> None:
+        """Hides the other cases' opencl indexes from the planner, so that a case runs the same alone as in company."""
+        self.indexed_columns = columns
+        chosen = f"(indexrelid = '{self.index_name('opencl')}'::regclass)"
+        self._value(f"""
+            UPDATE pg_index SET indisvalid = {chosen}
+            WHERE indrelid = '{self.name}'::regclass AND NOT indisprimary AND indisvalid <> {chosen}""")
 
     def heap_bytes(self) -> int:
-        return self._connection.integer(f"SELECT pg_relation_size('{self.name}')")
+        return int(self._value(f"SELECT pg_relation_size('{self.name}')") or 0)
 
-    def index_bytes(self, method: str) -> int:
-        return self._connection.integer(f"SELECT pg_relation_size('{self.index_name(method)}')")
+    def index_bytes(self, method: str, columns: Columns | None = None) -> int:
+        return int(self._value(f"SELECT pg_relation_size('{self.index_name(method, columns)}')") or 0)
 
-    def _fill_part(self, part: int) -> None:
-        with closing(connect(self._options)) as connection:
-            self._dataset.fill_postgres(connection, part, self._options.cores)
+    def _value(self, sql: str) -> str | None:
+        with closing(connect_plain(self._options)) as connection:
+            return connection.value(sql)
+
+    def _fill_part(self, part: int, parts: int) -> None:
+        with closing(connect_plain(self._options)) as connection:
+            self._dataset.fill_postgres(connection, part, parts)
             connection.execute(_FLUSH_STATISTICS)
 
     def _stamp(self) -> str:
-        changes = self._connection.integer(
+        changes = self._value(
             f"SELECT n_tup_ins + n_tup_upd + n_tup_del FROM pg_stat_all_tables WHERE relid = '{self.name}'::regclass"
         )
         return f"{self._dataset.identity}: {changes} rows written, {self.heap_bytes()} bytes"

@@ -29,12 +29,14 @@ def warm_up(engine: Engine, queries: Sequence[str]) -> None:
             break
 
 
-def time_batch(engine: Engine, queries: Sequence[str], pace: Pace) -> Batch:
+def time_batch(engine: Engine, queries: Sequence[str], pace: Pace, patience: float) -> Batch:
+    """Whatever the pace, no query starts after `patience` seconds."""
     batch = Batch()
     for sql in queries:
         seconds, rows = engine.timed(sql)
         batch.milliseconds.append(1000 * seconds)
         batch.answers.append(rows)
-        if len(batch.answers) >= pace.fewest and sum(batch.milliseconds) > 1000 * pace.seconds:
+        spent = sum(batch.milliseconds) / 1000
+        if spent > patience or (len(batch.answers) >= pace.fewest and spent > pace.seconds):
             break
     return batch

@@ -1,25 +1,60 @@
-"""The cases. To add one, write a function that takes the Run, and list it here."""
+"""The cases. To add one, write a function that takes the Run, and list it here with the data that it needs."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from bench.cases import aggregates, arrays, build, connections, dirty, filters, limits, points, select, sweep, writes
+from bench.cases import (
+    aggregates,
+    arrays,
+    build,
+    connections,
+    dirty,
+    filters,
+    growth,
+    limits,
+    panel,
+    parts,
+    points,
+    select,
+    ssb,
+    sweep,
+    top_ten,
+    writes,
+)
+from bench.cases.lineitem import Q1_INDEX, Q6_INDEX, RANKING_INDEX, SHIPPING_INDEX, SUPPLIER_INDEX, need
 from bench.run import Run
+from bench.stock import Need
 
-# In running order: neighbours share an index, and `dirty` comes last because it spoils the table.
-CASES: dict[str, Callable[[Run], None]] = {
-    "build": build.build,
-    "select": select.select,
-    "q6": aggregates.q6,
-    "q6_count": aggregates.q6_count,
-    "limits": limits.limits,
-    "connections": connections.connections,
-    "sweep": sweep.sweep,
-    "q12_filter": filters.q12_filter,
-    "q19_filter": filters.q19_filter,
-    "suppkey": aggregates.suppkey,
-    "arrays": arrays.arrays,
-    "points": points.points,
-    "writes": writes.writes,
-    "q1": aggregates.q1,
-    "dirty": dirty.dirty,
+
+@dataclass(frozen=True)
+class Case:
+    """The chosen cases' `needs` are met together, before the first one runs."""
+
+    measure: Callable[[Run], None]
+    needs: tuple[Need, ...] = ()
+
+
+# In running order: `dirty` comes last because it spoils the table.
+CASES = {
+    "build": Case(build.build, (need(None, with_duckdb=False),)),
+    "select": Case(select.select, (need(Q6_INDEX),)),
+    "q6": Case(aggregates.q6, (need(Q6_INDEX),)),
+    "q6_count": Case(aggregates.q6_count, (need(Q6_INDEX),)),
+    "q1": Case(aggregates.q1, (need(Q1_INDEX),)),
+    "q12_filter": Case(filters.q12_filter, (need(SHIPPING_INDEX),)),
+    "q19_filter": Case(filters.q19_filter, (need(SHIPPING_INDEX),)),
+    "suppkey": Case(aggregates.suppkey, (need(SUPPLIER_INDEX),)),
+    "top_ten": Case(top_ten.top_ten, (need(RANKING_INDEX),)),
+    "q14": Case(parts.q14, parts.NEEDS),
+    "q19": Case(parts.q19, parts.NEEDS),
+    "panel": Case(panel.panel, (panel.NEED,)),
+    "ssb": Case(ssb.ssb, ssb.NEEDS),
+    "growth": Case(growth.growth, (growth.NEED,)),
+    "limits": Case(limits.limits, (need(Q6_INDEX),)),
+    "connections": Case(connections.connections, (need(Q6_INDEX, with_duckdb=False),)),
+    "sweep": Case(sweep.sweep, (need(Q6_INDEX, with_duckdb=False),)),
+    "arrays": Case(arrays.arrays),
+    "points": Case(points.points, (points.NEED,)),
+    "writes": Case(writes.writes),
+    "dirty": Case(dirty.dirty, (need(Q1_INDEX),)),
 }

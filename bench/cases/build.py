@@ -1,14 +1,13 @@
 """Build time and size of the index, against a B-tree on the same columns and against the heap."""
 
-from bench.cases.lineitem import Q6_INDEX
-from bench.datasets.tpch import Lineitem
+from bench.cases.lineitem import Q6_INDEX, need
 from bench.run import Run
 from bench.targets import at_most
 
 
 def build(run: Run) -> None:
     report = run.report
-    table = run.table(Lineitem(run.options.scale))
+    table = run.table(need(None, with_duckdb=False))
     report.figure("heap size", table.heap_bytes() / 1e6, "MB")
     btree_seconds = None
     if run.postgres is not None:
@@ -18,7 +17,7 @@ def build(run: Run) -> None:
         table.drop_index("btree")
     if run.opencl is not None:
         seconds = table.create_index("opencl", Q6_INDEX)
-        size = table.index_bytes("opencl")
+        size = table.index_bytes("opencl", Q6_INDEX)
         report.figure("index build", seconds, "s")
         report.figure("index size", size / 1e6, "MB")
         report.figure("index size over the heap's", 100 * size / table.heap_bytes(), "%", at_most(10))

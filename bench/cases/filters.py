@@ -8,11 +8,11 @@ from bench.profile import profile
 from bench.run import Run
 from bench.targets import Target, at_most
 
-_SHIP_MODES = ("REG AIR", "AIR", "RAIL", "SHIP", "TRUCK", "MAIL", "FOB")
+SHIP_MODES = ("REG AIR", "AIR", "RAIL", "SHIP", "TRUCK", "MAIL", "FOB")
 
 
 def _q12_query(random: Random) -> str:
-    first, second = random.sample(_SHIP_MODES, 2)
+    first, second = random.sample(SHIP_MODES, 2)
     year = random.randint(1993, 1997)
     return f"""
         SELECT count(*) FROM lineitem

@@ -7,7 +7,10 @@ from bench.datasets.points import LATITUDE, LONGITUDE, TOWNS, Axis, Points
 from bench.device import read_memory, release_context
 from bench.profile import profile
 from bench.run import Run
+from bench.stock import Need
 from bench.targets import Target
+
+NEED = Need(Points, ("latitude", "longitude"))
 
 _DEVICE_BITS = 16
 
@@ -27,8 +30,7 @@ def _query(random: Random) -> str:
 
 def points(run: Run) -> None:
     dataset = Points(run.options.scale)
-    index = run.table(dataset, ("latitude", "longitude")).index_name("opencl")
-    run.load_duckdb(dataset)
+    index = run.table(NEED).index_name("opencl")
     if run.opencl is not None:
         run.admin.execute(f"ALTER INDEX {index} SET (device_bits = {_DEVICE_BITS})")
         release_context(run.opencl)

@@ -61,11 +61,11 @@ def _measure(run: Run, queries: list[str]) -> None:
         queries = [sql for sql in queries if explain(run.opencl, sql).outline == chosen.outline]
         run.opencl.execute(queries[0])
         before = read_context(run.opencl)
-        batches["opencl_ext"] = batch = time_batch(run.opencl, queries, _PACE)
+        batches["opencl_ext"] = batch = time_batch(run.opencl, queries, _PACE, run.options.patience)
         if chosen.uses_device:
             check_warm_runs(before, read_context(run.opencl), len(batch.answers), may_upload=False)
     if run.postgres is not None:
-        batches["PostgreSQL"] = time_batch(run.postgres, queries, _PACE)
+        batches["PostgreSQL"] = time_batch(run.postgres, queries, _PACE, run.options.patience)
     check_answers(batches, queries)
     medians = [run.report.median(name, batch.milliseconds, "ms") for name, batch in batches.items()]
     if len(medians) == 2:

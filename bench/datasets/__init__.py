@@ -1,4 +1,4 @@
-"""What a data set must offer to be loaded into PostgreSQL and DuckDB. Each one is a module of this package."""
+"""What a data set must offer to be loaded into PostgreSQL and DuckDB. Each one is in a module of this package."""
 
 from typing import Protocol
 
@@ -16,11 +16,15 @@ class Dataset(Protocol):
         """Column definitions that both PostgreSQL and DuckDB accept."""
 
     @property
+    def key(self) -> str | None:
+        """The primary key of a table that others refer to. A fact table has none."""
+
+    @property
     def identity(self) -> str:
         """Equal for two data sets only if their rows are."""
 
     def fill_postgres(self, connection: Connection, part: int, parts: int) -> None:
         """Adds one share of the rows, counted from 0, to the table."""
 
-    def fill_duckdb(self, connection: DuckDBPyConnection, cores: int) -> None:
-        """Adds all the rows to the table."""
+    def fill_duckdb(self, connection: DuckDBPyConnection, part: int, parts: int) -> None:
+        """The same for DuckDB."""

@@ -4,7 +4,6 @@ Each engine computes them from the row's number. All is exact integer arithmetic
 rounded division, so both get the same doubles.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from duckdb import DuckDBPyConnection
@@ -43,6 +42,7 @@ class Points:
     scale: float
 
     table = "points"
+    key = None
     columns = "latitude double precision NOT NULL, longitude double precision NOT NULL"
 
     @property
@@ -61,13 +61,8 @@ class Points:
         # In the select list the series is not stored first, as it would be in FROM.
         connection.execute(self._insert("(SELECT generate_series({}::int8, {}))", part, parts))
 
-    def fill_duckdb(self, connection: DuckDBPyConnection, cores: int) -> None:
-        def fill(part: int) -> None:
-            with connection.cursor() as cursor:
-                cursor.execute(self._insert("generate_series({}, {})", part, cores))
-
-        with ThreadPoolExecutor(cores) as pool:
-            list(pool.map(fill, range(cores)))
+    def fill_duckdb(self, connection: DuckDBPyConnection, part: int, parts: int) -> None:
+        connection.execute(self._insert("generate_series({}, {})", part, parts))
 
     def _insert(self, series: str, part: int, parts: int) -> str:
         """Each OFFSET 0 keeps PostgreSQL from computing a value again wherever it is used."""

@@ -1,0 +1,49 @@
+"""Comparisons of whole queries, where the planner could leave the part that matters to PostgreSQL."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from bench.comparison import Comparison, compare, draw
+from bench.plans import Plan, explain
+from bench.run import Run
+from bench.targets import at_most
+
+# Names the parts of a query that its plan does not give to the device.
+Shortfall = Callable[[Plan], list[str]]
+
+
+def joins(*aliases: str) -> Shortfall:
+    def missing(plan: Plan) -> list[str]:
+        probed = {alias for sides in plan.values("Device Joins") for alias in sides}
+        return [f"the join to {alias}" for alias in aliases if alias not in probed] + aggregation(plan)
+
+    return missing
+
+
+def aggregation(plan: Plan) -> list[str]:
+    return [] if "OpenCLAggregate" in plan.values("Custom Plan Provider") else ["the aggregation"]
+
+
+def limit(plan: Plan) -> list[str]:
+    return [] if plan.values("Device Limit") else ["the limit"]
+
+
+def compare_placed(run: Run, comparison: Comparison, shortfall: Shortfall) -> dict[str, float]:
+    """Like `compare`, but what stayed with PostgreSQL is a missed target, and the times are still taken."""
+    if run.opencl is None:
+        return compare(run, comparison)
+    [sql] = draw(run, comparison.query, 1)
+    planned = not shortfall(explain(run.opencl, sql))
+    medians = compare(run, replace(comparison, may_upload=True, needs_device=planned))
+
+    plan = explain(run.opencl, sql, analyze=planned)
+    run.report.note("plan", plan.outline)
+    run.report.figure("planning time", plan.planning_ms, "ms")
+    if kernel_times := plan.values("Kernel Time"):
+        run.report.figure("kernel time", sum(kernel_times), "ms")
+        run.report.figure("heap fetches", sum(plan.values("Heap Fetches")), "")
+    left = shortfall(plan) + [f"all, after a fallback: {reason}" for reason in plan.values("Fallback")]
+    run.report.figure("parts left to PostgreSQL", len(left), "", at_most(0))
+    if left:
+        run.report.note("NOT ON THE DEVICE", "; ".join(left))
+    return medians

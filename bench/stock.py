@@ -1,0 +1,106 @@
+"""The tables and indexes that the cases need, made side by side before anything is timed."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from bench.datasets import Dataset
+from bench.engines import DuckDB
+from bench.options import Options
+from bench.report import Report
+from bench.table import Columns, Table
+
+
+@dataclass(frozen=True)
+class Need:
+    """A data set in PostgreSQL, perhaps with an opencl index on some columns, and perhaps in DuckDB too."""
+
+    dataset: Callable[[float], Dataset]
+    index: Columns | None = None
+    with_duckdb: bool = True
+
+
+class Stock:
+    def __init__(self, options: Options, report: Report, duckdb: DuckDB | None) -> None:
+        self._options = options
+        self._report = report
+        self._duckdb = duckdb
+        self.tables: dict[str, Table] = {}
+
+    def provide(self, needs: Sequence[Need]) -> None:
+        """Makes whatever is missing. One failure does not stop the rest, and is raised at the end.
+
+        All loads end before any table is vacuumed, since an older transaction would keep its pages from being marked
+        all-visible. An index build has one process, so DuckDB loads meanwhile.
+        """
+        datasets = {need: need.dataset(self._options.scale) for need in needs}
+        indexes: dict[Dataset, set[Columns]] = defaultdict(set)
+        for need, dataset in datasets.items():
+            indexes[dataset] |= {need.index} if need.index and "opencl" in self._options.engines else set()
+        facts = sum(dataset.key is None for dataset in indexes)
+        connections = max(1, 2 * self._options.cores // max(2, facts))
+
+        with ThreadPoolExecutor(1 + 3 * len(datasets)) as pool:
+            loads = {dataset: pool.submit(self._load, dataset, connections) for dataset in indexes}
+            wait(loads.values())
+            opened = {dataset: pool.submit(self._open, dataset, load) for dataset, load in loads.items()}
+            steps: list[Future[None]] = [
+                pool.submit(self._index, opened[dataset], columns)
+                for dataset in indexes
+                for columns in indexes[dataset]
+            ]
+            wait(opened.values())
+            for dataset in {dataset for need, dataset in datasets.items() if need.with_duckdb}:
+                steps.append(pool.submit(self._load_duckdb, dataset, connections))
+        for table in opened.values():
+            table.result()
+        for step in steps:
+            step.result()
+
+    def _load(self, dataset: Dataset, connections: int) -> bool:
+        """Returns whether it had to."""
+        table = Table(dataset, self._options)
+        if dataset.table in self.tables or table.is_current():
+            return False
+        with self._stopwatch(f"loading {dataset.table} into PostgreSQL"):
+            table.load(_shares(dataset, connections))
+        return True
+
+    def _open(self, dataset: Dataset, load: Future[bool]) -> Table:
+        if dataset.table in self.tables:
+            return self.tables[dataset.table]
+        is_current = not load.result()
+        table = Table(dataset, self._options)
+        table.reset()
+        with self._stopwatch(f"{'reading' if is_current else 'vacuuming'} {dataset.table}"):
+            if not table.prewarm():
+                self._report.note(dataset.table, "not read into shared buffers: pg_prewarm is not available")
+            if not is_current:
+                table.vacuum()
+        self.tables[dataset.table] = table
+        return table
+
+    def _index(self, opened: Future[Table], columns: Columns) -> None:
+        table = opened.result()
+        if not table.has_index(columns):
+            seconds = table.create_index("opencl", columns)
+            self._report.figure(f"indexing {', '.join(columns)}", seconds, "s")
+
+    def _load_duckdb(self, dataset: Dataset, connections: int) -> None:
+        if self._duckdb is not None and not self._duckdb.has(dataset):
+            with self._stopwatch(f"loading {dataset.table} into DuckDB"):
+                self._duckdb.load(dataset, _shares(dataset, connections))
+
+    @contextmanager
+    def _stopwatch(self, label: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._report.figure(label, time.perf_counter() - started, "s")
+
+
+def _shares(dataset: Dataset, connections: int) -> int:
+    """A small table is filled in the order of its key."""
+    return connections if dataset.key is None else 1
