@@ -20,7 +20,7 @@ _HEADLINES = {
     ("q1", ""): "TPC-H Q1",
     ("q14", ""): "TPC-H Q14",
     ("q19", ""): "TPC-H Q19",
-    ("ssb", MEAN): "Star Schema Benchmark, geometric mean",
+    ("ssb", MEAN): "Star Schema Benchmark (mean)",
     ("panel", ""): "Five-minute averages for 8 hosts",
     ("top_ten", ""): "The ten dearest line items",
     ("select", ""): "All columns of 1 row in 85,000",
