@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.support.cluster import Cluster
 from tests.support.oracle import check_aggregate, check_answer, check_scan, expected
 from tests.support.plans import SCAN, analyze, explain
@@ -102,6 +104,10 @@ def test_the_worker_exits_with_its_backend(fresh: Session) -> None:
 
 
 def test_jit_and_kernel_builds_share_a_backend(fresh: Session, server: Cluster) -> None:
+    with fresh.settings({"jit": "on"}):
+        if not fresh.value("SELECT pg_jit_available()"):
+            pytest.skip("this PostgreSQL has no JIT compiler")
+
     def compiled_query() -> None:
         with fresh.settings({"jit": "on", "jit_above_cost": 0, "opencl.enabled": "off"}):
             [plan] = fresh.value("EXPLAIN (ANALYZE, FORMAT JSON) SELECT sum(fare + tip) FROM trips")

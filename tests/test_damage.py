@@ -91,7 +91,7 @@ def enter(session: Session, place: str, damage: Damage) -> None:
 def damaged_server(cache: Path) -> Iterator[tuple[Cluster, Session]]:
     """A server with a table for each case, so that it is stopped only once."""
     with Cluster(cache) as cluster:
-        cluster.create()
+        cluster.create(checksums=False)
         paths = {}
         with cluster.connect() as session:
             for case in [*CASES, ("meta", set_version_99)]:

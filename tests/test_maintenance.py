@@ -85,7 +85,7 @@ def test_the_check_notices_keys_that_differ_from_the_heap(db: Session) -> None:
 
 def test_damaged_pages_raise_an_error_that_says_to_reindex(new_cluster: NewCluster) -> None:
     cluster = new_cluster()
-    cluster.create()
+    cluster.create(checksums=False)
     with cluster.connect() as session:
         create_items(session, 20_000)
         file = cluster.data / session.value("SELECT pg_relation_filepath('items_cl')")

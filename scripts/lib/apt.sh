@@ -6,6 +6,11 @@ apt_install() {
     apt-get install -y -q --no-install-recommends --no-remove "$@"
 }
 
+update_package_lists() {
+  [[ -n ${lists_updated:-} ]] || as_root apt-get update -q
+  lists_updated=1
+}
+
 # Upgrading a server package restarts its clusters, which is for their owner to decide.
 refuse_server_upgrade() {
   local upgraded
@@ -32,7 +37,7 @@ ensure_packages() {
   ((${#missing[@]})) || return 0
 
   say "Installing Debian packages: ${missing[*]}"
-  as_root apt-get update -q
+  update_package_lists
   refuse_server_upgrade "${missing[@]}"
   if [[ " ${missing[*]} " =~ \ postgresql-[0-9]+\  ]]; then
     apt_install_without_cluster "${missing[@]}"
@@ -41,11 +46,9 @@ ensure_packages() {
   fi
 }
 
-# What building the extension and running it on PoCL take.
+# What building the extension takes, beside PostgreSQL and Rust.
 ensure_build_packages() {
-  local postgres=(postgresql-15 postgresql-server-dev-15)
-  # With another installation chosen, only the user "postgres" is still needed from Debian.
-  [[ -z ${PG_CONFIG:-} ]] || postgres=(postgresql-common)
-  ensure_packages build-essential ca-certificates curl pkg-config libssl-dev libclang-dev "${postgres[@]}" \
-    pocl-opencl-icd ocl-icd-libopencl1 python3-venv sudo
+  ensure_packages build-essential ca-certificates curl pkg-config libssl-dev libclang-dev
 }
+
+ensure_opencl() { ensure_packages pocl-opencl-icd ocl-icd-libopencl1; }

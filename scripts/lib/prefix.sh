@@ -25,6 +25,17 @@ lock_prefix() {
 
 unlock_prefix() { flock --unlock "$prefix_lock"; }
 
+remove_extension() { find "$PREFIX" -name 'opencl_ext*' ! -type d -delete; }
+
+# conda writes an environment's path into the programs, which then look only there. It leaves room for a longer path.
+relocate_conda() {
+  local root=${1%/bin}
+  [[ -d $root/conda-meta ]] || return 0
+  ROOT=$root COPY=$PREFIX perl -0777 -i -pe \
+    'my $room = length $ENV{COPY}; s{(\Q$ENV{ROOT}\E/[^\0 ]*)\0{$room}(?=\0)}{$ENV{COPY}$1}g' \
+    "$PREFIX$1"/{postgres,initdb,pg_*}
+}
+
 copy_installation() {
   local source=$1 option folder
   say "Copying $("$source" --version) to $PREFIX"
@@ -33,8 +44,9 @@ copy_installation() {
   for option in --bindir --pkglibdir --sharedir; do
     cp -RH --parents "$("$source" "$option")" "$PREFIX"
   done
-  find "$PREFIX" -mindepth 1 -name 'opencl_ext*' -prune -exec rm -rf {} +
+  remove_extension
   chmod -R u+w,a+rX "$PREFIX"
+  relocate_conda "$("$source" --bindir)"
   for option in --includedir --pkgincludedir --includedir-server --libdir; do
     folder=$("$source" "$option")
     if [[ -e $folder && ! -e $PREFIX$folder ]]; then
@@ -52,15 +64,15 @@ check_relocated() {
   done
 }
 
-# Copies the installation that PG_CONFIG names (by default Debian's PostgreSQL 15) unless the copy is current, and
-# locks it. Sets PREFIX and PG_FEATURE (such as pg15), and points PG_CONFIG and PGRX_HOME at the copy.
+# Copies the installation that PG_CONFIG names unless the copy is current, and locks it. Sets PREFIX and PG_FEATURE
+# (such as pg15), and points PG_CONFIG and PGRX_HOME at the copy.
 ensure_prefix() {
-  local source=${PG_CONFIG:-/usr/lib/postgresql/15/bin/pg_config} bindir origin
-  bindir=$("$source" --bindir) || die "cannot run $source; PG_CONFIG must name a pg_config program"
-  PG_FEATURE=pg$("$source" --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/')
-  grep -q "^$PG_FEATURE = " "$REPO/Cargo.toml" || die "$("$source" --version) is not supported"
+  local source=$PG_CONFIG bindir origin
+  bindir=$("$source" --bindir)
+  PG_FEATURE=pg$(major_version "$source")
   PREFIX=$PRIVATE_ROOT/$PG_FEATURE
-  [[ $bindir != "$PRIVATE_ROOT"/* ]] || die "PG_CONFIG names a private copy; it must name the original installation"
+  [[ $bindir != "$PRIVATE_ROOT"/pg* ]] ||
+    die "PG_CONFIG names a private copy; it must name the original installation"
 
   claim_private_root
   lock_prefix
@@ -73,6 +85,8 @@ ensure_prefix() {
   fi
 
   export PG_CONFIG=$PREFIX$bindir/pg_config PGRX_HOME=$PREFIX/pgrx
+  export C_INCLUDE_PATH=${C_INCLUDE_PATH:+$C_INCLUDE_PATH:}$REPO/scripts/lib/include
+  ln -sfn "$PG_CONFIG" "$PREFIX/pg_config"
   # Either of these would override PGRX_HOME.
   unset PGRX_PG_CONFIG_PATH PGRX_PG_CONFIG_AS_ENV
   check_relocated

@@ -40,5 +40,6 @@ ensure_cargo_pgrx() {
   PATH=$root/bin:$PATH
   [[ $(cargo pgrx --version 2>/dev/null) != "cargo-pgrx $version" ]] || return 0
   say "Installing cargo-pgrx $version in $root"
-  cargo install --locked --version "=$version" --root "$root" cargo-pgrx
+  # It only drives cargo, so optimising it would cost minutes and gain nothing.
+  CARGO_PROFILE_DEV_DEBUG=false cargo install --debug --locked --version "=$version" --root "$root" cargo-pgrx
 }

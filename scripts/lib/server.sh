@@ -39,6 +39,7 @@ server_settings() {
   cat <<SETTINGS
 listen_addresses = ''
 unix_socket_directories = '$SERVER_DIR'
+dynamic_library_path = '$SERVER_DIR/lib:\$libdir'
 jit = off
 shared_buffers = $(shared_buffers_kb)kB
 work_mem = 64MB
@@ -59,14 +60,13 @@ stop_server() {
   as_server_user pg_ctl --silent --mode immediate stop
 }
 
-# Starts a server, with the extension as now installed in PREFIX, and points PG* and PATH at it until exit. It runs
-# from a copy of its own, so that a later build cannot overwrite a library that it has loaded.
+# Starts a server, with the extension as now installed in PREFIX, and points PG* and PATH at it until exit. It has
+# a copy of the library, so that a later build does not reach its new sessions.
 start_server() {
   make_server_dir
   say "Starting a throwaway server in $SERVER_DIR"
-  cp -a "$PREFIX" "$SERVER_DIR/install"
+  install -D -t "$SERVER_DIR/lib" "$("$PG_CONFIG" --pkglibdir)/opencl_ext.so"
   forget_connection
-  export PG_CONFIG=$SERVER_DIR/install${PG_CONFIG#"$PREFIX"}
   export PGDATA=$SERVER_DIR/data PGHOST=$SERVER_DIR PGUSER=postgres PGDATABASE=postgres
   PATH=$(dirname "$PG_CONFIG"):$PATH
 

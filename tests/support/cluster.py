@@ -1,6 +1,5 @@
 """Throwaway clusters of the installation that $PG_CONFIG names."""
 
-import functools
 import os
 import pwd
 import re
@@ -16,6 +15,7 @@ from typing import Any, Self
 import psycopg
 from psycopg.conninfo import make_conninfo
 
+from tests.support.installation import UNDER_TEST
 from tests.support.processes import children, wait_for_exit, wait_until
 from tests.support.session import Session
 
@@ -35,12 +35,6 @@ TROUBLE = re.compile(
     r"terminated by signal|terminating any other active server processes|PANIC:|TRAP:"
     r"|panicked at|WARNING:.*(leak|was not closed)"
 )
-
-
-@functools.cache
-def program(name: str) -> Path:
-    pg_config = os.environ.get("PG_CONFIG", "pg_config")
-    return Path(subprocess.check_output([pg_config, "--bindir"], text=True).strip()) / name
 
 
 def server_account() -> dict[str, Any]:
@@ -73,11 +67,12 @@ def kernel_cache() -> Iterator[Path]:
 class Cluster:
     """A server on a socket in a private folder. Leaving `with` stops it and removes its files.
 
-    `settings` and `environment` may be changed, and take effect at the next start.
+    `installation`, `settings` and `environment` may be changed, and take effect at the next start.
     """
 
     def __init__(self, cache: Path, settings: Mapping[str, object] | None = None) -> None:
         self.cache = cache
+        self.installation = UNDER_TEST
         self.folder = private_folder()
         self.data = self.folder / "data"
         self.log = self.folder / "server.log"
@@ -94,10 +89,18 @@ class Cluster:
             self.stop(signal.SIGQUIT)
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def create(self) -> None:
-        """Initialises and starts the cluster, with the extension in its `postgres` database."""
+    def initialise(self, checksums: bool | None = None) -> None:
+        """Pages have checksums by default from PostgreSQL 18 on. A test that edits files needs them off."""
         options = ["--no-sync", "--auth=trust", "--encoding=UTF8", "--locale=C"]
+        if checksums:
+            options.append("--data-checksums")
+        elif checksums is not None and self.installation.major >= 18:
+            options.append("--no-data-checksums")
         self.tool("initdb", "--username=postgres", *options, str(self.data))
+
+    def create(self, checksums: bool | None = None) -> None:
+        """Initialises and starts the cluster, with the extension in its `postgres` database."""
+        self.initialise(checksums)
         self.start()
         with self.connect() as session:
             session.run("CREATE EXTENSION opencl_ext")
@@ -121,7 +124,7 @@ class Cluster:
         options = [f"--{name}={value}" for name, value in settings.items()]
         with self.log.open("ab") as log:
             self._postmaster = subprocess.Popen(
-                [str(program("postgres")), "-D", str(self.data), *options],
+                [str(self.installation.programs / "postgres"), "-D", str(self.data), *options],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -162,9 +165,9 @@ class Cluster:
 
     def tool(self, name: str, *arguments: str) -> str:
         """Runs one of PostgreSQL's programs as the server's user."""
-        command = [str(program(name)), *arguments]
+        command = [str(self.installation.programs / name), *arguments]
         done = subprocess.run(command, capture_output=True, text=True, check=False, **self._process_options())
-        assert done.returncode == 0, f"{name} failed:\n{done.stderr}"
+        assert done.returncode == 0, f"{name} failed:\n{done.stdout[-2000:]}{done.stderr}"
         return str(done.stdout)
 
     def new_trouble(self) -> list[str]:

@@ -1,0 +1,122 @@
+"""Queries that PostgreSQL plans differently from one version to the next, and what only later versions can do."""
+
+import pytest
+
+from tests.support.installation import UNDER_TEST
+from tests.support.oracle import check_aggregate, check_answer, check_device, check_scan
+from tests.support.plans import explain
+from tests.support.session import Session
+from tests.support.tables import check_index, create_items, insert_items
+
+
+def since(major: int) -> pytest.MarkDecorator:
+    return pytest.mark.skipif(UNDER_TEST.major < major, reason=f"needs PostgreSQL {major}")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT driver, zone, count(*) FROM trips WHERE driver = 13 GROUP BY driver, zone",
+        "SELECT driver, count(*) FROM trips WHERE driver = 13 GROUP BY driver",
+        # With its only key known, the query must still give no group where no row matches.
+        "SELECT driver, count(*) FROM trips WHERE driver = 13 AND tip = 0.02 GROUP BY driver",
+        "SELECT id, driver, count(*) FROM trips WHERE id = driver GROUP BY id, driver",
+        "SELECT zone, zone || '!', sum(fare) FROM trips GROUP BY zone, zone HAVING zone > 'H' AND count(*) > 1",
+        "SELECT zone, (SELECT count(*) FROM trips u WHERE u.zone = t.zone), max(tip) FROM trips t GROUP BY zone",
+    ],
+)
+def test_redundant_and_reused_grouping_keys(db: Session, sql: str) -> None:
+    check_aggregate(db, sql)
+
+
+@pytest.mark.parametrize(
+    "joins",
+    [
+        "LEFT JOIN items b ON b.id = a.k + 1 LEFT JOIN items c ON c.id = b.k * 2 AND c.amount > 5",
+        "LEFT JOIN (items b LEFT JOIN items c ON c.id = b.k * 2) ON b.id = a.k + 1",
+        "LEFT JOIN items b ON b.id = a.k * 900 JOIN items c ON c.id = coalesce(b.k, 7)",
+    ],
+)
+def test_a_scan_takes_values_that_an_outer_join_may_have_made_null(db: Session, joins: str) -> None:
+    create_items(db)
+    with db.settings({"enable_hashjoin": "off", "enable_mergejoin": "off"}):
+        check_scan(db, f"SELECT a.id, b.id, c.id, c.label FROM items a {joins} WHERE a.id < 9")
+
+
+def test_a_scan_and_its_fallback_inside_a_partitionwise_join(db: Session) -> None:
+    db.run_each(
+        """CREATE TABLE items (id int, k int, amount numeric, label text) PARTITION BY RANGE (id);
+           CREATE TABLE low PARTITION OF items FOR VALUES FROM (0) TO (3000);
+           CREATE TABLE high PARTITION OF items FOR VALUES FROM (3000) TO (9000)""",
+        insert_items(1, 6000),
+        "CREATE INDEX ON items USING opencl (id, k, amount)",
+        "VACUUM ANALYZE items",
+    )
+    sql = "SELECT a.id, b.label FROM items a JOIN items b ON b.id = a.id AND b.k >= a.k WHERE a.amount = 7"
+    with db.settings({"enable_partitionwise_join": "on", "enable_hashjoin": "off", "enable_mergejoin": "off"}):
+        assert explain(db, sql).root["Node Type"] == "Append"
+        check_scan(db, sql)
+
+
+def test_an_aggregate_is_as_disabled_as_the_scans_that_it_needs(db: Session) -> None:
+    """Of its two partitions one has no opencl index, and would have to be read sequentially."""
+    db.run_each(
+        """CREATE TABLE items (id int, k int, amount numeric, label text) PARTITION BY RANGE (id);
+           CREATE TABLE low PARTITION OF items FOR VALUES FROM (0) TO (3000);
+           CREATE TABLE high PARTITION OF items FOR VALUES FROM (3000) TO (9000)""",
+        insert_items(1, 6000),
+        "CREATE INDEX ON low USING opencl (k)",
+        "VACUUM ANALYZE items",
+    )
+    plan = check_aggregate(db, "SELECT count(*) FROM items WHERE k < 50")
+    assert [node["Node Type"] for node in plan.nodes() if node.get("Disabled")] in ([], ["Seq Scan"])
+
+
+@since(17)
+def test_infinite_intervals(db: Session) -> None:
+    db.run_each(
+        """CREATE TABLE waits AS
+           SELECT (ARRAY['infinity', '-infinity', '1 day', '24 hours', NULL])[1 + g % 5]::interval AS wait,
+                  timestamp '2020-01-01' + g * interval '1 hour' AS at
+           FROM generate_series(1, 1000) g""",
+        "CREATE INDEX ON waits USING opencl (wait, at)",
+    )
+    check_aggregate(db, "SELECT min(wait), max(wait), count(*) FROM waits WHERE wait <> '1 day'")
+    check_scan(db, "SELECT * FROM waits WHERE wait < 'infinity' AND at > timestamp '2020-01-01' - interval 'infinity'")
+
+
+@since(17)
+def test_the_builtin_collation_provider(db: Session) -> None:
+    for condition in ("ILIKE 'é%'", "~* '^écl'", "> 'Zoo'"):
+        check_aggregate(db, f"SELECT count(*) FROM trips WHERE zone COLLATE pg_c_utf8 {condition}")
+
+
+@since(17)
+def test_the_check_runs_expressions_with_the_search_path_of_the_build(db: Session) -> None:
+    db.run("""
+        CREATE FUNCTION path_length(int) RETURNS int IMMUTABLE LANGUAGE plpgsql
+            AS $$ BEGIN RETURN length(current_setting('search_path')); END $$;
+        CREATE TABLE numbers AS SELECT generate_series(1, 10) AS n;
+        CREATE INDEX numbers_cl ON numbers USING opencl (path_length(n))""")
+    check_index(db, "numbers_cl")
+
+
+@since(18)
+def test_virtual_generated_columns(db: Session) -> None:
+    db.run_each(
+        "CREATE TABLE items (id int, twice int GENERATED ALWAYS AS (k * 2), k int, amount numeric, label text)",
+        insert_items(1, 5000),
+        "CREATE INDEX ON items USING opencl (k, amount)",
+        "VACUUM ANALYZE items",
+    )
+    check_aggregate(db, "SELECT k, sum(twice) FROM items WHERE twice > 150 GROUP BY k")
+    check_scan(db, "SELECT items, twice FROM items WHERE twice = 14")
+    check_device(db, "SELECT * FROM cl_select(NULL::items, 'twice', '<', 5)", "SELECT * FROM items WHERE twice < 5")
+
+
+@since(18)
+def test_like_under_a_nondeterministic_collation_is_left_to_postgresql(db: Session) -> None:
+    db.run("CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false)")
+    sql = "SELECT id FROM trips WHERE zone LIKE 'ecl%' COLLATE blind AND driver < 100"
+    assert check_answer(db, sql).rows
+    assert not check_scan(db, sql).decided_on_device()
