@@ -11,12 +11,13 @@ use opencl_ext_core::format::directory::Entry;
 use opencl_ext_core::format::segment::{Header, Image, Span};
 use opencl_ext_core::format::tids::TidMap;
 use opencl_ext_core::protocol::Chunk;
+use opencl_ext_core::ranges::Ranges;
 use opencl_ext_core::sketch::{Sketch, bits_for};
 use opencl_ext_core::{Error, Id, Result, bind};
 
 use super::Store;
 
-/// The most memory that a backend spends on decoded row addresses, dictionaries and sketches.
+/// The most memory that a backend spends on decoded row addresses, dictionaries, sketches and clusters.
 const CACHE_BYTES: usize = 128 << 20;
 
 pub struct Segment {
@@ -196,6 +197,15 @@ impl bind::Segment for Source<'_> {
             return Err(Error::Damaged("a column lacks its dictionary"));
         };
         self.decoded(dictionary, |bytes| Dictionary::decode(bytes, entries), Dictionary::memory)
+    }
+
+    fn clusters(&self, column: usize) -> Result<Rc<Ranges>> {
+        let column = &self.segment.header.columns[column];
+        self.decoded(
+            column.codes,
+            |codes| Ok(column.clusters(codes)),
+            |ranges| size_of_val(ranges.as_slice()),
+        )
     }
 }
 

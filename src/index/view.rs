@@ -200,7 +200,7 @@ impl Index {
 }
 
 impl View {
-    pub fn segments(&self) -> impl Iterator<Item = &Segment> {
+    pub fn segments(&self) -> impl Iterator<Item = &Segment> + Clone {
         self.sealed.iter().chain(&self.tail).map(|segment| &**segment)
     }
 }

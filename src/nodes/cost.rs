@@ -13,6 +13,8 @@ const CONTEXT_SHARE: f64 = 1000.0;
 const UPLOAD_SHARE: f64 = 0.05;
 /// One operation on one row, as a fraction of `cpu_operator_cost`: that of a slow device.
 const DEVICE_OPERATION: f64 = 0.02;
+/// Evaluating a look-up for one value, in the same unit.
+const EVALUATION: f64 = 4.0;
 
 /// The costs of an operator and of a tuple.
 pub fn units() -> (f64, f64) {
@@ -20,12 +22,14 @@ pub fn units() -> (f64, f64) {
     unsafe { (pg_sys::cpu_operator_cost, pg_sys::cpu_tuple_cost) }
 }
 
-/// Running `operations` on every row of an index.
-pub fn device(index: IndexInfo, operations: f64) -> f64 {
+/// So many `launches` that run `operations` on every row of an index, after PostgreSQL's `evaluations`
+/// of look-ups.
+pub fn device(index: IndexInfo, launches: f64, operations: f64, evaluations: f64) -> f64 {
     let (has_context, resident) = client::warmth(index.oid());
     let warm_up = if has_context { 0.0 } else { CONTEXT_SHARE }
         + if resident { 0.0 } else { index.pages() * UPLOAD_SHARE };
-    LAUNCH + warm_up + index.rows() * operations * units().0 * DEVICE_OPERATION
+    let launch = LAUNCH + index.rows() * operations.max(1.0) * units().0 * DEVICE_OPERATION;
+    warm_up + launches * launch + evaluations * units().0 * EVALUATION
 }
 
 /// Visiting the pages that hold `rows` rows, spread over a `share` of the table, as a bitmap scan would.

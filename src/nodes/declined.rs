@@ -22,6 +22,10 @@ pub enum Reason {
     Dearer,
     GroupingSets,
     Lateral,
+    NotAStar,
+    /// A small table of a join, and what is wrong with it.
+    Side(Rel, &'static str),
+    TooManyGroups,
     /// An expression of a relation, and what is wrong with it.
     Expression(Rel, Node, &'static str),
 }
@@ -39,6 +43,12 @@ impl Reason {
             Self::Dearer => "PostgreSQL's own plan is estimated to cost less".into(),
             Self::GroupingSets => "the query has grouping sets".into(),
             Self::Lateral => "the table has a lateral reference".into(),
+            Self::NotAStar => {
+                "the join is not one of up to four tables to this one by inner joins, IN or [NOT] EXISTS"
+                    .into()
+            }
+            Self::Side(rel, problem) => format!("{} {problem}", rel.alias()),
+            Self::TooManyGroups => "the query is estimated to have too many groups or distinct values".into(),
             Self::Expression(rel, node, problem) => {
                 format!("{} {problem}", node.describe(rel.table(), rel.number()))
             }
@@ -46,9 +56,11 @@ impl Reason {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Each builds on those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Use {
     Scan,
+    Join,
     Aggregate,
 }
 
@@ -77,19 +89,28 @@ pub fn record(index: Oid, purpose: Use, reason: Option<&Reason>) {
     }
 }
 
+/// Records a reason for each opencl index of a table or its partitions.
+pub fn record_all(rel: Rel, purpose: Use, reason: &Reason) {
+    let indexes = rel.leaves(&[]).into_iter().flat_map(|(leaf, _)| leaf.indexes(crate::index::estimator()));
+    indexes.for_each(|index| record(index.oid(), purpose, Some(reason)));
+}
+
+/// Of each index, tells why it was not used for the most that it was considered for.
 pub fn announce() {
     let verdicts = VERDICTS.take();
     for verdict in verdicts.iter().filter(|own| own.statement == statement()) {
-        let other = verdicts.iter().find(|own| own.index == verdict.index && own.purpose != verdict.purpose);
-        let name = relation_name(verdict.index);
-        match (verdict.purpose, &verdict.reason, other.map(|own| own.reason.is_some())) {
-            (Use::Aggregate, Some(reason), Some(false)) => {
-                notice(format!("opencl index \"{name}\" was not used for the aggregation: {reason}")).notice()
-            }
-            (Use::Aggregate, Some(reason), _) | (Use::Scan, Some(reason), None) => {
-                notice(format!("opencl index \"{name}\" was not used: {reason}")).notice()
-            }
-            _ => {}
-        }
+        let mut own = verdicts.iter().filter(|own| own.index == verdict.index);
+        let Some(reason) =
+            verdict.reason.as_ref().filter(|_| own.clone().all(|own| own.purpose <= verdict.purpose))
+        else {
+            continue;
+        };
+        let purpose = match (own.any(|own| own.reason.is_none()), verdict.purpose) {
+            (true, Use::Aggregate) => " for the aggregation",
+            (true, _) => " for the join",
+            (false, _) => "",
+        };
+        notice(format!("opencl index \"{}\" was not used{purpose}: {reason}", relation_name(verdict.index)))
+            .notice();
     }
 }

@@ -4,6 +4,7 @@ mod aggregate;
 mod cost;
 mod declined;
 mod fallback;
+mod limit;
 mod scan;
 
 use std::cell::Cell;
@@ -16,10 +17,12 @@ pub use scan::{plan_explicitly, tally};
 
 use crate::pg::custom;
 use crate::pg::grouping::Grouping;
+use crate::pg::join::{self, Join};
 use crate::pg::planner::Rel;
 
 thread_local! {
     static NEXT_PATHS: Cell<pg_sys::set_rel_pathlist_hook_type> = const { Cell::new(None) };
+    static NEXT_SEARCH: Cell<pg_sys::join_search_hook_type> = const { Cell::new(None) };
     static NEXT_UPPER_PATHS: Cell<pg_sys::create_upper_paths_hook_type> = const { Cell::new(None) };
     static NEXT_START: Cell<pg_sys::ExecutorStart_hook_type> = const { Cell::new(None) };
 }
@@ -30,6 +33,7 @@ pub fn init() {
     // SAFETY: a backend has one thread.
     unsafe {
         NEXT_PATHS.set(std::ptr::replace(&raw mut pg_sys::set_rel_pathlist_hook, Some(add_paths)));
+        NEXT_SEARCH.set(std::ptr::replace(&raw mut pg_sys::join_search_hook, Some(search_joins)));
         NEXT_UPPER_PATHS
             .set(std::ptr::replace(&raw mut pg_sys::create_upper_paths_hook, Some(add_upper_paths)));
         NEXT_START.set(std::ptr::replace(&raw mut pg_sys::ExecutorStart_hook, Some(start_executor)));
@@ -48,6 +52,24 @@ unsafe extern "C-unwind" fn add_paths(
         unsafe { pg_guard_ffi_boundary(|| next(root, raw, number, entry)) };
     }
     scan::offer(Rel { root, raw });
+}
+
+/// The star join is offered after the search, when PostgreSQL's best plan is known and can be the fallback.
+#[pg_guard]
+unsafe extern "C-unwind" fn search_joins(
+    root: *mut pg_sys::PlannerInfo,
+    levels: c_int,
+    rels: *mut pg_sys::List,
+) -> *mut pg_sys::RelOptInfo {
+    // SAFETY: each gets the hook's own arguments.
+    let raw = unsafe {
+        match NEXT_SEARCH.get() {
+            Some(next) => pg_guard_ffi_boundary(|| next(root, levels, rels)),
+            None => join::own_search(root, levels, rels),
+        }
+    };
+    Join::new(Rel { root, raw }).inspect(|&join| scan::star::offer(join));
+    raw
 }
 
 #[pg_guard]

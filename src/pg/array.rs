@@ -47,6 +47,24 @@ impl Storage {
         }
     }
 
+    /// Bytes that are equal only for equal values. It may detoast into the current context.
+    ///
+    /// # Safety
+    /// `value` is of this type; what it points to, and the current context, outlive the result.
+    #[inline]
+    pub unsafe fn bytes(self, value: &Datum) -> &[u8] {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.length {
+                -1 => super::memory::varlena_content(*value, None),
+                length if self.by_value => {
+                    std::slice::from_raw_parts(std::ptr::from_ref(value).cast(), length as usize)
+                }
+                length => std::slice::from_raw_parts(value.cast_mut_ptr(), length as usize),
+            }
+        }
+    }
+
     /// # Safety
     /// `value` came from [`Self::copy`], and is not used again.
     pub unsafe fn free(self, value: Datum) {

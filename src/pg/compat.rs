@@ -1,6 +1,6 @@
 //! What differs between PostgreSQL 15, 16, 17 and 18.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_int, c_void};
 
 use pgrx::pg_sys::{self, Oid};
 
@@ -119,5 +119,48 @@ pub unsafe fn run_to_end(query: *mut pg_sys::QueryDesc) {
         pg_sys::ExecutorRun(query, forward, 0);
         #[cfg(not(feature = "pg18"))]
         pg_sys::ExecutorRun(query, forward, 0, true);
+    }
+}
+
+pub type Mutator = unsafe extern "C-unwind" fn(*mut pg_sys::Node, *mut c_void) -> *mut pg_sys::Node;
+
+/// A copy of `node` whose children are what `mutator` makes of them.
+///
+/// # Safety
+/// `node` is NULL, a list or an expression, and `state` is what `mutator` expects.
+pub unsafe fn mutate_children(
+    node: *mut pg_sys::Node,
+    mutator: Mutator,
+    state: *mut c_void,
+) -> *mut pg_sys::Node {
+    // SAFETY: the caller's promise. In 15 the callback is declared without its parameters.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        return pg_sys::expression_tree_mutator(
+            node,
+            Some(std::mem::transmute::<Mutator, unsafe extern "C-unwind" fn() -> *mut pg_sys::Node>(mutator)),
+            state,
+        );
+        #[cfg(not(feature = "pg15"))]
+        pg_sys::expression_tree_mutator_impl(node, Some(mutator), state)
+    }
+}
+
+/// The equalities that an inner join of the relations `outer` with `inner` must check.
+///
+/// # Safety
+/// `both` is the union of the two, which are of the query that `root` plans.
+pub unsafe fn implied_equalities(
+    root: *mut pg_sys::PlannerInfo,
+    both: pg_sys::Relids,
+    outer: pg_sys::Relids,
+    inner: *mut pg_sys::RelOptInfo,
+) -> *mut pg_sys::List {
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        return pg_sys::generate_join_implied_equalities(root, both, outer, inner);
+        #[cfg(not(feature = "pg15"))]
+        pg_sys::generate_join_implied_equalities(root, both, outer, inner, std::ptr::null_mut())
     }
 }

@@ -258,6 +258,10 @@ impl Running {
         unsafe { Node::of_targets(self.plan().custom_scan_tlist) }
     }
 
+    pub fn has_table(self) -> bool {
+        self.plan().scan.scanrelid > 0
+    }
+
     /// Of a scan: its table, and that table's place in the range table.
     pub fn table(self) -> (Relation, u32) {
         // SAFETY: the executor has opened it for the query.

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use pgrx::pg_sys;
 
-use super::node::Node;
-use super::text::c_string;
+use super::node::{Kind, Node};
+use super::text::{c_string, name};
 
 pub struct Explain {
     state: *mut pg_sys::ExplainState,
@@ -83,6 +83,25 @@ impl Explain {
                 let all = self.deparse(pg_sys::make_ands_explicit(Node::list(conditions)).cast());
                 pg_sys::ExplainPropertyText(label.as_ptr(), all, self.state);
             }
+        }
+    }
+
+    pub fn names<'a>(&self, label: &CStr, names: impl Iterator<Item = &'a str>) {
+        let names: Vec<_> = names.map(c_string).collect();
+        let list = super::list::list_of(names.iter().map(|name| name.as_ptr().cast_mut()));
+        // SAFETY: the list is one of C strings.
+        unsafe { pg_sys::ExplainPropertyList(label.as_ptr(), list, self.state) }
+    }
+
+    /// The sum of `terms`, which are of type bigint, if there are any.
+    pub fn sum(&self, label: &CStr, terms: &[Node]) {
+        let term = |term: &Node| match term.kind() {
+            Kind::Const(Some(value)) => (value.value() as i64).to_string(),
+            // SAFETY: it is a C string.
+            _ => unsafe { name(self.deparse(term.raw())) },
+        };
+        if !terms.is_empty() {
+            self.text(label, &terms.iter().map(term).collect::<Vec<_>>().join(" + "));
         }
     }
 

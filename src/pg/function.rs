@@ -64,18 +64,30 @@ pub fn is_deterministic(collation: Oid) -> bool {
     collation == Oid::INVALID || unsafe { pg_sys::get_collation_isdeterministic(collation) }
 }
 
-/// A type's default equality operator, and its comparison and hash functions.
+/// A type's default operators, and its comparison and hash functions.
 pub struct Defaults {
     pub equality: Oid,
+    pub less: Oid,
+    pub greater: Oid,
     pub compare: Oid,
     pub hash: Oid,
 }
 
 pub fn defaults(type_oid: Oid) -> Defaults {
-    let wanted = pg_sys::TYPECACHE_EQ_OPR | pg_sys::TYPECACHE_CMP_PROC | pg_sys::TYPECACHE_HASH_PROC;
+    let wanted = pg_sys::TYPECACHE_EQ_OPR
+        | pg_sys::TYPECACHE_LT_OPR
+        | pg_sys::TYPECACHE_GT_OPR
+        | pg_sys::TYPECACHE_CMP_PROC
+        | pg_sys::TYPECACHE_HASH_PROC;
     // SAFETY: it returns an entry, which is never freed, or raises.
     let entry = unsafe { &*pg_sys::lookup_type_cache(type_oid, wanted as i32) };
-    Defaults { equality: entry.eq_opr, compare: entry.cmp_proc, hash: entry.hash_proc }
+    Defaults {
+        equality: entry.eq_opr,
+        less: entry.lt_opr,
+        greater: entry.gt_opr,
+        compare: entry.cmp_proc,
+        hash: entry.hash_proc,
+    }
 }
 
 /// The B-tree comparison of two built-in types that PostgreSQL's comparison operators accept together.
@@ -90,23 +102,4 @@ pub fn comparison_function(left: Oid, right: Oid) -> Oid {
 pub fn operator_function(operator: Oid) -> Oid {
     // SAFETY: no precondition.
     unsafe { pg_sys::get_opcode(operator) }
-}
-
-/// Whether the session's time zone changes its offset within `margin` seconds of a Unix time.
-pub fn clock_changes_near(time: i64, margin: i64) -> bool {
-    let (mut before, mut after, mut before_dst, mut after_dst, mut boundary) = (0, 0, 0, 0, 0);
-    // SAFETY: every pointer is to a local, but for the zone, which a session always has.
-    let found = unsafe {
-        let zone = pg_sys::session_timezone;
-        pg_sys::pg_next_dst_boundary(
-            &(time - margin),
-            &mut before,
-            &mut before_dst,
-            &mut boundary,
-            &mut after,
-            &mut after_dst,
-            zone,
-        )
-    };
-    found < 0 || (found > 0 && boundary <= time + margin)
 }

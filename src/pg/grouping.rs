@@ -2,22 +2,33 @@
 
 use std::ptr;
 
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Oid};
 
 use super::list::items;
-use super::node::Node;
+use super::node::{Kind, Node};
 use super::path::Path;
 use super::planner::Rel;
 
+unsafe extern "C-unwind" {
+    fn check_functional_grouping(
+        table: Oid,
+        relation: u32,
+        level: u32,
+        keys: *mut pg_sys::List,
+        constraints: *mut *mut pg_sys::List,
+    ) -> bool;
+}
+
 pub struct Grouping {
-    /// The one relation whose rows are grouped.
+    /// The relation, or the join of several, whose rows are grouped.
     pub input: Rel,
     pub output: Rel,
     extra: *mut pg_sys::GroupPathExtraData,
 }
 
 impl Grouping {
-    /// `None` unless the input is a base relation.
+    /// `None` if the input is a partition.
     ///
     /// # Safety
     /// These are the arguments of the upper paths hook at the grouping stage.
@@ -28,7 +39,12 @@ impl Grouping {
         extra: *mut pg_sys::GroupPathExtraData,
     ) -> Option<Self> {
         // SAFETY: the caller's promise.
-        let base = unsafe { (*input).reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL };
+        let base = unsafe {
+            matches!(
+                (*input).reloptkind,
+                pg_sys::RelOptKind::RELOPT_BASEREL | pg_sys::RelOptKind::RELOPT_JOINREL
+            )
+        };
         base.then_some(Self { input: Rel { root, raw: input }, output: Rel { root, raw: output }, extra })
     }
 
@@ -51,22 +67,27 @@ impl Grouping {
         }
     }
 
+    /// Whether `keys` include the primary key of a column's table.
+    pub fn depends_on(&self, column: Node, keys: &[Node]) -> bool {
+        let Kind::Var { relation, .. } = column.kind() else { return false };
+        let Some(rel) = self.input.base_relations().find(|rel| rel.number() == relation) else {
+            return false;
+        };
+        // A key says nothing of the tables that inherit from its own.
+        let whole = !rel.entry().inh || rel.entry().relkind as u8 == pg_sys::RELKIND_PARTITIONED_TABLE;
+        let (table, keys) = (rel.table(), Node::list(keys));
+        // SAFETY: the keys are expressions, and the last argument gets a list.
+        whole
+            && unsafe {
+                pg_guard_ffi_boundary(|| {
+                    check_functional_grouping(table, relation, 0, keys, &mut ptr::null_mut())
+                })
+            }
+    }
+
     pub fn having(&self) -> Vec<Node> {
         // SAFETY: by now it is a list of conditions.
         unsafe { Node::all((*self.extra).havingQual.cast()) }
-    }
-
-    pub fn estimate_groups(&self, keys: &[Node]) -> f64 {
-        // SAFETY: they are expressions of this query.
-        unsafe {
-            pg_sys::estimate_num_groups(
-                self.input.root,
-                Node::list(keys),
-                self.input.rows(),
-                ptr::null_mut(),
-                ptr::null_mut(),
-            )
-        }
     }
 
     /// PostgreSQL's best way to compute it.

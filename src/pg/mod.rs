@@ -14,6 +14,8 @@ pub mod explain;
 pub mod function;
 pub mod grouping;
 pub mod heap;
+pub mod join;
+pub mod limit;
 pub mod list;
 pub mod memory;
 pub mod node;
@@ -23,8 +25,10 @@ pub mod planner;
 pub mod privileges;
 pub mod relation;
 pub mod select;
+pub mod template;
 pub mod text;
 pub mod visibility_map;
+pub mod zone;
 
 /// A value that may be NULL.
 pub type Nullable = Option<pgrx::pg_sys::Datum>;

@@ -28,7 +28,8 @@ pub struct Aggregate {
     pub collation: Oid,
     pub arguments: Vec<Node>,
     pub filter: Option<Node>,
-    /// Whether it is free of DISTINCT, ORDER BY and WITHIN GROUP.
+    pub distinct: bool,
+    /// Whether it is free of ORDER BY and WITHIN GROUP.
     pub plain: bool,
 }
 
@@ -156,6 +157,12 @@ impl Node {
             && unsafe { (*self.raw::<pg_sys::Param>()).paramkind } == pg_sys::ParamKind::PARAM_EXEC
     }
 
+    /// The equality that it tests by, if it is a NULLIF.
+    pub fn null_if_operator(self) -> Option<Oid> {
+        // SAFETY: the struct is that of its tag.
+        (self.tag() == NodeTag::T_NullIfExpr).then(|| unsafe { (*self.raw::<pg_sys::OpExpr>()).opno })
+    }
+
     pub fn is_volatile(self) -> bool {
         // SAFETY: it is an expression.
         unsafe { pg_sys::contain_volatile_functions(self.raw()) }
@@ -248,9 +255,8 @@ impl Node {
                         collation: node.inputcollid,
                         arguments: Self::of_targets(node.args),
                         filter: Self::optional(node.aggfilter),
-                        plain: node.aggdistinct.is_null()
-                            && node.aggorder.is_null()
-                            && node.aggkind as u8 == b'n',
+                        distinct: !node.aggdistinct.is_null(),
+                        plain: node.aggorder.is_null() && node.aggkind as u8 == b'n',
                     })
                 }
                 _ => Kind::Other,

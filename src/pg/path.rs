@@ -42,6 +42,22 @@ impl Path {
         unsafe { (*self.0).total_cost }
     }
 
+    pub fn startup_cost(self) -> f64 {
+        // SAFETY: it is a path.
+        unsafe { (*self.0).startup_cost }
+    }
+
+    /// Whether it is a sequential scan, by one process or several.
+    pub fn reads_whole_table(self) -> bool {
+        // SAFETY: it is a path, and its struct is that of its tag.
+        unsafe {
+            match (*self.0).pathtype {
+                NodeTag::T_Gather => Self((*self.0.cast::<pg_sys::GatherPath>()).subpath).reads_whole_table(),
+                kind => kind == NodeTag::T_SeqScan,
+            }
+        }
+    }
+
     fn disabled_nodes(self) -> i32 {
         // SAFETY: it is a path.
         compat::disabled_nodes(unsafe { &*self.0 })
@@ -74,6 +90,9 @@ impl Path {
             T_BitmapHeapPath => BitmapHeapPath,
             T_TidPath => TidPath,
             T_TidRangePath => TidRangePath,
+            T_NestPath => NestPath,
+            T_MergePath => MergePath,
+            T_HashPath => HashPath,
             T_AggPath => AggPath,
             T_GroupPath => GroupPath,
             T_AppendPath => AppendPath,

@@ -11,7 +11,7 @@ use super::node::{Kind, Node};
 use super::path::Path;
 use super::relation::Relation;
 
-/// A base relation, or a member of one, in the query that is being planned.
+/// A relation, or a member of one, in the query that is being planned.
 #[derive(Clone, Copy)]
 pub struct Rel {
     pub root: *mut pg_sys::PlannerInfo,
@@ -40,6 +40,10 @@ impl Clause {
                 .map(Self)
                 .collect()
         }
+    }
+
+    pub(super) fn raw(self) -> *mut pg_sys::RestrictInfo {
+        self.0
     }
 
     pub fn node(self) -> Node {
@@ -97,7 +101,8 @@ impl Rel {
         unsafe { &*self.raw }
     }
 
-    fn entry(&self) -> &pg_sys::RangeTblEntry {
+    pub(super) fn entry(&self) -> &pg_sys::RangeTblEntry {
+        assert!(self.number() > 0, "only a base relation has an entry");
         // SAFETY: a base relation has its entry.
         unsafe { &**(*self.root).simple_rte_array.add(self.number() as usize) }
     }
@@ -277,6 +282,34 @@ impl Rel {
         }
     }
 
+    /// How many distinct rows of these expressions there are among so many of its rows.
+    pub fn groups_among(self, rows: f64, expressions: &[Node]) -> f64 {
+        // SAFETY: they are expressions of this query.
+        unsafe {
+            pg_sys::estimate_num_groups(
+                self.root,
+                Node::list(expressions),
+                rows,
+                ptr::null_mut(),
+                ptr::null_mut(),
+            )
+        }
+    }
+
+    /// How many distinct values an expression has in its whole table, and whether that is only a guess.
+    pub fn distinct_values(self, expression: Node) -> (f64, bool) {
+        let (mut statistics, mut guessed) = (pg_sys::VariableStatData::default(), false);
+        // SAFETY: it is an expression of this query, and its statistics are released as they say.
+        unsafe {
+            pg_sys::examine_variable(self.root, expression.raw(), 0, &mut statistics);
+            let count = pg_sys::get_variable_numdistinct(&mut statistics, &mut guessed);
+            if let Some(free) = statistics.freefunc.filter(|_| !statistics.statsTuple.is_null()) {
+                pg_sys::ffi::pg_guard_ffi_boundary(|| free(statistics.statsTuple));
+            }
+            (count, guessed || (statistics.statsTuple.is_null() && !statistics.isunique))
+        }
+    }
+
     /// What it costs to evaluate these expressions, once and for each row.
     pub fn evaluation_cost(self, expressions: &[Node]) -> pg_sys::QualCost {
         let mut cost = pg_sys::QualCost::default();
@@ -344,6 +377,22 @@ impl Rel {
         members.flatten().collect()
     }
 
+    /// An expression of the relation that it is a member of, as it reads here.
+    pub fn inherited(self, expression: Node) -> Node {
+        // SAFETY: the array, if there is one, has an entry for each relation: NULL unless it is a member.
+        unsafe {
+            let infos = (*self.root).append_rel_array;
+            let mut info = if infos.is_null() { ptr::null_mut() } else { *infos.add(self.number() as usize) };
+            let Some(parent) =
+                info.as_ref().map(|info| *(*self.root).simple_rel_array.add(info.parent_relid as usize))
+            else {
+                return expression;
+            };
+            let above = Self { raw: parent, ..self }.inherited(expression);
+            Node::new(pg_sys::adjust_appendrel_attrs(self.root, above.raw(), 1, &mut info))
+        }
+    }
+
     /// A copy of PostgreSQL's best way to scan it, with `columns` as the output.
     pub fn own_scan(self, outer: Outer, columns: &[Node]) -> Path {
         let (parameters, target) = (self.parameters(outer), self.target(columns));
@@ -366,25 +415,27 @@ impl Rel {
                 (*scan).pathtarget = target;
                 Path(scan)
             });
-            let partial = Path::all(self.data().partial_pathlist)
-                .next()
-                .filter(|_| parameters.is_null())
-                .and_then(retargeted);
-            let gather = |path: Path| {
-                Path(
-                    pg_sys::create_gather_path(
-                        self.root,
-                        self.raw,
-                        path.0,
-                        target,
-                        ptr::null_mut(),
-                        ptr::null_mut(),
-                    )
-                    .cast(),
-                )
-            };
-            Path::cheapest([serial].into_iter().chain(partial.map(gather))).unwrap_or(serial)
+            if parameters.is_null() { self.or_parallel(serial, target) } else { serial }
         }
+    }
+
+    /// `serial`, or a parallel way to give the same `target` if that costs less.
+    pub(super) fn or_parallel(self, serial: Path, target: *mut pg_sys::PathTarget) -> Path {
+        // SAFETY: the list is of this relation's paths, and only a copy is changed.
+        let gather = unsafe {
+            Path::all(self.data().partial_pathlist).next().and_then(Path::copy).map(|partial| {
+                (*partial.0).pathtarget = target;
+                Path::new(pg_sys::create_gather_path(
+                    self.root,
+                    self.raw,
+                    partial.0,
+                    target,
+                    ptr::null_mut(),
+                    ptr::null_mut(),
+                ))
+            })
+        };
+        Path::cheapest([serial].into_iter().chain(gather)).unwrap_or(serial)
     }
 
     pub fn best_path(self) -> Path {

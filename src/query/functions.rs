@@ -8,6 +8,7 @@ use opencl_ext_core::value::Number;
 use pgrx::pg_sys::{self, Datum, Oid};
 use serde::{Deserialize, Serialize};
 
+use super::keys::Key;
 use crate::error::Result;
 use crate::pg::Nullable;
 use crate::pg::array::Storage;
@@ -31,8 +32,11 @@ pub struct Call {
     pub input: Type,
     pub result_type: u32,
     pub collation: u32,
-    /// The minimum or maximum of an opaque column is found by also grouping by it, as this key.
+    /// The distinct values of an argument, or the extremes of an opaque one, are found by also grouping
+    /// by it, as this key.
     pub key: Option<usize>,
+    /// The argument, if each of its values counts once.
+    pub distinct: Option<Key>,
 }
 
 impl Call {
@@ -53,6 +57,7 @@ impl Call {
             result_type: result_type.to_u32(),
             collation: collation.to_u32(),
             key: None,
+            distinct: None,
         })
     }
 
@@ -125,8 +130,16 @@ impl Folder {
         })
     }
 
-    /// The partial result of one row.
+    /// The partial result of one row. That of a DISTINCT call is the value itself.
     pub fn of_row(&self, input: Nullable) -> Result<State> {
+        match self.call.distinct {
+            Some(_) => Ok(State { count: input.is_some().into(), value: input }),
+            None => self.of_value(input),
+        }
+    }
+
+    /// The partial result of one value that counts.
+    pub fn of_value(&self, input: Nullable) -> Result<State> {
         let Some(datum) = input else { return Ok(State::default()) };
         let bits = datum.value();
         let value = match (self.call.input, self.call.state_type()) {
@@ -139,7 +152,7 @@ impl Folder {
             _ => datum,
         };
         // Whether PostgreSQL overflows on such values depends on details that are its own.
-        if self.call.fold() == Fold::Sum
+        if matches!(self.call.kind, Kind::Sum | Kind::Average)
             && self.call.input.is_float()
             && float(value).is_finite()
             && float(value).abs() > MAX_FLOAT

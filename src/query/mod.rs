@@ -5,8 +5,14 @@
 
 pub mod aggregate;
 pub mod combine;
+mod cuts;
+mod expression;
+mod first;
 pub mod functions;
+pub mod keys;
 mod launch;
+pub mod leaders;
+pub mod lookups;
 pub mod operators;
 pub mod oracle;
 mod probe;
@@ -14,6 +20,7 @@ pub mod residence;
 pub mod run;
 mod scalars;
 pub mod select;
+pub mod side;
 pub mod translate;
 
 use std::time::Duration;
@@ -30,6 +37,9 @@ pub struct Plan {
     pub tests: Vec<probe::Test>,
     /// The type of each operand, or of its elements.
     pub operands: Vec<Type>,
+    pub lookups: Vec<expression::Expression>,
+    /// The keys of the order, if only the first rows are wanted.
+    pub sorted_by: Vec<keys::Key>,
 }
 
 /// What EXPLAIN ANALYZE shows.

@@ -4,6 +4,7 @@ use opencl_ext_core::plan::{Comparison, Operator};
 use pgrx::pg_sys::{NodeTag, Oid};
 use serde::{Deserialize, Serialize};
 
+use crate::pg::array::element_type;
 use crate::pg::function::{function_name, is_leakproof, operator_function, operator_name};
 use crate::pg::node::{Kind, Node};
 use crate::types::Type;
@@ -34,6 +35,8 @@ pub fn arithmetic(operator: Oid) -> Option<Operator> {
         "+" => Some(Operator::Add),
         "-" => Some(Operator::Subtract),
         "*" => Some(Operator::Multiply),
+        "/" => Some(Operator::Divide),
+        "%" => Some(Operator::Remainder),
         _ => None,
     }
 }
@@ -89,6 +92,36 @@ impl Cast {
     }
 }
 
+/// Functions of nothing but their arguments and the session's settings. Each is quick, gives a result
+/// not much longer than its arguments, and holds no resource when it raises an error.
+const PURE: &str = "int2 int4 int8 float4 float8 numeric bool text bpchar varchar \
+    abs sign round trunc floor ceil ceiling width_bucket div mod sqrt ln log log10 \
+    date time timestamp timestamptz timezone date_trunc date_bin extract date_part to_timestamp to_char isfinite \
+    lower upper initcap substring substr left right length char_length character_length octet_length ascii \
+    btrim ltrim rtrim split_part strpos position starts_with reverse translate md5";
+
+/// Whether this node, apart from those below it, may be tried on values that no visible row has.
+pub fn is_pure(node: Node) -> bool {
+    let known = |own: Node| type_of(own).is_some() || element_type(own.type_oid()) != Oid::INVALID;
+    let operator = |own| predicate(own).is_some() || arithmetic(own).is_some() || operator_name(own) == "||";
+    let pure = match node.kind() {
+        Kind::Operation(operation) | Kind::Distinct(operation) | Kind::Quantified { operation, .. } => {
+            operator(operation.operator)
+        }
+        Kind::Prefix { operator: own, .. } => operator(own),
+        Kind::Call { function, .. } => {
+            let name = function_name(function);
+            PURE.split(' ').any(|own| own == name)
+        }
+        Kind::Var { .. } | Kind::Aggregate(_) => false,
+        // Reading a value from text is left out, since it may look into the catalogue.
+        Kind::Other if node.tag() == NodeTag::T_CoerceViaIO => type_of(node).is_some_and(Type::is_string),
+        Kind::Other => node.tag() == NodeTag::T_MinMaxExpr || node.null_if_operator().is_some_and(operator),
+        _ => true,
+    };
+    pure && type_of(node).is_some() && node.children().into_iter().all(known)
+}
+
 /// Whether PostgreSQL itself would evaluate an expression. The device path evaluates every operand
 /// ahead of all rows, and must not raise an error that the query has guarded against.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -108,8 +141,10 @@ pub fn may_raise(node: Node, reach: Reach) -> bool {
     };
     match node.kind() {
         Kind::Operation(operation) | Kind::Distinct(operation) | Kind::Quantified { operation, .. } => {
-            let roomy = arithmetic(operation.operator).is_some()
-                && (of_time(node) || type_of(node) == Some(Type::Numeric));
+            let roomy = matches!(
+                arithmetic(operation.operator),
+                Some(Operator::Add | Operator::Subtract | Operator::Multiply)
+            ) && (of_time(node) || type_of(node) == Some(Type::Numeric));
             let compares = matches!(predicate(operation.operator), Some(Predicate::Compare(_)))
                 && type_of(operation.left).is_some();
             !(roomy || compares || is_leakproof(operator_function(operation.operator)))

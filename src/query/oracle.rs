@@ -1,14 +1,20 @@
-//! Answers the core's questions about a plan's constants.
+//! Answers the core's questions about a plan's constants, expressions and joined tables.
+
+use std::rc::Rc;
 
 use opencl_ext_core::Result;
-use opencl_ext_core::bind::{self, Verdict};
+use opencl_ext_core::bind::{self, Image, Verdict};
 use opencl_ext_core::format::dictionary::Dictionary;
+use opencl_ext_core::side::SideKeys;
 use opencl_ext_core::value::{Class, Value};
 
 use super::Plan;
+use super::expression::{Evaluation, Subject};
 use super::probe::{Against, Probe};
-use crate::pg::Nullable;
+use super::side::Side;
+use crate::pg::function::{Function, defaults};
 use crate::pg::memory::Memory;
+use crate::pg::{Nullable, check_for_interrupts};
 
 pub struct Oracle<'a> {
     plan: &'a Plan,
@@ -16,14 +22,18 @@ pub struct Oracle<'a> {
     probes: Vec<Probe<'a>>,
     /// For each test, its verdict at each scale that has been met.
     verdicts: Vec<Vec<(u8, Verdict)>>,
+    evaluations: Vec<Option<Evaluation<'a>>>,
+    sides: &'a [Side],
+    scratch: Memory,
 }
 
 impl<'a> Oracle<'a> {
     /// It allocates in the current context, which must outlive it.
     ///
     /// # Safety
-    /// `operands` are the values of the expressions that the plan was translated with.
-    pub unsafe fn new(plan: &'a Plan, operands: &'a [Nullable]) -> Self {
+    /// `operands` are the values of the expressions that the plan was translated with, and `sides`
+    /// are the tables that it joins.
+    pub unsafe fn new(plan: &'a Plan, operands: &'a [Nullable], sides: &'a [Side]) -> Self {
         let scratch = Memory::child();
         let probes = plan.tests.iter().map(|test| {
             let (value, own) = match &test.against {
@@ -33,7 +43,21 @@ impl<'a> Oracle<'a> {
             // SAFETY: the caller's promise.
             unsafe { Probe::new(test, value, own, scratch) }
         });
-        Self { plan, operands, probes: probes.collect(), verdicts: vec![Vec::new(); plan.tests.len()] }
+        Self {
+            plan,
+            operands,
+            probes: probes.collect(),
+            verdicts: vec![Vec::new(); plan.tests.len()],
+            evaluations: plan.lookups.iter().map(|_| None).collect(),
+            sides,
+            scratch,
+        }
+    }
+
+    fn evaluation(&mut self, lookup: usize) -> &Evaluation<'a> {
+        // SAFETY: the constructor's promise.
+        self.evaluations[lookup]
+            .get_or_insert_with(|| unsafe { Evaluation::new(&self.plan.lookups[lookup], self.operands) })
     }
 }
 
@@ -64,5 +88,60 @@ impl bind::Oracle for Oracle<'_> {
             Some(_) => Value::Unknown,
         };
         (own.class(), value)
+    }
+
+    fn looks_up_numbers(&self) -> bool {
+        self.plan
+            .lookups
+            .iter()
+            .any(|lookup| matches!(lookup.subject, Subject::Column(own) if !own.is_opaque()))
+    }
+
+    fn image(&mut self, lookup: usize, value: Value, cuts: Option<&mut Vec<u8>>) -> Result<Image> {
+        self.evaluation(lookup).of_value(value, cuts)
+    }
+
+    fn side_keys(&self, side: usize) -> Rc<SideKeys> {
+        self.sides[side].keys.clone()
+    }
+
+    fn side_row(&self, side: usize, entry: &[u8]) -> u32 {
+        self.sides[side].row_of_entry(entry)
+    }
+
+    fn side_images(&mut self, lookup: usize) -> (Vec<Image>, Rc<[u32]>) {
+        let Subject::Side { side, place } = self.plan.lookups[lookup].subject else {
+            unreachable!("the look-up is of a side")
+        };
+        let (column, evaluation) = (&self.sides[side].columns[place], self.evaluation(lookup));
+        // SAFETY: the values are those of the column that the look-up reads.
+        (
+            column.values.iter().map(|&value| unsafe { evaluation.of_datum(value, None) }).collect(),
+            column.places.clone(),
+        )
+    }
+
+    fn ranks(&mut self, place: usize, entries: &[&[u8]]) -> Result<Vec<u32>> {
+        let key = self.plan.sorted_by[place];
+        let compare = Function::new(defaults(key.type_oid.into()).compare, key.collation);
+        let ranks = self.scratch.within(|| {
+            let values =
+                entries.iter().map(|entry| key.own.entry_datum(entry)).collect::<Result<Vec<_>>>()?;
+            let order = |&a: &usize, &b: &usize| {
+                check_for_interrupts();
+                // SAFETY: both are of the type that the function compares.
+                (unsafe { compare.call2(values[a], values[b]) }.value() as i32).cmp(&0)
+            };
+            let (mut places, mut ranks, mut rank): (Vec<_>, _, _) =
+                ((0..values.len()).collect(), vec![0; values.len()], 0);
+            places.sort_by(order);
+            for equal in places.chunk_by(|a, b| order(a, b).is_eq()) {
+                equal.iter().for_each(|&place| ranks[place] = rank);
+                rank += equal.len() as u32;
+            }
+            Ok(ranks)
+        });
+        self.scratch.reset();
+        ranks
     }
 }

@@ -18,8 +18,9 @@ use serde::{Deserialize, Serialize};
 
 use super::operators::Predicate;
 use crate::pg::array::Array;
-use crate::pg::function::{Function, clock_changes_near, is_deterministic};
+use crate::pg::function::{Function, is_deterministic};
 use crate::pg::memory::{Memory, varlena};
+use crate::pg::zone::Zone;
 use crate::pg::{Nullable, check_for_interrupts};
 use crate::types::{DAY_MICROSECONDS, EPOCH_SECONDS, Type};
 
@@ -249,7 +250,7 @@ impl<'a> Probe<'a> {
         let (instant, (least, greatest)) = (element.value() as i64, Type::TimestampTz.keys());
         let near = least < instant
             && instant < greatest
-            && clock_changes_near(instant / 1_000_000 + EPOCH_SECONDS, DAYS * 86_400);
+            && Zone::of_session().changes_near(instant / 1_000_000 + EPOCH_SECONDS, DAYS * 86_400);
         near.then_some((DAYS * unit).into())
     }
 

@@ -28,7 +28,11 @@ fn typed(scalar: Scalar, own: Type) -> Scalar {
 impl Translator {
     /// `node` as a number: the key of its value, or a float.
     pub fn scalar(&mut self, node: Node) -> Option<Scalar> {
-        self.nested(|this| this.number(this.resolved(node)))
+        self.nested(|this| {
+            let number = type_of(node).is_some_and(|own| !own.is_opaque());
+            this.number(this.resolved(node))
+                .or_else(|| number.then(|| this.lookup(node))?.map(Scalar::Lookup))
+        })
     }
 
     fn number(&mut self, node: Node) -> Option<Scalar> {
@@ -73,7 +77,7 @@ impl Translator {
                         };
                         Some(typed(combined(Operator::Multiply, self.scalar(argument)?, minus_one), own))
                     }
-                    Operator::Multiply => None,
+                    _ => None,
                 }
             }
             _ => self.cast(&Cast::of(node)?),
@@ -101,7 +105,10 @@ impl Translator {
     ) -> Option<Scalar> {
         let (operator, types) = (arithmetic(operator)?, [type_of(left)?, type_of(right)?]);
         let exact = |own: &Type| own.is_exact_number() || matches!(own, Type::Date | Type::Money);
-        if !(types.iter().all(|own| own.is_float()) || (types.iter().all(exact) && exact(&result))) {
+        let divides = matches!(operator, Operator::Divide | Operator::Remainder);
+        if (divides && !types.iter().all(|own| own.is_integer()))
+            || !(types.iter().all(|own| own.is_float()) || (types.iter().all(exact) && exact(&result)))
+        {
             return None;
         }
         // An infinite date is not a number of days.

@@ -79,10 +79,11 @@ pub struct Surviving<'a> {
 impl Device<'_> {
     pub(super) fn survivors<'a>(
         &mut self,
-        binder: &mut Binder,
+        binder: &mut Binder<'a>,
         condition: &Condition,
-        sources: impl Iterator<Item = Source<'a>>,
+        sources: impl Iterator<Item = Source<'a>> + Clone,
     ) -> Result<Vec<Surviving<'a>>> {
+        binder.survey(condition, sources.clone())?;
         let mut survivors = Vec::new();
         for source in sources {
             check_for_interrupts();
@@ -131,9 +132,9 @@ impl Device<'_> {
 
     fn select<'a>(
         &mut self,
-        mut binder: Binder,
+        mut binder: Binder<'a>,
         condition: &Condition,
-        sources: impl Iterator<Item = Source<'a>>,
+        sources: impl Iterator<Item = Source<'a>> + Clone,
     ) -> Result<Vec<Matches>> {
         let survivors = self.survivors(&mut binder, condition, sources)?;
         let hits = self.hits(&mut binder, &survivors.iter().map(|own| (own, None)).collect::<Vec<_>>())?;

@@ -1,9 +1,12 @@
 //! Turns SQL conditions into the core's, over the columns of one index.
 
-use opencl_ext_core::plan::{Comparison, Condition, Scalar};
+use opencl_ext_core::plan::{Comparison, Condition, Key, Scalar};
+use opencl_ext_core::value::Class;
 use pgrx::pg_sys::{NodeTag, Oid};
 
 use super::Plan;
+use super::expression::Expression;
+use super::lookups::SideColumn;
 use super::operators::{Cast, Predicate, Reach, may_raise, predicate, type_of, unlabelled};
 use super::probe::{Against, Side, Test};
 use crate::pg::array::{Array, element_type};
@@ -19,14 +22,20 @@ const MAX_DEPTH: u32 = 200;
 pub struct Translator {
     /// The place in the range table of the relation that is scanned.
     relation: u32,
-    columns: Vec<Node>,
+    /// That relation, if the plan may have look-ups. They can turn out too large, so it needs a fallback.
+    pub(super) rel: Option<Rel>,
+    pub(super) columns: Vec<Node>,
+    pub(super) side_columns: Vec<SideColumn>,
     tests: Vec<Test>,
-    operands: Vec<(Node, Type)>,
+    pub(super) operands: Vec<(Node, Type)>,
+    pub(super) lookups: Vec<Expression>,
+    /// About how often PostgreSQL will evaluate the look-ups.
+    pub evaluations: f64,
     /// The subjects of the CASE expressions that enclose the node at hand.
     pub(super) subjects: Vec<Node>,
     reach: Reach,
     /// Whether functions must not see the values of rows that row security hides.
-    guarded: bool,
+    pub(super) guarded: bool,
     depth: u32,
     size: usize,
     /// The limit that the query has passed, if any.
@@ -34,14 +43,18 @@ pub struct Translator {
 }
 
 impl Translator {
-    pub fn new(relation: u32, columns: &[Node]) -> Self {
+    pub fn new(relation: u32, rel: Option<Rel>, columns: &[Node]) -> Self {
         let columns = columns.iter().map(|&column| unlabelled(column)).collect();
-        let (tests, operands, subjects) = Default::default();
+        let (side_columns, tests, operands, lookups, subjects) = Default::default();
         Self {
             relation,
+            rel,
             columns,
+            side_columns,
             tests,
             operands,
+            lookups,
+            evaluations: 0.0,
             subjects,
             reach: Reach::Always,
             guarded: false,
@@ -54,12 +67,13 @@ impl Translator {
     /// The plan, and the expressions of its operands.
     pub fn finish(self, conditions: Vec<Condition>) -> (Plan, Vec<Node>) {
         let (expressions, operands) = self.operands.into_iter().unzip();
-        (Plan { condition: Condition::All(conditions), tests: self.tests, operands }, expressions)
+        let (condition, sorted_by) = (Condition::All(conditions), Vec::new());
+        (Plan { condition, tests: self.tests, operands, lookups: self.lookups, sorted_by }, expressions)
     }
 
     /// One of a query's ANDed conditions, unless the device could rule out no row by it.
     pub fn clause(&mut self, clause: Node, guarded: bool) -> Option<Condition> {
-        let before = (self.tests.len(), self.operands.len(), self.size);
+        let before = (self.tests.len(), self.operands.len(), self.size, self.lookups.len());
         (self.guarded, self.reach) = (guarded, Reach::Always);
         let condition =
             if clause.is_volatile() { Condition::Undecidable } else { self.condition(clause, true) };
@@ -68,6 +82,7 @@ impl Translator {
         }
         self.tests.truncate(before.0);
         self.operands.truncate(before.1);
+        self.lookups.truncate(before.3);
         self.size = before.2;
         None
     }
@@ -75,6 +90,33 @@ impl Translator {
     /// Prepares for an aggregate's expressions, which PostgreSQL evaluates only for the rows that pass.
     pub fn guard(&mut self, guarded: bool) {
         (self.guarded, self.reach) = (guarded, Reach::Unordered);
+    }
+
+    /// That the small table numbered `side` has a row with this key. Its `columns` can be read from now on.
+    pub fn join(&mut self, side: usize, key: Node, columns: &[Node]) -> Option<Condition> {
+        let (column, _) = self.side(key).filter(|(_, own)| own.exact)?;
+        self.side_columns.extend(columns.iter().zip(0..).map(|(&node, place)| SideColumn {
+            node,
+            side,
+            place,
+            key: column,
+        }));
+        Some(Condition::Joined { column, side })
+    }
+
+    /// What to group by.
+    pub fn key(&mut self, node: Node) -> Option<Key> {
+        if let Some((column, _)) = self.column(node) {
+            return Some(Key::Column(column));
+        }
+        let (own, lookups) = (type_of(node)?, self.lookups.len());
+        let whole =
+            (own.class() == Class::Exact && own != Type::Numeric).then(|| self.scalar(node)).flatten();
+        match whole {
+            Some(Scalar::Lookup(lookup)) => Some(Key::Lookup(lookup)),
+            Some(scalar) if self.lookups.len() == lookups => Some(Key::Whole(scalar)),
+            whole => self.lookup(node).map(Key::Lookup).or(whole.map(Key::Whole)),
+        }
     }
 
     /// An aggregate's FILTER, if the device can decide it.
@@ -149,7 +191,9 @@ impl Translator {
     /// The number of `node` as an operand, if it can be evaluated once, ahead of all rows.
     pub(super) fn operand(&mut self, node: Node, own: Type) -> Option<usize> {
         let node = if node.tag() == NodeTag::T_CaseTestExpr { *self.subjects.last()? } else { node };
+        let mut of_side = |own| self.side_columns.iter().any(|column| column.node == own);
         if !Rel::is_constant_in(self.relation, node)
+            || (!self.side_columns.is_empty() && node.contains(&mut of_side))
             || (self.reach != Reach::Always && node.contains(&mut |node| may_raise(node, self.reach)))
         {
             return None;
@@ -160,7 +204,15 @@ impl Translator {
 
     /// The rows for which the SQL condition `node` has the value `truth`.
     pub(super) fn condition(&mut self, node: Node, truth: bool) -> Condition {
-        self.nested(|this| this.known(node, truth)).unwrap_or(Condition::Undecidable)
+        let translate = |this: &mut Self| {
+            let (lookups, known) = (this.lookups.len(), this.known(node, truth));
+            // One look-up of the whole comes to ranges of the column, which skip segments and can be sieved.
+            let settled =
+                known.as_ref().is_some_and(Condition::is_decidable) && this.lookups.len() == lookups;
+            let whole = (!settled && node.tag() != NodeTag::T_BoolExpr).then(|| this.lookup(node)).flatten();
+            whole.map(|lookup| Condition::Lookup { lookup, is: truth }).or(known)
+        };
+        self.nested(translate).unwrap_or(Condition::Undecidable)
     }
 
     fn known(&mut self, node: Node, truth: bool) -> Option<Condition> {
@@ -258,6 +310,9 @@ impl Translator {
             return Some(
                 Condition::Any(vec![self.condition(node, true), self.condition(node, false)]).negated(),
             );
+        }
+        if type_of(node)?.is_opaque() {
+            return Some(Condition::Lookup { lookup: self.lookup(node.is_null_test())?, is: true });
         }
         // A number equals itself unless it is NULL.
         let number = Box::new(self.used_twice(|this| this.scalar(node))?);

@@ -62,7 +62,7 @@ fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Optio
     let collation = if own.is_string() { call.collation() } else { pg_sys::Oid::INVALID };
     let element = Attribute { number: 1, name: Vec::new(), type_oid, type_modifier: -1, collation }.var(1);
     let clauses: Vec<_> = bounds.into_iter().map(|bound| comparison(element, bound)).collect();
-    let mut translator = Translator::new(1, &[element]);
+    let mut translator = Translator::new(1, None, &[element]);
     let conditions = clauses
         .iter()
         .map(|&clause| translator.clause(clause, false).unwrap_or(Condition::Undecidable))
@@ -76,7 +76,7 @@ fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Optio
         Slot::for_values_of(&[element]),
     );
     // SAFETY: the values are those of the plan's operands.
-    let mut oracle = unsafe { Oracle::new(&plan, &values) };
+    let mut oracle = unsafe { Oracle::new(&plan, &values, &[]) };
     let passes = |element| {
         row.set(0, Some(element));
         evaluator.focus(row);

@@ -127,6 +127,17 @@ impl Type {
         }
     }
 
+    /// A number that rises with the key, and that each infinity and NaN has for itself.
+    pub fn region(self, key: i64) -> u8 {
+        let (least, greatest) = self.keys();
+        let infinity = match self {
+            Self::Float4 | Self::Float8 => -least,
+            Self::Date | Self::Timestamp | Self::TimestampTz => greatest,
+            _ => return 0,
+        };
+        u8::from(key > least) + u8::from(key >= infinity) + u8::from(key > infinity)
+    }
+
     /// The value as the index keeps it. Long values are detoasted into the current context.
     ///
     /// # Safety

@@ -20,6 +20,12 @@ pub struct Hit {
 impl Hit {
     pub const ROWS: u32 = 16;
 
+    pub fn of_row(row: u32, undecided: bool) -> Self {
+        let (word, bit) = ((row / Self::ROWS) as u16, 1 << (row % Self::ROWS));
+        let (selected, undecided) = if undecided { (0, bit) } else { (bit, 0) };
+        Self { word, program: 0, selected, undecided }
+    }
+
     /// Hits that select these rows.
     pub fn all(rows: &crate::bitmap::Bitmap) -> Vec<Self> {
         let words = bytemuck::cast_slice::<_, u16>(rows.words()).iter().zip(0..=u16::MAX);
@@ -54,14 +60,9 @@ impl Hit {
                 (run, passed) = (run + 1, passed + runs[run].len() as u32);
             }
             let row = runs[run].start + (gathered - passed);
-            let word = (row / Self::ROWS) as u16;
-            if scattered.last().is_none_or(|last| last.word != word) {
-                scattered.push(Self { word, ..Self::zeroed() });
-            }
-            let last = scattered.len() - 1;
-            *if undecided { &mut scattered[last].undecided } else { &mut scattered[last].selected } |=
-                1 << (row % Self::ROWS);
+            scattered.push(Self::of_row(row, undecided));
         }
+        Self::coalesce(&mut scattered);
         scattered
     }
 

@@ -15,7 +15,9 @@ pub mod plan;
 pub mod program;
 pub mod protocol;
 pub mod ranges;
+pub mod side;
 pub mod sketch;
+pub mod steps;
 pub mod value;
 
 pub use error::{Error, Result};

@@ -5,6 +5,19 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::value::Class;
+
+/// An expression of one value, which PostgreSQL evaluates ahead of the rows. That value is the column's,
+/// or with `side` a column of the small table's row that it joins.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lookup {
+    pub number: usize,
+    pub column: usize,
+    pub side: Option<usize>,
+    /// Of its result.
+    pub class: Class,
+}
+
 /// A two-valued condition. SQL's third value is gone by now: "is true" and "is false" of an SQL
 /// condition are two different conditions here, and a NULL result meets neither.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +49,16 @@ pub enum Condition {
     Operand {
         operand: usize,
         is: bool,
+    },
+    /// A boolean look-up has this value.
+    Lookup {
+        lookup: Lookup,
+        is: bool,
+    },
+    /// A small table has a row whose key is the column's value.
+    Joined {
+        column: usize,
+        side: usize,
     },
     /// Only PostgreSQL can tell.
     Undecidable,
@@ -70,7 +93,7 @@ impl Condition {
         }
     }
 
-    /// Adds the columns that it reads to the bit set `columns`.
+    /// Adds the columns that it reads, other than through a look-up, to the bit set `columns`.
     pub fn add_columns(&self, columns: &mut u64) {
         match self {
             Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|part| part.add_columns(columns)),
@@ -80,7 +103,7 @@ impl Condition {
             Self::Compare { left, right, .. } => {
                 [left, right].iter().for_each(|side| side.add_columns(columns))
             }
-            Self::Operand { .. } | Self::Undecidable => {}
+            Self::Operand { .. } | Self::Lookup { .. } | Self::Joined { .. } | Self::Undecidable => {}
         }
     }
 }
@@ -147,6 +170,9 @@ pub enum Operator {
     Add,
     Subtract,
     Multiply,
+    /// This and the next are of integers, and round towards zero.
+    Divide,
+    Remainder,
 }
 
 /// A number computed for each row. Where it cannot be computed exactly, or PostgreSQL might raise
@@ -157,6 +183,7 @@ pub enum Scalar {
     Integer(i64),
     Column(usize),
     Operand(usize),
+    Lookup(Lookup),
     /// Of two exact numbers or of two floats; floats are computed in double precision.
     Arithmetic(Operator, Box<Scalar>, Box<Scalar>),
     /// An exact number that must lie in this range, such as its SQL type's.
@@ -189,7 +216,7 @@ impl Scalar {
 
     pub fn add_columns(&self, columns: &mut u64) {
         match self {
-            Self::Null | Self::Integer(_) | Self::Operand(_) => {}
+            Self::Null | Self::Integer(_) | Self::Operand(_) | Self::Lookup(_) => {}
             Self::Column(column) => *columns |= 1 << column,
             Self::Within(inner, ..) | Self::ToFloat(inner) | Self::ToSingle(inner) => {
                 inner.add_columns(columns)
@@ -220,17 +247,45 @@ pub struct Measure {
     pub input: Scalar,
 }
 
+/// What rows are grouped by.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Key {
+    Column(usize),
+    /// An exact number without decimals.
+    Whole(Scalar),
+    Lookup(Lookup),
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Aggregation {
-    /// The columns to group by.
-    pub keys: Vec<usize>,
+    pub keys: Vec<Key>,
     pub measures: Vec<Measure>,
     pub estimated_groups: u64,
 }
 
 impl Aggregation {
     pub fn add_columns(&self, columns: &mut u64) {
-        self.keys.iter().for_each(|key| *columns |= 1 << key);
+        for key in &self.keys {
+            if let Key::Column(column) = key {
+                *columns |= 1 << column;
+            }
+        }
         self.measures.iter().for_each(|measure| measure.input.add_columns(columns));
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SortKey {
+    pub column: usize,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+/// The order in which only the first rows are wanted.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Order {
+    /// At least one.
+    pub keys: Vec<SortKey>,
+    /// Whether all rows are wanted that tie with the last one in these keys.
+    pub all_ties: bool,
 }

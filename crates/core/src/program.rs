@@ -70,6 +70,9 @@ numbered! {
         Store,
         Add,
         Multiply,
+        /// This and the next are signed, round towards zero, and give 0 for a divisor of 0.
+        Divide,
+        Remainder,
         And,
         Or,
         Greatest,
@@ -91,6 +94,9 @@ numbered! {
         Search,
         /// The table's 32-bit number at place `a`.
         Map,
+        /// This and the next: the number of `a` among [`crate::side::SideKeys`] that are dense, or are not.
+        Rank,
+        Find,
         /// `a = x`, turned from an integer into a double.
         ToFloat,
         /// `a = x`, rounded to single precision. This and the next give NaN where they underflow.
@@ -119,6 +125,16 @@ numbered! {
 }
 
 impl Op {
+    /// The operation of two inputs that gives the same with them swapped, if there is one.
+    pub fn swapped(self) -> Option<Self> {
+        match self {
+            Self::Less => Some(Self::Greater),
+            Self::Greater => Some(Self::Less),
+            Self::AtMost | Self::ShiftRight | Self::FloatDivide | Self::Divide | Self::Remainder => None,
+            symmetric => Some(symmetric),
+        }
+    }
+
     pub fn is_sieve(self) -> bool {
         matches!(self, Self::Exclude | Self::RangeOr | Self::RangeAnd | Self::RefineAll)
     }

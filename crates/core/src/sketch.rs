@@ -37,7 +37,7 @@ pub struct Buckets {
     pub high_is_mixed: bool,
 }
 
-fn code_at(codes: &[u8], width: usize, row: usize) -> u64 {
+pub(crate) fn code_at(codes: &[u8], width: usize, row: usize) -> u64 {
     match width {
         1 => codes[row].into(),
         2 => u16::from_le_bytes(codes.as_chunks().0[row]).into(),

@@ -21,7 +21,7 @@ pub enum Class {
 }
 
 /// A number whose `key` sorts as PostgreSQL sorts the value, among keys of one `scale`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Number {
     pub key: i64,
     pub scale: u8,

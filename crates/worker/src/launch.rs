@@ -212,7 +212,7 @@ fn check(
         Op::RangeOr | Op::RangeAnd => {
             source == Source::Planes || source.row_bits().is_some_and(|bits| bits >= 8)
         }
-        Op::TestBit | Op::Search | Op::Map => source == Source::Table,
+        Op::TestBit | Op::Search | Op::Map | Op::Rank | Op::Find => source == Source::Table,
         Op::Store => argument < TEMPORARIES,
         Op::Key => argument < run.groups.key_words,
         Op::Probe => run.groups.key_words > 0,

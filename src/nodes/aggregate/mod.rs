@@ -1,4 +1,4 @@
-//! `Custom Scan (OpenCLAggregate)`: GROUP BY and aggregates of one table, partitioned or not.
+//! `Custom Scan (OpenCLAggregate)`: GROUP BY and aggregates of one table, partitioned or not, or of a star join.
 //!
 //! Its first child is the table's scan, or an Append of its partitions' scans, so PostgreSQL prunes as
 //! ever. Fused scans hand over groups; whatever rows come through the child, from a partition with
@@ -12,9 +12,11 @@ use std::ffi::CStr;
 use std::rc::Rc;
 
 pub use paths::offer;
+use serde::{Deserialize, Serialize};
 
 use super::fallback::{self, Fallback};
-use super::scan::Scan;
+use super::limit::Wanted;
+use super::scan::{Scan, Shared};
 use crate::pg::check_for_interrupts;
 use crate::pg::custom::{Child, Custom, Described, Running};
 use crate::pg::eval::Slot;
@@ -22,11 +24,24 @@ use crate::pg::explain::Explain;
 use crate::pg::node::Node;
 use crate::pg::planner::{Clause, Rel};
 use crate::query::combine::{Combiner, Shape};
+use crate::query::leaders::{Leaders, Ranking};
+
+#[derive(Serialize, Deserialize)]
+struct Spec {
+    shape: Shape,
+    /// If only the first groups are wanted: in what order, and how many expressions the limit has.
+    ranking: Option<Ranking>,
+    amounts: usize,
+}
+
+/// The plan's one list of expressions.
+const LIMITS: usize = 0;
 
 enum Phase {
     Fresh,
     /// The number of the next group.
     Groups(usize),
+    Leaders(Leaders),
     Fallback(Child),
 }
 
@@ -34,7 +49,9 @@ pub struct Aggregate {
     node: Running,
     keys: usize,
     input: Child,
-    combiner: Rc<RefCell<Combiner>>,
+    combiner: Shared<Combiner>,
+    ranking: Option<Ranking>,
+    wanted: Wanted,
     fallback: Fallback,
     phase: Phase,
     rows_added: u64,
@@ -54,10 +71,13 @@ impl Aggregate {
             }
         }
         let abandoned = self.combiner.borrow_mut().abandoned.take();
-        abandoned.map_or(Phase::Groups(0), |reason| {
+        if let Some(reason) = abandoned {
             self.combiner.borrow_mut().clear();
-            Phase::Fallback(self.fallback.start(reason))
-        })
+            return Phase::Fallback(self.fallback.start(reason));
+        }
+        let leaders =
+            self.ranking.and_then(|ranking| self.combiner.borrow().leaders(ranking, self.wanted.rows()?));
+        leaders.map_or(Phase::Groups(0), Phase::Leaders)
     }
 }
 
@@ -66,20 +86,21 @@ impl Custom for Aggregate {
     /// Its output then stays the same as the fallback's.
     const PROJECTS: bool = false;
 
-    /// `notes` are the shape, the keys and aggregates, and then the conditions of HAVING.
+    /// `notes` are the spec, the keys and aggregates, the limit, and then the conditions of HAVING.
     fn plan(_rel: Rel, notes: &[Node], _clauses: &[Clause]) -> Described {
-        let shape: Shape = notes[0].unpacked();
-        let (columns, having) = notes[1..].split_at(shape.keys.len() + shape.calls.len());
+        let Spec { shape, amounts, .. } = notes[0].unpacked();
+        let (columns, rest) = notes[1..].split_at(shape.keys.len() + shape.calls.len());
+        let (amounts, having) = rest.split_at(amounts);
         Described {
             columns: Some(columns.into()),
             conditions: having.into(),
-            expressions: Vec::new(),
+            expressions: vec![amounts.into()],
             private: notes[0],
         }
     }
 
     fn begin(node: Running) -> Self {
-        let shape: Shape = node.private().unpacked();
+        let Spec { shape, ranking, .. } = node.private().unpacked();
         let (input, combiner) = (node.start_child(0), Rc::new(RefCell::new(Combiner::new(&shape))));
         input.each(&mut |scan: &mut Scan| scan.attach(&combiner));
         Self {
@@ -87,6 +108,8 @@ impl Custom for Aggregate {
             keys: shape.keys.len(),
             input,
             combiner,
+            ranking,
+            wanted: Wanted::new(node, LIMITS),
             fallback: Fallback::new(node, 1),
             phase: Phase::Fresh,
             rows_added: 0,
@@ -96,8 +119,11 @@ impl Custom for Aggregate {
     fn next(&mut self) -> Option<Slot> {
         let (evaluator, row) = (self.node.evaluator(), self.node.row());
         loop {
-            match &mut self.phase {
-                Phase::Fresh => self.phase = self.start(),
+            let group = match &mut self.phase {
+                Phase::Fresh => {
+                    self.phase = self.start();
+                    continue;
+                }
                 Phase::Fallback(child) => {
                     // The parent expects the kind of slot that this node has declared.
                     let (own, output) = (child.next()?, self.node.output());
@@ -105,20 +131,22 @@ impl Custom for Aggregate {
                     output.show(own, output.width());
                     return Some(output);
                 }
-                Phase::Groups(group) => {
-                    check_for_interrupts();
-                    row.clear();
-                    evaluator.row_memory().reset();
-                    let finished =
-                        evaluator.row_memory().within(|| self.combiner.borrow().finish(*group, row));
-                    finished.unwrap_or_else(|error| error.report("").raise()).then(|| *group += 1)?;
-                    evaluator.focus(row);
-                    if evaluator.holds(evaluator.own_conditions()) {
-                        return Some(evaluator.project(row));
-                    }
-                    self.node.count_filtered();
+                Phase::Groups(next) => std::mem::replace(next, *next + 1),
+                Phase::Leaders(leaders) => leaders.next()?,
+            };
+            check_for_interrupts();
+            row.clear();
+            evaluator.row_memory().reset();
+            let finished = evaluator.row_memory().within(|| self.combiner.borrow().finish(group, row));
+            finished.unwrap_or_else(|error| error.report("").raise()).then_some(())?;
+            evaluator.focus(row);
+            if evaluator.holds(evaluator.own_conditions()) {
+                if let Phase::Leaders(leaders) = &mut self.phase {
+                    leaders.count_last();
                 }
+                return Some(evaluator.project(row));
             }
+            self.node.count_filtered();
         }
     }
 
@@ -136,6 +164,7 @@ impl Custom for Aggregate {
 
     fn explain(&self, explain: &Explain) {
         explain.expressions(c"Group Key", &self.node.columns()[..self.keys]);
+        self.wanted.explain(explain);
         if explain.is_analyzing() {
             explain.count(c"Rows Aggregated by PostgreSQL", self.rows_added);
         }

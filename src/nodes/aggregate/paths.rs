@@ -2,21 +2,28 @@
 
 use pgrx::pg_sys::NodeTag;
 
-use super::Aggregate;
+use super::{Aggregate, Spec};
 use crate::index;
 use crate::nodes::cost;
 use crate::nodes::declined::{self, Reason, Use};
+use crate::nodes::scan::star::Star;
 use crate::nodes::scan::{Fusion, fused};
 use crate::pg::custom::{self, Offer};
-use crate::pg::function::{defaults, is_deterministic};
+use crate::pg::function::defaults;
 use crate::pg::grouping::Grouping;
+use crate::pg::join::Join;
+use crate::pg::limit::{Limit, Sorting};
 use crate::pg::node::{Kind, Node};
 use crate::pg::path::Path;
 use crate::pg::planner::Rel;
-use crate::query::combine::{Key, Shape};
+use crate::query::combine::Shape;
 use crate::query::functions::{self, Call};
+use crate::query::keys::Key;
+use crate::query::leaders::Ranking;
 use crate::query::operators::type_of;
-use crate::types::Type;
+
+/// No more fit in the device's table of groups.
+const MAX_GROUPS: f64 = 16e6;
 
 /// A query's aggregation, taken apart.
 struct Parts {
@@ -31,46 +38,44 @@ struct Parts {
 }
 
 pub fn offer(grouping: &Grouping) {
-    let input = grouping.input;
-    let indexes: Vec<_> =
-        input.leaves(&[]).into_iter().flat_map(|(leaf, _)| leaf.indexes(index::estimator())).collect();
-    if indexes.is_empty() {
+    let join = Join::new(grouping.input);
+    let indexed =
+        |rel: &Rel| rel.leaves(&[]).iter().any(|(leaf, _)| leaf.indexes(index::estimator()).next().is_some());
+    let Some(table) = join.map_or_else(|| Some(grouping.input).filter(indexed), Star::fact_of) else {
         return;
-    }
-    match take_apart(grouping) {
-        Ok(parts) => grouping.output.add_paths(path(grouping, &parts)),
-        Err(reason) => {
-            indexes.iter().for_each(|index| declined::record(index.oid(), Use::Aggregate, Some(&reason)))
-        }
+    };
+    let offered = take_apart(grouping, table).and_then(|parts| {
+        let star = join.map(|join| Star::new(join, table, &parts.inputs)).transpose()?;
+        path(grouping, (table, star.as_ref()), &parts)
+    });
+    match offered {
+        Ok(path) => grouping.output.add_paths(path),
+        Err(reason) => declined::record_all(table, Use::Aggregate, &reason),
     }
 }
 
-fn take_apart(grouping: &Grouping) -> Result<Parts, Reason> {
-    let rel = grouping.input;
+/// `rel` is the table that has the index.
+fn take_apart(grouping: &Grouping, rel: Rel) -> Result<Parts, Reason> {
     if grouping.has_grouping_sets() {
         return Err(Reason::GroupingSets);
     }
     if !rel.least_outer().is_empty() {
         return Err(Reason::Lateral);
     }
-    let (mut keys, mut columns) = (Vec::new(), Vec::new());
+    let ungroupable = |node| Reason::Expression(rel, node, "has a type that the device cannot group by");
+    let mut columns = Vec::new();
     for (node, equality) in grouping.keys() {
-        let own = type_of(node).filter(|_| equality == defaults(node.type_oid()).equality);
-        let own = own.ok_or(Reason::Expression(rel, node, "has a type that the device cannot group by"))?;
-        let distinct = own != Type::Interval
-            && (own != Type::Bpchar || node.type_modifier() >= 0)
-            && is_deterministic(node.collation());
-        keys.push(Key {
-            own,
-            type_oid: node.type_oid().to_u32(),
-            collation: node.collation().to_u32(),
-            distinct,
-        });
-        columns.push(node);
+        columns.push(
+            Some(node).filter(|_| equality == defaults(node.type_oid()).equality).ok_or(ungroupable(node))?,
+        );
     }
+    let mut aggregates = Vec::new();
     for node in grouping.output.outputs().into_iter().chain(grouping.having()) {
-        add_aggregates(rel, node, &mut columns)?;
+        add_inputs((grouping, rel), node, &mut columns, &mut aggregates)?;
     }
+    let keys =
+        columns.iter().map(|&node| Key::of(node).ok_or(ungroupable(node))).collect::<Result<Vec<_>, _>>()?;
+    columns.extend(aggregates);
 
     let (mut inputs, mut fused_keys) = (columns[..keys.len()].to_vec(), columns[..keys.len()].to_vec());
     let (mut calls, mut fused_calls) = (Vec::new(), Vec::new());
@@ -81,7 +86,10 @@ fn take_apart(grouping: &Grouping) -> Result<Parts, Reason> {
             .filter(|_| aggregate.plain);
         let mut call =
             call.ok_or(Reason::Expression(rel, node, "is not an aggregate that the device computes"))?;
-        if call.input.is_opaque() && call.kind != functions::Kind::Count {
+        if aggregate.distinct && !matches!(call.kind, functions::Kind::Min | functions::Kind::Max) {
+            call.distinct = Some(Key::of(argument).ok_or(ungroupable(argument))?);
+        }
+        if call.distinct.is_some() || (call.input.is_opaque() && call.kind != functions::Kind::Count) {
             call.key = Some(fused_keys.iter().position(|&key| key == argument).unwrap_or_else(|| {
                 fused_keys.push(argument);
                 fused_keys.len() - 1
@@ -100,35 +108,44 @@ fn take_apart(grouping: &Grouping) -> Result<Parts, Reason> {
     })
 }
 
-/// Adds the aggregates in `node` to `columns`, from which all of it must be computable.
-fn add_aggregates(rel: Rel, node: Node, columns: &mut Vec<Node>) -> Result<(), Reason> {
+/// Adds what `node` must be computed from. A column that depends on the keys is one more key, which
+/// parts no group.
+fn add_inputs(
+    (grouping, rel): (&Grouping, Rel),
+    node: Node,
+    keys: &mut Vec<Node>,
+    aggregates: &mut Vec<Node>,
+) -> Result<(), Reason> {
     match node.tag() {
-        _ if columns.contains(&node) => {}
-        NodeTag::T_Aggref => columns.push(node),
+        _ if keys.contains(&node) || aggregates.contains(&node) => {}
+        NodeTag::T_Aggref => aggregates.push(node),
+        NodeTag::T_Var if grouping.depends_on(node, keys) => keys.push(node),
         NodeTag::T_Var | NodeTag::T_PlaceHolderVar | NodeTag::T_GroupingFunc => {
             return Err(Reason::Expression(rel, node, "is neither a grouping column nor an aggregate"));
         }
-        _ => node.children().into_iter().try_for_each(|child| add_aggregates(rel, child, columns))?,
+        _ => node
+            .children()
+            .into_iter()
+            .try_for_each(|child| add_inputs((grouping, rel), child, keys, aggregates))?,
     }
     Ok(())
 }
 
-fn path(grouping: &Grouping, parts: &Parts) -> Option<Path> {
-    let (input, (operator_cost, tuple_cost)) = (grouping.input, cost::units());
-    let own = grouping.own_path()?;
-    let count = |keys: &[Node]| if keys.is_empty() { 1.0 } else { grouping.estimate_groups(keys) };
-    let groups = count(&parts.fused[..parts.fused_keys]);
+/// The scans of the table's leaves, fused where they can be, and how many rows or groups they give.
+fn scans((table, star): (Rel, Option<&Star>), parts: &Parts, groups: f64) -> Option<(Vec<Path>, f64)> {
     let fusion = Fusion {
         keys: parts.fused_keys,
         folds: parts.shape.calls.iter().map(Call::fold).collect(),
         estimated_groups: groups as u64,
     };
-
     let (mut paths, mut fused_leaves, mut merged_rows) = (Vec::new(), 0, 0.0);
-    for (leaf, expressions) in input.leaves(&[&parts.inputs[..], &parts.fused].concat()) {
-        let (inputs, fused_expressions) = expressions.split_at(parts.inputs.len());
+    let joining = star.map_or_else(Vec::new, Star::expressions);
+    for (leaf, expressions) in table.leaves(&[&parts.inputs[..], &parts.fused, &joining].concat()) {
+        let (inputs, rest) = expressions.split_at(parts.inputs.len());
+        let (fused_expressions, joining) = rest.split_at(parts.fused.len());
+        let probing = star.map(|star| star.probing(joining));
         let scans = leaf.indexes(index::estimator()).filter(|_| leaf.is_heap()).filter_map(|index| {
-            let scan = fused(leaf, index, &fusion, fused_expressions);
+            let scan = fused(leaf, index, (&fusion, fused_expressions), probing.as_ref());
             declined::record(
                 index.oid(),
                 Use::Aggregate,
@@ -139,12 +156,41 @@ fn path(grouping: &Grouping, parts: &Parts) -> Option<Path> {
         let scan = Path::cheapest(scans);
         fused_leaves += usize::from(scan.is_some());
         merged_rows += if scan.is_some() { groups.min(leaf.rows()) } else { leaf.rows() };
-        paths.push(leaf.projected(scan.unwrap_or_else(|| leaf.best_path()), inputs));
+        let path = scan.unwrap_or_else(|| leaf.best_path());
+        paths.push(if star.is_some() { path } else { leaf.projected(path, inputs) });
     }
-    if fused_leaves == 0 {
-        return None;
+    (fused_leaves > 0).then_some((paths, merged_rows))
+}
+
+/// The aggregate that the groups are first sorted by, and the limit on them, if the query has both.
+fn ranking(grouping: &Grouping, parts: &Parts) -> Option<(Ranking, Vec<Node>)> {
+    let limit = Limit::of(grouping.input)?;
+    let Sorting { node, descending, nulls_first } = *limit.keys.first()?;
+    let call = parts.columns[parts.shape.keys.len()..].iter().position(|&column| column == node)?;
+    Some((Ranking { call, descending, nulls_first }, limit.amounts))
+}
+
+/// `None` where each index has recorded a reason of its own.
+fn path(
+    grouping: &Grouping,
+    (table, star): (Rel, Option<&Star>),
+    parts: &Parts,
+) -> Result<Option<Path>, Reason> {
+    let (input, (operator_cost, tuple_cost)) = (grouping.input, cost::units());
+    let keys = &parts.fused[..parts.fused_keys];
+    let groups = if keys.is_empty() { 1.0 } else { input.groups_among(input.rows(), keys) };
+    // The planner takes an expression to have as many values as its column.
+    if groups > MAX_GROUPS && keys.iter().all(|key| key.tag() == NodeTag::T_Var) {
+        return Err(Reason::TooManyGroups);
     }
-    let child = input.appended(&paths, &parts.inputs);
+    let Some((own, (paths, merged_rows))) = grouping.own_path().zip(scans((table, star), parts, groups))
+    else {
+        return Ok(None);
+    };
+    let child = match star {
+        Some(star) => input.projected(star.path(&paths, None), &parts.inputs),
+        None => input.appended(&paths, &parts.inputs),
+    };
     let having = grouping.having();
     let finishing = input.evaluation_cost(&[grouping.output.outputs(), having.clone()].concat());
     let merging =
@@ -156,13 +202,18 @@ fn path(grouping: &Grouping, parts: &Parts) -> Option<Path> {
     if total_cost < own.cost() * 1.02 {
         total_cost = total_cost.min(own.cost() * 0.98);
     }
-    let offer = Offer {
+    let (ranking, amounts) = ranking(grouping, parts).unzip();
+    let amounts = amounts.unwrap_or_default();
+    let spec = Spec { shape: parts.shape.clone(), ranking, amounts: amounts.len() };
+    let offer = |fallback| Offer {
         outer: None,
         rows: own.rows(),
         startup_cost: startup_cost.min(total_cost),
         total_cost,
-        children: vec![child, own.copy()?],
-        notes: [&[Node::packed(&parts.shape)], &parts.columns[..], &having].concat(),
+        children: vec![child, fallback],
+        notes: [&[Node::packed(&spec)], &parts.columns[..], &amounts, &having].concat(),
     };
-    Some(custom::path::<Aggregate>(grouping.output, offer).drawing_on(child))
+    Ok(own
+        .copy()
+        .map(|fallback| custom::path::<Aggregate>(grouping.output, offer(fallback)).drawing_on(child)))
 }

@@ -5,11 +5,12 @@ use std::ptr;
 
 use pgrx::pg_sys;
 
-use super::planning::{Division, Fusion, heap_columns};
+use super::planning::{Division, First, Fusion, Probing, heap_columns};
 use super::{Choice, Origin, Placement, Scan};
 use crate::nodes::cost;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::pg::custom::{self, Offer};
+use crate::pg::limit::{Limit, Sorting};
 use crate::pg::node::{Node, add_attributes};
 use crate::pg::path::Path;
 use crate::pg::planner::{Clause, IndexInfo, Outer, Rel};
@@ -19,6 +20,10 @@ use crate::{index, settings};
 
 const CTID: i16 = pg_sys::SelfItemPointerAttributeNumber as i16;
 const TABLEOID: i16 = pg_sys::TableOidAttributeNumber as i16;
+/// PostgreSQL sorts a dictionary column's distinct values for each query.
+const MAX_SORTED_ENTRIES: f64 = 100_000.0;
+/// Reading so many rows takes longer than a launch.
+const LARGE_SIDE: f64 = 10_000.0;
 
 thread_local! {
     /// While it is planned, the query that a function has asked to run on the device, and whether
@@ -86,64 +91,123 @@ fn outputs(rel: Rel) -> Result<Vec<i16>, Reason> {
     Ok(attributes)
 }
 
-fn divided(rel: Rel, index: IndexInfo, outer: Outer) -> Result<Division, Reason> {
-    let mut division = Division::new(rel, Some(index), &index.columns(), &rel.clauses(outer));
+fn divided(rel: Rel, index: IndexInfo, outer: Outer, probing: Option<&Probing>) -> Result<Division, Reason> {
+    let mut division = Division::new(rel, Some(index), true, &index.columns(), &rel.clauses(outer));
+    probing.map_or(Ok(()), |probing| division.join(rel, &probing.joins, probing.expressions))?;
     division.translator.excess.take().map_or(Ok(division), |limit| Err(Reason::TooLarge(limit)))
 }
 
-fn candidates(rel: Rel, index: IndexInfo, on_device: &[Clause]) -> f64 {
-    (rel.tuples() * rel.selectivity(on_device)).min(index.rows()).max(1.0)
+fn candidates(rel: Rel, index: IndexInfo, division: &Division) -> f64 {
+    (rel.tuples() * rel.selectivity(&division.except(Placement::Postgres))).min(index.rows()).max(1.0)
 }
 
-fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
-    let mut attributes = admit(rel, index)?;
-    if attributes.contains(&0) {
-        attributes.retain(|&number| number < 0);
-        attributes.extend(rel.with_table(|table| table.attributes()).iter().map(|own| own.number));
-    }
-    attributes.retain(|&number| number > 0);
-    let mut columns = heap_columns(rel, &attributes);
-    // WHERE CURRENT OF wants the address even where the query does not.
-    attributes.push(CTID);
-    columns.push(rel.ctid());
-    let choice = Choice {
-        origin: Origin::Index(index.oid().to_u32()),
-        fallback: Some(attributes),
-        fusion: None,
-        estimates: false,
-    };
+/// A scan that fetches rows through an index, and has a fallback.
+struct Fetching {
+    rel: Rel,
+    index: IndexInfo,
+    choice: Choice,
+    /// What the fallback gives.
+    columns: Vec<Node>,
+}
 
-    let (mut paths, mut own_conditions) = (Vec::new(), 0);
-    for (outer, number) in
-        std::iter::once(rel.least_outer()).chain(rel.useful_outers(&index.columns())).zip(0..)
-    {
-        let division = divided(rel, index, outer)?;
-        let on_device = division.except(Placement::Postgres);
-        if on_device.len() <= own_conditions {
-            continue;
+impl Fetching {
+    fn new(rel: Rel, index: IndexInfo) -> Result<Self, Reason> {
+        let mut attributes = admit(rel, index)?;
+        if attributes.contains(&0) {
+            attributes.retain(|&number| number < 0);
+            attributes.extend(rel.with_table(|table| table.attributes()).iter().map(|own| own.number));
         }
-        if number == 0 {
-            own_conditions = on_device.len();
-        }
-        let candidates = candidates(rel, index, &on_device);
+        attributes.retain(|&number| number > 0);
+        let mut columns = heap_columns(rel, &attributes);
+        // WHERE CURRENT OF wants the address even where the query does not.
+        attributes.push(CTID);
+        columns.push(rel.ctid());
+        Ok(Self { rel, index, choice: Choice { fallback: Some(attributes), ..Choice::of(index) }, columns })
+    }
+
+    /// The device keeps a `share` of the rows that pass the conditions, in so many `launches`.
+    fn path(&self, outer: Outer, division: &Division, (share, launches): (f64, f64), notes: &[Node]) -> Path {
+        let Self { rel, index, .. } = *self;
+        let candidates = (candidates(rel, index, division) * share).max(1.0);
         let residual = rel.evaluation_cost(
             &division.except(Placement::Device).into_iter().map(Clause::node).collect::<Vec<_>>(),
         );
-        let startup_cost = cost::device(index, on_device.len() as f64) + residual.startup;
+        let startup_cost =
+            cost::device(index, launches, division.operations(), division.translator.evaluations)
+                + residual.startup;
         let pages = cost::heap_pages(rel, candidates, 1.0) * cost::serial_penalty(rel);
-        let total_cost = startup_cost + pages + candidates * (2.0 * cost::units().1 + residual.per_tuple);
-        let children = vec![rel.own_scan(outer, &columns)];
         let offer = Offer {
             outer: Some(outer),
-            rows: rel.rows_for(outer),
+            rows: (rel.rows_for(outer) * share).round().max(1.0),
             startup_cost,
-            total_cost,
-            children,
-            notes: vec![Node::packed(&choice)],
+            total_cost: startup_cost + pages + candidates * (2.0 * cost::units().1 + residual.per_tuple),
+            children: vec![rel.own_scan(outer, &self.columns)],
+            notes: [&[Node::packed(&self.choice)], notes].concat(),
         };
-        paths.push(custom::path::<Scan>(rel, offer));
+        custom::path::<Scan>(rel, offer)
     }
+
+    /// The scan that gives little more than the rows that come first, if the query wants only those.
+    fn first_rows(mut self, division: &Division) -> Option<Path> {
+        let rel = self.rel;
+        let limit = Limit::on_scan(rel)
+            .filter(|_| division.except(Placement::Device).is_empty() && rel.least_outer().is_empty())?;
+        let ranked = |key: &&Sorting| {
+            let column = division.translator.column(key.node);
+            column.is_some_and(|(_, own)| {
+                !own.is_opaque() || rel.distinct_values(key.node).0 < MAX_SORTED_ENTRIES
+            })
+        };
+        let keys: Vec<_> = limit.keys.iter().take_while(ranked).collect();
+        let nodes: Vec<_> = keys.iter().map(|key| key.node).collect();
+        let all_ties = !limit.complete || keys.len() < limit.keys.len();
+        let directions = keys.iter().map(|key| (key.descending, key.nulls_first)).collect();
+        self.choice.first = Some(First { directions, all_ties }).filter(|_| !keys.is_empty());
+        self.choice.first.as_ref()?;
+        // PostgreSQL's own guess at a limit that is a parameter is a tenth of the rows.
+        let wanted = Limit::estimate(rel).unwrap_or(rel.rows() / 10.0);
+        let ties = if all_ties { rel.rows() / rel.groups_among(rel.rows(), &nodes) } else { 0.0 };
+        let share = ((wanted + ties) / rel.rows()).min(1.0);
+        Some(self.path(rel.least_outer(), division, (share, 3.0), &[nodes, limit.amounts].concat()))
+    }
+}
+
+fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
+    let (fetching, own) = (Fetching::new(rel, index)?, divided(rel, index, rel.least_outer(), None)?);
+    let mut paths = Vec::new();
+    paths.extend((own.operations() > 0.0).then(|| fetching.path(rel.least_outer(), &own, (1.0, 1.0), &[])));
+    for outer in rel.useful_outers(&index.columns()) {
+        let division = divided(rel, index, outer, None)?;
+        paths.extend(
+            (division.operations() > own.operations())
+                .then(|| fetching.path(outer, &division, (1.0, 1.0), &[])),
+        );
+    }
+    paths.extend(fetching.first_rows(&own));
     if paths.is_empty() { Err(Reason::NoCondition) } else { Ok(paths) }
+}
+
+/// The scan of a fact table, which gives the rows that may join.
+pub fn joined(rel: Rel, index: IndexInfo, probing: &Probing) -> Result<Path, Reason> {
+    let mut fetching = Fetching::new(rel, index)?;
+    fetching.choice.joins = Some(probing.joins.clone());
+    let division = divided(rel, index, rel.least_outer(), Some(probing))?;
+    Ok(fetching.path(rel.least_outer(), &division, (probing.share, 1.0), probing.expressions))
+}
+
+/// The scan of a join's small side through its index, if that spares reading most of its rows. Such
+/// a table is in the cache, so the planner's price for scattered pages does not apply.
+pub fn narrowed(rel: Rel) -> Option<Path> {
+    let paths = rel
+        .indexes(index::estimator())
+        .filter(|_| rel.tuples() >= LARGE_SIDE && rel.is_heap())
+        .filter_map(|index| {
+            let (fetching, division) =
+                (Fetching::new(rel, index).ok()?, divided(rel, index, rel.least_outer(), None).ok()?);
+            (candidates(rel, index, &division) < rel.tuples() / 2.0)
+                .then(|| fetching.path(rel.least_outer(), &division, (1.0, 1.0), &[]))
+        });
+    Path::cheapest(paths).filter(|_| rel.best_path().reads_whole_table())
 }
 
 /// The scan with the most conditions on the device: through an index, or else from the heap.
@@ -160,7 +224,7 @@ fn explicit_path(rel: Rel, indexes: impl Iterator<Item = IndexInfo>) -> Option<P
     attributes.truncate(pg_sys::INDEX_MAX_KEYS as usize);
     // Row security's own conditions make no index the better one.
     let score = |index, columns: &[Node]| {
-        let on_device = Division::new(rel, index, columns, &clauses).except(Placement::Postgres);
+        let on_device = Division::new(rel, index, false, columns, &clauses).except(Placement::Postgres);
         on_device.into_iter().filter(|&clause| !rel.is_secured() || rel.is_untrusted(clause)).count()
     };
     let indexed = indexes
@@ -171,8 +235,7 @@ fn explicit_path(rel: Rel, indexes: impl Iterator<Item = IndexInfo>) -> Option<P
         _ if score(None, &heap_columns(rel, &attributes)) > 0 => Origin::Heap(attributes),
         _ => return None,
     };
-    let notes =
-        vec![Node::packed(&Choice { origin, fallback: None, fusion: None, estimates: EXPLICIT.get().1 })];
+    let notes = vec![Node::packed(&Choice { estimates: EXPLICIT.get().1, ..Choice::from(origin) })];
     Some(custom::path::<Scan>(
         rel,
         Offer {
@@ -187,32 +250,36 @@ fn explicit_path(rel: Rel, indexes: impl Iterator<Item = IndexInfo>) -> Option<P
 }
 
 /// A scan that aggregates on the device. It counts as giving no rows.
-pub fn fused(rel: Rel, index: IndexInfo, fusion: &Fusion, expressions: &[Node]) -> Result<Path, Reason> {
+pub fn fused(
+    rel: Rel,
+    index: IndexInfo,
+    (fusion, expressions): (&Fusion, &[Node]),
+    probing: Option<&Probing>,
+) -> Result<Path, Reason> {
     admit(rel, index)?;
-    let mut division = divided(rel, index, rel.least_outer())?;
-    if let Some(clause) = division.except(Placement::Device).first() {
-        return Err(Reason::Expression(rel, clause.node(), "cannot be evaluated on the device"));
+    let mut division = divided(rel, index, rel.least_outer(), probing)?;
+    if let Some(condition) = division.undecided() {
+        return Err(Reason::Expression(rel, condition, "cannot be evaluated on the device"));
     }
     let aggregation = division.aggregation(rel, fusion, expressions);
     if let Some(limit) = division.translator.excess.take() {
         return Err(Reason::TooLarge(limit));
     }
     aggregation?;
+    let share = probing.map_or(1.0, |probing| probing.share);
     let operations =
-        division.placed.len() as f64 + expressions.len() as f64 * rel.rows() / rel.tuples().max(1.0);
+        division.operations() + expressions.len() as f64 * share * rel.rows() / rel.tuples().max(1.0);
     let unsettled = 1.0 - rel.all_visible_fraction();
-    let checked = candidates(rel, index, &division.except(Placement::Postgres)) * unsettled;
+    let checked = candidates(rel, index, &division) * share * unsettled;
     // Only visibility is read of these rows, which is quicker than a scan's visit.
     let heap = cost::heap_pages(rel, checked, unsettled) * (cost::serial_penalty(rel) / 2.0).max(1.0)
         + checked * cost::units().0;
-    let total_cost = cost::device(index, operations) + heap;
-    let choice = Choice {
-        origin: Origin::Index(index.oid().to_u32()),
-        fallback: None,
-        fusion: Some(fusion.clone()),
-        estimates: false,
-    };
-    let notes = [&[Node::packed(&choice)], expressions].concat();
+    let total_cost = cost::device(index, 1.0, operations, division.translator.evaluations) + heap;
+    let joins = probing.map(|probing| probing.joins.clone());
+    let choice = Choice { joins, fusion: Some(fusion.clone()), ..Choice::of(index) };
+    let notes =
+        [&[Node::packed(&choice)][..], probing.map_or(&[][..], |probing| probing.expressions), expressions]
+            .concat();
     Ok(custom::path::<Scan>(
         rel,
         Offer { outer: None, rows: 1.0, startup_cost: total_cost, total_cost, children: Vec::new(), notes },

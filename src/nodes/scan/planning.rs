@@ -1,6 +1,6 @@
 //! Divides a scan's work between the device and PostgreSQL.
 
-use opencl_ext_core::plan::{Aggregation, Condition, Fold, Measure, Scalar};
+use opencl_ext_core::plan::{Aggregation, Condition, Fold, Measure, Order, Scalar, SortKey};
 use serde::{Deserialize, Serialize};
 
 use super::{Choice, Origin, Placement, Spec};
@@ -9,6 +9,7 @@ use crate::nodes::declined::{self, Reason, Use};
 use crate::pg::custom::Described;
 use crate::pg::node::{Kind, Node};
 use crate::pg::planner::{Clause, IndexInfo, Rel};
+use crate::query::keys::Key;
 use crate::query::translate::Translator;
 
 /// The aggregation that a fused scan runs. Its expressions travel beside it: the keys, and then an
@@ -20,16 +21,56 @@ pub struct Fusion {
     pub estimated_groups: u64,
 }
 
+/// The order in which a scan's first rows are wanted. Its expressions travel beside it: the keys, and
+/// then the limit and any offset.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct First {
+    /// For each key, whether it descends and whether NULLs come first.
+    pub directions: Vec<(bool, bool)>,
+    pub all_ties: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Probe {
+    pub alias: String,
+    /// Whether the rows are wanted that it has no row for.
+    pub anti: bool,
+    pub columns: usize,
+}
+
+/// The small tables that a scan probes. Its expressions travel beside it: for each the scan's key and the
+/// table's columns, and then the other conditions of the join.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Joins {
+    pub sides: Vec<Probe>,
+    pub conditions: usize,
+}
+
+pub struct Probing<'a> {
+    pub joins: Joins,
+    pub expressions: &'a [Node],
+    /// Of the rows that pass the table's own conditions, those that join.
+    pub share: f64,
+}
+
 pub struct Division {
     pub translator: Translator,
     conditions: Vec<Condition>,
     pub placed: Vec<(Clause, Placement)>,
+    /// A condition of the join that the device cannot decide.
+    undecided_join: Option<Node>,
 }
 
 impl Division {
-    /// `index` is the one that has `columns`, if any does.
-    pub fn new(rel: Rel, index: Option<IndexInfo>, columns: &[Node], clauses: &[Clause]) -> Self {
-        let mut translator = Translator::new(rel.number(), columns);
+    /// `index` is the one that has `columns`, if any does. A scan is `optional` if it, or a node above, has a fallback.
+    pub fn new(
+        rel: Rel,
+        index: Option<IndexInfo>,
+        optional: bool,
+        columns: &[Node],
+        clauses: &[Clause],
+    ) -> Self {
+        let mut translator = Translator::new(rel.number(), optional.then_some(rel), columns);
         let (mut conditions, mut placed) = (Vec::new(), Vec::new());
         for &clause in clauses.iter().filter(|&&clause| !index.is_some_and(|index| index.implies(clause))) {
             let condition = translator.clause(clause.node(), rel.is_untrusted(clause));
@@ -39,7 +80,44 @@ impl Division {
             conditions.extend(condition);
             placed.push((clause, placement));
         }
-        Self { translator, conditions, placed }
+        Self { translator, conditions, placed, undecided_join: None }
+    }
+
+    pub fn join(&mut self, rel: Rel, joins: &Joins, mut expressions: &[Node]) -> Result<(), Reason> {
+        for (number, side) in joins.sides.iter().enumerate() {
+            let own = expressions.split_off(..=side.columns).expect("each side has its expressions");
+            let found = self.translator.join(number, own[0], &own[1..]);
+            let found = found.ok_or(Reason::Expression(rel, own[0], "is not a column of the index"))?;
+            self.conditions.push(if side.anti { found.negated() } else { found });
+        }
+        for &node in &expressions[..joins.conditions] {
+            let condition = self.translator.clause(node, rel.is_secured());
+            self.undecided_join = self
+                .undecided_join
+                .or((!condition.as_ref().is_some_and(Condition::is_decidable)).then_some(node));
+            self.conditions.extend(condition);
+        }
+        Ok(())
+    }
+
+    /// How many conditions the device evaluates.
+    pub fn operations(&self) -> f64 {
+        self.conditions.len() as f64
+    }
+
+    /// A condition that PostgreSQL has to check for every row.
+    pub fn undecided(&self) -> Option<Node> {
+        self.except(Placement::Device).first().map(|clause| clause.node()).or(self.undecided_join)
+    }
+
+    fn order(&self, first: &First, keys: &[Node]) -> Option<Order> {
+        let key = |(&node, &(descending, nulls_first))| {
+            Some(SortKey { column: self.translator.column(node)?.0, descending, nulls_first })
+        };
+        Some(Order {
+            keys: keys.iter().zip(&first.directions).map(key).collect::<Option<_>>()?,
+            all_ties: first.all_ties,
+        })
     }
 
     /// The conditions that are not placed so.
@@ -56,13 +134,15 @@ impl Division {
         let translator = &mut self.translator;
         translator.guard(rel.is_secured());
         let (keys, calls) = expressions.split_at(fusion.keys);
-        let key = |&key: &Node| {
-            Ok(translator.column(key).ok_or(Reason::Expression(rel, key, "is not a column of the index"))?.0)
+        let unknown = |node| Reason::Expression(rel, node, "cannot be computed from the index on the device");
+        let key = |&key: &Node| match key.kind() {
+            Kind::Var { .. } => {
+                translator.key(key).ok_or(Reason::Expression(rel, key, "is not a column of the index"))
+            }
+            _ => translator.key(key).ok_or(unknown(key)),
         };
         let keys = keys.iter().map(key).collect::<Result<_, _>>()?;
         let measure = |(&fold, &[argument, filter]): (&Fold, &[Node; 2])| {
-            let unknown =
-                |node| Reason::Expression(rel, node, "cannot be computed from the index on the device");
             let mut input = translator.input(argument, fold == Fold::Count).ok_or(unknown(argument))?;
             if !matches!(filter.kind(), Kind::Const(Some(truth)) if truth.value() != 0) {
                 input = Scalar::case(translator.filter(filter).ok_or(unknown(filter))?, input, Scalar::Null);
@@ -92,29 +172,38 @@ pub fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
                 .indexes(index::estimator())
                 .find(|index| index.oid().to_u32() == *oid)
                 .expect("the path's index is its table's");
-            declined::record(
-                index.oid(),
-                if choice.fusion.is_some() { Use::Aggregate } else { Use::Scan },
-                None,
-            );
+            let purpose = choice.joins.as_ref().map_or(Use::Scan, |_| Use::Join);
+            declined::record(index.oid(), choice.fusion.as_ref().map_or(purpose, |_| Use::Aggregate), None);
             (Some(index), index.columns())
         }
         Origin::Heap(attributes) => (None, heap_columns(rel, attributes)),
     };
-    let mut division = Division::new(rel, index, &columns, clauses);
+    let optional = choice.fallback.is_some() || choice.fusion.is_some();
+    let (mut division, mut notes) = (Division::new(rel, index, optional, &columns, clauses), &notes[1..]);
+    let mut joined = true;
+    if let Some(joins) = &choice.joins {
+        let count = joins.sides.iter().map(|side| side.columns + 1).sum::<usize>() + joins.conditions;
+        joined = division.join(rel, joins, notes.split_off(..count).expect("the path has its notes")).is_ok();
+    }
+    // A scan that cannot aggregate, or tell which rows come first, just returns all its rows.
+    let decided = joined && division.undecided().is_none();
+    let fusion = choice.fusion.as_ref().filter(|_| decided);
+    let aggregation = fusion.and_then(|fusion| division.aggregation(rel, fusion, notes).ok());
+    let first = choice.first.as_ref().filter(|_| decided);
+    let (keys, amounts) = first.map_or((&[][..], &[][..]), |first| notes.split_at(first.directions.len()));
+    let order = first.and_then(|first| division.order(first, keys));
+
     let nodes = |clauses: Vec<Clause>| clauses.into_iter().map(Clause::node).collect::<Vec<_>>();
     let (on_device, in_postgres) =
         (nodes(division.except(Placement::Postgres)), nodes(division.except(Placement::Device)));
-    // A fused scan that cannot aggregate just returns all its rows.
-    let fusion = choice.fusion.as_ref().filter(|_| in_postgres.is_empty());
-    let aggregation = fusion.and_then(|fusion| division.aggregation(rel, fusion, &notes[1..]).ok());
-    let (plan, operands) = division.translator.finish(division.conditions);
+    let (mut plan, operands) = division.translator.finish(division.conditions);
+    plan.sorted_by = keys.iter().filter_map(|&key| Key::of(key)).collect();
     let placements = division.placed.iter().map(|&(_, placement)| placement).collect();
-    let spec = Spec { choice, plan, aggregation, placements, secured: rel.is_secured() };
+    let spec = Spec { choice, plan, aggregation, order, placements, secured: rel.is_secured() };
     Described {
         columns: None,
         conditions: in_postgres,
-        expressions: vec![on_device, operands],
+        expressions: vec![on_device, operands, amounts.into()],
         private: Node::packed(&spec),
     }
 }

@@ -92,8 +92,9 @@ impl Binder<'_> {
         let start = |filter: &&Filter| Keyed { words: Vec::new(), doubt: filter.doubt.clone() };
         let mut keyed: Vec<Keyed> = filters.iter().map(start).collect();
         let mut grouping = Grouping::default();
-        for &column in &aggregation.keys {
-            grouping.add((column, self.classes[column]), segments, &mut keyed, &mut self.tables)?;
+        for key in &aggregation.keys {
+            let fields = self.fields(key, segments)?;
+            grouping.add(fields, &mut keyed, &mut self.tables)?;
         }
         let mut accumulators = Accumulators::default();
         // Cell 0 counts the rows, and so tells a group from an empty slot.
@@ -148,15 +149,18 @@ impl Binder<'_> {
         accumulators: &mut Accumulators,
     ) -> Result<(usize, Reading)> {
         let (mut counts, mut values, mut displays) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut float, mut scale, mut uniform) = (false, 0, None);
+        let (mut float, mut uniform) = (false, None);
         let bounds =
             segments.iter().map(|&segment| self.input(*fold, input, segment)).collect::<Result<Vec<_>>>()?;
+        // Columns have one scale in a pass, but a look-up may meet a finer one in a later segment.
+        let scale = bounds.iter().map(|bound| bound.scale).max().unwrap_or(0);
         if let Some(first) = bounds.first() {
-            (float, scale) = (first.float, first.scale);
+            float = first.float;
             uniform =
                 first.display.as_constant().filter(|_| bounds.iter().all(|b| b.display == first.display));
         }
-        for (mut bound, keyed) in bounds.into_iter().zip(keyed) {
+        for (bound, keyed) in bounds.into_iter().zip(keyed) {
+            let mut bound = bound.at_scale(scale);
             let extreme = matches!(fold, Fold::Min | Fold::Max);
             if extreme && float {
                 bound.term = bound.term.unary(Op::Reflect);

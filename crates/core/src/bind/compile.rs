@@ -140,6 +140,7 @@ impl Writer {
     }
 
     fn compute(&mut self, node: &Node) -> Result<()> {
+        let swapped = node.op.swapped();
         let instruction = match &node.inputs {
             Inputs::Unary(input) => self.fetching(node.op, input)?,
             Inputs::Lookup(input, table) => {
@@ -153,15 +154,16 @@ impl Writer {
                 self.load(left)?;
                 self.fetching(node.op, right)?
             }
-            Inputs::Binary(left, right) if left.temporaries().is_none() => {
+            Inputs::Binary(left, right) if left.temporaries().is_none() && swapped.is_some() => {
                 self.load(right)?;
-                self.fetching(swapped(node.op), left)?
+                self.fetching(swapped.unwrap_or(node.op), left)?
             }
             Inputs::Binary(left, right) => {
                 // The side that needs more temporaries goes first, while none is taken.
-                let left_first = left.temporaries() > right.temporaries();
-                let (first, second, op) =
-                    if left_first { (left, right, swapped(node.op)) } else { (right, left, node.op) };
+                let (first, second, op) = match swapped {
+                    Some(swapped) if left.temporaries() > right.temporaries() => (left, right, swapped),
+                    _ => (right, left, node.op),
+                };
                 let temporary = self.temporaries;
                 if temporary == TEMPORARIES {
                     return Err(Error::TooLarge("an expression is nested too deeply"));
@@ -174,15 +176,5 @@ impl Writer {
             }
         };
         self.push(instruction)
-    }
-}
-
-/// The operation with its inputs swapped. Those that have no such form take a constant on the right.
-fn swapped(op: Op) -> Op {
-    match op {
-        Op::Less => Op::Greater,
-        Op::Greater => Op::Less,
-        Op::AtMost | Op::ShiftRight | Op::FloatDivide => unreachable!("{op:?} of two computed terms"),
-        symmetric => symmetric,
     }
 }

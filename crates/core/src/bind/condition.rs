@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::formula::{FEW_RANGES, Formula};
+use super::images::{Image, Images};
 use super::term::Term;
 use super::{Binder, Located, Program, Segment, Verdict};
 use crate::bitmap::Bitmap;
@@ -10,7 +11,7 @@ use crate::format::column::Meaning;
 use crate::plan::Condition;
 use crate::program::{MAX_INSTRUCTIONS, Op};
 use crate::ranges::Ranges;
-use crate::value::Value;
+use crate::value::{Number, Value};
 use crate::{Error, Result};
 
 /// Two opaque columns are compared on the device while they have at most this many pairs of entries.
@@ -105,7 +106,15 @@ impl Binder<'_> {
                     matches!(self.oracle.operand(*operand).1, Value::Number(n) if (n.key != 0) == *is);
                 Filter::exact(Formula::Constant(holds))
             }
-            Condition::Undecidable => Filter::doubtful(Formula::Constant(false), Formula::Constant(true)),
+            Condition::Lookup { lookup, is } if !self.surveying => {
+                let image = self.known(*lookup).images.number(Image::Number(Number::integer((*is).into())));
+                let holds = self.with_image(*lookup, image, segment)?;
+                Filter::doubtful(holds, self.with_image(*lookup, Images::UNKNOWN, segment)?)
+            }
+            Condition::Joined { column, side } => self.joined(*column, *side, segment)?,
+            Condition::Lookup { .. } | Condition::Undecidable => {
+                Filter::doubtful(Formula::Constant(false), Formula::Constant(true))
+            }
         };
         // Where there is doubt, each level of nesting repeats the one below.
         if filter.possible.size() + filter.doubt.size() > MAX_INSTRUCTIONS {
@@ -127,7 +136,7 @@ impl Binder<'_> {
     }
 
     /// The rows whose key is in `set`.
-    fn in_set(&mut self, located: Located, set: &Rc<Ranges>) -> Result<Formula> {
+    pub(super) fn in_set(&mut self, located: Located, set: &Rc<Ranges>) -> Result<Formula> {
         match set.touching(located.column.min.into(), located.column.max.into()) {
             many @ [first, .., last] if many.len() > FEW_RANGES => {
                 let member = self.tables.member(located.key(), set)?;

@@ -51,6 +51,16 @@ impl Formula {
         self.with(false, other)
     }
 
+    /// The OR of two, with the conjuncts that they share kept outside, where the sieve can run them.
+    pub fn either(self, other: Self) -> Self {
+        let (own, others) = (self.conjuncts(), other.conjuncts());
+        let rest = |parts: &[Self], others: &[Self]| {
+            Self::join(true, parts.iter().filter(|part| !others.contains(part)).cloned())
+        };
+        let shared = own.iter().filter(|part| others.contains(part)).cloned();
+        Self::join(true, shared).and(rest(own, others).or(rest(others, own)))
+    }
+
     /// The join of two, of which one is usually a constant.
     #[inline]
     pub fn with(self, all: bool, other: Self) -> Self {

@@ -1,30 +1,17 @@
 //! Gives the groups of several segments one numbering, so that the device can merge them.
 //!
-//! Each grouping column yields a *field*, a number below its cardinality; so does its display
+//! Each key yields a *field*, a number below its cardinality; so does its display
 //! scale. Fields are packed into key words as digits of mixed radix.
 
-use foldhash::fast::RandomState;
-use indexmap::IndexSet;
-use num_integer::Integer;
-
+use super::fields::{Domain, Fields};
 use super::formula::Formula;
-use super::scalar::display_of;
 use super::tables::Tables;
 use super::term::Term;
-use super::{Located, Segment};
-use crate::format::column::Meaning;
 use crate::program::{KEY_WORD_RANGE, MAX_KEY_WORDS, Op};
-use crate::value::{Class, MAX_SCALE, Number, Value};
+use crate::value::{Number, Value};
 use crate::{Error, Result};
 
-const MAX_ENTRY_BYTES: usize = 256 << 20;
 const DIGIT_BITS: u32 = KEY_WORD_RANGE.ilog2();
-
-#[derive(Debug)]
-enum Domain {
-    Numbers { min: i64, step: u64, scale: u8, display: Option<u8> },
-    Entries(IndexSet<Box<[u8]>, RandomState>),
-}
 
 #[derive(Debug)]
 struct Key {
@@ -58,37 +45,21 @@ pub(super) struct Keyed {
 }
 
 impl Grouping {
-    /// Adds a grouping column, and its fields to the key words in `keyed` of each segment.
-    pub fn add(
-        &mut self,
-        (column, class): (usize, Class),
-        segments: &[&dyn Segment],
-        keyed: &mut [Keyed],
-        tables: &mut Tables,
-    ) -> Result<()> {
-        let located: Vec<_> = segments.iter().map(|&segment| Located::new(segment, column)).collect();
-        let (domain, values, fields) =
-            if class == Class::Opaque { entries(column, segments, tables)? } else { numbers(&located) };
-        let nullable = located.iter().any(|located| located.column.nulls > 0);
-        let value = self.digits(values.max(1) + u128::from(nullable))?;
-        let mixed = matches!(domain, Domain::Numbers { display: None, .. });
-        let display = self.digits(if !mixed {
-            1
-        } else if class == Class::Exact {
-            u128::from(MAX_SCALE) + 1
-        } else {
-            2
-        })?;
-        for ((located, field), keyed) in located.into_iter().zip(fields).zip(keyed) {
-            let present = located.is_null().negated().to_term(tables)?;
+    /// Adds a key, and its fields to the key words in `keyed` of each segment.
+    pub fn add(&mut self, fields: Fields, keyed: &mut [Keyed], tables: &mut Tables) -> Result<()> {
+        let Fields { domain, values, displays, segments } = fields;
+        let nullable = segments.iter().any(|field| field.present != Formula::Constant(true));
+        let (value, display) = (self.digits(values.max(1) + u128::from(nullable))?, self.digits(displays)?);
+        for (field, keyed) in segments.into_iter().zip(keyed) {
+            let present = field.present.to_term(tables)?;
             keyed.words.resize(self.ranges.len(), Term::constant(0));
             place(
                 &value,
-                field.plus(nullable.into()).binary(Op::Multiply, present.clone()),
+                field.value.plus(nullable.into()).binary(Op::Multiply, present.clone()),
                 &mut keyed.words,
             );
-            place(&display, display_of(located).binary(Op::Multiply, present), &mut keyed.words);
-            keyed.doubt = keyed.doubt.clone().or(located.is_unknown());
+            place(&display, field.display.binary(Op::Multiply, present), &mut keyed.words);
+            keyed.doubt = keyed.doubt.clone().or(field.doubt);
         }
         self.keys.push(Key { domain, nullable, value, display });
         Ok(())
@@ -113,11 +84,15 @@ impl Grouping {
 
     /// Whether two different keys always differ in value, and not only in display.
     pub fn displays_are_uniform(&self) -> bool {
-        self.keys.iter().all(|key| key.display.is_empty())
+        self.keys.iter().all(|key| match &key.domain {
+            Domain::Images(images) => images.displays_are_uniform(),
+            _ => key.display.is_empty(),
+        })
     }
 
     /// The value of the grouping column numbered `key` in the group with these key words.
     pub fn value(&self, key: usize, words: &[u32]) -> Result<Value<'_>> {
+        const OUT_OF_RANGE: Error = Error::Damaged("a code is out of range");
         let key = &self.keys[key];
         let field = |digits: &[Digit]| -> u64 {
             digits.iter().map(|d| u64::from(words[d.word] / d.weight % d.radix) << d.shift).sum()
@@ -129,9 +104,8 @@ impl Grouping {
                 scale: *scale,
                 display: display.unwrap_or_else(|| field(&key.display) as u8),
             }),
-            Domain::Entries(entries) => Value::Bytes(
-                entries.get_index(place as usize).ok_or(Error::Damaged("a code is out of range"))?,
-            ),
+            Domain::Entries(entries) => Value::Bytes(entries.get_index(place as usize).ok_or(OUT_OF_RANGE)?),
+            Domain::Images(images) => images.value(place as usize + 1).ok_or(OUT_OF_RANGE)?,
         })
     }
 }
@@ -145,58 +119,4 @@ fn place(digits: &[Digit], field: Term, words: &mut [Term]) {
         }
         words[digit.word] = words[digit.word].clone().binary(Op::Add, part.times(digit.weight.into()));
     }
-}
-
-/// The domain of a column of numbers, how many values it has, and each segment's place in it.
-fn numbers(located: &[Located]) -> (Domain, u128, Vec<Term>) {
-    let keyed = || located.iter().filter(|located| located.column.has_keys(located.rows));
-    let min = keyed().map(|located| located.column.min).min().unwrap_or(0);
-    let max = keyed().map(|located| located.column.max).max().unwrap_or(0);
-    let own_step =
-        |located: &Located| if located.column.min < located.column.max { located.column.step } else { 0 };
-    let step = keyed().fold(0u64, |step, l| step.gcd(&own_step(l)).gcd(&l.column.min.abs_diff(min))).max(1);
-    let mut displays = keyed().map(|&located| display_of(located).as_constant());
-    let first = displays.next().unwrap_or(Some(0));
-    let display = first.filter(|_| displays.all(|display| display == first)).map(|display| display as u8);
-    let fields = located.iter().map(|located| {
-        let steps = Term::codes(located.chunk()).plus(-(located.column.first_code() as i64));
-        steps.times((own_step(located) / step) as i64).plus((located.column.min.abs_diff(min) / step) as i64)
-    });
-    let scale = keyed().next().map_or(0, |located| located.column.scale());
-    (
-        Domain::Numbers { min, step, scale, display },
-        u128::from(max.abs_diff(min) / step) + 1,
-        fields.collect(),
-    )
-}
-
-/// The same for an opaque column, whose domain is the union of the dictionaries.
-fn entries(
-    column: usize,
-    segments: &[&dyn Segment],
-    tables: &mut Tables,
-) -> Result<(Domain, u128, Vec<Term>)> {
-    let (mut all, mut bytes, mut fields) = (IndexSet::<Box<[u8]>, RandomState>::default(), 0, Vec::new());
-    for &segment in segments {
-        let located = Located::new(segment, column);
-        debug_assert!(matches!(located.column.meaning, Meaning::Dictionary { .. }));
-        let dictionary = segment.dictionary(column)?;
-        let images = dictionary.entries().map(|entry| {
-            all.get_index_of(entry).unwrap_or_else(|| {
-                bytes += entry.len() + 64;
-                all.insert_full(entry.into()).0
-            }) as u32
-        });
-        let images: Vec<u32> = images.collect();
-        if bytes > MAX_ENTRY_BYTES {
-            return Err(Error::TooLarge("a grouping column has too many distinct values"));
-        }
-        fields.push(if images.windows(2).all(|pair| pair[1] == pair[0] + 1) {
-            located.key().plus(images.first().copied().unwrap_or(0).into())
-        } else {
-            tables.map(located.key(), &images)?
-        });
-    }
-    let values = all.len() as u128;
-    Ok((Domain::Entries(all), values, fields))
 }

@@ -5,19 +5,29 @@
 mod aggregate;
 mod compile;
 mod condition;
+mod fields;
 mod formula;
 mod grouping;
 mod groups;
+mod images;
+mod join;
+mod lookup;
+mod order;
 mod scalar;
 mod tables;
 mod term;
+mod values;
 
 use std::rc::Rc;
+
+use foldhash::HashMap;
 
 pub use aggregate::{Pass, passes};
 pub use compile::Program;
 pub use condition::Filter;
 pub use groups::{Folded, Groups, Layout};
+pub use images::Image;
+pub use order::Runner;
 pub use scalar::MAX_FLOAT;
 pub use tables::Tables;
 
@@ -25,7 +35,9 @@ use crate::Result;
 use crate::format::column::{Column, Meaning};
 use crate::format::dictionary::Dictionary;
 use crate::format::segment::Header;
+use crate::plan::Condition;
 use crate::ranges::Ranges;
+use crate::side::SideKeys;
 use crate::value::{Class, Value};
 
 /// Which values of a column pass a test.
@@ -50,6 +62,19 @@ pub trait Oracle {
     fn test_pair(&mut self, test: usize, left: &[u8], right: &[u8]) -> Result<bool>;
     /// An operand, which is never opaque.
     fn operand(&mut self, operand: usize) -> (Class, Value<'static>);
+    /// Whether the plan has a look-up of a column of numbers.
+    fn looks_up_numbers(&self) -> bool;
+    /// What a look-up makes of a value of its column. For a number it also fills `cuts`: if two numbers
+    /// have the same image and the same cuts, so have all between them.
+    fn image(&mut self, lookup: usize, value: Value, cuts: Option<&mut Vec<u8>>) -> Result<Image>;
+    /// The keys of a side that is joined by numbers.
+    fn side_keys(&self, side: usize) -> Rc<SideKeys>;
+    /// The row, counted from 1, of a side whose key is a dictionary's entry; 0 if there is none.
+    fn side_row(&self, side: usize, entry: &[u8]) -> u32;
+    /// The images of a look-up of a side's column, and for each of the side's rows the place of its own.
+    fn side_images(&mut self, lookup: usize) -> (Vec<Image>, Rc<[u32]>);
+    /// For each entry, how many of them sort before it in the order's key at `place`, taken as rising.
+    fn ranks(&mut self, place: usize, entries: &[&[u8]]) -> Result<Vec<u32>>;
 }
 
 /// What binding needs of a segment.
@@ -57,6 +82,8 @@ pub trait Segment {
     fn header(&self) -> &Header;
     /// The dictionary of an opaque column.
     fn dictionary(&self, column: usize) -> Result<Rc<Dictionary>>;
+    /// See [`Column::clusters`].
+    fn clusters(&self, column: usize) -> Result<Rc<Ranges>>;
 }
 
 /// Binds one plan to the segments of one index.
@@ -64,11 +91,39 @@ pub struct Binder<'a> {
     classes: &'a [Class],
     oracle: &'a mut dyn Oracle,
     pub tables: Tables,
+    /// The segments, each with the rows that may pass whatever the look-ups give.
+    scope: Vec<(Box<dyn Segment + 'a>, formula::Formula)>,
+    /// While the scope is found, every look-up counts as unknown.
+    surveying: bool,
+    lookups: HashMap<usize, lookup::Known>,
+    evaluations: u64,
+    probes: join::Probes,
 }
 
 impl<'a> Binder<'a> {
     pub fn new(classes: &'a [Class], oracle: &'a mut dyn Oracle) -> Self {
-        Self { classes, oracle, tables: Tables::default() }
+        let (tables, scope, surveying, lookups, evaluations, probes) = Default::default();
+        Self { classes, oracle, tables, scope, surveying, lookups, evaluations, probes }
+    }
+
+    /// Tells it of all the segments that it will bind, before the first.
+    pub fn survey(
+        &mut self,
+        condition: &Condition,
+        segments: impl Iterator<Item = impl Segment + 'a>,
+    ) -> Result<()> {
+        if !self.oracle.looks_up_numbers() {
+            return Ok(());
+        }
+        self.surveying = true;
+        for segment in segments {
+            let filter = self.filter(condition, &segment)?;
+            if !filter.rejects_all() {
+                self.scope.push((Box::new(segment), filter.possible));
+            }
+        }
+        self.surveying = false;
+        Ok(())
     }
 }
 
@@ -118,6 +173,18 @@ impl<'a> Located<'a> {
                 (first + i128::from(offset(low).div_ceil(step)), first + i128::from(offset(high) / step))
             })
         }))
+    }
+
+    /// Keys that include those of all `rows`.
+    fn keys_in(self, rows: &formula::Formula) -> Ranges {
+        let Column { min, max, step, .. } = *self.column;
+        let key = |code| i128::from(min) + (code - i128::from(self.column.first_code())) * i128::from(step);
+        rows.conjuncts().iter().fold(Ranges::between(min.into(), max.into()), |keys, part| match part {
+            formula::Formula::Codes(codes) if codes.chunk == self.chunk() => keys.intersection(
+                &codes.set.as_slice().iter().map(|&(low, high)| (key(low), key(high))).collect(),
+            ),
+            _ => keys,
+        })
     }
 
     fn is_null(self) -> formula::Formula {

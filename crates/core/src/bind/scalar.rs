@@ -19,10 +19,10 @@ pub(super) struct Bound {
     pub term: Term,
     pub float: bool,
     /// Whether it comes of float arithmetic, which marks its errors by results that are not finite.
-    computed: bool,
+    pub computed: bool,
     /// Bounds of an exact number's key.
-    low: i128,
-    high: i128,
+    pub low: i128,
+    pub high: i128,
     pub scale: u8,
     /// An exact number's display scale; 1 for a column's negative zero, which `term` gives as zero.
     pub display: Term,
@@ -96,7 +96,7 @@ impl Bound {
         if factor == 1 { self } else { self.combine(Operator::Multiply, Self::integer(factor)) }
     }
 
-    fn at_scale(self, scale: u8) -> Self {
+    pub fn at_scale(self, scale: u8) -> Self {
         let rescaled = match power_of_ten(scale - self.scale) {
             Some(factor) => self.times(factor),
             None => self.within(0, 0),
@@ -119,7 +119,30 @@ impl Bound {
         Self { low: fit(self.low), high: fit(self.high), ..self }.doubting(doubt)
     }
 
+    fn divided(self, op: Op, by: Self) -> Self {
+        let equal = |bound: &Self, value: i64| match bound.term.as_constant() {
+            _ if !(bound.low..=bound.high).contains(&value.into()) => Formula::Constant(false),
+            Some(constant) => Formula::Constant(constant == value),
+            None => Formula::Term(bound.term.clone().binary(Op::Equal, Term::constant(value))),
+        };
+        let raises = equal(&by, 0).or(equal(&by, -1).and(equal(&self, i64::MIN)));
+        let (largest, most) =
+            (self.low.abs().max(self.high.abs()), by.low.abs().max(by.high.abs()).max(1) - 1);
+        let (low, high) = match op {
+            Op::Remainder => (self.low.clamp(-most, 0), self.high.clamp(0, most)),
+            _ if by.low == by.high && by.low > 0 => (self.low / by.low, self.high / by.low),
+            _ => (-largest, largest.min(i64::MAX.into())),
+        };
+        let present = self.present.and(by.present);
+        let doubt = self.doubt.or(by.doubt).or(present.clone().and(raises));
+        Self { term: self.term.binary(op, by.term), low, high, present, doubt, ..self }
+    }
+
     fn exact(self, operator: Operator, other: Self) -> Self {
+        if matches!(operator, Operator::Divide | Operator::Remainder) {
+            return self
+                .divided(if operator == Operator::Divide { Op::Divide } else { Op::Remainder }, other);
+        }
         if operator == Operator::Multiply {
             let display = self.display.clone().binary(Op::Add, other.display.clone());
             let scale = self.scale.checked_add(other.scale);
@@ -167,6 +190,8 @@ impl Binder<'_> {
                 Bound::constant(class, value)
             }
             Scalar::Column(column) => column_value(Located::new(segment, *column), self.classes[*column]),
+            Scalar::Lookup(lookup) if self.surveying => Bound::constant(lookup.class, Value::Unknown),
+            Scalar::Lookup(lookup) => self.looked_up(*lookup, segment)?,
             Scalar::Within(inner, low, high) => self.scalar(inner, segment)?.within(*low, *high),
             Scalar::Arithmetic(operator, left, right) => {
                 let (left, right) = (self.scalar(left, segment)?, self.scalar(right, segment)?);
@@ -204,6 +229,7 @@ impl Binder<'_> {
             Operator::Add => a.term.binary(Op::FloatAdd, b.term),
             Operator::Subtract => a.term.binary(Op::FloatAdd, b.term.plus(i64::MIN)),
             Operator::Multiply => a.term.binary(Op::FloatMultiply, b.term),
+            Operator::Divide | Operator::Remainder => unreachable!("only integers are divided"),
         };
         Ok(Bound {
             term,

@@ -53,10 +53,14 @@ impl Tables {
         Ok(table)
     }
 
+    /// A table for [`Op::Map`].
+    pub(super) fn add_numbers(&mut self, numbers: &[u32]) -> Result<Table> {
+        self.add(&bytemuck::pod_collect_to_vec(numbers))
+    }
+
     /// `images[place]`.
     pub(super) fn map(&mut self, place: Term, images: &[u32]) -> Result<Term> {
-        let words: Vec<u64> = bytemuck::pod_collect_to_vec(images);
-        Ok(place.lookup(Op::Map, self.add(&words)?))
+        Ok(place.lookup(Op::Map, self.add_numbers(images)?))
     }
 
     /// Whether `key` is in `set`.

@@ -102,6 +102,11 @@ impl Term {
         self.times(-1).plus(1)
     }
 
+    /// With every bit flipped, which reverses the order and cannot overflow.
+    pub fn complement(self) -> Self {
+        self.times(-1).plus(-1)
+    }
+
     pub fn unary(self, op: Op) -> Self {
         if let (Op::Reflect, 0, 1, Atom::Node(node)) = (op, self.base, self.step, &self.atom)
             && let (Op::Reflect, Inputs::Unary(inner)) = (node.op, &node.inputs)
@@ -127,6 +132,7 @@ impl Term {
             _ => {}
         }
         let temporaries = match (self.temporaries(), other.temporaries()) {
+            (a, Some(b)) if op.swapped().is_none() => b.max(a.unwrap_or(0) + 1),
             (Some(a), Some(b)) => a.max(b).max(a.min(b) + 1),
             (a, b) => a.or(b).unwrap_or(0),
         };
@@ -140,8 +146,11 @@ impl Term {
 
     /// `then` where this term is 1 and `otherwise` where it is 0. Wrapping makes it exact for any bits.
     pub fn choose(self, then: Self, otherwise: Self) -> Self {
-        if then == otherwise {
+        if then == otherwise || self.as_constant() == Some(1) {
             return then;
+        }
+        if self.as_constant() == Some(0) {
+            return otherwise;
         }
         if let Some(constant) = otherwise.as_constant() {
             return then.plus(constant.wrapping_neg()).binary(Op::Multiply, self).plus(constant);

@@ -7,8 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::dictionary::Dictionary;
 use super::segment::Span;
+use crate::ranges::Ranges;
+use crate::sketch::code_at;
 use crate::value::{BUCKETS, Class, MAX_SCALE, Number, Value};
 use crate::{Error, Result};
+
+const MAX_CLUSTERS: usize = 1 << 13;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Display {
@@ -86,6 +90,22 @@ impl Column {
             _ => None,
         };
         std::iter::once(self.codes).chain(displays)
+    }
+
+    /// Ranges that hold all the keys of `codes`, parted at the widest gaps between those. An outlier
+    /// thus gets a range of its own.
+    pub fn clusters(&self, codes: &[u8]) -> Ranges {
+        let width = usize::from(self.width);
+        let all = (0..codes.len() / width)
+            .filter_map(|row| code_at(codes, width, row).checked_sub(self.first_code()));
+        let mut steps: Vec<u64> = all.filter(|&steps| steps <= self.steps()).collect();
+        steps.sort_unstable();
+        steps.dedup();
+        let mut gaps: Vec<u64> = steps.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        let bridged =
+            gaps.len().checked_sub(MAX_CLUSTERS).map_or(0, |place| *gaps.select_nth_unstable(place).1);
+        let key = |steps: u64| i128::from(self.min) + i128::from(steps * self.step);
+        steps.chunk_by(|a, b| b - a <= bridged).map(|run| (key(run[0]), key(run[run.len() - 1]))).collect()
     }
 
     pub fn stored_bytes(&self) -> u64 {

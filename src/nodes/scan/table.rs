@@ -1,32 +1,34 @@
-//! Runs the scan. The device's work on an index is done before the first row goes out, so falling
+//! Runs the scan of one table. The device's work on an index is done before the first row goes out, so falling
 //! back repeats no row.
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::ffi::CStr;
-use std::rc::Rc;
 
+use opencl_ext_core::Error::TooLarge;
 use pgrx::pg_sys;
 
 use super::stream::Stream;
-use super::{DEVICE_CONDITIONS, OPERANDS, Origin, Placement, Spec, planning, tally};
+use super::{DEVICE_CONDITIONS, LIMITS, OPERANDS, Origin, Placement, Shared, Spec, tally};
 use crate::error::Result;
 use crate::index::Index;
 use crate::nodes::fallback::{self, Fallback};
-use crate::pg::custom::{Child, Custom, Described, Running};
+use crate::nodes::limit::Wanted;
+use crate::pg::custom::{Child, Running};
 use crate::pg::eval::{Compiled, Operands, Slot};
 use crate::pg::explain::Explain;
 use crate::pg::heap::Fetcher;
 use crate::pg::memory::Memory;
-use crate::pg::node::{Node, add_attributes};
-use crate::pg::planner::{Clause, Rel};
+use crate::pg::node::add_attributes;
 use crate::pg::relation::Relation;
 use crate::pg::{Nullable, check_for_interrupts};
 use crate::query::Counters;
 use crate::query::combine::Combiner;
 use crate::query::oracle::Oracle;
-use crate::query::run::with_device;
+use crate::query::run::{Device, with_device};
 use crate::query::select::{Candidate, Matches};
+use crate::query::side::Side;
+
+/// With a larger limit, sorting all rows is quicker.
+const MAX_FIRST_ROWS: u64 = 1 << 20;
 
 enum Phase {
     Fresh,
@@ -34,13 +36,15 @@ enum Phase {
     Fallback(Child),
 }
 
-pub struct Scan {
+pub struct TableScan {
     node: Running,
     spec: Spec,
     table: Relation,
     index: Option<Index>,
     stream: Option<Stream>,
-    combiner: Option<Rc<RefCell<Combiner>>>,
+    combiner: Option<Shared<Combiner>>,
+    pub sides: Shared<Vec<Side>>,
+    wanted: Wanted,
     fallback: Fallback,
     counters: Counters,
     phase: Phase,
@@ -62,9 +66,8 @@ pub struct Scan {
     recheck: Option<Compiled>,
 }
 
-impl Scan {
-    /// Tells a fused scan where its groups go.
-    pub fn attach(&mut self, combiner: &Rc<RefCell<Combiner>>) {
+impl TableScan {
+    pub fn attach(&mut self, combiner: &Shared<Combiner>) {
         self.combiner = self.spec.choice.fusion.is_some().then(|| combiner.clone());
     }
 
@@ -96,8 +99,9 @@ impl Scan {
             index.relation().lock_predicate(self.node.snapshot());
         }
         index.relation().count_index_use(1, 0, 0);
-        // SAFETY: the values are those of the plan's operands.
-        let (plan, oracle) = (&self.spec.plan, &mut unsafe { Oracle::new(&self.spec.plan, &self.values) });
+        let (plan, sides) = (&self.spec.plan, self.sides.borrow());
+        // SAFETY: the values are those of the plan's operands, and the sides those that it was made for.
+        let oracle = &mut unsafe { Oracle::new(plan, &self.values, &sides) };
         let optional =
             (self.combiner.is_some() || self.spec.choice.fallback.is_some()) && fallback::is_allowed();
         if self.spec.choice.estimates && self.spec.placements.iter().all(|&own| own == Placement::Device) {
@@ -107,6 +111,15 @@ impl Scan {
             })?;
             tally::add(estimate.at_least, estimate.at_most);
             self.matches = estimate.undecided.into();
+            return Ok(());
+        }
+        if let Some(order) = &self.spec.order {
+            let count = self.wanted.rows().filter(|&count| count <= MAX_FIRST_ROWS);
+            let (count, heap) = (count.ok_or(TooLarge("the limit is too large"))?, &mut self.heap);
+            let first = |device: &mut Device| {
+                device.first_in_index((index, heap), &plan.condition, (order, count), oracle)
+            };
+            self.matches = with_device(optional, &mut self.counters, first)?.into();
             return Ok(());
         }
         let Some((aggregation, combiner)) = self.spec.aggregation.as_ref().zip(self.combiner.as_ref()) else {
@@ -131,7 +144,7 @@ impl Scan {
         let Some(batch) = stream.next_batch(self.staging, scratch)? else { return Ok(false) };
         let matches = scratch.within(|| {
             // SAFETY: the values are those of the plan's operands.
-            let oracle = &mut unsafe { Oracle::new(&self.spec.plan, &self.values) };
+            let oracle = &mut unsafe { Oracle::new(&self.spec.plan, &self.values, &[]) };
             with_device(false, &mut self.counters, |device| {
                 device.select_in_batch(batch, stream.classes(), &self.spec.plan.condition, oracle)
             })
@@ -227,17 +240,8 @@ impl Scan {
         self.heap.release();
         (self.matches, self.page, self.place) = Default::default();
     }
-}
 
-impl Custom for Scan {
-    const NAME: &CStr = c"OpenCLScan";
-    const PROJECTS: bool = true;
-
-    fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
-        planning::plan(rel, notes, clauses)
-    }
-
-    fn begin(node: Running) -> Self {
+    pub fn begin(node: Running) -> Self {
         let ((table, number), row, mut attributes) = (node.table(), node.row(), Vec::new());
         node.targets()
             .into_iter()
@@ -260,6 +264,8 @@ impl Custom for Scan {
             index,
             stream: None,
             combiner: None,
+            sides: Shared::default(),
+            wanted: Wanted::new(node, LIMITS),
             fallback: Fallback::new(node, 0),
             counters: Counters::default(),
             phase: Phase::Fresh,
@@ -276,7 +282,7 @@ impl Custom for Scan {
         }
     }
 
-    fn next(&mut self) -> Option<Slot> {
+    pub fn next(&mut self) -> Option<Slot> {
         if let Phase::Fresh = self.phase {
             self.phase = self.start();
         }
@@ -290,14 +296,14 @@ impl Custom for Scan {
         Some(evaluator.project(row))
     }
 
-    fn rescan(&mut self) {
+    pub fn rescan(&mut self) {
         self.stop();
         self.memory.reset();
         self.fallback.rescan();
         self.phase = Phase::Fresh;
     }
 
-    fn end(&mut self) {
+    pub fn end(&mut self) {
         self.stop();
         self.fallback.end();
         if let Some(index) = self.index.take() {
@@ -306,11 +312,15 @@ impl Custom for Scan {
         }
     }
 
-    fn explain(&self, explain: &Explain) {
+    pub fn explain(&self, explain: &Explain) {
         if let Origin::Index(oid) = self.spec.choice.origin {
             explain.relation(c"OpenCL Index", oid.into());
         }
         explain.conditions(c"Device Cond", &self.node.expressions(DEVICE_CONDITIONS));
+        if let Some(joins) = &self.spec.choice.joins {
+            explain.names(c"Device Joins", joins.sides.iter().map(|side| side.alias.as_str()));
+        }
+        self.wanted.explain(explain);
         if let Some(device) = self.counters.device.as_ref().filter(|_| explain.is_analyzing()) {
             let counters = &self.counters;
             explain.text(c"Device", device);

@@ -1,0 +1,153 @@
+//! Binds the probes of a star join. A key leads to the number of a row of the small side, 0 for none,
+//! and that to whatever the query reads of the row.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use super::formula::{FEW_RANGES, Formula};
+use super::images::Images;
+use super::tables::Table;
+use super::term::Term;
+use super::{Binder, Filter, Located, Segment};
+use crate::Result;
+use crate::bitmap::Bitmap;
+use crate::format::column::Meaning;
+use crate::format::segment::Header;
+use crate::plan::Lookup;
+use crate::program::Op;
+use crate::ranges::Ranges;
+
+/// The tables that have been made of the sides.
+#[derive(Default)]
+pub(super) struct Probes {
+    keys: HashMap<usize, Table>,
+    /// By side and segment, where the key has a dictionary: each entry's row.
+    entries: HashMap<(usize, *const Header), Rc<[u32]>>,
+    /// By look-up: each row's image, and the table of those.
+    images: HashMap<usize, Rc<[u32]>>,
+    maps: HashMap<usize, Table>,
+    /// By look-up and image: the rows that have it, unless none has.
+    bits: HashMap<(usize, u32), Option<Table>>,
+}
+
+/// The rows whose key cannot be looked for. A side's keys are whole numbers.
+fn unprobed(located: Located) -> Formula {
+    if located.column.scale() > 0 { located.is_null().negated() } else { located.is_unknown() }
+}
+
+impl Binder<'_> {
+    /// Whether `side` has a row whose key is the column's value.
+    pub(super) fn joined(&mut self, column: usize, side: usize, segment: &dyn Segment) -> Result<Filter> {
+        let located = Located::new(segment, column);
+        let found = if let Meaning::Dictionary { .. } = located.column.meaning {
+            let rows = self.entry_rows(column, side, segment)?;
+            let keys = rows.iter().zip(0..).filter(|(row, _)| **row > 0).map(|(_, key)| (key, key));
+            self.in_set(located, &Rc::new(keys.collect()))?
+        } else {
+            let keys = self.oracle.side_keys(side);
+            match keys.bounds.map(|(low, high)| (i128::from(low), i128::from(high))) {
+                None => return Ok(Filter::exact(Formula::Constant(false))),
+                Some((low, high)) if high - low + 1 == keys.len() as i128 => {
+                    located.with_keys(&[(low, high)])
+                }
+                Some(_) if keys.len() <= FEW_RANGES => {
+                    let keys: Ranges = keys.keys().into_iter().map(|key| (key.into(), key.into())).collect();
+                    located.with_keys(keys.as_slice())
+                }
+                Some(bounds) => {
+                    let row = self.side_row(column, side, segment)?;
+                    located
+                        .with_keys(&[bounds])
+                        .and(Formula::Term(row.binary(Op::Greater, Term::constant(0))))
+                }
+            }
+        };
+        Ok(Filter::doubtful(found, unprobed(located)))
+    }
+
+    fn entry_rows(&mut self, column: usize, side: usize, segment: &dyn Segment) -> Result<Rc<[u32]>> {
+        let place = (side, std::ptr::from_ref(segment.header()));
+        if !self.probes.entries.contains_key(&place) {
+            let rows = segment
+                .dictionary(column)?
+                .entries()
+                .map(|entry| self.oracle.side_row(side, entry))
+                .collect();
+            self.probes.entries.insert(place, rows);
+        }
+        Ok(self.probes.entries[&place].clone())
+    }
+
+    /// The side's row for each row that has a key.
+    fn side_row(&mut self, column: usize, side: usize, segment: &dyn Segment) -> Result<Term> {
+        let located = Located::new(segment, column);
+        if let Meaning::Dictionary { .. } = located.column.meaning {
+            let rows = self.entry_rows(column, side, segment)?;
+            return self.tables.map(located.key(), &rows);
+        }
+        let keys = self.oracle.side_keys(side);
+        if !self.probes.keys.contains_key(&side) {
+            self.probes.keys.insert(side, self.tables.add(&keys.words)?);
+        }
+        let table = self.probes.keys[&side];
+        Ok(match keys.bounds.filter(|_| keys.dense) {
+            Some((first, _)) => located.key().plus(first.wrapping_neg()).lookup(Op::Rank, table),
+            None => located.key().lookup(Op::Find, table),
+        })
+    }
+
+    /// The image of no row, and then those of the side's rows.
+    fn row_images(&mut self, lookup: Lookup) -> Result<Rc<[u32]>> {
+        if !self.probes.images.contains_key(&lookup.number) {
+            let (images, places) = self.oracle.side_images(lookup.number);
+            let known = &mut self.known(lookup).images;
+            let numbers: Vec<u32> = images.into_iter().map(|image| known.number(image)).collect();
+            let by_row =
+                std::iter::once(Images::NULL).chain(places.iter().map(|&place| numbers[place as usize]));
+            self.probes.images.insert(lookup.number, by_row.collect());
+        }
+        Ok(self.probes.images[&lookup.number].clone())
+    }
+
+    /// This and the next mean nothing for a row that does not join.
+    pub(super) fn side_image(&mut self, lookup: Lookup, side: usize, segment: &dyn Segment) -> Result<Term> {
+        if !self.probes.maps.contains_key(&lookup.number) {
+            let images = self.row_images(lookup)?;
+            self.probes.maps.insert(lookup.number, self.tables.add_numbers(&images)?);
+        }
+        Ok(self.side_row(lookup.column, side, segment)?.lookup(Op::Map, self.probes.maps[&lookup.number]))
+    }
+
+    pub(super) fn with_side_image(
+        &mut self,
+        lookup: Lookup,
+        side: usize,
+        image: u32,
+        segment: &dyn Segment,
+    ) -> Result<Formula> {
+        if !self.probes.bits.contains_key(&(lookup.number, image)) {
+            let images = self.row_images(lookup)?;
+            let mut rows = Bitmap::new(images.len() as u32);
+            images
+                .iter()
+                .zip(0..)
+                .skip(1)
+                .filter(|(own, _)| **own == image)
+                .for_each(|(_, row)| rows.set(row));
+            let table = (rows.count() > 0).then(|| self.tables.add(rows.words())).transpose()?;
+            self.probes.bits.insert((lookup.number, image), table);
+        }
+        let rows = match self.probes.bits[&(lookup.number, image)] {
+            Some(table) => {
+                Formula::Term(self.side_row(lookup.column, side, segment)?.lookup(Op::TestBit, table))
+            }
+            None => Formula::Constant(false),
+        };
+        Ok(if image == Images::UNKNOWN {
+            rows.or(unprobed(Located::new(segment, lookup.column)))
+        } else {
+            rows
+        })
+    }
+}

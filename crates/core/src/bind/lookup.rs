@@ -1,0 +1,288 @@
+//! Binds an expression of one column, which PostgreSQL evaluates and the device looks up.
+//!
+//! For a dictionary it is evaluated once for each entry. For numbers it is a step function, found once
+//! for all segments over the keys that the query's other conditions leave.
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use num_integer::Integer;
+
+use super::formula::Formula;
+use super::images::{Image, Images};
+use super::scalar::display_of;
+use super::tables::Table;
+use super::term::{Chunk, Term};
+use super::values::Values;
+use super::{Binder, Located, Segment};
+use crate::format::column::{Display, Meaning};
+use crate::plan::Lookup;
+use crate::program::Op;
+use crate::ranges::{HIGHEST, LOWEST, Ranges};
+use crate::steps::Domain;
+use crate::value::{Class, Number, Value, power_of_ten};
+use crate::{Error, Result};
+
+/// How often PostgreSQL may evaluate the look-ups of one query. Raising an error takes far longer.
+const MAX_EVALUATIONS: u64 = 1 << 21;
+const ERROR_WEIGHT: u64 = 32;
+/// With more than one step in so many rows, it pays to learn which keys the segments really have.
+const ROWS_PER_STEP: u64 = 256;
+/// Steps that span up to so many keys are a table with an entry for each key.
+const DENSE_KEYS: u64 = 1 << 14;
+
+/// Images by key. The first step reaches down, and the last one up, without end.
+#[derive(Debug, Default)]
+struct Steps {
+    starts: Vec<i64>,
+    images: Vec<u32>,
+    /// The keys that have some image.
+    sets: RefCell<HashMap<u32, Rc<Ranges>>>,
+    /// The starts, unless the images are by key, and the images.
+    tables: OnceCell<(Option<Table>, Table)>,
+}
+
+impl Steps {
+    fn new(steps: impl IntoIterator<Item = (i64, u32)>) -> Rc<Self> {
+        let mut steps: Vec<_> = steps.into_iter().collect();
+        steps.dedup_by_key(|step| step.1);
+        steps.extend(steps.is_empty().then_some((0, Images::UNKNOWN)));
+        let (starts, images) = steps.into_iter().unzip();
+        Rc::new(Self { starts, images, ..Self::default() })
+    }
+
+    fn keys_with(&self, image: u32) -> Rc<Ranges> {
+        let start = |step: usize| match self.starts.get(step) {
+            _ if step == 0 => LOWEST,
+            start => start.map_or(HIGHEST + 1, |&start| start.into()),
+        };
+        let find = || {
+            let own = (0..self.images.len()).filter(|&step| self.images[step] == image);
+            Rc::new(own.map(|step| (start(step), start(step + 1) - 1)).collect())
+        };
+        self.sets.borrow_mut().entry(image).or_insert_with(find).clone()
+    }
+
+    fn step_of(&self, key: i64) -> usize {
+        self.starts[1..].partition_point(|&start| start <= key)
+    }
+}
+
+/// What has been found out about one look-up.
+#[derive(Default)]
+pub(super) struct Known {
+    pub images: Images,
+    /// By scale and display scale.
+    numbers: HashMap<(u8, u8), Rc<Steps>>,
+    entries: HashMap<Box<[u8]>, u32>,
+    null: Option<u32>,
+    pub values: Option<Rc<Values>>,
+}
+
+/// A look-up on one segment.
+struct Parts {
+    /// Steps, each for some of the rows that have a key.
+    keyed: Vec<(Formula, Rc<Steps>)>,
+    null: u32,
+    /// The rows that none of these is for.
+    left_out: Formula,
+}
+
+impl Binder<'_> {
+    pub(super) fn known(&mut self, lookup: Lookup) -> &mut Known {
+        self.lookups.entry(lookup.number).or_default()
+    }
+
+    /// The rows whose image is the one numbered `image`.
+    pub(super) fn with_image(
+        &mut self,
+        lookup: Lookup,
+        image: u32,
+        segment: &dyn Segment,
+    ) -> Result<Formula> {
+        if let Some(side) = lookup.side {
+            return self.with_side_image(lookup, side, image, segment);
+        }
+        let (located, parts) = (Located::new(segment, lookup.column), self.parts(lookup, segment)?);
+        let mut rows = located.is_null().and(Formula::Constant(parts.null == image));
+        for (own, steps) in parts.keyed {
+            rows = rows.or(own.and(self.in_set(located, &steps.keys_with(image))?));
+        }
+        Ok(rows.or(parts.left_out.and(Formula::Constant(image == Images::UNKNOWN))))
+    }
+
+    /// The number of each row's image, where that is known.
+    pub(super) fn image(&mut self, lookup: Lookup, segment: &dyn Segment) -> Result<Term> {
+        if let Some(side) = lookup.side {
+            return self.side_image(lookup, side, segment);
+        }
+        let (located, parts) = (Located::new(segment, lookup.column), self.parts(lookup, segment)?);
+        let mut image = Term::constant(0);
+        for (own, steps) in parts.keyed {
+            let own = own.to_term(&mut self.tables)?;
+            image = image.binary(Op::Add, self.stepped(located, &steps)?.binary(Op::Multiply, own));
+        }
+        Ok(located.is_null().to_term(&mut self.tables)?.choose(Term::constant(parts.null.into()), image))
+    }
+
+    fn stepped(&mut self, located: Located, steps: &Steps) -> Result<Term> {
+        let (first, last) = (steps.step_of(located.column.min), steps.step_of(located.column.max));
+        if first == last {
+            return Ok(Term::constant(steps.images[first].into()));
+        }
+        // Keys outside the table are held to its ends.
+        let (low, high) = (steps.starts[1] - 1, steps.starts[steps.starts.len() - 1]);
+        if steps.tables.get().is_none() {
+            let tables = if high.abs_diff(low) < DENSE_KEYS.max(2 * steps.starts.len() as u64) {
+                let by_key: Vec<_> = (low..=high).map(|key| steps.images[steps.step_of(key)]).collect();
+                (None, self.tables.add_numbers(&by_key)?)
+            } else {
+                (
+                    Some(self.tables.add(bytemuck::cast_slice(&steps.starts))?),
+                    self.tables.add_numbers(&steps.images)?,
+                )
+            };
+            steps.tables.get_or_init(|| tables);
+        }
+        let &(starts, images) = steps.tables.get().expect("they have just been made");
+        let mut key = located.key();
+        let place = match starts {
+            Some(starts) => {
+                let own = Table { start: starts.start + first as u32 + 1, words: (last - first) as u32 };
+                key.lookup(Op::Search, own).plus(first as i64)
+            }
+            None => {
+                if located.column.min < low {
+                    key = key.binary(Op::Greatest, Term::constant(low));
+                }
+                if located.column.max > high {
+                    key = key.complement().binary(Op::Greatest, Term::constant(!high)).complement();
+                }
+                key.plus(low.wrapping_neg())
+            }
+        };
+        Ok(place.lookup(Op::Map, images))
+    }
+
+    fn parts(&mut self, lookup: Lookup, segment: &dyn Segment) -> Result<Parts> {
+        let located = Located::new(segment, lookup.column);
+        let null = match self.known(lookup).null {
+            Some(null) => null,
+            None => self.evaluate(lookup, Value::Null, None)?,
+        };
+        self.known(lookup).null = Some(null);
+        let mut parts = Parts { keyed: Vec::new(), null, left_out: located.is_unknown() };
+        match located.column.meaning {
+            _ if !located.column.has_keys(located.rows) => {}
+            Meaning::Dictionary { .. } => {
+                parts.keyed.push((Formula::Constant(true), self.entry_steps(lookup, segment)?))
+            }
+            Meaning::Numbers { scale, display: Display::Uniform(display) } => {
+                parts.keyed.push((Formula::Constant(true), self.number_steps(lookup, scale, display)?))
+            }
+            // The result may depend on how a number is spelled.
+            Meaning::Numbers { scale, display: Display::PerRow(span) } => {
+                let spelled = |low: u8, high: u8| {
+                    Formula::codes(
+                        Chunk { span, width: 1 },
+                        u8::MAX.into(),
+                        Ranges::between(low.into(), high.into()),
+                    )
+                };
+                let least = scale.saturating_sub(18);
+                for display in least..=scale {
+                    parts.keyed.push((spelled(display, display), self.number_steps(lookup, scale, display)?));
+                }
+                parts.left_out =
+                    parts.left_out.or(spelled(least, scale).negated().and(located.is_null().negated()));
+            }
+        }
+        Ok(parts)
+    }
+
+    /// The number of a value's image.
+    fn evaluate(&mut self, lookup: Lookup, value: Value, cuts: Option<&mut Vec<u8>>) -> Result<u32> {
+        let image = self.oracle.image(lookup.number, value, cuts)?;
+        self.evaluations += if image == Image::Unknown { ERROR_WEIGHT } else { 1 };
+        if self.evaluations > MAX_EVALUATIONS {
+            return Err(Error::TooLarge("an expression has too many distinct values"));
+        }
+        Ok(self.known(lookup).images.number(image))
+    }
+
+    fn entry_steps(&mut self, lookup: Lookup, segment: &dyn Segment) -> Result<Rc<Steps>> {
+        let dictionary = segment.dictionary(lookup.column)?;
+        let image = |(entry, key): (&[u8], i64)| {
+            if let Some(&image) = self.known(lookup).entries.get(entry) {
+                return Ok((key, image));
+            }
+            let image = self.evaluate(lookup, Value::Bytes(entry), None)?;
+            self.known(lookup).entries.insert(entry.into(), image);
+            Ok((key, image))
+        };
+        Ok(Steps::new(dictionary.entries().zip(0..).map(image).collect::<Result<Vec<_>>>()?))
+    }
+
+    fn number_steps(&mut self, lookup: Lookup, scale: u8, display: u8) -> Result<Rc<Steps>> {
+        if let Some(steps) = self.known(lookup).numbers.get(&(scale, display)) {
+            return Ok(steps.clone());
+        }
+        let class = self.classes[lookup.column];
+        let position = |key| match class {
+            Class::Float32 => Number::integer(key).to_f32().into(),
+            Class::Float64 => Number::integer(key).to_f64(),
+            Class::Exact | Class::Opaque => key as f64,
+        };
+        let rows: u64 = self.scope.iter().map(|(segment, _)| u64::from(segment.header().rows)).sum();
+        let mut found = Vec::new();
+        for (clustered, limit) in
+            [(false, (rows / ROWS_PER_STEP).clamp(16, 1 << 18) as usize), (true, usize::MAX)]
+        {
+            let Some(domain) = self.domain(lookup.column, scale, display, clustered)? else { break };
+            let sample = |key| {
+                let mut cuts = Vec::new();
+                Ok((
+                    self.evaluate(lookup, Value::Number(Number { key, scale, display }), Some(&mut cuts))?,
+                    cuts,
+                ))
+            };
+            if let Some(steps) = domain.steps(limit, position, sample)? {
+                found = steps;
+                break;
+            }
+        }
+        let steps = Steps::new(found.into_iter().map(|(key, (image, _))| (key, image)));
+        self.known(lookup).numbers.insert((scale, display), steps.clone());
+        Ok(steps)
+    }
+
+    /// The keys, so spelled, that a row which passes the query's conditions may have in a column.
+    fn domain(&self, column: usize, scale: u8, display: u8, clustered: bool) -> Result<Option<Domain>> {
+        let (mut ranges, mut grid) = (Vec::new(), None::<(i64, u64)>);
+        for (segment, possible) in &self.scope {
+            let located = Located::new(&**segment, column);
+            let own = located.column;
+            let (anchor, step) = match display_of(located).as_constant() {
+                _ if own.scale() != scale || !own.has_keys(located.rows) => continue,
+                Some(uniform) if uniform == display.into() => {
+                    (own.min, if own.min < own.max { own.step } else { 0 })
+                }
+                None => match scale.checked_sub(display).and_then(power_of_ten) {
+                    Some(step) => (0, step as u64),
+                    None => continue,
+                },
+                Some(_) => continue,
+            };
+            grid = Some(grid.map_or((anchor, step), |(first, common)| {
+                (first, common.gcd(&step).gcd(&first.abs_diff(anchor)))
+            }));
+            let mut keys = located.keys_in(possible);
+            if clustered {
+                keys = keys.intersection(&*segment.clusters(column)?);
+            }
+            ranges.extend(keys.as_slice());
+        }
+        Ok(grid.and_then(|(anchor, step)| Domain::new(&ranges.into_iter().collect(), anchor, step.max(1))))
+    }
+}

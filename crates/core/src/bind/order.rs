@@ -1,0 +1,311 @@
+//! Finds the rows that come first in an order, without sorting.
+//!
+//! The device counts the rows in buckets of the first sort column. Leading buckets are taken until they
+//! hold enough rows; one that holds far too many is divided again, by the same column or, once it is a
+//! single value, by the next. Rows that turn out to be invisible are made up for by further buckets.
+
+use std::rc::Rc;
+
+use super::formula::Formula;
+use super::term::Term;
+use super::{Binder, Filter, Located, Program, Segment, Tables};
+use crate::plan::{Order, SortKey};
+use crate::program::{Cell, GroupTable, Op};
+use crate::ranges::Ranges;
+use crate::value::{Class, power_of_ten};
+use crate::{Error, Result};
+
+const BUCKET_BITS: u32 = 10;
+/// Fetching so many rows in vain costs less than dividing a bucket.
+const SLACK: u64 = 24;
+const MAX_ENTRIES: usize = 1 << 18;
+
+/// Runs programs, each given with the place of its segment.
+pub trait Runner {
+    type Error: From<Error>;
+
+    /// The content of the table of groups.
+    fn count(
+        &mut self,
+        programs: &[(usize, Program)],
+        tables: &Tables,
+        table: &GroupTable,
+    ) -> std::result::Result<Vec<u64>, Self::Error>;
+
+    /// Keeps the rows that are reported, or enough of them to include `enough` that are visible and
+    /// decided. Gives how many such it has kept.
+    fn take(
+        &mut self,
+        programs: &[(usize, Program)],
+        tables: &Tables,
+        enough: u64,
+    ) -> std::result::Result<u64, Self::Error>;
+}
+
+/// How a segment's keys become ranks, which all segments share and which rise in the wanted order.
+enum Ranking {
+    Times(i128),
+    Entries(Vec<u32>),
+}
+
+struct Level {
+    key: SortKey,
+    rankings: Vec<Ranking>,
+    /// The least and the greatest rank.
+    bounds: (i128, i128),
+}
+
+/// Ranks, with NULL as the one before or after all others.
+#[derive(Clone, Copy)]
+struct Window {
+    low: i128,
+    high: i128,
+}
+
+impl Level {
+    fn null_rank(&self) -> i128 {
+        if self.key.nulls_first { self.bounds.0 - 1 } else { self.bounds.1 + 1 }
+    }
+
+    fn whole(&self) -> Window {
+        Window { low: self.bounds.0.min(self.null_rank()), high: self.bounds.1.max(self.null_rank()) }
+    }
+}
+
+struct Search<'a, 'b, R> {
+    binder: &'a mut Binder<'b>,
+    runner: &'a mut R,
+    segments: &'a [&'a dyn Segment],
+    levels: Vec<Level>,
+    all_ties: bool,
+    /// The rows that have been chosen and not yet taken, and their count.
+    chosen: Vec<Formula>,
+    chosen_rows: u64,
+    /// How many more visible rows it takes, and how many have been invisible so far.
+    needed: u64,
+    missed: u64,
+}
+
+impl Binder<'_> {
+    /// Has `runner` take the first `count` visible rows, few others, and all that cannot be decided.
+    pub fn first_rows<R: Runner>(
+        &mut self,
+        (order, count): (&Order, u64),
+        segments: &[&dyn Segment],
+        filters: &[&Filter],
+        runner: &mut R,
+    ) -> std::result::Result<(), R::Error> {
+        let levels = order.keys.iter().enumerate().map(|(place, &key)| self.level(place, key, segments));
+        let levels = levels.collect::<Result<Vec<_>>>()?;
+        let (mut scope, mut undecided) = (Vec::new(), Vec::new());
+        for (place, (&segment, filter)) in segments.iter().zip(filters).enumerate() {
+            let unranked = order.keys.iter().map(|key| Located::new(segment, key.column).is_unknown());
+            let doubt = Formula::join(false, unranked).or(filter.doubt.clone());
+            scope.push(filter.possible.clone().and(doubt.clone().negated()));
+            let rows =
+                Filter { possible: filter.possible.clone().and(doubt), doubt: Formula::Constant(true) };
+            if !rows.rejects_all() {
+                undecided.push((place, self.selection(&rows)?));
+            }
+        }
+        runner.take(&undecided, &self.tables, u64::MAX)?;
+        let mut search = Search {
+            binder: self,
+            runner,
+            segments,
+            all_ties: order.all_ties,
+            chosen: vec![Formula::Constant(false); segments.len()],
+            chosen_rows: 0,
+            needed: count,
+            missed: 0,
+            levels,
+        };
+        search.divide(0, search.levels[0].whole(), &scope)?;
+        search.take_chosen()
+    }
+
+    fn level(&mut self, place: usize, key: SortKey, segments: &[&dyn Segment]) -> Result<Level> {
+        if self.classes[key.column] == Class::Opaque {
+            return self.entry_level(place, key, segments);
+        }
+        let columns = || segments.iter().map(|&segment| Located::new(segment, key.column));
+        let scale = columns().map(|located| located.column.scale()).max().unwrap_or(0);
+        let (mut rankings, mut ends) = (Vec::new(), Vec::new());
+        for Located { column, rows } in columns() {
+            let factor = power_of_ten(scale - column.scale()).ok_or(TOO_WIDE)?;
+            let factor = i128::from(if key.descending { -factor } else { factor });
+            if column.has_keys(rows) {
+                ends.extend([column.min, column.max].map(|end| i128::from(end) * factor));
+            }
+            rankings.push(Ranking::Times(factor));
+        }
+        let bounds = ends.iter().min().copied().zip(ends.iter().max().copied()).unwrap_or((0, 0));
+        if bounds.1 - bounds.0 > u64::MAX.into() {
+            Err(TOO_WIDE)
+        } else {
+            Ok(Level { key, rankings, bounds })
+        }
+    }
+
+    fn entry_level(&mut self, place: usize, key: SortKey, segments: &[&dyn Segment]) -> Result<Level> {
+        let dictionaries = segments.iter().map(|segment| segment.dictionary(key.column));
+        let dictionaries = dictionaries.collect::<Result<Vec<_>>>()?;
+        let mut all = indexmap::IndexSet::<&[u8], foldhash::fast::RandomState>::default();
+        let mut places = Vec::new();
+        for dictionary in &dictionaries {
+            places.push(dictionary.entries().map(|entry| all.insert_full(entry).0).collect::<Vec<_>>());
+            if all.len() > MAX_ENTRIES {
+                return Err(Error::TooLarge("a sort column has too many distinct values"));
+            }
+        }
+        let last = all.len() as u32;
+        let ranks = self.oracle.ranks(place, &all.into_iter().collect::<Vec<_>>())?;
+        let rank = |place: usize| if key.descending { last - ranks[place] } else { ranks[place] };
+        let rankings = places.into_iter().map(|own| Ranking::Entries(own.into_iter().map(rank).collect()));
+        Ok(Level { key, rankings: rankings.collect(), bounds: (0, last.into()) })
+    }
+}
+
+const TOO_WIDE: Error = Error::TooLarge("a sort column's scales differ too much");
+
+impl<R: Runner> Search<'_, '_, R> {
+    fn wanted(&self) -> u64 {
+        self.needed.saturating_add(self.missed)
+    }
+
+    /// Chooses rows of `scope`, which all lie in `window`, from the first on, until no more are needed.
+    fn divide(
+        &mut self,
+        level: usize,
+        window: Window,
+        scope: &[Formula],
+    ) -> std::result::Result<(), R::Error> {
+        let buckets = self.count(level, window, scope)?;
+        let mut run = None::<Window>;
+        for (bucket, rows) in buckets {
+            if self.needed == 0 {
+                break;
+            }
+            let fits = self.chosen_rows + rows <= self.wanted().saturating_add(self.wanted() / 4 + SLACK);
+            if fits {
+                run = Some(Window { low: run.map_or(bucket.low, |run| run.low), ..bucket });
+                self.chosen_rows += rows;
+                if self.chosen_rows < self.wanted() {
+                    continue;
+                }
+            }
+            self.choose(level, run.take(), scope)?;
+            if fits {
+                self.take_chosen()?;
+                continue;
+            }
+            let inner = self.within(level, bucket, scope)?;
+            match self.levels.get(level + 1) {
+                _ if bucket.low < bucket.high => self.divide(level, bucket, &inner)?,
+                Some(next) => self.divide(level + 1, next.whole(), &inner)?,
+                None => {
+                    self.take_chosen()?;
+                    self.take(inner, if self.all_ties { u64::MAX } else { self.needed })?;
+                }
+            }
+        }
+        Ok(self.choose(level, run, scope)?)
+    }
+
+    /// The buckets of `window` that have rows, in order, and how many each has. NULL has its own.
+    fn count(
+        &mut self,
+        level: usize,
+        window: Window,
+        scope: &[Formula],
+    ) -> std::result::Result<Vec<(Window, u64)>, R::Error> {
+        let Level { key, rankings, bounds } = &self.levels[level];
+        let (low, high) = (window.low.max(bounds.0), window.high.min(bounds.1));
+        let shift = (i128::BITS - (high - low).leading_zeros()).saturating_sub(BUCKET_BITS);
+        let null_slot = ((high - low) >> shift) as u32 + 1;
+        let (tables, mut programs) = (&mut self.binder.tables, Vec::new());
+        for (place, rows) in scope.iter().enumerate().filter(|(_, rows)| **rows != Formula::Constant(false)) {
+            let located = Located::new(self.segments[place], key.column);
+            let rank = match &rankings[place] {
+                Ranking::Times(factor) => located.key().times(*factor as i64),
+                Ranking::Entries(ranks) => tables.map(located.key(), ranks)?,
+            };
+            let slot = rank.plus(-low as i64).binary(Op::ShiftRight, Term::constant(shift.into()));
+            let slot = located.is_null().to_term(tables)?.choose(Term::constant(null_slot.into()), slot);
+            let mut writer = Program::filtered(rows, &Formula::Constant(false), tables)?;
+            writer.sink(Op::Slot, &slot, 0)?;
+            writer.sink(Op::Count, &Term::constant(1), 0)?;
+            programs.push((place, writer.finish()));
+        }
+        if programs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let table = GroupTable { slots: null_slot + 1, key_words: 0, cells: vec![Cell::Count] };
+        let null = self.levels[level].null_rank();
+        let bucket = |slot: u32| match low + (i128::from(slot) << shift) {
+            _ if slot == null_slot => Window { low: null, high: null },
+            low => Window { low, high: high.min(low + (1 << shift) - 1) },
+        };
+        let counts = self.runner.count(&programs, tables, &table)?;
+        let mut buckets: Vec<_> =
+            (0..table.slots).map(bucket).zip(counts).filter(|(_, rows)| *rows > 0).collect();
+        buckets.sort_by_key(|(bucket, _)| bucket.low);
+        Ok(buckets)
+    }
+
+    /// The rows of `scope` that lie in `window`.
+    fn within(
+        &mut self,
+        level: usize,
+        Window { low, high }: Window,
+        scope: &[Formula],
+    ) -> Result<Vec<Formula>> {
+        let level = &self.levels[level];
+        let null = Formula::Constant((low..=high).contains(&level.null_rank()));
+        let own = |((rows, &segment), ranking): ((&Formula, &&dyn Segment), &Ranking)| {
+            let keys = match *ranking {
+                Ranking::Times(factor) => {
+                    let (low, high, factor) =
+                        if factor < 0 { (-high, -low, -factor) } else { (low, high, factor) };
+                    Ranges::between(-(-low).div_euclid(factor), high.div_euclid(factor))
+                }
+                Ranking::Entries(ref ranks) => {
+                    let inside =
+                        ranks.iter().zip(0..).filter(|(rank, _)| (low..=high).contains(&(**rank).into()));
+                    inside.map(|(_, key)| (key, key)).collect()
+                }
+            };
+            let located = Located::new(segment, level.key.column);
+            let inside = self.binder.in_set(located, &Rc::new(keys))?.or(located.is_null().and(null.clone()));
+            Ok(rows.clone().and(inside))
+        };
+        scope.iter().zip(self.segments).zip(&level.rankings).map(own).collect()
+    }
+
+    fn choose(&mut self, level: usize, window: Option<Window>, scope: &[Formula]) -> Result<()> {
+        let Some(window) = window else { return Ok(()) };
+        for (rows, chosen) in self.within(level, window, scope)?.into_iter().zip(&mut self.chosen) {
+            *chosen = std::mem::replace(chosen, Formula::Constant(false)).either(rows);
+        }
+        Ok(())
+    }
+
+    fn take_chosen(&mut self) -> std::result::Result<(), R::Error> {
+        let rows = std::mem::replace(&mut self.chosen, vec![Formula::Constant(false); self.segments.len()]);
+        let visible = self.take(rows, u64::MAX)?;
+        self.missed += std::mem::take(&mut self.chosen_rows).saturating_sub(visible);
+        Ok(())
+    }
+
+    fn take(&mut self, rows: Vec<Formula>, enough: u64) -> std::result::Result<u64, R::Error> {
+        if self.needed == 0 {
+            return Ok(0);
+        }
+        let filters = rows.into_iter().map(Filter::exact).enumerate().filter(|(_, own)| !own.rejects_all());
+        let programs = filters.map(|(place, own)| Ok((place, self.binder.selection(&own)?)));
+        let programs = programs.collect::<Result<Vec<_>>>()?;
+        let visible = self.runner.take(&programs, &self.binder.tables, enough)?;
+        self.needed = self.needed.saturating_sub(visible);
+        Ok(visible)
+    }
+}

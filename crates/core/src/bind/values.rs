@@ -1,0 +1,88 @@
+//! Binds a look-up whose result goes on into arithmetic or an aggregate.
+
+use std::rc::Rc;
+
+use super::images::Images;
+use super::scalar::Bound;
+use super::tables::Table;
+use super::term::Term;
+use super::{Binder, Segment};
+use crate::plan::Lookup;
+use crate::program::Op;
+use crate::value::{Class, Number};
+use crate::{Error, Result};
+
+/// The first `count` images of a look-up, as keys of one scale or as a double's bits.
+pub(super) struct Values {
+    count: usize,
+    low: i64,
+    high: i64,
+    scale: u8,
+    /// The two halves of the distance from `low`, and the display scale.
+    parts: [Part; 3],
+}
+
+/// 32 bits for each image, in a table only if they differ.
+enum Part {
+    Constant(u32),
+    Table(Table),
+}
+
+impl Binder<'_> {
+    pub(super) fn looked_up(&mut self, lookup: Lookup, segment: &dyn Segment) -> Result<Bound> {
+        let (image, doubt) =
+            (self.image(lookup, segment)?, self.with_image(lookup, Images::UNKNOWN, segment)?);
+        let present = self.with_image(lookup, Images::NULL, segment)?.negated();
+        let (count, known) = (self.known(lookup).images.len(), self.known(lookup).values.clone());
+        let values = match known.filter(|values| values.count == count) {
+            Some(values) => values,
+            None => self.image_values(lookup)?,
+        };
+        self.known(lookup).values = Some(values.clone());
+        let [low, high, display] = values.parts.each_ref().map(|part| match *part {
+            Part::Constant(bits) => Term::constant(bits.into()),
+            Part::Table(table) => image.clone().lookup(Op::Map, table),
+        });
+        Ok(Bound {
+            term: low.binary(Op::Add, high.times(1 << 32)).plus(values.low),
+            float: lookup.class != Class::Exact,
+            computed: false,
+            low: values.low.into(),
+            high: values.high.into(),
+            scale: values.scale,
+            display,
+            present,
+            doubt,
+        })
+    }
+
+    fn image_values(&mut self, lookup: Lookup) -> Result<Rc<Values>> {
+        const TOO_WIDE: Error = Error::TooLarge("an expression's results differ too much in scale");
+        let numbers: Vec<_> = self.known(lookup).images.numbers().collect();
+        let scale = numbers.iter().flatten().map(|number| number.scale).max().unwrap_or(0);
+        let bits = |number: Number| match lookup.class {
+            Class::Float32 => Ok((f64::from(number.to_f32()).to_bits() as i64, 0)),
+            Class::Float64 => Ok((number.to_f64().to_bits() as i64, 0)),
+            Class::Exact | Class::Opaque => Ok((number.key_at(scale).ok_or(TOO_WIDE)?, number.display)),
+        };
+        // An image that is no number is never read, and repeats one that is.
+        let filler = numbers.iter().flatten().next().copied().unwrap_or(Number::integer(0));
+        let all = numbers.iter().map(|number| bits(number.unwrap_or(filler))).collect::<Result<Vec<_>>>()?;
+        let (low, high) =
+            all.iter().fold((i64::MAX, i64::MIN), |(low, high), own| (low.min(own.0), high.max(own.0)));
+        let mut part = |of: fn(u64, u8) -> u32| {
+            let own: Vec<_> = all.iter().map(|&(bits, display)| of(bits.abs_diff(low), display)).collect();
+            if own.iter().all(|&bits| bits == own[0]) {
+                Ok(Part::Constant(own[0]))
+            } else {
+                self.tables.add_numbers(&own).map(Part::Table)
+            }
+        };
+        let parts = [
+            part(|offset, _| offset as u32)?,
+            part(|offset, _| (offset >> 32) as u32)?,
+            part(|_, display| display.into())?,
+        ];
+        Ok(Rc::new(Values { count: all.len(), low, high, scale, parts }))
+    }
+}

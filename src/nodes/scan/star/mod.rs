@@ -1,0 +1,203 @@
+//! The scan of a star join: a fact table, and small tables that each of its rows meets at most once.
+//!
+//! Its children are the fact table's scan, or an Append of its partitions' scans, then the small sides,
+//! and last the fallback. It reads the sides first, and the scans below probe them on the device. It
+//! joins whatever rows those return once more, so a row that the device could not decide, or one of a
+//! partition without the index, needs no way of its own.
+
+mod paths;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+pub use paths::{Star, offer};
+use serde::{Deserialize, Serialize};
+
+use super::{Scan, Shared};
+use crate::error::Result;
+use crate::nodes::fallback::{self, Fallback};
+use crate::pg::check_for_interrupts;
+use crate::pg::custom::{Child, Described, Running};
+use crate::pg::eval::{Compiled, Slot};
+use crate::pg::explain::Explain;
+use crate::pg::join::Manner;
+use crate::pg::memory::Memory;
+use crate::pg::node::Node;
+use crate::query::combine::Combiner;
+use crate::query::side::Side;
+use crate::types::Type;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct SideSpec {
+    manner: Manner,
+    /// The types of the fact table's key, of the side's, and of the side's columns that are read.
+    fact_key: Type,
+    key: Type,
+    columns: Vec<u32>,
+}
+
+/// A row is the fact table's columns, and then each side's.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Spec {
+    fact_columns: usize,
+    sides: Vec<SideSpec>,
+    /// The places in a row of the columns that the fallback gives; `None` where there is no fallback.
+    fallback: Option<Vec<usize>>,
+}
+
+/// The plan's one list of expressions.
+const FACT_KEYS: usize = 0;
+
+/// `notes` are the spec, the columns of a row, the fact table's keys, and then the other conditions.
+pub fn plan(notes: &[Node]) -> Described {
+    let spec: Spec = notes[0].unpacked();
+    let width = spec.fact_columns + spec.sides.iter().map(|side| side.columns.len()).sum::<usize>();
+    let (columns, rest) = notes[1..].split_at(width);
+    let (keys, conditions) = rest.split_at(spec.sides.len());
+    Described {
+        columns: Some(columns.into()),
+        conditions: conditions.into(),
+        expressions: vec![keys.into()],
+        private: notes[0],
+    }
+}
+
+enum Phase {
+    Fresh,
+    Joining,
+    Fallback(Child),
+    /// The aggregate above has gone over to its own fallback.
+    Abandoned,
+}
+
+pub struct StarScan {
+    node: Running,
+    spec: Spec,
+    facts: Child,
+    keys: Vec<Compiled>,
+    inputs: Vec<Child>,
+    sides: Shared<Vec<Side>>,
+    /// Where the sides' values are.
+    memory: Memory,
+    combiner: Option<Shared<Combiner>>,
+    fallback: Fallback,
+    phase: Phase,
+}
+
+impl StarScan {
+    pub fn begin(node: Running) -> Self {
+        let (spec, facts): (Spec, _) = (node.private().unpacked(), node.start_child(0));
+        let sides = Rc::new(RefCell::new(Vec::new()));
+        facts.each(&mut |scan: &mut Scan| scan.give_sides(&sides));
+        (0..node.row().width()).for_each(|place| node.row().set(place, None));
+        Self {
+            node,
+            facts,
+            keys: node.expressions(FACT_KEYS).into_iter().map(|key| node.evaluator().compile(key)).collect(),
+            inputs: (1..=spec.sides.len()).map(|number| node.start_child(number)).collect(),
+            sides,
+            memory: Memory::child(),
+            combiner: None,
+            fallback: Fallback::new(node, spec.sides.len() + 1),
+            phase: Phase::Fresh,
+            spec,
+        }
+    }
+
+    pub fn attach(&mut self, combiner: &Shared<Combiner>) {
+        self.combiner = Some(combiner.clone());
+        self.facts.each(&mut |scan: &mut Scan| scan.attach(combiner));
+    }
+
+    fn load(&self) -> Result<Vec<Side>> {
+        let load = |(spec, input): (&SideSpec, &Child)| {
+            // SAFETY: the path has made the child give the key and these columns.
+            unsafe {
+                Side::load((spec.key, &spec.columns), spec.manner == Manner::Inner, self.memory, || {
+                    input.next()
+                })
+            }
+        };
+        Ok(self.spec.sides.iter().zip(&self.inputs).map(load).collect::<opencl_ext_core::Result<_>>()?)
+    }
+
+    fn start(&mut self) -> Phase {
+        let error = match self.load() {
+            Ok(sides) => return (self.sides.replace(sides), Phase::Joining).1,
+            Err(error) => fallback::excuse(&error, ""),
+        };
+        self.memory.reset();
+        let Some(combiner) = &self.combiner else { return Phase::Fallback(self.fallback.start(error)) };
+        combiner.borrow_mut().abandoned = Some(error);
+        Phase::Abandoned
+    }
+
+    /// Fills in the sides' columns for the fact table's in `row`. False if the row does not join.
+    fn join(&self, row: Slot) -> bool {
+        let (evaluator, mut place) = (self.node.evaluator(), self.spec.fact_columns);
+        self.sides.borrow().iter().zip(&self.spec.sides).zip(&self.keys).all(|((side, spec), &key)| {
+            // SAFETY: the key is of that type, which the planner has matched with the side's.
+            let found = evaluator.value(key).map_or(0, |key| unsafe { side.row_of(spec.fact_key, key) });
+            for value in (found > 0).then(|| side.values(found)).into_iter().flatten() {
+                row.set(place, value);
+                place += 1;
+            }
+            (found > 0) != (spec.manner == Manner::Anti)
+        })
+    }
+
+    pub fn next(&mut self) -> Option<Slot> {
+        let (evaluator, row) = (self.node.evaluator(), self.node.row());
+        loop {
+            check_for_interrupts();
+            row.clear();
+            evaluator.row_memory().reset();
+            evaluator.focus(row);
+            match self.phase {
+                Phase::Fresh => self.phase = self.start(),
+                Phase::Abandoned => return None,
+                Phase::Fallback(child) => {
+                    let own = child.next()?;
+                    self.spec
+                        .fallback
+                        .iter()
+                        .flatten()
+                        .zip(0..)
+                        .for_each(|(&place, at)| row.set(place, own.get(at)));
+                    row.mark_filled();
+                    return Some(evaluator.project(row));
+                }
+                Phase::Joining => {
+                    row.show(self.facts.next()?, self.spec.fact_columns);
+                    if evaluator.row_memory().within(|| self.join(row))
+                        && evaluator.holds(evaluator.own_conditions())
+                    {
+                        return Some(evaluator.project(row));
+                    }
+                }
+            }
+        }
+    }
+
+    fn children(&self) -> impl Iterator<Item = Child> {
+        std::iter::once(self.facts).chain(self.inputs.iter().copied())
+    }
+
+    pub fn rescan(&mut self) {
+        self.children().for_each(Child::rescan);
+        self.fallback.rescan();
+        self.sides.take();
+        self.memory.reset();
+        self.phase = Phase::Fresh;
+    }
+
+    pub fn end(&mut self) {
+        self.children().for_each(Child::end);
+        self.fallback.end();
+    }
+
+    pub fn explain(&self, explain: &Explain) {
+        explain.expressions(c"Join Keys", &self.node.expressions(FACT_KEYS));
+        self.fallback.explain(explain);
+    }
+}

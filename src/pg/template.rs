@@ -1,0 +1,88 @@
+//! Rewrites expressions, and carries them through a plan as text, out of the planner's reach.
+
+use std::ffi::{CStr, CString, c_void};
+
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, Datum, NodeTag, Oid};
+use serde::{Deserialize, Serialize};
+
+use super::compat;
+use super::node::Node;
+
+type Replace<'a> = &'a mut dyn FnMut(Node) -> Option<Node>;
+
+/// Expressions, as PostgreSQL writes them.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Frozen(CString);
+
+impl Frozen {
+    pub fn new(nodes: &[Node]) -> Self {
+        let list = Node::list(nodes).cast();
+        // SAFETY: it is a list of expressions, and the result is a C string.
+        unsafe {
+            pg_sys::fix_opfuncids(list);
+            Self(CStr::from_ptr(pg_sys::nodeToString(list.cast())).into())
+        }
+    }
+
+    /// The expressions, in the current context.
+    pub fn thawed(&self) -> Vec<Node> {
+        // SAFETY: `new` wrote the text of a list of expressions.
+        unsafe { Node::all(pg_sys::stringToNode(self.0.as_ptr()).cast()) }
+    }
+}
+
+impl Node {
+    /// A copy in which each outermost node for which `replace` gives another is that one.
+    pub fn rewritten(self, mut replace: Replace) -> Self {
+        #[pg_guard]
+        unsafe extern "C-unwind" fn visit(
+            node: *mut pg_sys::Node,
+            replace: *mut c_void,
+        ) -> *mut pg_sys::Node {
+            // SAFETY: `replace` is the closure below, and `node` is NULL, a list, a branch or an expression.
+            unsafe {
+                let expression = Node::optional(node)
+                    .filter(|own| !matches!(own.tag(), NodeTag::T_List | NodeTag::T_CaseWhen));
+                match expression.and_then(&mut *replace.cast::<Replace>()) {
+                    Some(other) => other.raw(),
+                    None => compat::mutate_children(node, visit, replace),
+                }
+            }
+        }
+        // SAFETY: it is an expression, and so is its copy.
+        unsafe { Self::new(visit(self.raw(), (&raw mut replace).cast())) }
+    }
+
+    /// A reference to the column of a row at `place`, counted from 0, that has this node's type.
+    pub fn column_like(self, place: usize) -> Self {
+        // SAFETY: it returns a new node.
+        unsafe {
+            Self::new(pg_sys::makeVar(
+                1,
+                place as i16 + 1,
+                self.type_oid(),
+                self.type_modifier(),
+                self.collation(),
+                0,
+            ))
+        }
+    }
+
+    /// # Safety
+    /// `value` is of that type, and outlives the node.
+    pub unsafe fn constant(type_oid: Oid, value: Datum) -> Self {
+        let (mut length, mut by_value) = (0, false);
+        // SAFETY: the caller's promise.
+        unsafe {
+            pg_sys::get_typlenbyval(type_oid, &mut length, &mut by_value);
+            Self::new(pg_sys::makeConst(type_oid, -1, Oid::INVALID, length.into(), value, false, by_value))
+        }
+    }
+
+    /// Whether a function in it might reveal a column's value through an error.
+    pub fn may_leak(self) -> bool {
+        // SAFETY: it is an expression.
+        unsafe { pg_sys::contain_leaked_vars(self.raw()) }
+    }
+}

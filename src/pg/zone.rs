@@ -1,0 +1,44 @@
+//! Time zones.
+
+use std::ffi::CStr;
+
+use pgrx::pg_sys;
+
+#[derive(Clone, Copy)]
+pub struct Zone(*mut pg_sys::pg_tz);
+
+impl Zone {
+    pub fn of_session() -> Self {
+        // SAFETY: a backend has one thread.
+        Self(unsafe { pg_sys::session_timezone })
+    }
+
+    pub fn named(name: &CStr) -> Option<Self> {
+        // SAFETY: it returns NULL or a zone, which is never freed.
+        Some(Self(unsafe { pg_sys::pg_tzset(name.as_ptr()) })).filter(|zone| !zone.0.is_null())
+    }
+
+    /// The offset from UTC in seconds at a Unix time, and when it next changes, if it does.
+    pub fn offset_at(self, time: i64) -> Option<(i64, Option<i64>)> {
+        let (mut before, mut after, mut before_dst, mut after_dst, mut change) = (0, 0, 0, 0, 0);
+        // SAFETY: every pointer is to a local, but for the zone.
+        let found = unsafe {
+            pg_sys::pg_next_dst_boundary(
+                &time,
+                &mut before,
+                &mut before_dst,
+                &mut change,
+                &mut after,
+                &mut after_dst,
+                self.0,
+            )
+        };
+        (found >= 0).then_some((before, (found > 0).then_some(change)))
+    }
+
+    /// Whether the offset changes within `margin` seconds of a Unix time.
+    pub fn changes_near(self, time: i64, margin: i64) -> bool {
+        self.offset_at(time - margin)
+            .is_none_or(|(_, change)| change.is_some_and(|change| change <= time + margin))
+    }
+}

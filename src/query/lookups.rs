@@ -1,0 +1,108 @@
+//! Turns an expression of one column into a look-up.
+
+use opencl_ext_core::plan::Lookup;
+use pgrx::pg_sys::NodeTag;
+
+use super::cuts::Cuts;
+use super::expression::{Expression, Subject};
+use super::operators::{is_pure, type_of};
+use super::translate::Translator;
+use crate::pg::node::{Kind, Node};
+use crate::pg::template::Frozen;
+use crate::types::Type;
+
+/// An expression is not evaluated for each value of a column that is estimated to have more.
+const MAX_VALUES: f64 = 250_000.0;
+/// How many steps a rounding expression is taken to have.
+const USUAL_STEPS: f64 = 1000.0;
+
+/// A column of a join's small side.
+pub struct SideColumn {
+    pub node: Node,
+    pub side: usize,
+    /// Its place among the side's columns, and that of the side's key among the index's.
+    pub place: usize,
+    pub key: usize,
+}
+
+impl Translator {
+    /// `node` as a look-up, if it reads one column through functions that are safe to try on any value.
+    pub(super) fn lookup(&mut self, node: Node) -> Option<Lookup> {
+        let (rel, result) = (self.rel.filter(|_| self.excess.is_none())?, type_of(node)?);
+        let before = self.operands.len();
+        let lookup = self.template(node).and_then(|(template, column, inputs, operands)| {
+            let own = type_of(column)?;
+            let (subject, key, side) = match self.side_columns.iter().find(|own| own.node == column) {
+                Some(&SideColumn { side, place, key, .. }) => {
+                    (Subject::Side { side, place }, key, Some(side))
+                }
+                None => (Subject::Column(own), self.column(column)?.0, None),
+            };
+            let cuts = if side.is_none() && !own.is_opaque() { Cuts::of(template) } else { Cuts::default() };
+            if side.is_none() {
+                let (values, each) = (rel.distinct_values(column).0, cuts.enumerates || own.is_opaque());
+                if (each && values > MAX_VALUES) || (own.is_opaque() && self.guarded && template.may_leak()) {
+                    return None;
+                }
+                self.evaluations += if each { values } else { values.min(USUAL_STEPS) };
+            }
+            let nodes = Frozen::new(&[&inputs[..], &[template], &cuts.nodes].concat());
+            self.lookups.push(Expression {
+                subject,
+                operands,
+                result,
+                cuts: cuts.cuts,
+                divides: cuts.divides,
+                nodes,
+            });
+            Some(Lookup { number: self.lookups.len() - 1, column: key, side, class: result.class() })
+        });
+        self.operands.truncate(if lookup.is_some() { usize::MAX } else { before });
+        lookup
+    }
+
+    /// `node` as an expression of a row that holds the column's value and then the operands'. Also that
+    /// column, references to that row's columns, and the operands' numbers.
+    fn template(&mut self, mut node: Node) -> Option<(Node, Node, Vec<Node>, Vec<usize>)> {
+        if node.uses_outer_subject() {
+            let subject = *self.subjects.last()?;
+            let mut has_subject = |own: Node| {
+                matches!(own.kind(), Kind::Case { subject: Some(_), .. })
+                    || own.tag() == NodeTag::T_ArrayCoerceExpr
+            };
+            node = (!node.contains(&mut has_subject)).then(|| {
+                node.rewritten(&mut |own| (own.tag() == NodeTag::T_CaseTestExpr).then_some(subject))
+            })?;
+        }
+        let (mut column, mut inputs, mut operands, mut sound) = (None, Vec::new(), Vec::new(), true);
+        let template = self.guarded_by_case_in(node, |this| {
+            node.rewritten(&mut |own| {
+                if !sound || matches!(own.tag(), NodeTag::T_Const | NodeTag::T_CaseTestExpr) {
+                    return Some(own);
+                }
+                if this.columns.contains(&own) || this.side_columns.iter().any(|side| side.node == own) {
+                    sound = *column.get_or_insert(own) == own;
+                    return Some(own.column_like(0));
+                }
+                let Some(operand) = this.operand(own, type_of(own).unwrap_or(Type::Bool)) else {
+                    sound = is_pure(own);
+                    return None;
+                };
+                operands.push(operand);
+                inputs.push(own.column_like(operands.len()));
+                inputs.last().copied()
+            })
+        });
+        let column = column.filter(|_| sound)?;
+        inputs.insert(0, column.column_like(0));
+        Some((template, column, inputs, operands))
+    }
+
+    /// Runs `work` as on a part of a CASE if `node` has a branch that PostgreSQL may skip.
+    fn guarded_by_case_in<T>(&mut self, node: Node, work: impl FnOnce(&mut Self) -> T) -> T {
+        let mut branches = |own: Node| {
+            matches!(own.tag(), NodeTag::T_CaseExpr | NodeTag::T_CoalesceExpr | NodeTag::T_BoolExpr)
+        };
+        if node.contains(&mut branches) { self.guarded_by_case(work) } else { work(self) }
+    }
+}
