@@ -48,6 +48,21 @@ INLINE ulong search(__global const long *sorted, uint size, long x)
     return low;
 }
 
+INLINE ulong find(__global const long *sorted, uint size, long x)
+{
+    const uint count = search(sorted, size, x);
+    return count > 0 && sorted[count - 1] == x ? count : 0;
+}
+
+INLINE uint rank(ulong word, uint bit)
+{
+    const uint own_and_earlier = (uint)word << (31 - bit);
+    return (own_and_earlier >> 31) * ((uint)(word >> 32) + popcount(own_and_earlier));
+}
+
+/* Dividing by 0, or the least number by -1, would stop a CPU. */
+INLINE ulong quotient(long a, long x) { return x == 0 ? 0 : x == -1 ? -(ulong)a : a / x; }
+
 /* A code that is kept as planes, with all its bits. */
 INLINE ulong from_planes(Bytes data, uint bits, uint row, uint rows)
 {
@@ -83,9 +98,10 @@ INLINE ulong float_product(double a, double b)
     }                                                                                             \
     break
 
-/* Runs a program on `count` rows of the tile at `tile_row`, which are at list[0], list[GROUP_SIZE]
- * and so on. */
-INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __local const ushort *list, uint count)
+/* Runs a program on rows of the tile at `tile_row`: those at list[0], list[stride] and so on, below
+ * list[count]. */
+INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __local const ushort *list,
+                     uint stride, uint count)
 {
     ulong a[LANES], x[LANES], temporary[TEMPORARIES][LANES];
     uint row[LANES], slot[LANES], key[MAX_KEY_WORDS * LANES];
@@ -94,8 +110,8 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
     const uint slot_words = m->launch->cells * max(replicas, 1u);
 
     EACH {
-        live[l] = l < count;
-        row[l] = tile_row + list[live[l] ? l * GROUP_SIZE : 0];
+        live[l] = l * stride < count;
+        row[l] = tile_row + list[live[l] ? l * stride : 0];
         slot[l] = 0;
         a[l] = 0;
     }
@@ -120,6 +136,8 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
         case OP_STORE: EACH temporary[in.argument][l] = x[l]; break;
         case OP_ADD: COMPUTE(a[l] + x[l]);
         case OP_MULTIPLY: COMPUTE(a[l] * x[l]);
+        case OP_DIVIDE: COMPUTE(quotient(a[l], x[l]));
+        case OP_REMAINDER: COMPUTE(x[l] == 0 ? 0 : a[l] - x[l] * quotient(a[l], x[l]));
         case OP_AND: COMPUTE(a[l] & x[l]);
         case OP_OR: COMPUTE(a[l] | x[l]);
         case OP_GREATEST: COMPUTE(max((long)a[l], (long)x[l]));
@@ -135,6 +153,8 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
         case OP_TEST_BIT: COMPUTE(a[l] / 64 < in.argument ? table[a[l] / 64] >> a[l] % 64 & 1 : 0);
         case OP_SEARCH: COMPUTE(search((__global const long *)table, in.argument, a[l]));
         case OP_MAP: COMPUTE(a[l] / 2 < in.argument ? ((__global const uint *)table)[a[l]] : 0);
+        case OP_RANK: COMPUTE(a[l] / 32 < in.argument ? rank(table[a[l] / 32], a[l] % 32) : 0);
+        case OP_FIND: COMPUTE(find((__global const long *)table, in.argument, a[l]));
 #ifdef DOUBLES
         case OP_TO_FLOAT: COMPUTE(as_ulong((double)(long)x[l]));
         case OP_TO_SINGLE: COMPUTE(to_single(as_double(x[l])));

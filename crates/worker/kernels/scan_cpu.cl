@@ -135,7 +135,7 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void scan(PARAMETERS)
             count = list_rows(bits, words, list);
         }
         for (uint at = 0; at < count; at += LANES)
-            run_rows(&m, &program, tile_row, list + at, min(count - at, (uint)LANES));
+            run_rows(&m, &program, tile_row, list + at, 1, min(count - at, (uint)LANES));
         write_hits(&m, number, tile_row, words);
     }
     flush_groups(&m);

@@ -1,56 +1,126 @@
 /* The scan, shaped for a GPU.
  *
- * Work-groups stride over the tiles of all segments. Each work-item sieves one word of the tile, so
- * that neighbours read neighbouring memory. The rows that pass are packed into
- * a list in local memory, which the work-items share out evenly for the row instructions.
+ * Work-groups stride over the tiles of all segments. A tile has PARTS parts, and each work-item sieves
+ * one word of each, so that neighbours read neighbouring memory and several loads are under way at
+ * once: the scan is bound by their latency. The rows that pass are packed into a list in local memory,
+ * as many parts at a time as fit, which the work-items share out evenly for the row instructions.
  */
+
+#define PARTS (TILE_WORDS / GROUP_SIZE)
+#define PART_ROWS (GROUP_SIZE * WORD_ROWS)
+#define EACH_PART _Pragma("unroll") for (uint p = 0; p < PARTS; p++)
+/* A work-item keeps the bits of all its words in one number. */
+#define OF_PART(bits) ((uint)((bits) >> WORD_ROWS * p) & 0xffff)
+#define IN_PART(bits) ((ulong)(bits) << WORD_ROWS * p)
+/* A word with no row left reads the first instead, which costs nothing and needs no branch. */
+#define WORD_TO_READ (OF_PART(passing) ? word + p * GROUP_SIZE : 0)
+
+INLINE ulong sieve_whole_codes(const Machine *m, const Program *program, uint word)
+{
+    ulong passing = 0, clause = 0;
+    EACH_PART passing |= IN_PART(existing((word + p * GROUP_SIZE) * WORD_ROWS, program->rows));
+    for (uint next = program->first; next < program->sieve_end && passing != 0; next++) {
+        const Instruction in = m->instructions[next];
+        const Bytes data = data_of(m, &in);
+        ulong found = 0;
+        if (in.op == OP_EXCLUDE) {
+            EACH_PART found |= IN_PART(((__global const ushort *)data)[WORD_TO_READ]);
+            passing &= ~found;
+            continue;
+        }
+        if (in.source == SOURCE_CODES1) {
+            EACH_PART found |= IN_PART(bytes_in_range(data, &in, WORD_TO_READ));
+        } else if (in.source == SOURCE_CODES2) {
+            EACH_PART found |= IN_PART(shorts_in_range(data, &in, WORD_TO_READ));
+        } else {
+#pragma unroll 1
+            for (uint p = 0; p < PARTS; p++)
+                found |= OF_PART(passing) ? IN_PART(wide_in_range(data, &in, word + p * GROUP_SIZE)) : 0;
+        }
+        clause |= found;
+        if (in.op == OP_RANGE_AND) {
+            passing &= clause;
+            clause = 0;
+        }
+    }
+    return passing;
+}
+
+/* Runs the row instructions on the rows that the work-items have in `passing`. `listed` counts those of
+ * each part, and is zero before and after. */
+INLINE void run_passing(const Machine *m, const Program *program, uint tile_row, ulong passing,
+                        __local uint *listed, __local ushort *list)
+{
+    const uint item = get_local_id(0);
+    ulong places = 0, counts = 0;
+    EACH_PART places |= OF_PART(passing) ? IN_PART(atomic_add(listed + p, popcount(OF_PART(passing)))) : 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    EACH_PART counts |= IN_PART(listed[p]);
+    uint p = 0;
+    do {
+        uint count = 0;
+        for (; p < PARTS && count + OF_PART(counts) <= PART_ROWS; count += OF_PART(counts), p++)
+            for (uint at = count + OF_PART(places), bits = OF_PART(passing); bits; bits &= bits - 1)
+                list[at++] = p * PART_ROWS + item * WORD_ROWS + lowest_bit(bits);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (item == 0) {
+            EACH_PART listed[p] = 0;
+        }
+        /* Few rows go to few work-items, so that their lanes are full. */
+        for (uint at = 0; at < count; at += GROUP_SIZE * LANES) {
+            const uint left = count - at, items = min((left + LANES - 1) / LANES, (uint)GROUP_SIZE);
+            if (item < items)
+                run_rows(m, program, tile_row, list + at + item, items, left - item);
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+    } while (p < PARTS);
+}
 
 __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void scan(PARAMETERS)
 {
     Bytes __local slabs[SLABS];
-    __local uint reports[TILE_WORDS];
-    __local ushort list[TILE_ROWS];
-    /* Two counters take turns, so that one can be reset while the other is read. */
-    __local uint listed[2];
+    __local uint reports[TILE_WORDS], listed[PARTS];
+    __local ushort list[PART_ROWS];
 
     const uint item = get_local_id(0);
     const Machine m = machine(work, out, groups, slabs, reports);
     if (item == 0) {
         GATHER_SLABS(slabs);
-        listed[0] = listed[1] = 0;
+        EACH_PART listed[p] = 0;
     }
-    reports[item] = 0;
     clear_groups(&m);
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    uint number = 0, turn = 0, counted = 0;
+    uint number = 0, counted = 0;
     for (uint tile = get_group_id(0); tile < m.launch->tiles; tile += get_num_groups(0)) {
         number = program_of(&m, tile, number);
         const Program program = m.programs[number];
         const uint tile_row = (tile - program.first_tile) * TILE_ROWS, row = tile_row + item * WORD_ROWS;
-        const uint sieved = sieve_word(&m, &program, row);
-        uint passing = sieved >> WORD_ROWS, report = to_refine(sieved);
+        ulong passing = 0;
+        if (program.approximate) {
+#pragma unroll 1
+            for (uint p = 0; p < PARTS; p++) {
+                const uint sieved = sieve_word(&m, &program, row + p * PART_ROWS);
+                passing |= IN_PART(sieved >> WORD_ROWS);
+                reports[item + p * GROUP_SIZE] = to_refine(sieved);
+            }
+        } else {
+            passing = sieve_whole_codes(&m, &program, row / WORD_ROWS);
+            EACH_PART reports[item + p * GROUP_SIZE] = 0;
+        }
 
         if (only_selects(&m, &program)) {
-            report |= passing;
+            EACH_PART reports[item + p * GROUP_SIZE] |= OF_PART(passing);
         } else if (only_counts(&m, &program)) {
             counted += popcount(passing);
         } else {
-            for (uint at = passing ? atomic_add(listed + turn, popcount(passing)) : 0; passing; passing &= passing - 1)
-                list[at++] = item * WORD_ROWS + lowest_bit(passing);
-            barrier(CLK_LOCAL_MEM_FENCE);
-            const uint count = listed[turn];
-            turn ^= 1;
-            if (item == 0)
-                listed[turn] = 0;
-            for (uint at = item; at < count; at += GROUP_SIZE * LANES)
-                run_rows(&m, &program, tile_row, list + at, (count - at + GROUP_SIZE - 1) / GROUP_SIZE);
-            barrier(CLK_LOCAL_MEM_FENCE);
-            report |= reports[item];
-            reports[item] = 0;
+            run_passing(&m, &program, tile_row, passing, listed, list);
         }
-        if (report != 0)
-            write_hit(&m, atomic_inc(&outcome(&m)->hits), number, row, report);
+        EACH_PART {
+            const uint report = reports[item + p * GROUP_SIZE];
+            if (report != 0)
+                write_hit(&m, atomic_inc(&outcome(&m)->hits), number, row + p * PART_ROWS, report);
+        }
     }
     if (counted != 0)
         count_local(groups + item % m.launch->replicas, counted);

@@ -1,27 +1,39 @@
 /* The sieve, for one word of 16 rows. Whole codes are read with loads of 16 bytes. */
 
-#define BYTES_IN_RANGE(v) \
-    ((uint)(((v) & 0xff) - low <= span) | (uint)(((v) >> 8 & 0xff) - low <= span) << 1 \
-     | (uint)(((v) >> 16 & 0xff) - low <= span) << 2 | (uint)(((v) >> 24) - low <= span) << 3)
 #define SHORTS_IN_RANGE(v) ((uint)(((v) & 0xffff) - low <= span) | (uint)(((v) >> 16) - low <= span) << 1)
 #define INT_IN_RANGE(v) (uint)((v) - low <= span)
 #define FOUR(test, v, bits) (test(v.x) | test(v.y) << bits | test(v.z) << 2 * bits | test(v.w) << 3 * bits)
 
-/* The rows whose code is in the instruction's range. */
-INLINE uint in_range(Bytes codes, const Instruction *in, uint word)
+#define TOP_BITS 0x80808080u
+#define MAJORITY(a, b, c) ((a) & (b) | (a) & (c) | (b) & (c))
+/* The top bit of each byte says whether adding that byte of `k`, and `one`, carries out of it. */
+#define CARRIES(v, k, one) MAJORITY(v, k, ((v) & ~TOP_BITS) + (((k) & ~TOP_BITS) + (one)))
+/* The product gathers the four top bits in its own top four. */
+#define BYTES_IN_RANGE(v) \
+    ((CARRIES(v, not_low, 0x01010101u) & ~CARRIES(v, not_high, 0) & TOP_BITS) * 0x00204081u >> 28)
+
+/* These three give the rows whose code is in the instruction's range. */
+INLINE uint bytes_in_range(Bytes codes, const Instruction *in, uint word)
 {
-    __global const uint4 *vectors = (__global const uint4 *)codes;
+    const uint not_low = ~((uchar)in->base * 0x01010101u), not_high = ~((uchar)(in->base + in->step) * 0x01010101u);
+    const uint4 v = ((__global const uint4 *)codes)[word];
+    return FOUR(BYTES_IN_RANGE, v, 4);
+}
+
+INLINE uint shorts_in_range(Bytes codes, const Instruction *in, uint word)
+{
+    const uint low = in->base, span = in->step;
+    const uint4 v = ((__global const uint4 *)codes)[2 * word], w = ((__global const uint4 *)codes)[2 * word + 1];
+    return FOUR(SHORTS_IN_RANGE, v, 2) | FOUR(SHORTS_IN_RANGE, w, 2) << 8;
+}
+
+INLINE uint wide_in_range(Bytes codes, const Instruction *in, uint word)
+{
     uint low = in->base, span = in->step, bits = 0;
-    if (in->source == SOURCE_CODES1) {
-        uint4 v = vectors[word];
-        bits = FOUR(BYTES_IN_RANGE, v, 4);
-    } else if (in->source == SOURCE_CODES2) {
-        uint4 v = vectors[2 * word], w = vectors[2 * word + 1];
-        bits = FOUR(SHORTS_IN_RANGE, v, 2) | FOUR(SHORTS_IN_RANGE, w, 2) << 8;
-    } else if (in->source == SOURCE_CODES4) {
+    if (in->source == SOURCE_CODES4) {
 #pragma unroll
         for (uint i = 0; i < 4; i++) {
-            uint4 v = vectors[4 * word + i];
+            uint4 v = ((__global const uint4 *)codes)[4 * word + i];
             bits |= FOUR(INT_IN_RANGE, v, 1) << 4 * i;
         }
     } else {
@@ -32,6 +44,13 @@ INLINE uint in_range(Bytes codes, const Instruction *in, uint word)
         }
     }
     return bits;
+}
+
+INLINE uint in_range(Bytes codes, const Instruction *in, uint word)
+{
+    return in->source == SOURCE_CODES1   ? bytes_in_range(codes, in, word)
+           : in->source == SOURCE_CODES2 ? shorts_in_range(codes, in, word)
+                                         : wide_in_range(codes, in, word);
 }
 
 /* Of the `wanted` rows, those whose bucket is in the range; and in the high half, those of them whose

@@ -15,7 +15,9 @@ const COMMON: &str = concat!(
     include_str!("../kernels/rows.cl")
 );
 /// Local memory that the kernel's own variables take at most.
-const FIXED_LOCAL_BYTES: u64 = 10 << 10;
+const FIXED_LOCAL_BYTES: u64 = 14 << 10;
+/// The words of a tile for each work-item in the shape for GPUs. Their bits fill a 64-bit number.
+const PARTS: u32 = 4;
 
 /// How the kernel is built and launched on one device.
 #[derive(Debug, Clone)]
@@ -62,7 +64,7 @@ impl Shape {
     }
 
     pub fn tile_rows(&self) -> u32 {
-        Hit::ROWS * if self.for_cpu() { 256 } else { self.group_size }
+        Hit::ROWS * if self.for_cpu() { 256 } else { self.group_size * PARTS }
     }
 
     /// Enough work-groups to keep every compute unit busy, and few enough that each folds its
