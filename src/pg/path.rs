@@ -47,6 +47,27 @@ impl Path {
         unsafe { (*self.0).startup_cost }
     }
 
+    /// Whether it is one of PostgreSQL's own that reads the heap, or joins, and so can give any column.
+    pub(super) fn takes_any_target(self) -> bool {
+        use NodeTag::{
+            T_BitmapHeapScan, T_HashJoin, T_IndexScan, T_MergeJoin, T_NestLoop, T_SeqScan, T_TidRangeScan,
+            T_TidScan,
+        };
+        // SAFETY: it is a path.
+        let kind = unsafe { (*self.0).pathtype };
+        matches!(
+            kind,
+            T_SeqScan
+                | T_IndexScan
+                | T_BitmapHeapScan
+                | T_TidScan
+                | T_TidRangeScan
+                | T_NestLoop
+                | T_MergeJoin
+                | T_HashJoin
+        )
+    }
+
     /// Whether it is a sequential scan, by one process or several.
     pub fn reads_whole_table(self) -> bool {
         // SAFETY: it is a path, and its struct is that of its tag.

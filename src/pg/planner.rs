@@ -406,10 +406,8 @@ impl Rel {
                 *needed = pg_sys::bms_add_member(*needed, 0);
             }
             let retargeted = |path: Path| path.copy().inspect(|copy| (*copy.0).pathtarget = target);
-            let usable = Path::all(self.data().pathlist).filter(|path| {
-                (*path.0).param_info == parameters
-                    && !matches!((*path.0).pathtype, NodeTag::T_CustomScan | NodeTag::T_IndexOnlyScan)
-            });
+            let usable = Path::all(self.data().pathlist)
+                .filter(|path| (*path.0).param_info == parameters && path.takes_any_target());
             let serial = Path::cheapest(usable).and_then(retargeted).unwrap_or_else(|| {
                 let scan = pg_sys::create_seqscan_path(self.root, self.raw, outer.0, 0);
                 (*scan).pathtarget = target;
@@ -423,17 +421,20 @@ impl Rel {
     pub(super) fn or_parallel(self, serial: Path, target: *mut pg_sys::PathTarget) -> Path {
         // SAFETY: the list is of this relation's paths, and only a copy is changed.
         let gather = unsafe {
-            Path::all(self.data().partial_pathlist).next().and_then(Path::copy).map(|partial| {
-                (*partial.0).pathtarget = target;
-                Path::new(pg_sys::create_gather_path(
-                    self.root,
-                    self.raw,
-                    partial.0,
-                    target,
-                    ptr::null_mut(),
-                    ptr::null_mut(),
-                ))
-            })
+            Path::all(self.data().partial_pathlist)
+                .find(|path| path.takes_any_target())
+                .and_then(Path::copy)
+                .map(|partial| {
+                    (*partial.0).pathtarget = target;
+                    Path::new(pg_sys::create_gather_path(
+                        self.root,
+                        self.raw,
+                        partial.0,
+                        target,
+                        ptr::null_mut(),
+                        ptr::null_mut(),
+                    ))
+                })
         };
         Path::cheapest([serial].into_iter().chain(gather)).unwrap_or(serial)
     }
