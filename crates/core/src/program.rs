@@ -104,7 +104,7 @@ numbered! {
         FloatMultiply,
         FloatAdd,
         FloatDivide,
-        /// Drops the row unless `x` is set.
+        /// Drops the row unless `x` is set. It comes before all that follow here, and spoils the temporaries.
         Keep,
         /// If `x` is set, reports the row as undecided and drops it.
         Defer,

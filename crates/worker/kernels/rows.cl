@@ -118,7 +118,7 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
     for (uint next = program->sieve_end; next < program->end; next++) {
         const Instruction in = m->instructions[next];
         __global const ulong *table = m->tables + (in.source == SOURCE_TABLE ? in.place : 0);
-        bool any_live = false;
+        uint kept = 0;
 
         switch (in.source) {
         case SOURCE_ACCUMULATOR: FETCH(a[l]);
@@ -164,8 +164,17 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
 #endif
 
         case OP_KEEP:
-            EACH any_live |= live[l] &= x[l] != 0;
-            if (!any_live)
+#if GROUP_SIZE > 1
+            EACH kept += live[l] &= x[l] != 0;
+#else
+            /* The rows that stay close up. Nothing else is known of a row yet but its accumulator. */
+            EACH {
+                row[kept] = row[l], a[kept] = a[l];
+                kept += x[l] != 0;
+            }
+            count = kept;
+#endif
+            if (kept == 0)
                 return;
             break;
         case OP_DEFER:
