@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Collection
 from datetime import date
 from decimal import Decimal
 
@@ -21,8 +22,17 @@ def check_identical(expected: Rows, actual: Rows, what: str) -> None:
         )
 
 
-def check_equal_to_duckdb(expected: Rows, text: Rows, what: str) -> None:
-    """Reads PostgreSQL's text as DuckDB's types. Only floats, which DuckDB's avg returns, may differ slightly."""
+def check_close(expected: Rows, actual: Rows, what: str, float_columns: Collection[int]) -> None:
+    """For two answers from PostgreSQL with sums of floats, which depend on the order of addition."""
+    typed = [
+        tuple(_read_like(0.0, value) if column in float_columns else value for column, value in enumerate(row))
+        for row in expected
+    ]
+    check_typed(typed, actual, what)
+
+
+def check_typed(expected: Rows, text: Rows, what: str) -> None:
+    """Reads PostgreSQL's text as the expected types, such as DuckDB's. Only floats may differ slightly."""
     if len(expected) != len(text):
         raise BenchError(f"{what}: {len(text)} rows instead of {len(expected)}")
     samples = [next((value for value in column if value is not None), None) for column in zip(*expected, strict=True)]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import Random
 
-from bench.answers import check_equal_to_duckdb, check_identical
+from bench.answers import check_close, check_identical, check_typed
 from bench.device import check_warm_runs, read_context
 from bench.libpq import Connection
 from bench.run import Run
@@ -27,6 +27,7 @@ class Comparison:
     over_duckdb: Target = NO_TARGET
     with_duckdb: bool = True
     may_upload: bool = False
+    float_columns: tuple[int, ...] = ()
     needs_device: bool = True
     most_repeats: int | None = None
     pace: Pace = field(default_factory=Pace)
@@ -45,7 +46,7 @@ def compare(run: Run, comparison: Comparison) -> dict[str, float]:
     if run.opencl is not None:
         batches["opencl_ext"] = time_device(run, run.opencl, draw(run, comparison.query, count), comparison)
     batches |= time_plain(run, plain_queries, comparison)
-    check_answers(batches, plain_queries[WARM_UPS:])
+    check_answers(batches, plain_queries[WARM_UPS:], comparison.float_columns)
 
     medians = {name: run.report.median(name, batch.milliseconds, "ms") for name, batch in batches.items()}
     report_speed_ups(run, medians, comparison.over_postgres, comparison.over_duckdb)
@@ -58,12 +59,17 @@ def report_speed_ups(run: Run, times: dict[str, float], over_postgres: Target, o
             run.report.figure(f"speed-up over {name}", times[name] / times["opencl_ext"], "x", target)
 
 
-def check_answers(batches: dict[str, Batch], queries: list[str]) -> None:
+def check_answers(batches: dict[str, Batch], queries: list[str], float_columns: tuple[int, ...] = ()) -> None:
     """Compares every two engines on the queries that both of them ran."""
     for (name, batch), (peer, peer_batch) in itertools.combinations(batches.items(), 2):
-        check = check_equal_to_duckdb if peer == "DuckDB" else check_identical
         for sql, answer, peer_answer in zip(queries, batch.answers, peer_batch.answers, strict=False):
-            check(peer_answer, answer, f"{name} differs from {peer} on {' '.join(sql.split())}")
+            what = f"{name} differs from {peer} on {' '.join(sql.split())}"
+            if peer == "DuckDB":
+                check_typed(peer_answer, answer, what)
+            elif float_columns:
+                check_close(peer_answer, answer, what, float_columns)
+            else:
+                check_identical(peer_answer, answer, what)
 
 
 def time_plain(run: Run, queries: list[str], comparison: Comparison) -> dict[str, Batch]:

@@ -25,5 +25,7 @@ def _query(random: Random) -> str:
 def panel(run: Run) -> None:
     run.prepare(NEED)
     # Few repeats, because comparing answers of 16,000 rows takes far longer than getting them.
-    comparison = Comparison(_query, over_postgres=Target(gpu=300), over_duckdb=Target(gpu=10), most_repeats=11)
+    comparison = Comparison(
+        _query, over_postgres=Target(gpu=300), over_duckdb=Target(gpu=10), float_columns=(2,), most_repeats=11
+    )
     compare_placed(run, comparison, aggregation)
