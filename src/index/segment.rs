@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use lru::LruCache;
-use opencl_ext_core::format::column::{Column, Meaning};
+use opencl_ext_core::format::column::{Column, Display, Meaning};
 use opencl_ext_core::format::dictionary::Dictionary;
 use opencl_ext_core::format::directory::Entry;
 use opencl_ext_core::format::segment::{Header, Image, Span};
@@ -104,6 +104,26 @@ impl Source<'_> {
             .iter()
             .map(|run| Span { start: codes.start + run.start * width, len: run.len() as u32 * width });
         self.copy(self.segment.id(), spans, into)
+    }
+
+    /// A column with only some runs of its rows, and the blob that it then lies in.
+    pub fn excerpt(&self, column: usize, runs: &[Range<u32>]) -> Result<(Column, Vec<u8>)> {
+        let (mut column, mut blob) = (self.segment.header.columns[column], Vec::new());
+        let rows: u32 = runs.iter().map(|run| run.len() as u32).sum();
+        let mut add = |span: &mut Span, by_row: bool| {
+            let len = if by_row { span.len / self.segment.header.rows * rows } else { span.len };
+            let old = std::mem::replace(span, Span { start: blob.len() as u32, len });
+            blob.resize(span.range().end, 0);
+            let into = &mut blob[span.range()];
+            if by_row { self.gather(old, runs, into) } else { self.read_into(self.segment.chunk(old), into) }
+        };
+        add(&mut column.codes, true)?;
+        match &mut column.meaning {
+            Meaning::Numbers { display: Display::PerRow(displays), .. } => add(displays, true)?,
+            Meaning::Dictionary { dictionary, .. } => add(dictionary, false)?,
+            Meaning::Numbers { .. } => {}
+        }
+        Ok((column, blob))
     }
 
     fn copy(&self, blob: Id, spans: impl Iterator<Item = Span>, mut into: &mut [u8]) -> Result<()> {

@@ -90,6 +90,24 @@ impl Grouping {
         unsafe { Node::all((*self.extra).havingQual.cast()) }
     }
 
+    /// A path of its result, made to give the order of the query's ORDER BY if it does not.
+    pub fn sorted(&self, path: Path) -> Path {
+        // SAFETY: the path gives the keys that the query is sorted by.
+        unsafe {
+            let order = (*self.output.root).sort_pathkeys;
+            if pg_sys::pathkeys_contained_in(order, (*path.raw()).pathkeys) {
+                return path;
+            }
+            Path::new(pg_sys::create_sort_path(self.output.root, self.output.raw, path.raw(), order, -1.0))
+        }
+    }
+
+    /// Says of a path of its result that it gives the order of the query's ORDER BY.
+    pub fn declare_sorted(&self, path: Path) {
+        // SAFETY: both live as long as the planning.
+        unsafe { (*path.raw()).pathkeys = (*self.output.root).sort_pathkeys }
+    }
+
     /// PostgreSQL's best way to compute it.
     pub fn own_path(&self) -> Option<Path> {
         // SAFETY: it is a list of paths.

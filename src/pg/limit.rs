@@ -15,6 +15,26 @@ pub struct Sorting {
     pub nulls_first: bool,
 }
 
+impl Sorting {
+    /// The first sort keys of the query of `rel`, as far as they are in a default order, and whether those are all.
+    pub fn of(rel: Rel) -> (Vec<Self>, bool) {
+        // SAFETY: each clause refers to an entry of the target list.
+        unsafe {
+            let sorting = |clause: *mut pg_sys::SortGroupClause| {
+                let node = Node::new(pg_sys::get_sortgroupclause_expr(clause, (*rel.root).processed_tlist));
+                let own = defaults(node.type_oid());
+                let descending =
+                    [own.less, own.greater].iter().position(|&operator| operator == (*clause).sortop)? == 1;
+                Some(Self { node, descending, nulls_first: (*clause).nulls_first })
+            };
+            let clauses = items(rel.query().sortClause);
+            let keys: Vec<_> = clauses.clone().map_while(sorting).collect();
+            let all = keys.len() == clauses.len();
+            (keys, all)
+        }
+    }
+}
+
 pub struct Limit {
     /// The first sort keys, as far as they are in a default order.
     pub keys: Vec<Sorting>,
@@ -35,7 +55,7 @@ impl Limit {
         {
             return None;
         }
-        // SAFETY: each is NULL or an expression, and each clause refers to an entry of the target list.
+        // SAFETY: each is NULL or an expression.
         unsafe {
             let amounts: Vec<_> = std::iter::once(Node::optional(query.limitCount)?)
                 .chain(Node::optional(query.limitOffset))
@@ -45,17 +65,12 @@ impl Limit {
             if amounts.iter().any(|amount| amount.is_volatile() || amount.contains(&mut runs_a_query)) {
                 return None;
             }
-            let sorting = |clause: *mut pg_sys::SortGroupClause| {
-                let node = Node::new(pg_sys::get_sortgroupclause_expr(clause, (*rel.root).processed_tlist));
-                let own = defaults(node.type_oid());
-                let descending =
-                    [own.less, own.greater].iter().position(|&operator| operator == (*clause).sortop)? == 1;
-                Some(Sorting { node, descending, nulls_first: (*clause).nulls_first })
-            };
-            let keys: Vec<_> = items(query.sortClause).map_while(sorting).collect();
-            let complete = keys.len() == items::<()>(query.sortClause).len()
-                && query.limitOption != pg_sys::LimitOption::LIMIT_OPTION_WITH_TIES;
-            Some(Self { keys, complete, amounts })
+            let (keys, all) = Sorting::of(rel);
+            Some(Self {
+                keys,
+                complete: all && query.limitOption != pg_sys::LimitOption::LIMIT_OPTION_WITH_TIES,
+                amounts,
+            })
         }
     }
 

@@ -68,13 +68,14 @@ impl Path {
         )
     }
 
-    /// Whether it is a sequential scan, by one process or several.
+    /// Whether it goes through every row: sequentially, by one process or several, or on the device.
     pub fn reads_whole_table(self) -> bool {
         // SAFETY: it is a path, and its struct is that of its tag.
         unsafe {
             match (*self.0).pathtype {
                 NodeTag::T_Gather => Self((*self.0.cast::<pg_sys::GatherPath>()).subpath).reads_whole_table(),
-                kind => kind == NodeTag::T_SeqScan,
+                NodeTag::T_IndexScan => (*self.0.cast::<pg_sys::IndexPath>()).indexclauses.is_null(),
+                kind => matches!(kind, NodeTag::T_SeqScan | NodeTag::T_CustomScan),
             }
         }
     }

@@ -3,12 +3,16 @@
 
 use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::bind::Groups;
+use opencl_ext_core::value::Value;
 use serde::{Deserialize, Serialize};
 
 use super::functions::{Call, Folder, State};
 use super::keys::{Key, KeyTable};
 use super::leaders::{Leaders, Ranking};
+use super::ranks::ranks;
+use super::side::Distinct;
 use crate::error::Result;
+use crate::pg::array::Storage;
 use crate::pg::eval::Slot;
 use crate::pg::memory::Memory;
 use crate::pg::{Nullable, check_for_interrupts};
@@ -184,7 +188,55 @@ impl Combiner {
 
     /// The first `count` groups and a few more, where that can be told before they are finished.
     pub fn leaders(&self, ranking: Ranking, count: u64) -> Option<Leaders> {
-        Some(Leaders::new(self.unmerged.as_ref()?, ranking, self.folders[ranking.call].call.kind, count))
+        Some(Leaders::new(self.unmerged.as_ref()?, ranking, self.folders[ranking.place].call.kind, count))
+    }
+
+    /// The numbers of all groups, in the order of some of their keys.
+    pub fn sorted(&self, by: &[Ranking]) -> Result<Vec<u32>> {
+        let mut groups: Vec<u32> = (0..self.len() as u32).collect();
+        for ranking in by.iter().rev() {
+            let ranks = self.scratch.within(|| self.ranks(ranking.place))?;
+            self.scratch.reset();
+            groups.sort_by_cached_key(|&group| match ranks[group as usize] {
+                Some(rank) => (ranking.nulls_first, if ranking.descending { !rank } else { rank }),
+                None => (!ranking.nulls_first, 0),
+            });
+        }
+        Ok(groups)
+    }
+
+    /// For each group, a number that sorts as one of its keys does.
+    fn ranks(&self, place: usize) -> Result<Vec<Option<i64>>> {
+        let (key, all) = (self.keys.key(place), 0..self.len());
+        let datum = |group| match &self.unmerged {
+            Some(groups) => key.own.datum(groups.key(group, place)?),
+            None => Ok(self.keys.row(group)[place]),
+        };
+        if let Some(groups) = self.unmerged.as_ref().filter(|_| !key.own.is_opaque()) {
+            let number = |group| {
+                Ok(if let Value::Number(number) = groups.key(group, place)? {
+                    Some(number.key)
+                } else {
+                    None
+                })
+            };
+            return all.map(number).collect();
+        }
+        let (storage, mut distinct, mut values) =
+            (Storage::of(key.type_oid.into()), Distinct::default(), Vec::new());
+        let number = |group| {
+            check_for_interrupts();
+            Ok(datum(group)?.map(|value| {
+                // SAFETY: the value is of the key's type.
+                let number = distinct.add(unsafe { storage.bytes(&value) }) as usize - 1;
+                values.extend((number == values.len()).then_some(value));
+                number
+            }))
+        };
+        let numbers = all.map(number).collect::<Result<Vec<_>>>()?;
+        // SAFETY: as above.
+        let ranks = unsafe { ranks(key, &values) };
+        Ok(numbers.into_iter().map(|number| number.map(|number| ranks[number].into())).collect())
     }
 
     /// Puts a finished group in `row`, in the current context. False after the last.

@@ -40,7 +40,7 @@ impl Key {
 }
 
 struct Matcher {
-    own: Type,
+    key: Key,
     storage: Storage,
     /// Hash and comparison, for types whose key does not settle equality.
     functions: Option<(Function, Function)>,
@@ -63,7 +63,7 @@ impl KeyTable {
             let functions = functions.map(|own| {
                 (Function::new(own.hash, key.collation), Function::new(own.compare, key.collation))
             });
-            Matcher { own: key.own, storage: Storage::of(key.type_oid.into()), functions }
+            Matcher { key: *key, storage: Storage::of(key.type_oid.into()), functions }
         };
         Self {
             matchers: keys.iter().map(matcher).collect(),
@@ -82,7 +82,11 @@ impl KeyTable {
     }
 
     pub fn types(&self) -> impl ExactSizeIterator<Item = Type> {
-        self.matchers.iter().map(|matcher| matcher.own)
+        self.matchers.iter().map(|matcher| matcher.key.own)
+    }
+
+    pub fn key(&self, place: usize) -> Key {
+        self.matchers[place].key
     }
 
     pub fn row(&self, number: usize) -> &[Nullable] {
@@ -126,7 +130,7 @@ impl Matcher {
         // SAFETY: the key is of this type, which the hash function takes.
         Some(
             match self.functions.map_or_else(
-                || Err(unsafe { self.own.value(&key) }),
+                || Err(unsafe { self.key.own.value(&key) }),
                 |(hash, _)| Ok(unsafe { hash.call1(key) }),
             ) {
                 Ok(hash) => (hash.value() as i32).into(),

@@ -16,10 +16,11 @@ use super::functions::Kind;
 const RELATIVE_MARGIN: f64 = 1e-6;
 const ABSOLUTE_MARGIN: f64 = 1e-37;
 
-/// The call that groups are first sorted by.
+/// A key or a call that groups are sorted by.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Ranking {
-    pub call: usize,
+    /// Its place among the keys, or among the calls.
+    pub place: usize,
     pub descending: bool,
     pub nulls_first: bool,
 }
@@ -35,7 +36,7 @@ pub struct Leaders {
 impl Leaders {
     pub fn new(groups: &Groups, ranking: Ranking, kind: Kind, needed: u64) -> Self {
         let score = |group| {
-            let (count, folded) = groups.measure(group, ranking.call);
+            let (count, folded) = groups.measure(group, ranking.place);
             let value = match folded {
                 _ if kind == Kind::Count => count as f64,
                 None if ranking.nulls_first => return f64::NEG_INFINITY,

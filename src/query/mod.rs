@@ -12,16 +12,20 @@ pub mod functions;
 pub mod keys;
 mod launch;
 pub mod leaders;
+pub mod loader;
 pub mod lookups;
 pub mod operators;
 pub mod oracle;
 mod probe;
+mod ranks;
+mod read;
 pub mod residence;
 pub mod run;
 mod scalars;
 pub mod select;
 pub mod side;
 pub mod translate;
+mod visibility;
 
 use std::time::Duration;
 
@@ -49,6 +53,7 @@ pub struct Counters {
     pub segments_scanned: u64,
     pub segments_skipped: u64,
     pub candidates: u64,
+    pub rows_read: u64,
     pub rechecked: u64,
     pub heap_fetches: u64,
     /// The fetches that found a visible row.

@@ -11,10 +11,10 @@ use opencl_ext_core::value::{Class, Value};
 use super::Plan;
 use super::expression::{Evaluation, Subject};
 use super::probe::{Against, Probe};
+use super::ranks::ranks;
 use super::side::Side;
-use crate::pg::function::{Function, defaults};
+use crate::pg::Nullable;
 use crate::pg::memory::Memory;
-use crate::pg::{Nullable, check_for_interrupts};
 
 pub struct Oracle<'a> {
     plan: &'a Plan,
@@ -123,23 +123,11 @@ impl bind::Oracle for Oracle<'_> {
 
     fn ranks(&mut self, place: usize, entries: &[&[u8]]) -> Result<Vec<u32>> {
         let key = self.plan.sorted_by[place];
-        let compare = Function::new(defaults(key.type_oid.into()).compare, key.collation);
         let ranks = self.scratch.within(|| {
             let values =
                 entries.iter().map(|entry| key.own.entry_datum(entry)).collect::<Result<Vec<_>>>()?;
-            let order = |&a: &usize, &b: &usize| {
-                check_for_interrupts();
-                // SAFETY: both are of the type that the function compares.
-                (unsafe { compare.call2(values[a], values[b]) }.value() as i32).cmp(&0)
-            };
-            let (mut places, mut ranks, mut rank): (Vec<_>, _, _) =
-                ((0..values.len()).collect(), vec![0; values.len()], 0);
-            places.sort_by(order);
-            for equal in places.chunk_by(|a, b| order(a, b).is_eq()) {
-                equal.iter().for_each(|&place| ranks[place] = rank);
-                rank += equal.len() as u32;
-            }
-            Ok(ranks)
+            // SAFETY: the entries are of the sort column's dictionaries.
+            Ok(unsafe { ranks(key, &values) })
         });
         self.scratch.reset();
         ranks

@@ -37,16 +37,21 @@ impl Hit {
 
     /// Removes the rows that are to be refined from sorted hits, and gives them as runs.
     pub fn take_unrefined(hits: &mut Vec<Self>) -> Vec<Range<u32>> {
+        Self::take_runs(hits, |hit| hit.selected & hit.undecided)
+    }
+
+    /// The same for the rows whose bits `chosen` gives.
+    pub fn take_runs(hits: &mut Vec<Self>, chosen: impl Fn(&Self) -> u16) -> Vec<Range<u32>> {
         let mut runs: Vec<Range<u32>> = Vec::new();
         hits.retain_mut(|hit| {
-            let both = hit.selected & hit.undecided;
-            for row in crate::bitmap::ones(both.into()).map(|bit| u32::from(hit.word) * Self::ROWS + bit) {
+            let taken = chosen(hit);
+            for row in crate::bitmap::ones(taken.into()).map(|bit| u32::from(hit.word) * Self::ROWS + bit) {
                 match runs.last_mut() {
                     Some(last) if last.end == row => last.end += 1,
                     _ => runs.push(row..row + 1),
                 }
             }
-            (hit.selected, hit.undecided) = (hit.selected ^ both, hit.undecided ^ both);
+            (hit.selected, hit.undecided) = (hit.selected & !taken, hit.undecided & !taken);
             hit.selected | hit.undecided != 0
         });
         runs

@@ -50,6 +50,10 @@ pub enum Condition {
         operand: usize,
         is: bool,
     },
+    /// Always true, but left to PostgreSQL where the index does not hold the column's value.
+    Held {
+        column: usize,
+    },
     /// A boolean look-up has this value.
     Lookup {
         lookup: Lookup,
@@ -98,7 +102,9 @@ impl Condition {
         match self {
             Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|part| part.add_columns(columns)),
             Self::Not(inner) => inner.add_columns(columns),
-            Self::IsNull { column } | Self::Test { column, .. } => *columns |= 1 << column,
+            Self::IsNull { column } | Self::Held { column } | Self::Test { column, .. } => {
+                *columns |= 1 << column
+            }
             Self::Pair { left, right, .. } => *columns |= 1 << left | 1 << right,
             Self::Compare { left, right, .. } => {
                 [left, right].iter().for_each(|side| side.add_columns(columns))

@@ -37,6 +37,7 @@ pub struct Buckets {
     pub high_is_mixed: bool,
 }
 
+#[inline]
 pub(crate) fn code_at(codes: &[u8], width: usize, row: usize) -> u64 {
     match width {
         1 => codes[row].into(),

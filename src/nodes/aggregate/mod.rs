@@ -32,6 +32,8 @@ struct Spec {
     /// If only the first groups are wanted: in what order, and how many expressions the limit has.
     ranking: Option<Ranking>,
     amounts: usize,
+    /// The keys in whose order it gives its groups.
+    sorted_by: Vec<Ranking>,
 }
 
 /// The plan's one list of expressions.
@@ -41,6 +43,7 @@ enum Phase {
     Fresh,
     /// The number of the next group.
     Groups(usize),
+    Sorted(std::vec::IntoIter<u32>),
     Leaders(Leaders),
     Fallback(Child),
 }
@@ -51,6 +54,7 @@ pub struct Aggregate {
     input: Child,
     combiner: Shared<Combiner>,
     ranking: Option<Ranking>,
+    sorted_by: Vec<Ranking>,
     wanted: Wanted,
     fallback: Fallback,
     phase: Phase,
@@ -74,6 +78,10 @@ impl Aggregate {
         if let Some(reason) = abandoned {
             self.combiner.borrow_mut().clear();
             return Phase::Fallback(self.fallback.start(reason));
+        }
+        if !self.sorted_by.is_empty() {
+            let groups = self.combiner.borrow().sorted(&self.sorted_by);
+            return Phase::Sorted(groups.unwrap_or_else(|error| error.report("").raise()).into_iter());
         }
         let leaders =
             self.ranking.and_then(|ranking| self.combiner.borrow().leaders(ranking, self.wanted.rows()?));
@@ -100,7 +108,7 @@ impl Custom for Aggregate {
     }
 
     fn begin(node: Running) -> Self {
-        let Spec { shape, ranking, .. } = node.private().unpacked();
+        let Spec { shape, ranking, sorted_by, .. } = node.private().unpacked();
         let (input, combiner) = (node.start_child(0), Rc::new(RefCell::new(Combiner::new(&shape))));
         input.each(&mut |scan: &mut Scan| scan.attach(&combiner));
         Self {
@@ -109,6 +117,7 @@ impl Custom for Aggregate {
             input,
             combiner,
             ranking,
+            sorted_by,
             wanted: Wanted::new(node, LIMITS),
             fallback: Fallback::new(node, 1),
             phase: Phase::Fresh,
@@ -132,6 +141,7 @@ impl Custom for Aggregate {
                     return Some(output);
                 }
                 Phase::Groups(next) => std::mem::replace(next, *next + 1),
+                Phase::Sorted(groups) => groups.next()? as usize,
                 Phase::Leaders(leaders) => leaders.next()?,
             };
             check_for_interrupts();
@@ -164,6 +174,11 @@ impl Custom for Aggregate {
 
     fn explain(&self, explain: &Explain) {
         explain.expressions(c"Group Key", &self.node.columns()[..self.keys]);
+        let columns = self.node.columns();
+        explain.expressions(
+            c"Sorted By",
+            &self.sorted_by.iter().map(|key| columns[key.place]).collect::<Vec<_>>(),
+        );
         self.wanted.explain(explain);
         if explain.is_analyzing() {
             explain.count(c"Rows Aggregated by PostgreSQL", self.rows_added);

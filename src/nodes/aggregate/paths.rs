@@ -166,8 +166,17 @@ fn scans((table, star): (Rel, Option<&Star>), parts: &Parts, groups: f64) -> Opt
 fn ranking(grouping: &Grouping, parts: &Parts) -> Option<(Ranking, Vec<Node>)> {
     let limit = Limit::of(grouping.input)?;
     let Sorting { node, descending, nulls_first } = *limit.keys.first()?;
-    let call = parts.columns[parts.shape.keys.len()..].iter().position(|&column| column == node)?;
-    Some((Ranking { call, descending, nulls_first }, limit.amounts))
+    let place = parts.columns[parts.shape.keys.len()..].iter().position(|&column| column == node)?;
+    Some((Ranking { place, descending, nulls_first }, limit.amounts))
+}
+
+/// The keys that the query is sorted by, if it is sorted by nothing else.
+fn sorted_by(grouping: &Grouping, parts: &Parts) -> Option<Vec<Ranking>> {
+    let ((sortings, all), keys) = (Sorting::of(grouping.input), &parts.columns[..parts.shape.keys.len()]);
+    let ranking = |Sorting { node, descending, nulls_first }| {
+        Some(Ranking { place: keys.iter().position(|&key| key == node)?, descending, nulls_first })
+    };
+    (all && !sortings.is_empty()).then(|| sortings.into_iter().map(ranking).collect())?
 }
 
 /// `None` where each index has recorded a reason of its own.
@@ -204,16 +213,19 @@ fn path(
     }
     let (ranking, amounts) = ranking(grouping, parts).unzip();
     let amounts = amounts.unwrap_or_default();
-    let spec = Spec { shape: parts.shape.clone(), ranking, amounts: amounts.len() };
-    let offer = |fallback| Offer {
+    let sorted_by = sorted_by(grouping, parts).unwrap_or_default();
+    let sorted = !sorted_by.is_empty();
+    let spec = Spec { shape: parts.shape.clone(), ranking, amounts: amounts.len(), sorted_by };
+    let Some(fallback) = own.copy() else { return Ok(None) };
+    let offer = Offer {
         outer: None,
         rows: own.rows(),
         startup_cost: startup_cost.min(total_cost),
         total_cost,
-        children: vec![child, fallback],
+        children: vec![child, if sorted { grouping.sorted(fallback) } else { fallback }],
         notes: [&[Node::packed(&spec)], &parts.columns[..], &amounts, &having].concat(),
     };
-    Ok(own
-        .copy()
-        .map(|fallback| custom::path::<Aggregate>(grouping.output, offer(fallback)).drawing_on(child)))
+    let path = custom::path::<Aggregate>(grouping.output, offer).drawing_on(child);
+    sorted.then(|| grouping.declare_sorted(path));
+    Ok(Some(path))
 }

@@ -27,7 +27,9 @@ use crate::pg::node::Node;
 use crate::pg::planner::{Clause, IndexInfo, Rel};
 use crate::query::Plan;
 use crate::query::combine::Combiner;
+use crate::query::loader::Loader;
 use crate::query::side::Side;
+use crate::types::Type;
 
 /// What a node shares with the scans below it.
 pub type Shared<T> = Rc<RefCell<T>>;
@@ -50,6 +52,12 @@ impl Scan {
     /// Tells a fused scan where its groups go.
     pub fn attach(&mut self, combiner: &Shared<Combiner>) {
         either!(self, own => own.attach(combiner))
+    }
+
+    fn give_loader(&mut self, loader: &Shared<Loader>) {
+        if let Self::Table(own) = self {
+            own.loader = Some(loader.clone());
+        }
     }
 
     fn give_sides(&mut self, sides: &Shared<Vec<Side>>) {
@@ -108,13 +116,24 @@ struct Choice {
     joins: Option<planning::Joins>,
     fusion: Option<Fusion>,
     first: Option<planning::First>,
+    /// Whether it hands a star join above the values of the expressions that travel beside it, for all
+    /// rows but those that it returns.
+    feeds: bool,
     /// Whether it only adds bounds to the [`tally`], for all rows but those that it returns.
     estimates: bool,
 }
 
 impl Choice {
     fn from(origin: Origin) -> Self {
-        Self { origin, fallback: None, joins: None, fusion: None, first: None, estimates: false }
+        Self {
+            origin,
+            fallback: None,
+            joins: None,
+            fusion: None,
+            first: None,
+            feeds: false,
+            estimates: false,
+        }
     }
 
     fn of(index: IndexInfo) -> Self {
@@ -138,6 +157,8 @@ struct Spec {
     plan: Plan,
     aggregation: Option<Aggregation>,
     order: Option<Order>,
+    /// The index's columns that it feeds.
+    fed: Option<(Vec<usize>, Vec<Type>)>,
     /// For each condition, in the order in which they must be checked.
     placements: Vec<Placement>,
     /// Whether counts would reveal rows that row security hides.

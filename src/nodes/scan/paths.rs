@@ -195,19 +195,21 @@ pub fn joined(rel: Rel, index: IndexInfo, probing: &Probing) -> Result<Path, Rea
     Ok(fetching.path(rel.least_outer(), &division, (probing.share, 1.0), probing.expressions))
 }
 
-/// The scan of a join's small side through its index, if that spares reading most of its rows. Such
+/// The scan of a join's small side through its index, where PostgreSQL would read the whole table. It
+/// takes the `outputs` from the index if it can; otherwise it must spare reading most of the rows. Such
 /// a table is in the cache, so the planner's price for scattered pages does not apply.
-pub fn narrowed(rel: Rel) -> Option<Path> {
-    let paths = rel
-        .indexes(index::estimator())
-        .filter(|_| rel.tuples() >= LARGE_SIDE && rel.is_heap())
-        .filter_map(|index| {
-            let (fetching, division) =
-                (Fetching::new(rel, index).ok()?, divided(rel, index, rel.least_outer(), None).ok()?);
-            (candidates(rel, index, &division) < rel.tuples() / 2.0)
-                .then(|| fetching.path(rel.least_outer(), &division, (1.0, 1.0), &[]))
-        });
-    Path::cheapest(paths).filter(|_| rel.best_path().reads_whole_table())
+pub fn small_side(rel: Rel, outputs: &[Node]) -> Option<Path> {
+    let path = |index| {
+        let (mut fetching, division) =
+            (Fetching::new(rel, index).ok()?, divided(rel, index, rel.least_outer(), None).ok()?);
+        let unsettled = 1.0 - rel.all_visible_fraction();
+        fetching.choice.feeds = division.undecided().is_none() && division.columns(outputs).is_some();
+        let (share, notes) = if fetching.choice.feeds { (unsettled, outputs) } else { (1.0, &[][..]) };
+        let pays = candidates(rel, index, &division) * share < rel.tuples() / 2.0;
+        pays.then(|| fetching.path(rel.least_outer(), &division, (share, 1.0), notes))
+    };
+    let indexes = rel.indexes(index::estimator()).filter(|_| rel.tuples() >= LARGE_SIDE && rel.is_heap());
+    Path::cheapest(indexes.filter_map(path)).filter(|_| rel.best_path().reads_whole_table())
 }
 
 /// The scan with the most conditions on the device: through an index, or else from the heap.

@@ -11,6 +11,7 @@ use crate::pg::node::{Kind, Node};
 use crate::pg::planner::{Clause, IndexInfo, Rel};
 use crate::query::keys::Key;
 use crate::query::translate::Translator;
+use crate::types::Type;
 
 /// The aggregation that a fused scan runs. Its expressions travel beside it: the keys, and then an
 /// argument and a filter for each fold.
@@ -110,6 +111,11 @@ impl Division {
         self.except(Placement::Device).first().map(|clause| clause.node()).or(self.undecided_join)
     }
 
+    /// The places and types of these expressions, if each is a column of the index.
+    pub fn columns(&self, expressions: &[Node]) -> Option<(Vec<usize>, Vec<Type>)> {
+        expressions.iter().map(|&node| self.translator.column(node)).collect()
+    }
+
     fn order(&self, first: &First, keys: &[Node]) -> Option<Order> {
         let key = |(&node, &(descending, nulls_first))| {
             Some(SortKey { column: self.translator.column(node)?.0, descending, nulls_first })
@@ -192,6 +198,7 @@ pub fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
     let first = choice.first.as_ref().filter(|_| decided);
     let (keys, amounts) = first.map_or((&[][..], &[][..]), |first| notes.split_at(first.directions.len()));
     let order = first.and_then(|first| division.order(first, keys));
+    let fed = (choice.feeds && decided).then(|| division.columns(notes)).flatten();
 
     let nodes = |clauses: Vec<Clause>| clauses.into_iter().map(Clause::node).collect::<Vec<_>>();
     let (on_device, in_postgres) =
@@ -199,7 +206,7 @@ pub fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
     let (mut plan, operands) = division.translator.finish(division.conditions);
     plan.sorted_by = keys.iter().filter_map(|&key| Key::of(key)).collect();
     let placements = division.placed.iter().map(|&(_, placement)| placement).collect();
-    let spec = Spec { choice, plan, aggregation, order, placements, secured: rel.is_secured() };
+    let spec = Spec { choice, plan, aggregation, order, fed, placements, secured: rel.is_secured() };
     Described {
         columns: None,
         conditions: in_postgres,

@@ -22,6 +22,7 @@ use crate::pg::relation::Relation;
 use crate::pg::{Nullable, check_for_interrupts};
 use crate::query::Counters;
 use crate::query::combine::Combiner;
+use crate::query::loader::Loader;
 use crate::query::oracle::Oracle;
 use crate::query::run::{Device, with_device};
 use crate::query::select::{Candidate, Matches};
@@ -44,6 +45,7 @@ pub struct TableScan {
     stream: Option<Stream>,
     combiner: Option<Shared<Combiner>>,
     pub sides: Shared<Vec<Side>>,
+    pub loader: Option<Shared<Loader>>,
     wanted: Wanted,
     fallback: Fallback,
     counters: Counters,
@@ -111,6 +113,16 @@ impl TableScan {
             })?;
             tally::add(estimate.at_least, estimate.at_most);
             self.matches = estimate.undecided.into();
+            return Ok(());
+        }
+        if let Some(((columns, types), loader)) = self.spec.fed.as_ref().zip(self.loader.as_ref()) {
+            let heap = &mut self.heap;
+            let read = |device: &mut Device| device.read((index, heap), &plan.condition, columns, oracle);
+            let (batches, undecided) = with_device(optional, &mut self.counters, read)?;
+            self.counters.rows_read += batches.iter().map(|batch| u64::from(batch.rows)).sum::<u64>();
+            // SAFETY: the path has made these the columns that the loader expects.
+            unsafe { loader.borrow_mut().add_batches(&batches, types) };
+            self.matches = undecided.into();
             return Ok(());
         }
         if let Some(order) = &self.spec.order {
@@ -265,6 +277,7 @@ impl TableScan {
             stream: None,
             combiner: None,
             sides: Shared::default(),
+            loader: None,
             wanted: Wanted::new(node, LIMITS),
             fallback: Fallback::new(node, 0),
             counters: Counters::default(),
@@ -327,6 +340,10 @@ impl TableScan {
             if !self.spec.secured {
                 explain.count(c"Segments Scanned", counters.segments_scanned);
                 explain.count(c"Segments Skipped", counters.segments_skipped);
+                self.spec
+                    .fed
+                    .as_ref()
+                    .inspect(|_| explain.count(c"Rows Read from Index", counters.rows_read));
                 explain.count(c"Candidates", counters.candidates);
                 explain.count(c"Rows Rechecked", counters.rechecked);
                 explain.count(c"Heap Fetches", counters.heap_fetches);

@@ -87,6 +87,9 @@ impl Binder<'_> {
                 Filter { possible: inner.sure().negated(), doubt: inner.possible.and(inner.doubt) }
             }
             Condition::IsNull { column } => Filter::exact(Located::new(segment, *column).is_null()),
+            Condition::Held { column } => {
+                Filter::doubtful(Formula::Constant(true), Located::new(segment, *column).is_unknown())
+            }
             Condition::Test { column, test } => {
                 let located = Located::new(segment, *column);
                 let verdict = match located.column.meaning {

@@ -163,12 +163,20 @@ impl<'a> Reader<'a> {
         Ok(Self { column: *column, blob, dictionary })
     }
 
+    #[inline]
+    pub fn code(&self, row: u32) -> u64 {
+        code_at(&self.blob[self.column.codes.range()], self.column.width.into(), row as usize)
+    }
+
+    /// How many codes there can be, if they are few and a code alone tells its value.
+    pub fn few_codes(&self) -> Option<usize> {
+        let codes = self.column.steps().saturating_add(self.column.first_code() + 1);
+        (codes <= 1 << 16 && self.column.chunks().count() == 1).then_some(codes as usize)
+    }
+
+    #[inline]
     pub fn value(&self, row: u32) -> Result<Value<'_>> {
-        let column = &self.column;
-        let width = usize::from(column.width);
-        let mut code = [0; 8];
-        code[..width].copy_from_slice(&self.blob[column.codes.range()][row as usize * width..][..width]);
-        let code = u64::from_le_bytes(code);
+        let (column, code) = (&self.column, self.code(row));
         let Some(steps) = code.checked_sub(column.first_code()) else {
             return Ok(if column.null_code() == Some(code) { Value::Null } else { Value::Unknown });
         };

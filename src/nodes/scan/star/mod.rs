@@ -24,6 +24,7 @@ use crate::pg::join::Manner;
 use crate::pg::memory::Memory;
 use crate::pg::node::Node;
 use crate::query::combine::Combiner;
+use crate::query::loader::Loader;
 use crate::query::side::Side;
 use crate::types::Type;
 
@@ -111,14 +112,15 @@ impl StarScan {
 
     fn load(&self) -> Result<Vec<Side>> {
         let load = |(spec, input): (&SideSpec, &Child)| {
-            // SAFETY: the path has made the child give the key and these columns.
-            unsafe {
-                Side::load((spec.key, &spec.columns), spec.manner == Manner::Inner, self.memory, || {
-                    input.next()
-                })
+            let loader = Rc::new(RefCell::new(Loader::new(spec.key, &spec.columns, self.memory)));
+            input.each(&mut |scan: &mut Scan| scan.give_loader(&loader));
+            while let Some(row) = input.next() {
+                // SAFETY: the path has made the child give the key and these columns.
+                unsafe { loader.borrow_mut().add_row(row) }?;
             }
+            Ok(loader.borrow_mut().finish(spec.manner == Manner::Inner)?)
         };
-        Ok(self.spec.sides.iter().zip(&self.inputs).map(load).collect::<opencl_ext_core::Result<_>>()?)
+        self.spec.sides.iter().zip(&self.inputs).map(load).collect()
     }
 
     fn start(&mut self) -> Phase {

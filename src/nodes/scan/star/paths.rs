@@ -8,7 +8,7 @@ use crate::index;
 use crate::nodes::cost;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::scan::Scan;
-use crate::nodes::scan::paths::{joined, narrowed};
+use crate::nodes::scan::paths::{joined, small_side};
 use crate::nodes::scan::planning::{Joins, Probe, Probing};
 use crate::pg::custom::{self, Offer};
 use crate::pg::function::is_deterministic;
@@ -16,8 +16,8 @@ use crate::pg::join::{Join, Manner};
 use crate::pg::node::{Kind, Node};
 use crate::pg::path::Path;
 use crate::pg::planner::{Clause, Rel};
+use crate::query::loader::MAX_ROWS;
 use crate::query::operators::{Predicate, predicate, type_of};
-use crate::query::side::MAX_ROWS;
 use crate::types::Type;
 
 const MAX_SIDES: usize = 4;
@@ -137,8 +137,9 @@ impl Star {
         let (mut children, mut startup_cost) = (vec![facts], facts.startup_cost());
         for side in &self.sides {
             let own = side.rel.best_path();
-            let path = narrowed(side.rel).unwrap_or(own);
-            children.push(side.rel.projected(path, &[&[side.key.0], &side.columns[..]].concat()));
+            let outputs = [&[side.key.0], &side.columns[..]].concat();
+            let path = small_side(side.rel, &outputs).unwrap_or(own);
+            children.push(side.rel.projected(path, &outputs));
             startup_cost +=
                 path.cost().min(own.cost()) + own.rows() * (side.columns.len() + 1) as f64 * operator_cost;
         }
