@@ -12,6 +12,7 @@ use opencl_ext_core::value::Class;
 use opencl_ext_core::{Error, Id, Result};
 
 use crate::pg::check_for_interrupts;
+use crate::pg::heap::prefetch;
 use crate::pg::page::{Change, Locked, Writable};
 use crate::pg::relation::Relation;
 
@@ -95,6 +96,8 @@ impl Store {
             let block = blob.pages.get(ordinal).ok_or(Error::Damaged("a part lies beyond its segment"))?;
             let first = ordinal * PAYLOAD;
             self.page(block, blob.stamp(ordinal), |page| {
+                // Loading all its lines at once is quicker than the checksum's loading them in turn.
+                page.lines().for_each(prefetch);
                 let payload = page.payload()?;
                 while let Some(range) = wanted.peek_mut().filter(|range| range.start < first + PAYLOAD) {
                     let end = range.end.min(first + PAYLOAD);

@@ -61,11 +61,12 @@ pub fn pointer_to(tid: Tid) -> pg_sys::ItemPointerData {
     pg_sys::ItemPointerData { ip_blkid, ip_posid: tid.offset }
 }
 
-fn prefetch(_address: *const std::ffi::c_char) {
+/// Asks the processor to load a line of memory.
+pub fn prefetch<T>(_address: *const T) {
     // SAFETY: a prefetch reads nothing, and never faults.
     #[cfg(target_arch = "x86_64")]
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address);
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
     }
 }
 

@@ -79,6 +79,11 @@ impl<'a> Page<'a> {
         self.payload.len()
     }
 
+    /// An address in each cache line of the payload.
+    pub fn lines(&self) -> impl Iterator<Item = *const u8> {
+        self.payload.chunks(64).map(<[u8]>::as_ptr)
+    }
+
     pub fn payload(&self) -> Result<&'a [u8]> {
         let sound = crc32fast::hash(self.payload) == self.header.checksum;
         if sound { Ok(self.payload) } else { Err(Error::Checksum(self.block)) }
