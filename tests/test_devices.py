@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import pytest
 
-from tests.support import drivers
+from tests.support import platforms
 from tests.support.cluster import Cluster, NewCluster
 from tests.support.oracle import check_answer, check_scan
 from tests.support.session import Session
@@ -73,7 +73,7 @@ def test_a_choice_that_matches_nothing_lists_the_devices(fresh: Session, choice:
 
 def test_broken_platforms_do_not_hide_a_good_one(db: Session, new_cluster: NewCluster) -> None:
     cluster = new_cluster()
-    drivers.add_broken_platforms(cluster)
+    platforms.add_broken_platforms(cluster)
     cluster.create()
     listing = "SELECT device_description FROM cl_devices() ORDER BY 1"
     with cluster.connect() as session:
@@ -82,7 +82,7 @@ def test_broken_platforms_do_not_hide_a_good_one(db: Session, new_cluster: NewCl
         check_items(session)
 
 
-@pytest.mark.parametrize("remove", [drivers.remove_platforms, drivers.remove_loader])
+@pytest.mark.parametrize("remove", [platforms.remove_platforms, platforms.remove_loader])
 def test_a_host_without_opencl_can_still_use_the_table(
     new_cluster: NewCluster, remove: Callable[[Cluster], None]
 ) -> None:

@@ -1,46 +1,31 @@
 /* An OpenCL driver that can only be listed: devices of versions 1.0, 1.1 and 1.2, with strings that
  * are long, empty or not UTF-8. Like some real drivers, it answers queries that a version lacks. */
-#include <stddef.h>
-#include <string.h>
+#include "platform.h"
 
-enum { INVALID_VALUE = -30, DEVICES = 3, LONG_TEXT = 100000 };
-enum { PLATFORM_VERSION = 0x0901, PLATFORM_NAME, PLATFORM_VENDOR, PLATFORM_EXTENSIONS };
+enum { DEVICES = 3, LONG_TEXT = 100000 };
 enum { DEVICE_TYPE = 0x1000, MAX_CLOCK_FREQUENCY = 0x100c, DEVICE_NAME = 0x102b, DEVICE_VENDOR, DRIVER_VERSION };
 enum { DEVICE_PROFILE = 0x102e, DEVICE_VERSION, DEVICE_EXTENSIONS, C_VERSION = 0x103d, BUILT_IN_KERNELS = 0x103f };
 
 /* The same word in UTF-8 and in Latin-1, a character beyond Latin-1, and what SQL and JSON quote. */
 static const char ODD_TEXT[] = "caf\xc3\xa9 caf\xe9 \xe2\x84\xa2 \"'{,}";
 
-/* The loader calls through the table that an object starts with, in the order of cl_icd.h. */
-static void *dispatch[256];
-static void *platform = dispatch;
 static struct device {
     void *dispatch;
     const char *version;
 } devices[DEVICES] = {{dispatch, "OpenCL 1.0 odd"}, {dispatch, "OpenCL 1.1 odd"}, {dispatch, "OpenCL 1.2 odd"}};
-
-static int give(const void *bytes, size_t length, size_t size, void *value, size_t *size_out) {
-    if (value && size < length)
-        return INVALID_VALUE;
-    if (value)
-        memcpy(value, bytes, length);
-    if (size_out)
-        *size_out = length;
-    return 0;
-}
 
 static const char *long_text(void) {
     static char text[LONG_TEXT + 1];
     return memset(text, 'x', LONG_TEXT);
 }
 
-int clGetPlatformInfo(void *self, unsigned name, size_t size, void *value, size_t *size_out) {
-    const char *text = name == PLATFORM_EXTENSIONS ? "cl_khr_icd"
-                       : name == PLATFORM_VERSION  ? "OpenCL 1.2 odd"
-                       : name == PLATFORM_NAME     ? ODD_TEXT
-                       : name == PLATFORM_VENDOR   ? long_text()
-                                                   : "Odd";
-    return give(text, strlen(text) + 1, size, value, size_out);
+static const char *platform_text(unsigned name) {
+    switch (name) {
+    case PLATFORM_VERSION: return "OpenCL 1.2 odd";
+    case PLATFORM_NAME: return ODD_TEXT;
+    case PLATFORM_VENDOR: return long_text();
+    default: return "Odd";
+    }
 }
 
 static int get_device_ids(void *self, unsigned long type, unsigned capacity, void **ids, unsigned *count) {
@@ -77,17 +62,3 @@ static int get_device_info(const struct device *device, unsigned name, size_t si
 }
 
 static void *dispatch[256] = {NULL, clGetPlatformInfo, get_device_ids, get_device_info};
-
-int clIcdGetPlatformIDsKHR(unsigned capacity, void **platforms, unsigned *count) {
-    if (count)
-        *count = 1;
-    if (platforms && capacity)
-        platforms[0] = &platform;
-    return 0;
-}
-
-void *clGetExtensionFunctionAddress(const char *name) {
-    if (strcmp(name, "clIcdGetPlatformIDsKHR") == 0)
-        return clIcdGetPlatformIDsKHR;
-    return strcmp(name, "clGetPlatformInfo") == 0 ? clGetPlatformInfo : NULL;
-}

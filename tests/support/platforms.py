@@ -1,4 +1,4 @@
-"""Further OpenCL platforms for a cluster that has not started, registered in its own folder."""
+"""Missing, broken and further OpenCL platforms for a cluster that has not started, made in its own folder."""
 
 import os
 import shutil
@@ -10,12 +10,48 @@ from tests.support.cluster import Cluster
 OCLGRIND = "liboclgrind-rt-icd.so"
 
 
-def _vendors(cluster: Cluster) -> Path:
-    folder = cluster.folder / "vendors"
+def new_folder(cluster: Cluster, name: str) -> Path:
+    folder = cluster.folder / name
     folder.mkdir()
     folder.chmod(0o755)
+    return folder
+
+
+def compile_library(name: str, folder: Path, *flags: str) -> Path:
+    """Builds the C file of that name beside this module."""
+    library, source = folder / f"lib{name}.so", Path(__file__).with_name(f"{name}.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", library, source, *flags], check=True)
+    return library
+
+
+def remove_platforms(cluster: Cluster) -> Path:
+    """Gives the empty folder in which the cluster now looks for drivers."""
+    folder = new_folder(cluster, "vendors")
     cluster.environment["OCL_ICD_VENDORS"] = str(folder)
     return folder
+
+
+def remove_loader(cluster: Cluster) -> None:
+    """Shadows the OpenCL library with files that cannot be loaded."""
+    folder = new_folder(cluster, "libraries")
+    for name in ("libOpenCL.so", "libOpenCL.so.1"):
+        (folder / name).write_text("not a library")
+    cluster.environment["LD_LIBRARY_PATH"] = str(folder)
+
+
+def _copy_platforms(cluster: Cluster) -> Path:
+    folder = remove_platforms(cluster)
+    for driver in Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors")).glob("*.icd"):
+        if OCLGRIND not in driver.read_text():
+            shutil.copy(driver, folder)
+    return folder
+
+
+def add_broken_platforms(cluster: Cluster) -> None:
+    """Beside the host's drivers: one whose library is gone, and one that cannot list its devices."""
+    folder = _copy_platforms(cluster)
+    (folder / "0-broken.icd").write_text(f"{compile_library('broken_platform', folder)}\n")
+    (folder / "0-gone.icd").write_text(f"{folder / 'libgone.so'}\n")
 
 
 def add_oclgrind(cluster: Cluster) -> None:
@@ -25,17 +61,10 @@ def add_oclgrind(cluster: Cluster) -> None:
     prefix = Path(program).resolve().parents[1]
     libraries = [path for folder in ("lib*", "lib*/*") for path in prefix.glob(f"{folder}/{OCLGRIND}")]
     assert libraries, f"no {OCLGRIND} under {prefix}"
-    folder = _vendors(cluster)
-    for driver in Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors")).glob("*.icd"):
-        if OCLGRIND not in driver.read_text():
-            shutil.copy(driver, folder)
-    (folder / "oclgrind.icd").write_text(f"{libraries[0]}\n")
+    (_copy_platforms(cluster) / "oclgrind.icd").write_text(f"{libraries[0]}\n")
 
 
 def use_odd_platform(cluster: Cluster) -> None:
     """Makes odd_platform.c the only driver."""
-    folder = _vendors(cluster)
-    library = folder / "libodd.so"
-    source = Path(__file__).with_name("odd_platform.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", library, source], check=True)
-    (folder / "odd.icd").write_text(f"{library}\n")
+    folder = remove_platforms(cluster)
+    (folder / "odd.icd").write_text(f"{compile_library('odd_platform', folder)}\n")
