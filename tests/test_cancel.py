@@ -12,8 +12,9 @@ from psycopg.errors import AdminShutdown, QueryCanceled
 from tests.support import effort
 from tests.support.background import running, wait_until_active
 from tests.support.cluster import Cluster
-from tests.support.drivers import FakeWorker
+from tests.support.fake_worker import FakeWorker
 from tests.support.oracle import check_device
+from tests.support.pauses import held
 from tests.support.processes import private_kilobytes, wait_for_exit
 from tests.support.session import Session
 from tests.support.tables import check_index, check_items, create_items, insert_items
@@ -84,8 +85,22 @@ def test_timeouts_during_maintenance_leave_the_index_whole(db: Session) -> None:
     for milliseconds in (1, 2, 4, 8, 16, 32, 64):
         db.run(insert_items(1, 5000))
         try_within(db, milliseconds, "SELECT cl_compact('items_cl')")
+        try_within(db, milliseconds, "SELECT cl_index_check('items_cl')")
         try_within(db, milliseconds, "SELECT cl_prewarm('items_cl')")
         try_within(db, milliseconds, "REINDEX INDEX items_cl")
+    check_index(db)
+    check_items(db)
+
+
+@pytest.mark.parametrize("point", ["seal", "merge"])
+def test_terminate_during_maintenance(server: Cluster, db: Session, fresh: Session, point: str) -> None:
+    create_items(db)
+    db.run(insert_items(5001, 6000))
+    with held(server, fresh, "SELECT cl_compact('items_cl')", point) as compaction:
+        db.run(f"SELECT pg_terminate_backend({fresh.pid})")
+        assert isinstance(compaction.failure(), AdminShutdown)
+    check_items(db)
+    db.run("SELECT cl_compact('items_cl')")
     check_index(db)
     check_items(db)
 

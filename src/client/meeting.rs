@@ -8,12 +8,12 @@ use std::io::{self, Read};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use opencl_ext_core::protocol::WorkerStatus;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
 
-use crate::pg::check_for_interrupts;
+use crate::pg::background;
 use crate::settings;
 
 /// Relative, since the path of a socket must be short. Base backups pass over this name.
@@ -78,10 +78,13 @@ pub fn connect(path: &Path) -> io::Result<UnixStream> {
 /// What each of the server's workers says of itself.
 pub fn workers() -> io::Result<Vec<WorkerStatus>> {
     let ask = |path: PathBuf| {
-        check_for_interrupts();
-        let (mut socket, mut bytes) = (connect(&path).ok()?, Vec::new());
-        socket.set_nonblocking(false).and(socket.set_read_timeout(Some(STATUS_PATIENCE))).ok()?;
-        socket.read_to_end(&mut bytes).ok()?;
+        let (mut socket, mut bytes, start) = (connect(&path).ok()?, Vec::new(), Instant::now());
+        while let Err(error) = socket.read_to_end(&mut bytes) {
+            if error.kind() != io::ErrorKind::WouldBlock || start.elapsed() > STATUS_PATIENCE {
+                return None;
+            }
+            background::sleep(Duration::from_millis(1));
+        }
         postcard::from_bytes(&bytes).ok()
     };
     let paths = fs::read_dir(folder()?)?.flatten().map(|entry| entry.path());

@@ -8,6 +8,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use foldhash::quality::RandomState;
 use opencl_ext_core::format::builder::visit_rows;
 use opencl_ext_core::format::tids::Tid;
+use opencl_ext_core::interrupt::Pace;
 use opencl_ext_core::value::{Number, Value, bucket};
 use pgrx::pg_sys;
 
@@ -20,6 +21,9 @@ use crate::pg::memory::Memory;
 use crate::pg::relation::Relation;
 use crate::pg::visibility_map::unsettled_blocks;
 use crate::{settings, types};
+
+/// More would take long to free after a cancel.
+const MAX_DIGESTS: usize = 1 << 23;
 
 /// What is remembered of an entry.
 struct Digest {
@@ -58,8 +62,8 @@ impl Index {
     /// Raises unless every row that the active snapshot sees has exactly one entry, with its values,
     /// and every entry on an all-visible page has its row.
     pub fn check(&self, table: Relation) -> Result<()> {
-        let (hasher, mut start) = (RandomState::default(), 0);
-        let capacity = (settings::maintenance_memory() / size_of::<Digest>()).max(1 << 16);
+        let (hasher, mut start, mut pace) = (RandomState::default(), 0, Pace::default());
+        let capacity = (settings::maintenance_memory() / size_of::<Digest>()).clamp(1 << 16, MAX_DIGESTS);
         while start < u32::MAX {
             // The order is that of an aggregate: entries, visibility map, deletions.
             let (mut digests, end, unsettled) = self.read(|view, attempt| {
@@ -78,7 +82,9 @@ impl Index {
                         .get(unsettled.partition_point(|range| range.end <= block))
                         .is_none_or(|range| block < range.start)
                 };
-                if let Some(stray) = digests.iter().find(|digest| !digest.seen && settled(digest.tid.block)) {
+                if let Some(stray) =
+                    digests.iter().find(|digest| pace.after(!digest.seen) && settled(digest.tid.block))
+                {
                     self.differs(stray.tid, "has an entry but is not in the table");
                 }
             }
@@ -95,7 +101,7 @@ impl Index {
         start: u32,
         capacity: usize,
     ) -> Result<(Vec<Digest>, u32)> {
-        let (mut digests, mut end) = (Vec::<Digest>::new(), u32::MAX);
+        let (mut digests, mut end, mut pace) = (Vec::<Digest>::new(), u32::MAX, Pace::default());
         for segment in view.segments().filter(|segment| segment.header.last_block >= start) {
             if segment.header.first_block >= end {
                 continue;
@@ -119,7 +125,7 @@ impl Index {
                     }
                     if digests.len() == capacity {
                         end = digests
-                            .select_nth_unstable_by_key(capacity * 3 / 4, |digest| digest.tid)
+                            .select_nth_unstable_by_key(capacity * 3 / 4, |digest| pace.after(digest.tid))
                             .1
                             .tid
                             .block
@@ -130,7 +136,7 @@ impl Index {
                 },
             )?;
         }
-        digests.sort_unstable_by_key(|digest| digest.tid);
+        digests.sort_unstable_by_key(|digest| pace.after(digest.tid));
         Ok((digests, end))
     }
 

@@ -26,6 +26,7 @@ use crate::pg::text::{readable, type_name};
 use crate::types::{SUPPORTED, Type};
 
 pub fn init() {
+    opencl_ext_core::interrupt::install(crate::pg::check_for_interrupts);
     options::register();
     view::watch_invalidations();
 }

@@ -11,6 +11,7 @@ mod error;
 pub mod format;
 mod hit;
 mod id;
+pub mod interrupt;
 pub mod plan;
 pub mod program;
 pub mod protocol;

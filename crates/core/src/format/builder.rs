@@ -1,12 +1,13 @@
 //! Collects rows, and makes a segment of them.
 
 use super::column::{Column, Reader};
-use super::encode::Collector;
+use super::encode::{Collector, permuted};
 use super::segment::{Header, Image, MAX_ROWS, Span};
 use super::tids::{Tid, TidMap};
 use super::to_bytes;
 use crate::Result;
 use crate::bitmap::Bitmap;
+use crate::interrupt::{self, Pace};
 use crate::value::{Class, Value};
 
 pub struct Builder {
@@ -72,9 +73,10 @@ impl Builder {
             return None;
         }
         let order = (!self.tids.is_sorted()).then(|| {
-            let mut order: Vec<u32> = (0..rows).collect();
-            order.sort_unstable_by_key(|&row| self.tids[row as usize]);
-            self.tids.sort_unstable();
+            let (mut order, mut pace) = ((0..rows).collect::<Vec<_>>(), Pace::default());
+            // The stable sort profits from sorted runs, which is what merges and inserts bring.
+            order.sort_by_key(|&row| pace.after(self.tids[row as usize]));
+            self.tids = permuted(&self.tids, &order);
             order
         });
         let mut bytes = Vec::new();
@@ -124,9 +126,11 @@ pub fn visit_rows(
 ) -> Result<()> {
     let tids = TidMap::decode(&blob[header.tids.range()], header.rows)?;
     let readers =
-        header.columns.iter().map(|column| Reader::new(column, blob)).collect::<Result<Vec<_>>>()?;
-    let mut values = Vec::with_capacity(readers.len());
+        header.columns.iter().inspect(|_| interrupt::check()).map(|column| Reader::new(column, blob));
+    let readers = readers.collect::<Result<Vec<_>>>()?;
+    let (mut values, mut pace) = (Vec::with_capacity(readers.len()), Pace::default());
     for (tid, row) in tids.iter().zip(0..) {
+        pace.step();
         if deleted.is_none_or(|deleted| !deleted.get(row)) {
             values.clear();
             for reader in &readers {

@@ -1,8 +1,13 @@
 //! The distinct values of an opaque column in one segment: a length byte and the bytes for each.
 //! They are in byte order, which no collation can change.
 
+use std::hash::BuildHasher;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+
 use super::ensure;
-use crate::{Error, Result};
+use crate::{Error, Result, interrupt};
 
 #[derive(Debug, Default)]
 pub struct Dictionary {
@@ -42,5 +47,37 @@ impl Dictionary {
 
     pub fn memory(&self) -> usize {
         self.bytes.len() + self.starts.len() * size_of::<u32>()
+    }
+}
+
+/// Distinct values in order of arrival. They lie in one buffer, since freeing millions of them one
+/// by one would hold up a cancel.
+#[derive(Default)]
+pub(super) struct Distinct {
+    pub values: Dictionary,
+    places: HashTable<u32>,
+    hasher: RandomState,
+}
+
+impl Distinct {
+    pub fn find(&self, bytes: &[u8]) -> Option<u32> {
+        self.places
+            .find(self.hasher.hash_one(bytes), |&place| self.values.entry(place as usize) == bytes)
+            .copied()
+    }
+
+    /// Adds a value that it lacks, and gives its place.
+    pub fn add(&mut self, bytes: &[u8]) -> u32 {
+        let Self { values, places, hasher } = self;
+        // The tables of all columns may grow in the same row.
+        if places.len() == places.capacity() {
+            interrupt::check();
+        }
+        let place = values.starts.len() as u32;
+        values.starts.push(values.bytes.len() as u32);
+        Dictionary::encode(std::iter::once(bytes), &mut values.bytes);
+        places
+            .insert_unique(hasher.hash_one(bytes), place, |&own| hasher.hash_one(values.entry(own as usize)));
+        place
     }
 }

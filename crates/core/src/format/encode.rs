@@ -1,12 +1,11 @@
 //! Chooses the encoding of one column of a segment, and writes its codes.
 
-use foldhash::fast::RandomState;
-use indexmap::IndexSet;
 use num_integer::Integer;
 
 use super::column::{Column, Display, Meaning, width_for};
-use super::dictionary::Dictionary;
+use super::dictionary::{Dictionary, Distinct};
 use super::segment::Span;
+use crate::interrupt::{self, Pace};
 use crate::value::{self, BUCKETS, Class, MAX_INLINE_BYTES, MAX_SCALE, Number, Value};
 use crate::{Error, Result};
 
@@ -23,7 +22,7 @@ pub(super) struct Collector {
     keys: Vec<i64>,
     tags: Vec<u8>,
     displays: Vec<u8>,
-    entries: IndexSet<Box<[u8]>, RandomState>,
+    entries: Distinct,
     /// Bytes of memory that the dictionary may still take.
     room: usize,
     /// How many rows there were when a value first found no room.
@@ -43,6 +42,10 @@ impl Collector {
     #[inline(always)]
     pub fn push(&mut self, value: Value) -> Result<()> {
         let (key, tag, display) = self.fields(value, self.keys.len())?;
+        // All columns outgrow their memory in the same row.
+        if self.keys.len() == self.keys.capacity() {
+            interrupt::check();
+        }
         self.keys.push(key);
         self.tags.push(tag);
         self.displays.push(display);
@@ -79,21 +82,21 @@ impl Collector {
             Value::Bucket(bucket) if opaque && u32::from(bucket) < BUCKETS => (bucket.into(), BUCKET, 0),
             Value::Bytes(bytes) if opaque && bytes.len() <= MAX_INLINE_BYTES => match self.intern(bytes, row)
             {
-                Some(place) => (place as i64, ENTRY, 0),
+                Some(place) => (place.into(), ENTRY, 0),
                 None => (value::bucket(bytes).into(), BUCKET, 0),
             },
             _ => return Err(Error::Damaged("a value does not suit its column")),
         })
     }
 
-    fn intern(&mut self, bytes: &[u8], row: usize) -> Option<usize> {
-        self.entries.get_index_of(bytes).or_else(|| {
+    fn intern(&mut self, bytes: &[u8], row: usize) -> Option<u32> {
+        self.entries.find(bytes).or_else(|| {
             let Some(room) = self.room.checked_sub(bytes.len() + Self::ENTRY_MEMORY) else {
                 self.full_at.get_or_insert(row);
                 return None;
             };
             self.room = room;
-            Some(self.entries.insert_full(bytes.into()).0)
+            Some(self.entries.add(bytes))
         })
     }
 
@@ -104,8 +107,10 @@ impl Collector {
             self.tags = permuted(&self.tags, order);
             self.displays = permuted(&self.displays, order);
         }
+        interrupt::check();
         let meaning =
             if self.class == Class::Opaque { self.settle_dictionary(out) } else { self.settle_numbers(out) };
+        interrupt::check();
         let mut column = self.measure(meaning);
         if column.steps().checked_add(column.first_code()).is_none() {
             // The keys need every code of 64 bits: the two greatest make way for NULL and unknown.
@@ -208,10 +213,11 @@ impl Collector {
 
     /// Sorts the dictionary, or drops it if it overflowed with values that hardly repeat.
     fn settle_dictionary(&mut self, out: &mut Vec<u8>) -> Meaning {
-        let keep = self.full_at.is_none_or(|rows| rows >= 2 * self.entries.len());
-        let mut sorted: Vec<usize> = if keep { (0..self.entries.len()).collect() } else { Vec::new() };
-        sorted.sort_unstable_by_key(|&place| &self.entries[place]);
-        let mut keys: Vec<i64> = self.entries.iter().map(|entry| value::bucket(entry).into()).collect();
+        let (values, mut pace) = (&self.entries.values, Pace::default());
+        let keep = self.full_at.is_none_or(|rows| rows >= 2 * values.entries().len());
+        let mut sorted: Vec<usize> = if keep { (0..values.entries().len()).collect() } else { Vec::new() };
+        sorted.sort_unstable_by_key(|&place| pace.after(values.entry(place)));
+        let mut keys: Vec<i64> = values.entries().map(|entry| value::bucket(entry).into()).collect();
         for (&place, key) in sorted.iter().zip(0..) {
             keys[place] = key;
         }
@@ -222,12 +228,13 @@ impl Collector {
                 _ => {}
             }
         }
-        let entries = sorted.iter().map(|&place| &*self.entries[place]);
+        let entries = sorted.iter().map(|&place| values.entry(place));
         let dictionary = Span::written(out, |out| Dictionary::encode(entries, out));
         Meaning::Dictionary { entries: sorted.len() as u32, dictionary }
     }
 }
 
-fn permuted<T: Copy>(items: &[T], order: &[u32]) -> Vec<T> {
+pub(super) fn permuted<T: Copy>(items: &[T], order: &[u32]) -> Vec<T> {
+    interrupt::check();
     order.iter().map(|&row| items[row as usize]).collect()
 }
