@@ -74,6 +74,15 @@ def test_maintenance_functions_refuse_other_relations(db: Session) -> None:
             assert not report.sqlstate.startswith("XX"), report
 
 
+def test_a_read_only_transaction_cannot_compact(db: Session) -> None:
+    create_items(db, 10)
+    db.run_each(insert_items(11, 20), "BEGIN READ ONLY")
+    check_index(db)
+    assert db.error("SELECT cl_compact('items_cl')").sqlstate == "25006"
+    db.rollback()
+    assert index_info(db, "tail_rows") == 10
+
+
 def test_the_check_notices_keys_that_differ_from_the_heap(db: Session) -> None:
     define = "CREATE OR REPLACE FUNCTION f(a int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN {}; END'"
     db.run(define.format("a"))

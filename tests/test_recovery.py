@@ -52,6 +52,29 @@ def test_a_crash_keeps_logged_indexes_empties_unlogged_ones_and_leaves_no_worker
         check_index(session)
 
 
+def test_a_crash_and_a_standby_just_after_the_file_was_shortened(new_cluster: NewCluster) -> None:
+    primary, standby = new_cluster({"wal_writer_delay": "10s", **CHECKED_WAL}), new_cluster()
+    primary.create()
+    standby.follow(primary)
+    size = "SELECT pg_relation_size('items_cl')"
+    with primary.connect() as session:
+        create_items(session, 20_000)
+        session.run_each(insert_items(20_001, 40_000), "CHECKPOINT")
+        before = session.value(size)
+        session.run("BEGIN; SELECT cl_compact('items_cl')")
+        after = session.value(size)
+        assert after < before
+        primary.kill()
+    primary.start()
+    with primary.connect() as writing, standby.connect() as reading:
+        assert writing.value(size) == after
+        writing.run(insert_items(40_001, 45_000))
+        standby.catch_up(writing)
+        for session in (writing, reading):
+            check_items(session)
+            check_index(session)
+
+
 def test_an_index_built_without_wal_survives_a_crash(new_cluster: NewCluster) -> None:
     cluster = new_cluster({"wal_level": "minimal", "max_wal_senders": 0, "wal_skip_threshold": 0})
     cluster.create()

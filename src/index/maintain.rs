@@ -16,7 +16,7 @@ use opencl_ext_core::format::tids::{Tid, TidMap};
 use opencl_ext_core::{Id, Result};
 
 use super::store::meta_of;
-use super::tail::SEAL_PAGES;
+use super::tail::restock;
 use super::{Index, Store};
 use crate::pg::page::Locked;
 use crate::{hooks, settings};
@@ -93,9 +93,7 @@ impl Maintainer<'_> {
         hooks::pause("seal");
         self.store.publish(&entries, &mut free, |meta, free| {
             meta.tail_first = closed.tail_last;
-            // The tail will grow as long again, and does so in the pages that it has just left.
-            let wanted = (SEAL_PAGES as usize + 16).saturating_sub(meta.spare.len());
-            sealed.into_iter().chain(free.blocks()).take(wanted).for_each(|block| meta.spare.push(block));
+            restock(meta, sealed.into_iter().chain(free.blocks()));
         })
     }
 

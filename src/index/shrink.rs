@@ -1,71 +1,123 @@
 //! Gives an index's free pages back to the file system.
 
+use std::time::Duration;
+
 use opencl_ext_core::Result;
 use opencl_ext_core::format::directory::{Blob, Entry};
 use opencl_ext_core::format::space::Extents;
 
 use super::Index;
 use super::maintain::{Layout, Maintainer};
+use super::store::page_content;
+use super::tail::{SEAL_PAGES, restock};
+use crate::hooks;
+use crate::pg::background::is_autovacuum;
+use crate::pg::page::{Change, Writable};
+use crate::pg::truncation::{Cutter, Exclusive};
 
 /// Fewer free pages than this are not worth moving anything for.
 const MIN_FREE_PAGES: usize = 16;
+/// How long to look for a moment when the index is not in use, and how long to queue for one.
+const PATIENCE: Duration = Duration::from_millis(100);
+/// How often autovacuum looks, since it may not come back. It must not outwait a long write: it would
+/// then replace that write's count of dead rows with its own, and no VACUUM would follow.
+const AUTOVACUUM_ROUNDS: usize = 5;
 
 impl Index {
     /// If a fifth of the file is free, moves what lies at its end down, and cuts it short.
     pub fn shrink(&self) -> Result<()> {
-        if !self.maintain(|own| own.settle())? {
-            return Ok(());
-        }
-        // Readers may still be after pages that have moved. The lock waits for none of them, and
-        // takes effect on standbys too, as when VACUUM shortens a table.
-        self.relation().truncate_if_idle(|| {
-            let Layout { meta, entries, tail, .. } = self.maintain(|own| own.layout())?;
-            let blobs = entries.iter().flat_map(Entry::blobs).chain(&meta.directory).map(|blob| &blob.pages);
-            Ok(blobs.chain([&tail, &meta.spare]).map(Extents::end).max().unwrap_or(0))
-        })
+        let Some(goal) = self.maintain(|own| own.settle())? else { return Ok(()) };
+        // Readers may still be after pages that have moved. The lock keeps them out, on standbys too,
+        // as when VACUUM shortens a table.
+        let Some(cutter) = Cutter::new(self.relation()) else { return Ok(()) };
+        let is_bloated = self.relation().blocks() / 2 >= goal;
+        let lock = if is_autovacuum() && is_bloated { insist(cutter) } else { cutter.poll(PATIENCE) };
+        lock.map_or(Ok(()), |lock| lock.cut(self.maintain(|own| own.give_up_end())))
     }
 }
 
-impl Maintainer<'_> {
-    /// False if there is too little to gain.
-    fn settle(&self) -> Result<bool> {
-        let Layout { meta, free, blocks, .. } = self.layout()?;
-        let unused = free.len() + meta.spare.len();
-        if unused < MIN_FREE_PAGES.max(blocks as usize / 5) {
-            return Ok(false);
+/// Transactions that always overlap leave no idle moment. If they are all short, queueing makes one
+/// and holds up later ones only briefly.
+fn insist(cutter: Cutter) -> Option<Exclusive> {
+    for _ in 0..AUTOVACUUM_ROUNDS {
+        let before = cutter.users();
+        if let Some(lock) = cutter.poll(PATIENCE) {
+            return Some(lock);
         }
-        // Start the tail anew on the lowest free page.
-        self.store.update_meta(|meta| meta.spare = Extents::default())?;
-        let lowest = self.layout()?.free.blocks().take(1).collect();
-        self.store.update_meta(|meta| meta.spare = lowest)?;
+        if cutter.users().is_disjoint(&before) {
+            hooks::pause("queue");
+            return cutter.queue(PATIENCE);
+        }
+    }
+    None
+}
+
+impl Maintainer<'_> {
+    /// Gives about the length that the file then needs; `None` if there is too little to gain.
+    fn settle(&self) -> Result<Option<u32>> {
+        let Layout { meta, free, blocks, .. } = self.layout()?;
+        if free.len() + meta.spare.len() < MIN_FREE_PAGES.max(blocks as usize / 5) {
+            return Ok(None);
+        }
+        // The tail cannot move, so it starts anew.
+        self.make_way()?;
         self.store.close_tail(true)?;
         self.seal()?;
-        self.store.update_meta(|meta| meta.spare = Extents::default())?;
 
-        // A blob that straddles the goal frees pages below it by moving, so this takes a few rounds.
-        for _ in 0..3 {
-            let Layout { mut entries, mut free, blocks, .. } = self.layout()?;
-            let goal = blocks - free.len() as u32;
-            let blobs =
-                entries.iter_mut().flat_map(|entry| std::iter::once(&mut entry.blob).chain(&mut entry.mask));
-            let mut blobs: Vec<&mut Blob> = blobs.filter(|blob| blob.pages.end() > goal).collect();
-            blobs.sort_by_key(|blob| std::cmp::Reverse(blob.pages.end()));
-            // The list of segments is written last, and must not land at the end either.
-            let mut reserved: Extents = std::iter::from_fn(|| free.pop_first()).take(1).collect();
-            let mut moved = false;
-            for blob in blobs {
-                if free.get(blob.pages.len() - 1).is_some_and(|block| block + 1 < blob.pages.end()) {
-                    // The same bytes keep their id, so no device has to load them again.
-                    *blob = self.store.write(blob.id, &self.store.read(blob, blob.whole())?, &mut free);
-                    moved = true;
-                }
-            }
-            free.blocks().for_each(|block| reserved.push(block));
-            self.store.publish(&entries, &mut reserved, |_, _| {})?;
-            if !moved {
-                break;
-            }
+        let goal = self.make_way()?;
+        let Layout { mut entries, mut free, .. } = self.layout()?;
+        for blob in
+            entries.iter_mut().flat_map(|entry| std::iter::once(&mut entry.blob).chain(&mut entry.mask))
+        {
+            // The same bytes keep their id, so no device has to load them again.
+            self.move_below(goal, blob, &mut free)?;
         }
-        Ok(true)
+        self.store.publish(&entries, &mut free, |_, _| {})?;
+        let free = self.layout()?.free;
+        self.store.update_meta(|meta| restock(meta, free.blocks()))?;
+        Ok(Some(goal))
+    }
+
+    /// Copies those of a blob's pages that lie at or beyond `goal` to free ones below it, while there are any.
+    fn move_below(&self, goal: u32, blob: &mut Blob, free: &mut Extents) -> Result<()> {
+        let moved = blob.pages.blocks().enumerate().map(|(ordinal, block)| {
+            if block < goal || free.get(0).is_none_or(|lowest| lowest >= goal) {
+                return Ok(block);
+            }
+            let stamp = blob.stamp(ordinal);
+            let content = self.store.page(block, stamp, |page| Ok(page_content(stamp, page.payload()?)))?;
+            let page = self.store.allocate(free);
+            Writable::commit([(&page, Change::Replace(&[&content]))]);
+            Ok(page.block())
+        });
+        blob.pages = moved.collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// Gives the length that the file is to have, and leaves the tail those unused pages that moving
+    /// down will not need. Inserts then neither lengthen the file nor, if they are few, pin its end.
+    fn make_way(&self) -> Result<u32> {
+        let Layout { meta, free, blocks, .. } = self.layout()?;
+        let used = blocks.saturating_sub((free.len() + meta.spare.len()) as u32);
+        let for_tail = (used / 16).clamp(2, SEAL_PAGES as u32);
+        let for_directory = 1 + meta.directory.map_or(0, |blob| blob.pages.len() as u32);
+        let goal = used + for_directory + for_tail;
+        self.store.update_meta(|meta| {
+            let mut unused: Vec<u32> = free.blocks().chain(meta.spare.blocks()).collect();
+            unused.sort_unstable();
+            let needed = unused.partition_point(|&block| block < goal).saturating_sub(for_tail as usize);
+            meta.set_spare(unused[needed..].iter().copied());
+        })?;
+        Ok(goal)
+    }
+
+    /// Gives the length that holds all that is in use, and takes the pages beyond it from the tail.
+    fn give_up_end(&self) -> Result<u32> {
+        let Layout { meta, entries, tail, .. } = self.layout()?;
+        let blobs = entries.iter().flat_map(Entry::blobs).chain(&meta.directory).map(|blob| &blob.pages);
+        let end = blobs.map(Extents::end).fold(tail.end(), u32::max);
+        self.store
+            .update_meta(|meta| meta.spare = meta.spare.blocks().filter(|&block| block < end).collect())?;
+        Ok(end)
     }
 }

@@ -103,6 +103,18 @@ impl Store {
     }
 }
 
+/// Chooses the tail's spare pages anew, from those that it has and the `free` ones.
+///
+/// It gets the lowest, to last until the next seal, and the upper half of the rest, for when a
+/// maintainer delays that seal. Whichever of the two runs out lengthens the file, however much the
+/// other has, so each always gets a share.
+pub(super) fn restock(meta: &mut Meta, free: impl Iterator<Item = u32>) {
+    let mut unused: Vec<u32> = free.chain(meta.spare.blocks()).collect();
+    unused.sort_unstable();
+    let (lowest, rest) = unused.split_at(unused.len().div_ceil(2).min(SEAL_PAGES as usize + 16));
+    meta.set_spare(lowest.iter().chain(&rest[rest.len() / 2..]).copied());
+}
+
 /// Fails if the page is no longer the tail's last, or has no room.
 fn try_append(page: &Writable, stamp: Stamp, entry: &[u8]) -> bool {
     let open = Page::open(page.content(), page.block(), stamp).ok();

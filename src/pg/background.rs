@@ -51,6 +51,11 @@ pub fn initialize() {
     }
 }
 
+pub fn is_autovacuum() -> bool {
+    // SAFETY: a backend has one thread.
+    unsafe { pg_sys::MyBackendType == pg_sys::BackendType::B_AUTOVAC_WORKER }
+}
+
 /// Waits, but not past a cancel, a shutdown or the postmaster's death.
 pub fn sleep(duration: Duration) {
     let events = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;

@@ -27,6 +27,7 @@ pub mod relation;
 pub mod select;
 pub mod template;
 pub mod text;
+pub mod truncation;
 pub mod visibility_map;
 pub mod zone;
 

@@ -250,34 +250,16 @@ impl Relation {
             Some(result)
         }
     }
-
-    /// If nobody else has the relation open, cuts it to the length that `length` then gives.
-    pub fn truncate_if_idle<E>(self, length: impl FnOnce() -> Result<u32, E>) -> Result<(), E> {
-        let mode = pg_sys::AccessExclusiveLock as i32;
-        // SAFETY: the relation is open. The lock needs a transaction id, which parallel mode forbids.
-        unsafe {
-            // A statement of this backend's own, which the lock would not stop, may be using it too.
-            if self.data().rd_refcnt > 1
-                || pg_sys::IsInParallelMode()
-                || !pg_sys::ConditionalLockRelation(self.0, mode)
-            {
-                return Ok(());
-            }
-            let length = length();
-            if let Ok(blocks) = length
-                && blocks < self.blocks()
-            {
-                pg_sys::RelationTruncate(self.0, blocks);
-            }
-            pg_sys::UnlockRelation(self.0, mode);
-            length.map(drop)
-        }
-    }
 }
 
 pub fn in_recovery() -> bool {
     // SAFETY: no precondition.
     unsafe { pg_sys::RecoveryInProgress() }
+}
+
+pub fn in_read_only_transaction() -> bool {
+    // SAFETY: a backend has one thread.
+    unsafe { pg_sys::XactReadOnly }
 }
 
 /// The [`Relation::file`] of a relation, or `None` if it has been dropped. Takes no lock.

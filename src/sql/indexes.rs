@@ -14,7 +14,7 @@ use crate::pg::Nullable;
 use crate::pg::call::{Call, Sql};
 use crate::pg::memory::varlena;
 use crate::pg::privileges;
-use crate::pg::relation::{Relation, in_recovery, relation_name, table_of_index};
+use crate::pg::relation::{Relation, in_read_only_transaction, in_recovery, relation_name, table_of_index};
 use crate::query::Counters;
 use crate::query::residence::held;
 use crate::query::run::with_device;
@@ -87,8 +87,9 @@ pub fn prewarm(call: Call) -> Nullable {
 }
 
 pub fn compact(call: Call) -> Nullable {
-    if in_recovery() {
-        Report::new(Code::ERRCODE_READ_ONLY_SQL_TRANSACTION, "cannot compact an index during recovery")
+    if in_read_only_transaction() {
+        let when = if in_recovery() { "during recovery" } else { "in a read-only transaction" };
+        Report::new(Code::ERRCODE_READ_ONLY_SQL_TRANSACTION, format!("cannot compact an index {when}"))
             .raise();
     }
     with_index(call, Right::Own, pg_sys::RowExclusiveLock, |index, _| {

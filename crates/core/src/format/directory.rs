@@ -10,6 +10,7 @@ use crate::{Error, Id, Result};
 
 pub const META_BLOCK: u32 = 0;
 const MAGIC: [u8; 4] = *b"OCLX";
+const MAX_SPARE_RUNS: usize = 320;
 
 /// Immutable bytes laid over pages that need not be adjacent.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +72,12 @@ impl Meta {
 
     pub fn tail_pages(&self) -> u64 {
         self.tail_last.ordinal - self.tail_first.ordinal + 1
+    }
+
+    /// Sets aside these pages, as far as their list leaves the metapage room for the rest.
+    pub fn set_spare(&mut self, blocks: impl Iterator<Item = u32>) {
+        self.spare = blocks.collect();
+        self.spare.keep_runs(MAX_SPARE_RUNS);
     }
 
     /// Changes whenever a row leaves the index or moves within it.

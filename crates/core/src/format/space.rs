@@ -47,6 +47,10 @@ impl Extents {
         Some(first)
     }
 
+    pub(super) fn keep_runs(&mut self, runs: usize) {
+        self.0.truncate(runs);
+    }
+
     /// One more than the highest block.
     pub fn end(&self) -> u32 {
         self.0.iter().map(|(first, count)| first + count).max().unwrap_or(0)
