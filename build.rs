@@ -1,5 +1,8 @@
 //! Builds the worker, which the library embeds so that the two can never differ in version.
 
+#[path = "crates/worker/identity.rs"]
+mod identity;
+
 use std::env;
 use std::path::PathBuf;
 use std::process::Command;
@@ -8,6 +11,7 @@ fn main() {
     for input in ["crates/core", "crates/worker", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={input}");
     }
+    identity::write(".".as_ref());
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     let target = variable("TARGET");
     // OUT_DIR is <target folder>/<profile>/build/<package>/out. One folder beside the profiles serves

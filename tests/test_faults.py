@@ -8,12 +8,13 @@ import pytest
 
 from tests.support.background import running, wait_until_active
 from tests.support.cluster import Cluster, NewCluster
-from tests.support.drivers import FakeWorker
+from tests.support.fake_worker import FakeWorker
 from tests.support.oracle import assert_same, check_answer, check_device, expected
 from tests.support.plans import analyze
 from tests.support.processes import children, wait_for_exit, wait_until
 from tests.support.session import Session
 from tests.support.tables import ITEM_SCAN, create_items
+from tests.support.workers import MODES
 
 SCAN_QUERY = "SELECT id FROM trips WHERE fare > 499"
 AGGREGATE_QUERY = "SELECT zone, sum(fare) FROM trips WHERE tip > 5 GROUP BY zone"
@@ -60,6 +61,16 @@ def test_a_worker_killed_between_queries(fresh: Session) -> None:
     check_device(fresh, AGGREGATE_QUERY)
 
 
+@pytest.mark.parametrize("function", ["cl_context", "cl_programs"])
+def test_a_context_that_dies_while_it_is_inspected_is_not_listed(fresh: Session, other: Session, function: str) -> None:
+    worker = stop_worker(fresh)
+    with running(fresh, f"SELECT * FROM {function}()") as query:
+        waiting = f"SELECT wait_event = 'Extension' FROM pg_stat_activity WHERE pid = {fresh.pid}"
+        wait_until(lambda: other.value(waiting), "the request")
+        os.kill(worker, signal.SIGKILL)
+        assert query.result().rows == []
+
+
 def test_a_worker_killed_between_fetches_repeats_no_row(fresh: Session) -> None:
     sql = "SELECT id FROM trips WHERE fare > 100"
     fresh.run(f"BEGIN; DECLARE c CURSOR FOR {sql}")
@@ -72,6 +83,15 @@ def test_a_worker_killed_between_fetches_repeats_no_row(fresh: Session) -> None:
 def test_a_silent_worker_is_given_up_and_killed(fresh: Session) -> None:
     worker = stop_worker(fresh)
     fresh.set("opencl.worker_timeout", 300)
+    check_fallback(fresh, AGGREGATE_QUERY)
+    wait_for_exit(worker)
+
+
+@pytest.mark.parametrize("context", MODES)
+def test_a_stopped_worker_is_given_up_without_a_timeout(fresh: Session, context: str) -> None:
+    fresh.set("opencl.context", context)
+    worker = stop_worker(fresh)
+    fresh.set("opencl.worker_timeout", 0)
     check_fallback(fresh, AGGREGATE_QUERY)
     wait_for_exit(worker)
 

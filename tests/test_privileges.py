@@ -90,7 +90,13 @@ def test_a_check_runs_index_expressions_as_the_tables_owner(db: Session) -> None
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("cache_directory", "elsewhere"), ("worker_path", "elsewhere"), ("worker_timeout", "1"), ("memory_limit", "1TB")],
+    [
+        ("cache_directory", "elsewhere"),
+        ("worker_path", "elsewhere"),
+        ("worker_timeout", "1"),
+        ("memory_limit", "1TB"),
+        ("idle_timeout", "0"),
+    ],
 )
 def test_paths_and_limits_are_for_superusers(db: Session, name: str, value: str) -> None:
     db.run("LOAD 'opencl_ext'")

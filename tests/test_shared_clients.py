@@ -136,6 +136,5 @@ def test_terminating_the_background_worker_ends_the_worker(db: Session) -> None:
     worker = shared_worker(db)["pid"]
     assert db.value(f"SELECT pg_terminate_backend({status(worker)['PPid']})")
     wait_for_exit(worker)
-    wait_until(lambda: status(worker).get("Threads", "1") == "1", "its last thread to close the sockets")
     check_device(db, SHORT)
     assert shared_worker(db)["pid"] != worker

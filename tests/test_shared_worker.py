@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 
 from tests.support.cluster import Cluster, NewCluster
-from tests.support.oracle import check_device, check_scan
+from tests.support.oracle import check_answer, check_device, check_scan
+from tests.support.pauses import take_out
 from tests.support.plans import SCAN, analyze
 from tests.support.processes import children, status, wait_for_exit
 from tests.support.session import Session
 from tests.support.tables import ITEM_SCAN, check_items, create_items, insert_items
-from tests.support.workers import all_at_once, many_sessions, shared_worker, workers
+from tests.support.workers import MODES, all_at_once, many_sessions, shared_worker, workers
 
 SHARED = {"opencl.context": "shared"}
 QUERY = "SELECT id FROM trips WHERE fare > 499"
@@ -106,6 +107,19 @@ def test_two_names_for_one_device_find_one_worker(db: Session, fresh: Session) -
     fresh.set("opencl.device", f"{context['platform']}:{context['device']}")
     check_device(fresh, QUERY)
     assert fresh.context()["worker_pid"] == context["worker_pid"]
+
+
+@pytest.mark.parametrize("context", MODES)
+def test_a_backend_never_uses_a_worker_of_another_build(db: Session, fresh: Session, context: str) -> None:
+    check_device(db, QUERY)
+    before = shared_worker(db)
+    fresh.set("opencl.context", context)
+    take_out("same_build", fresh)
+    check_answer(fresh, QUERY)
+    assert len(fresh.take_notices("WARNING")) == 1
+    after = shared_worker(db)
+    assert (after["pid"], after["kernel_launches"]) == (before["pid"], before["kernel_launches"])
+    check_device(db, QUERY)
 
 
 def test_a_copied_database_is_not_mistaken_for_its_template(server: Cluster, db: Session) -> None:

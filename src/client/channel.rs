@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use memmap2::{MmapMut, UncheckedAdvice};
 use opencl_ext_core::protocol::presence::Presence;
-use opencl_ext_core::protocol::{MESSAGE_BYTES, Mode, PRESENCE_AT, REGION_BYTES, Request, Response, VERSION};
+use opencl_ext_core::protocol::{MESSAGE_BYTES, Mode, PRESENCE_AT, REGION_BYTES, Request, Response};
 use pgrx::pg_sys;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
@@ -18,7 +18,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recv, send, sendmsg};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::process::Process;
+use super::process::{Process, identity};
 use crate::error::{Error, Result};
 use crate::pg::check_for_interrupts;
 use crate::settings;
@@ -64,7 +64,12 @@ impl Channel {
         );
         control.push(SendAncillaryMessage::ScmRights(&descriptors));
         channel.enter();
-        sendmsg(&channel.socket, &[IoSlice::new(&VERSION.to_le_bytes())], &mut control, SendFlags::NOSIGNAL)?;
+        sendmsg(
+            &channel.socket,
+            &[IoSlice::new(&identity().to_le_bytes())],
+            &mut control,
+            SendFlags::NOSIGNAL,
+        )?;
         Ok(channel)
     }
 

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use opencl_ext_core::Id;
 use opencl_ext_core::protocol::catalogue::{DeviceKind, Platform};
 use opencl_ext_core::protocol::{
-    Client, MIN_MEMORY_LIMIT, Mode, Opened, Reply, Request, Status, WorkerStatus,
+    Client, Failure, MIN_MEMORY_LIMIT, Mode, Opened, Reply, Request, Status, WorkerStatus,
 };
 
 use crate::error::{Error, Result, Severity};
@@ -116,7 +116,13 @@ impl Context {
         self.channel.send(request)?;
         // Where many share a worker, or it computes on the CPU, polling would take a core that is needed.
         let eager = self.opened().device.kind == DeviceKind::Gpu && self.opened().mode == Mode::Backend;
-        Ok(self.channel.receive(if eager { EAGER } else { Duration::ZERO })??)
+        let response = self.channel.receive(if eager { EAGER } else { Duration::ZERO })?;
+        // The device may have less room than the limit allows, which the next attempt must know.
+        if matches!(response, Err(Failure::Full)) && !matches!(request, Request::Status) {
+            let room = self.status()?.room;
+            self.opened.iter_mut().for_each(|opened| opened.room = room);
+        }
+        Ok(response?)
     }
 
     pub fn forget(&mut self, blobs: &[Id]) -> Result<()> {
@@ -204,11 +210,14 @@ pub fn with_context<T>(optional: bool, work: impl FnOnce(&mut Context) -> Result
     })
 }
 
-/// Runs `work` if there is a context, for whichever device.
+/// Runs `work` if there is a context, for whichever device. One that fails meanwhile is gone too.
 pub fn with_existing_context<T>(work: impl FnOnce(&mut Context) -> Result<T>) -> Result<Option<T>> {
     with_state(|state| {
         state.enter();
-        if state.context.is_some() { state.attempt(work).map(Some) } else { Ok(None) }
+        match state.context.is_some().then(|| state.attempt(work)) {
+            Some(Err(error)) if error.severity() == Severity::Fault => Ok(None),
+            outcome => outcome.transpose(),
+        }
     })
 }
 

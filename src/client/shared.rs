@@ -13,7 +13,7 @@ use opencl_ext_core::protocol::choice::choose;
 use pgrx::{pg_guard, pg_sys};
 
 use super::meeting::{connect, folder, status_socket, try_lock};
-use super::process::Process;
+use super::process::{Process, identity};
 use super::{catalogue, failed_to_start};
 use crate::error::{Error, Result};
 use crate::pg::background::{self, Background};
@@ -25,21 +25,23 @@ const WATCH: Duration = Duration::from_millis(100);
 /// A device's platform and number.
 type Address = (u32, u32);
 
+/// A worker that has outlived its library thereby serves only the backends that still run that library.
 fn socket_name((platform, device): Address) -> String {
-    format!("device-{platform}-{device}")
+    format!("{:08x}-device-{platform}-{device}", identity())
 }
 
 /// The device that a link leads to, and a connection to its worker.
 fn follow(link: &Path) -> Option<(Address, Option<UnixStream>)> {
     let target = std::fs::read_link(link).ok()?;
-    let (platform, device) = target.to_str()?.strip_prefix("device-")?.split_once('-')?;
+    let (platform, device) = target.to_str()?.split_once("-device-")?.1.split_once('-')?;
     Some(((platform.parse().ok()?, device.parse().ok()?), connect(link).ok()))
 }
 
 /// A connection to the worker of the device that `wanted` means, and that device as `platform:device`.
 pub fn reach(wanted: &str) -> Result<(UnixStream, String)> {
     // Listing the devices takes a tenth of a second, so what each value means is kept as a link.
-    let digest = foldhash::quality::FixedState::default().hash_one(wanted.trim().to_lowercase());
+    let digest =
+        foldhash::quality::FixedState::default().hash_one((identity(), wanted.trim().to_lowercase()));
     let folder = folder().map_err(failed_to_start)?;
     let (link, start) = (folder.join(format!("choice-{digest:016x}")), Instant::now());
     let (mut lock, mut owner) = (None, None::<Background>);
@@ -63,7 +65,7 @@ pub fn reach(wanted: &str) -> Result<(UnixStream, String)> {
                 continue;
             }
             Some(((platform, device), None)) if owner.is_none() => {
-                let argument = u64::from(platform) << 32 | u64::from(device);
+                let argument = u64::from(identity()) << 32 | u64::from(platform) << 16 | u64::from(device);
                 let started = Background::start(c"opencl shared worker", c"opencl_shared_worker", argument);
                 owner =
                     Some(started.ok_or_else(|| {
@@ -86,8 +88,13 @@ pub fn reach(wanted: &str) -> Result<(UnixStream, String)> {
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn opencl_shared_worker(argument: pg_sys::Datum) {
     background::initialize();
-    let address = ((argument.value() >> 32) as u32, argument.value() as u32);
-    if let Err(error) = folder().and_then(|folder| own(folder.join(socket_name(address)))) {
+    let (wanted, address) = ((argument.value() >> 32) as u32, argument.value() as u32);
+    let address = (address >> 16, address & 0xffff);
+    if wanted != identity() {
+        pgrx::log!(
+            "a session that has loaded another build of opencl_ext must reconnect to use the shared worker"
+        );
+    } else if let Err(error) = folder().and_then(|folder| own(folder.join(socket_name(address)))) {
         pgrx::log!("the shared OpenCL worker could not be started: {error}");
     }
 }

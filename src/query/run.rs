@@ -146,7 +146,7 @@ impl Device<'_> {
 
     /// Less than the arena has, since chunks leave gaps in it.
     fn resident_budget(&self) -> u64 {
-        self.budget().chunks / 16 * 15
+        self.budget().chunks.min(self.context.opened().room.unwrap_or(u64::MAX)) / 16 * 15
     }
 
     /// Runs every job, and gives the sorted hits of each; `None` if the table of groups overflowed.

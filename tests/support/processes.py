@@ -23,8 +23,9 @@ def status(pid: int) -> dict[str, str]:
 
 
 def is_running(pid: int) -> bool:
-    """A zombie does not count: in a container, PID 1 may never reap it."""
-    return status(pid).get("State", "Z")[0] not in "ZX"
+    """A zombie does not count: in a container, PID 1 may never reap it. But its last thread has its sockets."""
+    fields = status(pid)
+    return fields.get("State", "Z")[0] not in "ZX" or int(fields.get("Threads", 0)) > 1
 
 
 def wait_for_exit(pid: int) -> None:

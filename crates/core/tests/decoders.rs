@@ -194,6 +194,7 @@ fn response() -> impl Strategy<Value = Response> {
             default_memory_limit: 1 << 30,
             worker_pid: 2,
             mode: Mode::Shared,
+            room: Some(1 << 28),
         })),
         Ok(Reply::Catalogue(Vec::new())),
         Ok(Reply::Status(Status::default())),
@@ -360,5 +361,19 @@ proptest! {
     #[test]
     fn responses(response in response(), damage in damage(), noise in noise()) {
         assert_message_decodes_safely(&response, &damage, &noise);
+    }
+}
+
+#[test]
+fn a_property_cannot_nest_until_the_stack_overflows() {
+    let leaf = to_bytes(&Property::Flag(true));
+    for outer in [
+        Property::List(vec![Property::Flag(true)]),
+        Property::Record(vec![("a".into(), Property::Flag(true))]),
+    ] {
+        let outer = to_bytes(&outer);
+        let nested = |depth| [outer.strip_suffix(&leaf[..]).unwrap().repeat(depth), leaf.clone()].concat();
+        assert!(postcard::from_bytes::<Property>(&nested(1 << 20)).is_err());
+        assert!(postcard::from_bytes::<Property>(&nested(2)).is_ok());
     }
 }

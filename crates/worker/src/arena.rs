@@ -10,7 +10,11 @@ use std::sync::Arc;
 use lru::LruCache;
 use opencl_ext_core::Id;
 use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Failure, Owner, Usage};
+use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
+use opencl3::error_codes::{
+    CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES, ClError,
+};
 use opencl3::memory::{Buffer, CL_MEM_READ_ONLY};
 use parking_lot::Mutex;
 use rangemap::RangeSet;
@@ -45,6 +49,8 @@ pub struct Arena {
     resident: LruCache<Chunk, (Arc<Block>, Option<Owner>), foldhash::fast::RandomState>,
     largest_slab: u64,
     limit: u64,
+    /// The most that the slabs may take, once the device has refused one.
+    room: Option<u64>,
     /// The chunks that some client has been told to upload.
     pub claimed: foldhash::HashSet<Chunk>,
     usage: Usage,
@@ -59,6 +65,7 @@ impl Arena {
             resident: LruCache::unbounded_with_hasher(Default::default()),
             largest_slab,
             limit: 0,
+            room: None,
             claimed: Default::default(),
             usage: Usage::default(),
             unread: 0,
@@ -67,6 +74,10 @@ impl Arena {
 
     fn bytes_allocated(&self) -> u64 {
         self.slabs.iter().map(|slab| slab.bytes).sum()
+    }
+
+    pub fn room(&self) -> Option<u64> {
+        self.room
     }
 
     pub fn usage(&self) -> Usage {
@@ -169,7 +180,8 @@ impl Arena {
     /// Adds a slab that doubles the arena, if the limit leaves room for `needed` bytes.
     fn grow(&mut self, context: &Context, needed: u64) -> Result<bool> {
         let allocated = self.bytes_allocated();
-        let room = self.limit.saturating_sub(allocated).min(self.largest_slab);
+        let room =
+            self.limit.min(self.room.unwrap_or(u64::MAX)).saturating_sub(allocated).min(self.largest_slab);
         let bytes =
             if self.limit <= SINGLE_SLAB_BYTES { room } else { allocated.max(FIRST_SLAB_BYTES).min(room) }
                 / ALIGNMENT
@@ -177,10 +189,37 @@ impl Arena {
         if bytes < needed || self.slabs.len() == SLABS {
             return Ok(false);
         }
-        // SAFETY: no host pointer is given.
-        let buffer = unsafe { Buffer::create(context, CL_MEM_READ_ONLY, bytes as usize, ptr::null_mut()) };
+        let Some(buffer) = take_memory(context, bytes)? else {
+            // Other contexts or programs have the rest. Of what is left, some must remain for launches.
+            let mut left = bytes / 2;
+            while left >= needed && take_memory(context, left)?.is_none() {
+                left /= 2;
+            }
+            let room = self.room.insert(allocated + if left / 2 >= needed { left / 2 } else { 0 });
+            eprintln!("opencl_ext worker: the device is short of memory; columns get {room} bytes of it");
+            return self.grow(context, needed);
+        };
         let free = Mutex::new(std::iter::once(0..bytes).collect());
-        self.slabs.push(Arc::new(Slab { buffer: buffer.during("clCreateBuffer")?, bytes, free }));
+        self.slabs.push(Arc::new(Slab { buffer, bytes, free }));
         Ok(true)
+    }
+}
+
+/// `None` if the device has no room for it.
+fn take_memory(context: &Context, bytes: u64) -> Result<Option<Buffer<u8>>> {
+    let queue = CommandQueue::create_default(context, 0).during("clCreateCommandQueue")?;
+    // SAFETY: no host pointer is given, and the driver copies the pattern and checks the range.
+    let buffer = unsafe {
+        Buffer::create(context, CL_MEM_READ_ONLY, bytes as usize, ptr::null_mut()).and_then(|mut buffer| {
+            // A driver may put off the allocation, and so its failure, until the first use.
+            queue.enqueue_fill_buffer(&mut buffer, &[0u8], 0, ALIGNMENT.min(bytes) as usize, &[])?;
+            queue.finish().map(|()| buffer)
+        })
+    };
+    match buffer {
+        Err(ClError(CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_RESOURCES | CL_OUT_OF_HOST_MEMORY)) => {
+            Ok(None)
+        }
+        buffer => buffer.map(Some).during("clCreateBuffer"),
     }
 }

@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 
 use memmap2::MmapMut;
 use opencl_ext_core::protocol::presence::Presence;
-use opencl_ext_core::protocol::{MESSAGE_BYTES, PRESENCE_AT, REGION_BYTES, Request, Response, VERSION};
+use opencl_ext_core::protocol::{MESSAGE_BYTES, PRESENCE_AT, REGION_BYTES, Request, Response};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recv, recvmsg};
+
+const IDENTITY: u32 = include!(concat!(env!("OUT_DIR"), "/identity"));
 
 pub struct Channel {
     socket: UnixStream,
@@ -20,14 +22,14 @@ pub struct Channel {
 }
 
 impl Channel {
-    /// Takes the backend's greeting: its protocol version and the region.
+    /// Takes the backend's greeting: the identity that it expects, and the region.
     pub fn accept(socket: UnixStream) -> io::Result<Self> {
-        let mut version = [0; 4];
+        let mut identity = [0; 4];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        recvmsg(&socket, &mut [IoSliceMut::new(&mut version)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
-        if u32::from_le_bytes(version) != VERSION {
-            return Err(io::Error::other("this program belongs to another release of the extension"));
+        recvmsg(&socket, &mut [IoSliceMut::new(&mut identity)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+        if u32::from_le_bytes(identity) != IDENTITY {
+            return Err(io::Error::other("this program belongs to another build of the extension"));
         }
         let mut descriptors = control.drain().flat_map(|message| match message {
             RecvAncillaryMessage::ScmRights(descriptors) => descriptors.collect(),

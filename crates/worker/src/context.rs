@@ -57,6 +57,7 @@ impl Context {
             default_memory_limit,
             worker_pid: std::process::id(),
             mode,
+            room: None,
         };
         let (uploaded, idle_queues, turns) = Default::default();
         Ok(Self { opened, shape, arena, uploaded, idle_queues, turns, built, program, handle })

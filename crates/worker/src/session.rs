@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use opencl_ext_core::Id;
 use opencl_ext_core::protocol::catalogue::DeviceKind;
 use opencl_ext_core::protocol::{
-    Budget, BuiltProgram, Chunk, Failure, Mode, Owner, Ran, Reply, Request, Response, Run, Status,
+    Budget, BuiltProgram, Chunk, Failure, Mode, Opened, Owner, Ran, Reply, Request, Response, Run, Status,
 };
 
 use crate::arena::Block;
@@ -44,7 +44,7 @@ pub fn serve(socket: UnixStream, server: &'static Server) -> io::Result<()> {
             (Request::Open { device, client }, None) => {
                 server.open(&device, client).map(|(context, made)| {
                     session = Some(Session::new(context, made));
-                    Reply::Opened(context.opened.clone())
+                    Reply::Opened(Opened { room: context.arena.lock().room(), ..context.opened.clone() })
                 })
             }
             (request, Some(session)) => session.answer(request, channel.bulk()),
@@ -165,6 +165,7 @@ impl Session {
             bytes_uploaded: self.bytes_uploaded,
             programs_built: self.made_context.into(),
             programs: vec![BuiltProgram { uses: usage.kernel_launches, ..self.context.built.clone() }],
+            room: self.context.arena.lock().room(),
             usage,
         }
     }

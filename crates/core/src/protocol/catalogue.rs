@@ -1,6 +1,11 @@
 //! Platforms and devices, as the worker reports them.
 
-use serde::{Deserialize, Serialize};
+use std::cell::Cell;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// The deepest property is a list of records.
+const MAX_DEPTH: u8 = 2;
 
 /// The value of an OpenCL property.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -8,8 +13,21 @@ pub enum Property {
     Flag(bool),
     Number(u64),
     Text(String),
-    List(Vec<Property>),
-    Record(Vec<(String, Property)>),
+    List(#[serde(deserialize_with = "nested")] Vec<Property>),
+    Record(#[serde(deserialize_with = "nested")] Vec<(String, Property)>),
+}
+
+/// Bounds the recursion, so that a garbled reply cannot overflow the backend's stack.
+fn nested<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
+    thread_local!(static DEPTH: Cell<u8> = const { Cell::new(0) });
+    let depth = DEPTH.get();
+    if depth == MAX_DEPTH {
+        return Err(serde::de::Error::custom("a property is nested too deeply"));
+    }
+    DEPTH.set(depth + 1);
+    let inner = T::deserialize(deserializer);
+    DEPTH.set(depth);
+    inner
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

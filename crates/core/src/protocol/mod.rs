@@ -4,6 +4,9 @@
 //! and its length, four bytes, is sent over the socket: that write cannot be torn, so a cancelled
 //! backend never leaves half a request behind. Bulk data goes in the rest of the region. The region
 //! is the worker's from a request until its reply, and the backend's otherwise.
+//!
+//! The backend first sends the identity of the worker that it was built with, the region's descriptor,
+//! and any lock for the worker to hold. A worker of another build refuses it, so messages have no version.
 
 pub mod catalogue;
 pub mod choice;
@@ -17,9 +20,6 @@ use crate::Id;
 use crate::program::GroupTable;
 use catalogue::{Device, Platform};
 
-/// Raised whenever a message or an instruction changes. It is the first thing sent, along with the
-/// region's descriptor and any lock for the worker to hold, so that an installed worker of another release is refused.
-pub const VERSION: u32 = 1;
 pub const MESSAGE_BYTES: usize = 4 << 20;
 /// Where the [`presence::Presence`] is; a message ends before it.
 pub const PRESENCE_AT: usize = MESSAGE_BYTES - size_of::<presence::Presence>();
@@ -169,6 +169,8 @@ pub struct Opened {
     pub default_memory_limit: u64,
     pub worker_pid: u32,
     pub mode: Mode,
+    /// As in [`Status`], when the client came.
+    pub room: Option<u64>,
 }
 
 /// After [`OUTCOME_BYTES`], the bulk area holds the table of groups (unless the run was not to finish,
@@ -187,6 +189,8 @@ pub struct Status {
     pub bytes_uploaded: u64,
     pub programs_built: u64,
     pub programs: Vec<BuiltProgram>,
+    /// The bytes that there are for chunks, if the device has run out of memory below the limit.
+    pub room: Option<u64>,
     pub usage: Usage,
 }
 

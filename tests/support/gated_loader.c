@@ -1,0 +1,71 @@
+/* Stands between the worker and the OpenCL loader, to hold a call or to run short of memory. Files in
+ * the folder $GATES steer it. Calls that are not defined here are found in the loader, to which it is linked. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { ALLOCATION_FAILURE = -4, READ_ONLY = 1 << 2, LONG_WRITE = 1 << 16, PATH = 4096 };
+
+#define REAL(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
+
+static const char *path(char *buffer, const char *name, const char *suffix) {
+    snprintf(buffer, PATH, "%s/%s%s", getenv("GATES"), name, suffix);
+    return buffer;
+}
+
+/* The first caller to find the gate closed waits until it is opened. Others pass. */
+static void pass(const char *gate) {
+    char closed[PATH], holding[PATH];
+    if (rename(path(closed, gate, ".closed"), path(holding, gate, ".holding")) == 0)
+        while (access(holding, F_OK) == 0)
+            usleep(1000);
+}
+
+int clBuildProgram(void *program, unsigned count, void *devices, const char *options, void *notify, void *data) {
+    pass("build");
+    return REAL(clBuildProgram)(program, count, devices, options, notify, data);
+}
+
+int clEnqueueWriteBuffer(void *queue, void *buffer, unsigned blocking, size_t offset, size_t size, const void *from,
+                         unsigned waits, void *wait_list, void *event) {
+    if (size >= LONG_WRITE)
+        pass("upload");
+    return REAL(clEnqueueWriteBuffer)(queue, buffer, blocking, offset, size, from, waits, wait_list, event);
+}
+
+int clEnqueueNDRangeKernel(void *queue, void *kernel, unsigned dimensions, void *offset, void *global, void *local,
+                           unsigned waits, void *wait_list, void *event) {
+    pass("scan");
+    return REAL(clEnqueueNDRangeKernel)(queue, kernel, dimensions, offset, global, local, waits, wait_list, event);
+}
+
+/* The file `memory` has the bytes that the device has left. Only read-only buffers, the slabs, use them up. */
+static atomic_size_t taken;
+
+static size_t memory(void) {
+    char name[PATH];
+    size_t bytes = SIZE_MAX;
+    FILE *file = fopen(path(name, "memory", ""), "r");
+    if (file && (fscanf(file, "%zu", &bytes) != 1 || fclose(file) != 0))
+        abort();
+    return bytes;
+}
+
+int clSetMemObjectDestructorCallback(void *buffer, void (*callback)(void *, void *), void *data);
+
+static void give_back(void *buffer, void *size) { taken -= (size_t)size; }
+
+void *clCreateBuffer(void *context, uint64_t flags, size_t size, void *host, int *error) {
+    if (taken + size > memory()) {
+        *error = ALLOCATION_FAILURE;
+        return NULL;
+    }
+    void *buffer = REAL(clCreateBuffer)(context, flags, size, host, error);
+    if (buffer && flags & READ_ONLY && clSetMemObjectDestructorCallback(buffer, give_back, (void *)size) == 0)
+        taken += size;
+    return buffer;
+}
