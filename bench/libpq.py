@@ -6,13 +6,14 @@ import time
 from ctypes import c_char_p, c_int, c_void_p
 from typing import IO, Any
 
-from bench.errors import BenchError
+from bench.errors import BenchError, CancelledError
 
 TextRow = tuple[str | None, ...]
 
 _CONNECTION_OK = 0
 _COMMAND_OK, _TUPLES_OK, _COPY_IN = 1, 2, 4
 _COPY_CHUNK_BYTES = 1 << 20
+_SQLSTATE_FIELD, _QUERY_CANCELED = ord("C"), b"57014"
 
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "PQconnectdb": (c_void_p, [c_char_p]),
@@ -24,6 +25,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "PQputCopyData": (c_int, [c_void_p, c_char_p, c_int]),
     "PQputCopyEnd": (c_int, [c_void_p, c_char_p]),
     "PQresultStatus": (c_int, [c_void_p]),
+    "PQresultErrorField": (c_char_p, [c_void_p, c_int]),
     "PQntuples": (c_int, [c_void_p]),
     "PQnfields": (c_int, [c_void_p]),
     "PQgetisnull": (c_int, [c_void_p, c_int, c_int]),
@@ -108,7 +110,8 @@ class Connection:
 
     def _expect(self, result: int | None, *statuses: int) -> None:
         if self._pq.PQresultStatus(result) not in statuses:
-            raise self._error()
+            cancelled = self._pq.PQresultErrorField(result, _SQLSTATE_FIELD) == _QUERY_CANCELED
+            raise CancelledError(*self._error().args) if cancelled else self._error()
 
     def _error(self) -> BenchError:
         return BenchError(self._pq.PQerrorMessage(self._handle).decode(errors="replace").strip())

@@ -7,6 +7,7 @@ from bench.cases import (
     aggregates,
     arrays,
     build,
+    cancel,
     connections,
     dirty,
     filters,
@@ -56,5 +57,6 @@ CASES = {
     "arrays": Case(arrays.arrays),
     "points": Case(points.points, (points.NEED,)),
     "writes": Case(writes.writes),
+    "cancel": Case(cancel.cancel),
     "dirty": Case(dirty.dirty, (need(Q1_INDEX),)),
 }

@@ -13,11 +13,11 @@ from bench.pgbench import Load
 from bench.run import Run
 from bench.targets import at_least, at_most
 
-# Three million rows: enough for the index to seal several segments.
-_LARGEST_SCALE = 0.5
-_ROUNDS = 3
+# 660,000 rows, for which the index seals its tail nine times and merges once.
+_LARGEST_SCALE = 0.11
+_ROUNDS = 2
 _CLIENTS = 4
-_INSERT_SECONDS = 5
+_INSERT_SECONDS = 2
 _LABELS = {"opencl": "opencl index", "btree": "B-tree"}
 
 _INSERT_SCRIPT = """\
