@@ -93,7 +93,7 @@ def test_a_generic_plan(db: Session) -> None:
 @pytest.mark.parametrize(
     "query",
     [
-        "SELECT count(DISTINCT driver) {}",
+        "SELECT count(DISTINCT (driver, zone)) {}",
         "SELECT zone, sum(fare) {} GROUP BY ROLLUP (zone)",
         "SELECT stddev(fare), sum(fare) {}",
         "SELECT string_agg(zone, ',' ORDER BY id) {}",

@@ -56,7 +56,7 @@ def test_decided_wholly_on_the_device(db: Session, condition: str) -> None:
 
 
 @pytest.mark.parametrize(
-    "rest", ["note = 'note 3'", "id % 7 = 0", "(tip > 19 OR note = 'note 3')", "random() < 2", "length(zone) = 3"]
+    "rest", ["note = 'note 3'", "id & 7 = 0", "(tip > 19 OR note = 'note 3')", "random() < 2", "hashtext(zone) > 0"]
 )
 def test_the_rest_stays_with_postgresql_in_the_same_node(db: Session, rest: str) -> None:
     scan = check_scan(db, f"SELECT id FROM trips WHERE fare > 480 AND {rest}").one(SCAN)
