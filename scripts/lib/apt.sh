@@ -48,7 +48,7 @@ ensure_packages() {
 
 # What building the extension takes, beside PostgreSQL and Rust.
 ensure_build_packages() {
-  ensure_packages build-essential ca-certificates curl pkg-config libssl-dev libclang-dev
+  ensure_packages build-essential ca-certificates curl libclang-dev
 }
 
 ensure_opencl() { ensure_packages pocl-opencl-icd ocl-icd-libopencl1; }

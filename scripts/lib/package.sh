@@ -1,23 +1,10 @@
 # shellcheck shell=bash
 # A .deb and a tarball, with the files at the paths that the original installation's pg_config gives.
 
-# Lays the library, the SQL scripts and a copy of the worker under the folder given.
-stage_files() {
-  local target host
-  target=$(readlink -m "${CARGO_TARGET_DIR:-$REPO/target}")
-  host=$(rustc --print host-tuple)
-  say "Building opencl_ext for PostgreSQL ${PG_FEATURE#pg}"
-  env -C "$REPO" cargo pgrx package --pg-config "$PG_CONFIG" --out-dir "$1.built" \
-    --no-default-features --features "$PG_FEATURE" >&2
-  # build.rs has left there the very worker that the library embeds.
-  install -D -t "$1.built$("$PG_CONFIG" --bindir)" "$target/worker/$host/worker/opencl_ext_worker"
-  install -m 644 "$REPO/LICENSE" "$1.built$("$PG_CONFIG" --sharedir)/extension/opencl_ext.LICENSE"
-  mv "$1.built$PREFIX" "$1"
-}
-
 # It has no entries for folders, so that unpacking it at / changes no folder's owner or mode.
 make_tarball() {
-  (cd "$1" && find . -type f -printf '%P\n' | sort | tar --create --gzip --owner 0 --group 0 --files-from -) >"$2"
+  find_extension -printf '%P\n' | sort |
+    tar --create --gzip --file "$1" --owner 0 --group 0 --directory "$PREFIX" --files-from -
 }
 
 # What the library and the worker link to. dpkg-shlibdeps insists on a source package's control file.
@@ -59,8 +46,9 @@ build_packages() {
   at_exit rm -rf "$stage"
   file=$1/${name}_$(manifest_version version)_$(dpkg --print-architecture)
   TARBALL=$file.tar.gz DEB=$file.deb
-  mkdir -p "$1"
-  stage_files "$stage/root"
-  make_tarball "$stage/root" "$TARBALL"
+  mkdir -p "$1" "$stage/root"
+  install_extension "$PG_FEATURE"
+  make_tarball "$TARBALL"
+  tar --extract --file "$TARBALL" --directory "$stage/root"
   make_deb "$stage/root" "$name" "$DEB"
 }

@@ -25,7 +25,10 @@ lock_prefix() {
 
 unlock_prefix() { flock --unlock "$prefix_lock"; }
 
-remove_extension() { find "$PREFIX" -name 'opencl_ext*' ! -type d -delete; }
+# Applies find's actions to each of the extension's files in the copy.
+find_extension() { find "$PREFIX" -name 'opencl_ext*' ! -type d "$@"; }
+
+remove_extension() { find_extension -delete; }
 
 # conda writes an environment's path into the programs, which then look only there. It leaves room for a longer path.
 relocate_conda() {
@@ -92,9 +95,19 @@ ensure_prefix() {
   check_relocated
 }
 
-# Builds the extension for release, with the cargo features named, and installs it into the copy.
+# Builds the extension for release, with the cargo features named, and installs it into the copy. This is what
+# `cargo pgrx install` does, but building that tool takes longer than building the extension.
 install_extension() {
+  local version scripts
+  version=$(manifest_version version) scripts=$("$PG_CONFIG" --sharedir)/extension
   say "Building opencl_ext and installing it in $PREFIX"
-  env -C "$REPO" cargo pgrx install --release --pg-config "$PG_CONFIG" \
-    --no-default-features --features "$*" >&2
+  env -C "$REPO" cargo build --locked --release --no-default-features --features "$*" >&2
+  remove_extension
+  install "$(target_folder)/release/libopencl_ext.so" "$("$PG_CONFIG" --pkglibdir)/opencl_ext.so"
+  # build.rs has left there the very worker that the library embeds.
+  install "$(target_folder)/worker/$(rustc --print host-tuple)/worker/opencl_ext_worker" "$("$PG_CONFIG" --bindir)"
+  sed "s/@CARGO_VERSION@/$version/" "$REPO/opencl_ext.control" >"$scripts/opencl_ext.control"
+  install -m 644 "$REPO/sql/install.sql" "$scripts/opencl_ext--$version.sql"
+  find "$REPO/sql" -maxdepth 1 -name 'opencl_ext--*--*.sql' -exec install -m 644 -t "$scripts" {} +
+  install -m 644 "$REPO/LICENSE" "$scripts/opencl_ext.LICENSE"
 }

@@ -3,6 +3,10 @@
 
 manifest_version() { sed -nE "s/^$1 = \"=?([0-9.]+)\"$/\1/p" "$REPO/Cargo.toml"; }
 
+target_folder() {
+  env -C "$REPO" cargo metadata --no-deps --format-version 1 | sed -E 's/.*"target_directory":"([^"]*)".*/\1/'
+}
+
 cargo_is_recent() {
   local version
   version=$(cargo --version 2>/dev/null | cut -d ' ' -f 2) || return 1
@@ -26,6 +30,9 @@ ensure_rust() {
     hash -r
     cargo_is_recent || die "Rust $(manifest_version rust-version) or later is needed"
   fi
+}
+
+ensure_rust_linters() {
   if ! { cargo fmt --version && cargo clippy --version; } &>/dev/null; then
     say "Installing rustfmt and clippy with rustup"
     rustup component add rustfmt clippy
@@ -39,6 +46,7 @@ ensure_cargo_pgrx() {
   root=${XDG_CACHE_HOME:-$HOME/.cache}/opencl_ext/cargo-pgrx-$version
   PATH=$root/bin:$PATH
   [[ $(cargo pgrx --version 2>/dev/null) != "cargo-pgrx $version" ]] || return 0
+  ensure_packages libssl-dev pkg-config
   say "Installing cargo-pgrx $version in $root"
   # It only drives cargo, so optimising it would cost minutes and gain nothing.
   CARGO_PROFILE_DEV_DEBUG=false cargo install --debug --locked --version "=$version" --root "$root" cargo-pgrx
