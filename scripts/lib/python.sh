@@ -6,6 +6,7 @@ ensure_venv() {
   local venv=$REPO/.venv requirements=$REPO/requirements-dev.txt
   if ! cmp -s "$requirements" "$venv/installed.txt"; then
     say "Installing the Python packages of requirements-dev.txt in $venv"
+    python3 -c "import ensurepip" 2>/dev/null || ensure_packages python3-venv
     [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
     "$venv/bin/pip" install --quiet --no-deps -r "$requirements"
     cp "$requirements" "$venv/installed.txt"
