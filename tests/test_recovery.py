@@ -1,13 +1,14 @@
 """The index after kill -9, and on a streaming standby."""
 
 import time
+from contextlib import suppress
 from random import Random
 
-from psycopg.errors import SerializationFailure
+from psycopg.errors import OperationalError, SerializationFailure
 
 from tests.support import effort, ledger
 from tests.support.background import repeating
-from tests.support.cluster import NewCluster
+from tests.support.cluster import Cluster, NewCluster
 from tests.support.oracle import check_answer, on_device
 from tests.support.processes import wait_for_exit
 from tests.support.tables import ITEM_SCAN, check_index, check_items, create_items, insert_items
@@ -88,6 +89,23 @@ def test_an_index_built_without_wal_survives_a_crash(new_cluster: NewCluster) ->
         check_index(session)
 
 
+def read_through_conflicts(standby: Cluster) -> None:
+    """A conflict with recovery cancels a query or, if it strikes just as that ends, ends the session."""
+    deadline, answered, sessions_ended = time.monotonic() + effort.STRESS_SECONDS, 0, 0
+    while time.monotonic() < deadline or answered < len(ledger.READS):
+        with standby.connect() as reading:
+            try:
+                while time.monotonic() < deadline or answered < len(ledger.READS):
+                    sql = ledger.READS[answered % len(ledger.READS)]
+                    with suppress(SerializationFailure), on_device(reading):
+                        assert reading.rows(sql) == ledger.INVARIANT, sql
+                        answered += 1
+            except OperationalError:
+                sessions_ended += 1
+                if standby.log.read_text().count("terminating connection due to conflict") < sessions_ended:
+                    raise
+
+
 def test_a_standby_answers_while_the_primary_writes_and_after_promotion(new_cluster: NewCluster) -> None:
     primary, standby = new_cluster(CHECKED_WAL), new_cluster({"max_standby_streaming_delay": "200ms"})
     primary.create()
@@ -98,17 +116,8 @@ def test_a_standby_answers_while_the_primary_writes_and_after_promotion(new_clus
         ledger.check_ledger(reading)
         assert reading.error("SELECT cl_compact('ledger_cl')").sqlstate in ("25006", "55000")
 
-        answered = 0
-        with repeating(primary, ledger.writer(0, 1, effort.SEED), ledger.vacuum, ledger.compact), on_device(reading):
-            deadline = time.monotonic() + effort.STRESS_SECONDS
-            while time.monotonic() < deadline:
-                try:
-                    sql = ledger.READS[answered % len(ledger.READS)]
-                    assert reading.rows(sql) == ledger.INVARIANT, sql
-                    answered += 1
-                except SerializationFailure:
-                    continue
-        assert answered >= len(ledger.READS)
+        with repeating(primary, ledger.writer(0, 1, effort.SEED), ledger.vacuum, ledger.compact):
+            read_through_conflicts(standby)
 
         standby.catch_up(writing)
         ledger.check_ledger(reading)
