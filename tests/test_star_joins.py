@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.support.cluster import Cluster
-from tests.support.drivers import FakeWorker
+from tests.support.fake_worker import FakeWorker
 from tests.support.oracle import assert_same, check_answer, check_device, check_error, check_node, expected
 from tests.support.plans import AGGREGATE, SCAN, Plan, analyze, explain
 from tests.support.processes import wait_for_exit

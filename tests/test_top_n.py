@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.cluster import Cluster
-from tests.support.drivers import FakeWorker
+from tests.support.fake_worker import FakeWorker
 from tests.support.oracle import check_answer, check_device, check_node, expected
 from tests.support.plans import AGGREGATE, SCAN, Plan, explain
 from tests.support.pushdown import device_limits
