@@ -104,3 +104,13 @@ def test_a_host_without_opencl_can_still_use_the_table(
         assert len(session.take_notices("WARNING")) == 1
         assert session.error("SELECT * FROM cl_select(NULL::items, 'k', '<', 3)").hint
     assert "label 12" in cluster.tool("pg_dump", "-d", cluster.conninfo())
+
+
+def test_a_server_without_environment_variables_builds_kernels(new_cluster: NewCluster) -> None:
+    """Debian's pg_ctlcluster starts it so. An empty cache makes the driver run its compiler and its linker."""
+    cluster = new_cluster({"opencl.cache_directory": "cold-cache"})
+    cluster.inherits_environment = False
+    cluster.create()
+    with cluster.connect() as session:
+        create_items(session)
+        check_items(session)

@@ -67,7 +67,7 @@ def kernel_cache() -> Iterator[Path]:
 class Cluster:
     """A server on a socket in a private folder. Leaving `with` stops it and removes its files.
 
-    `installation`, `settings` and `environment` may be changed, and take effect at the next start.
+    Its installation, settings and environment may be changed, and take effect at the next start.
     """
 
     def __init__(self, cache: Path, settings: Mapping[str, object] | None = None) -> None:
@@ -78,6 +78,7 @@ class Cluster:
         self.log = self.folder / "server.log"
         self.settings = {**SETTINGS, "opencl.cache_directory": cache, **(settings or {})}
         self.environment: dict[str, str] = {}
+        self.inherits_environment = True
         self._postmaster: subprocess.Popen[bytes] | None = None
         self._log_read = 0
 
@@ -184,7 +185,8 @@ class Cluster:
         # With RUST_BACKTRACE, pgrx adds a backtrace to every error's DETAIL.
         dropped = ("PG", "RUST_BACKTRACE")
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
-        environment = {**inherited, "HOME": str(self.folder), **self.environment}
+        environment = {**inherited, "HOME": str(self.folder)} if self.inherits_environment else {}
+        environment.update(self.environment)
         return {"cwd": self.folder, "env": environment, **server_account()}
 
     def _accepts_connections(self) -> bool:

@@ -44,6 +44,7 @@ fn run() -> io::Result<()> {
         .zip(arguments.next().map(PathBuf::from))
         .ok_or_else(|| io::Error::other("only the extension starts this program"))?;
     let socket = io::stdin().as_fd().try_clone_to_owned()?;
+    process::ensure_search_path();
     process::direct_driver_caches(&cache);
     process::detach(&socket)?;
     // It is never dropped: releasing can fail or hang in a driver.

@@ -45,6 +45,15 @@ pub fn exit(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
+/// Debian's tools start a server with no `PATH`, and PoCL then cannot find the linker.
+/// Must run while there is no other thread.
+pub fn ensure_search_path() {
+    if std::env::var_os("PATH").is_none() {
+        // SAFETY: there is no other thread.
+        unsafe { std::env::set_var("PATH", "/usr/local/bin:/usr/bin:/bin") };
+    }
+}
+
 /// Gives drivers that need a cache folder one that the server can write, unless they have been told.
 /// Must run while there is no other thread.
 pub fn direct_driver_caches(directory: &std::path::Path) {
