@@ -29,7 +29,7 @@ class Aggregates:
         self.predicates = predicates
         self.operands = predicates.operands
         self.rng = predicates.rng
-        self.columns = predicates.table.columns
+        self.columns = predicates.columns
         numbers = [column for column in self.columns if column.kind.family == "number"]
         self.exact = [column for column in numbers if column.kind not in FLOATS]
         self.floats = [column for column in numbers if column.kind in FLOATS and column.summable]
@@ -44,7 +44,7 @@ class Aggregates:
         roll = rng.random()
         if roll < 0.15:
             return Call("count", "*", condition)
-        if roll < 0.35:
+        if roll < 0.35 and self.exact:
             columns = self.floats if self.floats and rng.random() < 0.5 else self.exact
             function = rng.choice(["sum", "sum", "sum", "avg", "min", "max", "count"])
             return Call(function, self._expression(columns, rng.randint(1, 2)), condition)

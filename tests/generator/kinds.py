@@ -16,16 +16,19 @@ PRELUDE = [
     "ALTER TYPE mood ADD VALUE 'fine' AFTER 'ok'",
     "CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)",
 ]
-TIME_ZONES = [
-    "UTC",
-    "America/New_York",
-    "America/Sao_Paulo",
-    "Australia/Lord_Howe",
-    "Pacific/Apia",
-    "Asia/Kathmandu",
-]
-# Local days with a clock change in those zones: by an hour, at midnight, by 30 minutes, by a day.
-CLOCK_CHANGES = ["2021-03-14", "2021-11-07", "2018-11-04", "2018-02-18", "2021-04-04", "2011-12-30"]
+# Local days with a clock change: by an hour, at midnight, by 30 minutes, by a day, and back across midnight.
+ZONE_CHANGES = {
+    "UTC": ["1999-12-31", "1969-12-31"],
+    "America/New_York": ["2021-03-14", "2021-11-07"],
+    "America/Sao_Paulo": ["2018-11-04", "2018-02-18"],
+    "Australia/Lord_Howe": ["2021-04-04", "2021-10-03"],
+    "Pacific/Apia": ["2011-12-30"],
+    "Asia/Kathmandu": ["1986-01-01"],
+    "America/St_Johns": ["2006-10-29", "2006-04-02"],
+    "America/Havana": ["2021-11-07"],
+}
+TIME_ZONES = list(ZONE_CHANGES)
+CLOCK_CHANGES = [day for days in ZONE_CHANGES.values() for day in days]
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,19 @@ def moment(rng: Random) -> datetime.datetime:
     return datetime.datetime.fromisoformat("1990-01-01") + offset
 
 
+def near_day(day: str, kind: Kind) -> Source:
+    """Moments so close together that small buckets hold several, many of them at or just before a boundary."""
+
+    def source(rng: Random) -> str:
+        nudge = rng.choice([0, 0, -1, rng.randrange(900 * 10**6)])
+        offset = datetime.timedelta(minutes=15 * rng.randint(-60, 120), microseconds=nudge)
+        if kind.base == "date":
+            return str((datetime.datetime.fromisoformat(day) + 30 * offset).date())
+        return f"{datetime.datetime.fromisoformat(day) + offset}+00"
+
+    return source
+
+
 def word(length: int) -> Source:
     return lambda rng: "".join(rng.choices("aaabbABcéÉßz1 _%", k=rng.randint(0, length)))
 
@@ -159,6 +175,9 @@ INTEGERS = (SMALLINT, INTEGER, BIGINT)
 FLOATS = (REAL, DOUBLE)
 NUMBERS = (*INTEGERS, *FLOATS, NUMERIC)
 MOMENTS = (DATE, TIMESTAMP, TIMESTAMPTZ)
+JOIN_KEYS = (*INTEGERS, *INTEGERS, TEXT, DATE)
+# So near the ends of time that a bucket or a cast can overflow.
+FAR_MOMENTS = {value for kind in MOMENTS for value in kind.edges if value.startswith(("4713-", "29427", "5874897-"))}
 KINDS = (
     *NUMBERS,
     *MOMENTS,

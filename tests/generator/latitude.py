@@ -2,7 +2,7 @@
 
 A group key, min or max may be any of the equal values among the group's rows (1.0 or 1.00), and a
 float sum may be off by the rounding error of adding in another order. PostgreSQL is asked for the
-spellings and the magnitudes that each group holds.
+spellings and the magnitudes that each group holds, and for its rank, since ties may come in any order.
 """
 
 import itertools
@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from tests.generator.aggregates import Call
 from tests.generator.literals import Value, quote
-from tests.generator.queries import Query
+from tests.generator.query import Query
 from tests.support.session import Answer
 
 Ask = Callable[[str], Answer]
@@ -27,6 +27,7 @@ def unexplained(query: Query, got: Answer, ask: Ask) -> str | None:
     types = got.types[width:]
     outputs = [*query.keys, *map(str, query.calls), *map(_spellings, query.keys)]
     outputs += map(_evidence, query.calls, types)
+    outputs.append(f"rank() OVER ({query.order})")
     groups = ask(f"SELECT {', '.join(outputs)} {query.source}").rows
     if len(groups) != len(got.rows):
         return f"{len(got.rows)} groups, expected {len(groups)}"
@@ -47,7 +48,8 @@ def unexplained(query: Query, got: Answer, ask: Ask) -> str | None:
         for call, oid, cell, want, fact in zip(query.calls, types, row[width:], wanted, evidence, strict=False):
             if not _acceptable(call, oid, cell, want, fact, ask):
                 return f"{call} is {cell}, expected {want}, in the group {row[:width]}"
-    return None
+    ranks = [int(groups[by_key[row[:width]]][-1] or 0) for row in got.rows]
+    return None if ranks == sorted(ranks) else f"the groups come in the order {ranks!s:.500}"
 
 
 def _spellings(expression: str) -> str:

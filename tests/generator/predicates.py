@@ -1,7 +1,9 @@
 """Random conditions. None raises an error on a row, so the order of evaluation never shows."""
 
+import copy
 import re
 
+from tests.generator.expressions import Expressions
 from tests.generator.kinds import CASELESS
 from tests.generator.literals import array_text
 from tests.generator.operands import Operands
@@ -16,14 +18,22 @@ class Predicates:
 
     def __init__(self, table: Table, operands: Operands) -> None:
         self.table = table
+        self.columns = table.columns
         self.operands = operands
+        self.expressions = Expressions(operands)
         self.rng = operands.rng
         self.used: set[str] = set()
+
+    def over(self, columns: list[Column]) -> "Predicates":
+        """Writes conditions on other columns for the same query."""
+        other = copy.copy(self)
+        other.columns = columns
+        return other
 
     def tree(self, depth: int) -> str:
         rng = self.rng
         if depth == 0 or rng.random() < 0.25:
-            return self.leaf(rng.choice(self.table.columns))
+            return self.leaf(rng.choice(self.columns))
         if rng.random() < 0.2:
             test = rng.choice(["NOT {}"] * 6 + ["{} IS NOT TRUE", "{} IS FALSE", "{} IS UNKNOWN"])
             return test.format(f"({self.tree(depth - 1)})")
@@ -32,7 +42,7 @@ class Predicates:
 
     def leaf(self, column: Column) -> str:
         writers = [self.comparison] * 4
-        writers += [self.between, self.null_test, self.distinct, self.in_list, self.quantified]
+        writers += [self.between, self.null_test, self.distinct, self.in_list, self.quantified, self.expression]
         if self._peers(column):
             writers += [self.two_columns] * 2
         if column.kind.family == "boolean":
@@ -75,6 +85,9 @@ class Predicates:
         form = rng.choice(["= ANY"] * 5 + ["<> ALL"] * 3 + ["< ANY", ">= ALL", "<> ANY", "= ALL"])
         return f"{column.ref} {form} ({self.operands.write(text, kind.base + '[]')})"
 
+    def expression(self, column: Column) -> str:
+        return self.expressions.condition(self.expressions.infallible(column))
+
     def two_columns(self, column: Column) -> str:
         op = self.rng.choice([*COMPARISONS, "IS DISTINCT FROM", "IS NOT DISTINCT FROM"])
         return f"{column.ref} {op} {self.rng.choice(self._peers(column)).ref}"
@@ -111,7 +124,7 @@ class Predicates:
     def _peers(self, column: Column) -> list[Column]:
         return [
             peer
-            for peer in self.table.columns
+            for peer in self.columns
             if peer is not column
             and peer.kind.family == column.kind.family
             and len({peer.kind.collation, column.kind.collation} - {""}) < 2

@@ -1,63 +1,56 @@
-"""Whole queries: scans, rescans, aggregates and calls of the extension's functions."""
+"""Whole queries: the choice among all shapes, and scans, rescans, aggregates and calls of the extension's functions."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from functools import partial
 from random import Random
 
-from tests.generator.aggregates import Aggregates, Call
-from tests.generator.literals import Value, array_text, quote
+from tests.generator import buckets, rankings, stars
+from tests.generator.aggregates import Aggregates
+from tests.generator.clauses import grouped, maybe_condition, where
+from tests.generator.literals import array_text, quote
 from tests.generator.operands import Operands
 from tests.generator.predicates import COMPARISONS, Predicates
+from tests.generator.query import Query
+from tests.generator.sides import Side
 from tests.generator.tables import Column, Table
-
-ONE_TIME_FILTERS = ["now() > '2000-01-01'", "now() < '2000-01-01'", "(SELECT true)"]
-
-
-@dataclass
-class Query:
-    """`plain_sql` asks PostgreSQL the same; an aggregate's `source` is all from FROM onwards."""
-
-    shape: str
-    sql: str
-    plain_sql: str = ""
-    parameters: list[tuple[str, Value]] = field(default_factory=list)
-    conditions: set[str] = field(default_factory=set)
-    keys: list[str] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
-    source: str = ""
-
-    def statements(self, sql: str) -> tuple[str | None, str]:
-        """What prepares `sql` for this query's parameters, if it has any, and what runs it."""
-        if not self.parameters:
-            return None, sql
-        types = ", ".join(type_name for type_name, _ in self.parameters)
-        values = ", ".join(quote(value) for _, value in self.parameters)
-        return f"DEALLOCATE ALL; PREPARE q({types}) AS {sql}", f"EXECUTE q({values})"
+from tests.support.plans import SCAN, Plan
 
 
-def random_query(rng: Random, table: Table) -> Query:
+def random_query(rng: Random, table: Table, sides: list[Side]) -> Query:
     predicates = Predicates(table, Operands(rng, prepared=rng.random() < 0.2))
-    [write] = rng.choices([scan, aggregate, rescan, select_call, array_call], [46, 40, 4, 6, 4])
+    # Few rows are seldom worth a join or a limit on the device.
+    share = 1 if table.size > 100 else 0.2
+    weights: dict[Callable[[Predicates], Query], float] = {
+        scan: 24,
+        aggregate: 20,
+        rescan: 3,
+        select_call: 3,
+        array_call: 2,
+        buckets.expression_key: 10,
+        buckets.expression_filter: 7,
+        buckets.distinct_count: 4,
+        partial(stars.star_aggregate, sides=sides): 18 * share,
+        partial(stars.star_scan, sides=sides): 7 * share,
+        partial(stars.star_rescan, sides=sides): 2 * share,
+        rankings.top_rows: 10 * share,
+        rankings.top_groups: 3,
+    }
+    [write] = rng.choices(list(weights), list(weights.values()))
     query = write(predicates)
     query.plain_sql = query.plain_sql or query.sql
     query.parameters = predicates.operands.parameters
-    query.conditions = predicates.used
     return query
 
 
-def where(predicates: Predicates, *conditions: str) -> str:
-    index_predicate = predicates.table.index_predicate
-    if index_predicate and predicates.rng.random() < 0.95:
-        conditions += (index_predicate,)
-    if predicates.rng.random() < 0.03:
-        conditions += (predicates.rng.choice(ONE_TIME_FILTERS),)
-    return " WHERE " + " AND ".join(f"({c})" for c in conditions) if conditions else ""
+def has_scan(plan: Plan) -> bool:
+    return bool(plan.all(SCAN))
 
 
 def scan(predicates: Predicates) -> Query:
     rng = predicates.rng
     output = rng.choice(["id", "id", "id", "id, ctid", "c0, c1", "id", "*"])
     condition = predicates.tree(rng.choice([0, 0, 0, 1, 1, 2, 3]))
-    return Query("scan", f"SELECT {output} FROM t{where(predicates, condition)}")
+    return Query("scan", f"SELECT {output} FROM t{where(predicates, condition)}", has_scan, features=predicates.used)
 
 
 def rescan(predicates: Predicates) -> Query:
@@ -70,7 +63,7 @@ def rescan(predicates: Predicates) -> Query:
         condition += f" {rng.choice(['AND', 'OR'])} ({predicates.tree(0)})"
     inner = f"SELECT {rng.choice(['id', 'count(*), sum(id)'])} FROM t{where(predicates, condition)}"
     outer = f"unnest({values}::{kind.base}[]) WITH ORDINALITY o(x, n)"
-    return Query("rescan", f"SELECT o.n, i.* FROM {outer}, LATERAL ({inner} OFFSET 0) i")
+    return Query("rescan", f"SELECT o.n, i.* FROM {outer}, LATERAL ({inner} OFFSET 0) i", has_scan)
 
 
 def aggregate(predicates: Predicates) -> Query:
@@ -78,14 +71,8 @@ def aggregate(predicates: Predicates) -> Query:
     aggregates = Aggregates(predicates)
     keys = aggregates.keys()
     calls = [aggregates.call() for _ in range(rng.randint(1, 4))]
-    conditions = [predicates.tree(rng.choice([0, 0, 1, 2]))] if rng.random() < 0.7 else []
-    source = f"FROM t{where(predicates, *conditions)}"
-    if keys:
-        source += f" GROUP BY {', '.join(keys)}"
-    if rng.random() < 0.1:
-        source += f" HAVING count(*) > {rng.randint(0, 3)}"
-    sql = f"SELECT {', '.join([*keys, *map(str, calls)])} {source}"
-    return Query("aggregate", sql, keys=keys, calls=calls, source=source)
+    source = f"FROM t{where(predicates, *maybe_condition(predicates, 0.7))}"
+    return grouped("aggregate", predicates, keys, calls, source)
 
 
 def function_test(predicates: Predicates, column: Column, subject: str) -> tuple[str, str, str]:
@@ -105,7 +92,7 @@ def select_call(predicates: Predicates) -> Query:
     column = predicates.rng.choice(columns)
     suffix, arguments, condition = function_test(predicates, column, column.name)
     call = f"cl_select{suffix}(NULL::t, '{column.name}', {arguments})"
-    return Query("cl_select", f"SELECT * FROM {call}", f"SELECT * FROM t WHERE {condition}")
+    return Query("cl_select", f"SELECT * FROM {call}", plain_sql=f"SELECT * FROM t WHERE {condition}")
 
 
 def array_call(predicates: Predicates) -> Query:
@@ -121,5 +108,5 @@ def array_call(predicates: Predicates) -> Query:
     return Query(
         "cl_filter",
         f"SELECT {name}{suffix}({array}, {arguments})",
-        f"SELECT ARRAY({plain} ORDER BY n)",
+        plain_sql=f"SELECT ARRAY({plain} ORDER BY n)",
     )

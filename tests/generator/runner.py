@@ -7,13 +7,15 @@ from random import Random
 
 import psycopg
 
-from tests.generator import latitude
-from tests.generator.kinds import PRELUDE
-from tests.generator.queries import Query, random_query
+from tests.generator import latitude, rankings
+from tests.generator.kinds import PRELUDE, TIME_ZONES
+from tests.generator.queries import random_query
+from tests.generator.query import Query
+from tests.generator.sides import random_sides
 from tests.generator.tables import Table
 from tests.generator.tally import Tally
 from tests.support.oracle import difference
-from tests.support.plans import AGGREGATE, SCAN, analyze
+from tests.support.plans import SCAN, analyze
 from tests.support.session import Answer, Report, Session
 
 QUERIES_FOR_SMALL_TABLE = 80
@@ -22,6 +24,8 @@ LARGE_TABLE_EVERY = 100
 COMMON_SETTINGS = "SET plan_cache_mode = force_generic_plan; SET jit = off; SET lc_monetary = 'C'"
 DEVICE_SETTINGS = f"{COMMON_SETTINGS}; SET opencl.enabled = on; SET enable_seqscan = off"
 PLAIN_SETTINGS = f"{COMMON_SETTINGS}; SET opencl.enabled = off; SET enable_seqscan = on"
+# The SQLSTATEs of bad data, and of a cast of NaN to an integer.
+ROW_ERRORS = ("22", "0A000")
 
 
 class MismatchError(AssertionError):
@@ -55,19 +59,24 @@ class Runner:
         rng = Random(f"{self.seed}/{number}")
         large = number % LARGE_TABLE_EVERY == 10
         table = Table(rng, large)
+        sides = random_sides(rng, table)
         local = f"SET search_path = {self._search_path}; SET timezone = '{table.time_zone}'"
         script = [f"CREATE SCHEMA {self._schema}", local, *PRELUDE]
         try:
             self.device.run_each(*script)
             self.plain.run(local)
-            for statement in table.statements:
+            for statement in [*table.statements, *(step for side in sides for step in side.statements)]:
                 script.append(statement)
                 with self._replayable(number, script, []):
                     self.device.run(statement)
             self.device.take_notices("NOTICE")
             self._launches = self.device.launches()
             for _ in range(QUERIES_FOR_LARGE_TABLE if large else QUERIES_FOR_SMALL_TABLE):
-                query = random_query(rng, table)
+                if rng.random() < 0.05:
+                    script.append(f"SET timezone = '{rng.choice([table.time_zone, rng.choice(TIME_ZONES)])}'")
+                    self.device.run(script[-1])
+                    self.plain.run(script[-1])
+                query = random_query(rng, table, sides)
                 case = [part for part in query.statements(query.sql) if part]
                 with self._replayable(number, script, case):
                     self._compare(query)
@@ -83,35 +92,47 @@ class Runner:
         assert not warnings, f"the device session warned: {warnings}"
         launched_before, self._launches = self._launches, self.device.launches()
 
+        if query.cautious_sql and isinstance(want, Report) and isinstance(got, Answer):
+            want = _attempt(self.plain, query, query.cautious_sql)
         if isinstance(want, Report):
-            assert want.sqlstate.startswith("22"), f"the generator wrote a bad query: {want}"
-            same = isinstance(got, Report) and got.sqlstate == want.sqlstate
+            assert want.sqlstate.startswith(ROW_ERRORS if query.fallible else "22"), (
+                f"the generator wrote a bad query: {want}"
+            )
+            # Which of several rows raises first depends on the plan.
+            same = isinstance(got, Report) and got.sqlstate.startswith(ROW_ERRORS if query.fallible else want.sqlstate)
             assert same, f"expected {want}\ngot {got!s:.1000}"
             outcomes = ["raised"]
         else:
             assert isinstance(got, Answer), f"unexpected {got}"
-            found = difference(got, want)
-            if found and query.calls and got.types == want.types:
-                found = latitude.unexplained(query, got, lambda sql: _ask(self.plain, query, sql))
+            found = self._difference(query, got, want)
             assert not found, found
             outcomes = self._outcomes(query) if self._launches > launched_before else []
 
-        conditions = query.conditions if query.shape == "scan" else ()
-        self.tally.add([query.shape, *(f"scan: {name}" for name in conditions)], outcomes)
+        self.tally.add([query.shape, *(f"{query.shape}: {name}" for name in query.features)], outcomes)
+
+    def _difference(self, query: Query, got: Answer, want: Answer) -> str | None:
+        if query.ranking_sql and got != want:
+            return rankings.misranked(got, want, _ask(self.plain, query, query.ranking_sql))
+        found = difference(got, want)
+        if (found or (query.order and got != want)) and query.calls and got.types == want.types:
+            return latitude.unexplained(query, got, lambda sql: _ask(self.plain, query, sql))
+        return found
 
     def _outcomes(self, query: Query) -> list[str]:
         """What a query that launched a kernel counts as."""
-        if query.shape.startswith("cl_"):
+        if query.on_device is None:
             return ["on device"]
         plan = analyze(self.device, query.statements(query.sql)[1])
         self._launches = self.device.launches()
         if plan.fallbacks():
             return ["fell back"]
-        if not plan.all(AGGREGATE if query.calls else SCAN):
+        if not query.on_device(plan):
             return []
         shown = {
             "no recheck": plan.decided_on_device(),
             "refined": any(scan.get("Rows Refined") for scan in plan.all(SCAN)),
+            "sorted": any("Sorted By" in node for node in plan.nodes()),
+            "index only": any(scan.get("Rows Read from Index") for scan in plan.all(SCAN)),
             "streamed": any(scan.get("Bytes Streamed") for scan in plan.all(SCAN)),
         }
         return ["on device", *(outcome for outcome, seen in shown.items() if seen)]
@@ -123,8 +144,8 @@ class Runner:
         except (AssertionError, psycopg.Error) as error:
             statements = [
                 f"SET opencl.context = {self._context}",
-                *script,
                 DEVICE_SETTINGS,
+                *script,
                 *case,
                 PLAIN_SETTINGS,
                 *case,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from random import Random
 
-from tests.generator.kinds import INTEGER, KINDS, TIME_ZONES, Kind
+from tests.generator.kinds import INTEGER, JOIN_KEYS, KINDS, MOMENTS, TIME_ZONES, ZONE_CHANGES, Kind, near_day
 from tests.generator.literals import Value, array_text, quote
 
 # Enough for three segments under the smallest maintenance_work_mem.
@@ -14,6 +14,16 @@ WHERE a.amname = 'opencl' AND c.relkind = 'i'
 # Few bits leave rows undecided even in a small table.
 DEVICE_BITS = [1, 2, 3, 4, 5, 7, 8] * 9 + list(range(1, 65))
 TIGHT_LIMITS_KB = [1024, 1024, 1100, 1300]
+# Planner settings, and the share of tables that get each. On tables this small PostgreSQL's own joins and sorts would
+# mostly be cheaper, and the plans that the device path keeps as fallbacks would never be parallel.
+PLANNERS: list[tuple[dict[str, object], float]] = [
+    ({"enable_nestloop": "off", "enable_hashjoin": "off", "enable_mergejoin": "off", "cpu_tuple_cost": 10}, 0.75),
+    ({"parallel_setup_cost": 0, "min_parallel_table_scan_size": 0, "cpu_tuple_cost": 10, "enable_seqscan": "on"}, 0.1),
+    ({}, 0.15),
+]
+# Beside a disabled method's cost all joins look alike, and the planner may take a nested loop over two large tables.
+LARGE_SIDES_PLANNER: dict[str, object] = {"enable_nestloop": "off", "cpu_tuple_cost": 10, "enable_seqscan": "on"}
+USUAL_PLANNER = {name: "DEFAULT" for settings, _ in PLANNERS for name in settings} | {"enable_seqscan": "off"}
 
 
 @dataclass
@@ -47,11 +57,16 @@ class Table:
         self.time_zone = rng.choice(TIME_ZONES)
         limit_kb = rng.choice(TIGHT_LIMITS_KB if large else [0, 0, 1024, rng.randint(1024, 20_000)])
         self.statements = [f"SET opencl.memory_limit = {limit_kb}"]
+        [(planner, _)] = rng.choices(PLANNERS, [share for _, share in PLANNERS])
+        self.has_large_sides = rng.random() < 0.08
+        planner = LARGE_SIDES_PLANNER if self.has_large_sides else planner
+        self.statements.append("; ".join(f"SET {name} = {value}" for name, value in (USUAL_PLANNER | planner).items()))
         self.index_predicate = rng.choice([None] * 7 + ["id % 4 <> 0"])
 
         kinds = rng.choices(KINDS, k=rng.randint(2, 6))
         # A relative of the first column, to be compared with it.
         kinds.append(rng.choice([kind for kind in KINDS if kind.family == kinds[0].family]))
+        kinds += rng.sample([rng.choice(JOIN_KEYS), rng.choice(JOIN_KEYS), rng.choice(MOMENTS)], rng.randint(1, 3))
         self.data_columns = [self._column(f"c{n}", kind) for n, kind in enumerate(kinds)]
         ids = [str(n) for n in range(self.size + 1)]
         self.columns = [*self.data_columns, Column("id", INTEGER, ids, "int", "int", "id", "id")]
@@ -62,7 +77,10 @@ class Table:
     def _column(self, name: str, kind: Kind) -> Column:
         rng = self._rng
         count = rng.choice([1, 3, 12, 12, 60, 60, 300, 2 * self.size + 1])
-        values = [kind.ordinary(rng) for _ in range(count)]
+        source = kind.ordinary
+        if kind.family == "moment" and rng.random() < 0.5:
+            source = near_day(rng.choice(ZONE_CHANGES[self.time_zone]), kind)
+        values = [source(rng) for _ in range(count)]
         special = rng.choice([(), kind.edges, kind.edges + kind.extremes])
         values += rng.sample(special, rng.randint(0, len(special)))
         if rng.random() < 0.04:

@@ -1,0 +1,40 @@
+"""A generated query, with what is needed to judge its answer and its plan."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tests.generator.aggregates import Call
+from tests.generator.literals import Value, quote
+from tests.support.plans import Plan
+
+
+@dataclass
+class Query:
+    """`plain_sql` asks PostgreSQL the same; an aggregate's `source` is all from FROM up to its `order`.
+
+    `on_device` says whether a plan gives the device what this shape of query is about. `features` are tallied too.
+    `fallible` says that rows may raise various errors, and `cautious_sql` tests such a condition after all others.
+    For a query with a limit, `ranking_sql` gives all rows, each named by its first column and followed by its rank.
+    """
+
+    shape: str
+    sql: str
+    on_device: Callable[[Plan], object] | None = None
+    plain_sql: str = ""
+    parameters: list[tuple[str, Value]] = field(default_factory=list)
+    features: set[str] = field(default_factory=set)
+    keys: list[str] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    source: str = ""
+    order: str = ""
+    fallible: bool = False
+    cautious_sql: str = ""
+    ranking_sql: str = ""
+
+    def statements(self, sql: str) -> tuple[str | None, str]:
+        """What prepares `sql` for this query's parameters, if it has any, and what runs it."""
+        if not self.parameters:
+            return None, sql
+        types = ", ".join(type_name for type_name, _ in self.parameters)
+        values = ", ".join(quote(value) for _, value in self.parameters)
+        return f"DEALLOCATE ALL; PREPARE q({types}) AS {sql}", f"EXECUTE q({values})"
