@@ -62,7 +62,7 @@
 DEFINE_ADD(add_global, __global)
 DEFINE_MAX(max_global, __global)
 
-#if defined(NATIVE_FLOAT_ATOMICS) && defined(DOUBLES)
+#if defined(NVIDIA) && defined(DOUBLES)
 /* A compare-and-swap loop takes quadratic time when one group has most of the rows. */
 INLINE void float_add_global(__global ulong *cell, ulong x)
 {

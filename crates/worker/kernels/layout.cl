@@ -7,8 +7,8 @@
  *                hits start as zeros.
  *
  * The host defines OP_* and SOURCE_* (see program.rs in the core for their meaning), GROUP_SIZE,
- * TILE_WORDS, the core's constants, and what the device has: DOUBLES and WIDE_ATOMICS. It has
- * checked every place and argument; only numbers that come from the data need a check here.
+ * TILE_WORDS, the core's constants, and what the device has: DOUBLES, WIDE_ATOMICS and NVIDIA's
+ * extensions. It has checked every place and argument; only numbers that come from the data need a check here.
  */
 
 #pragma OPENCL FP_CONTRACT OFF

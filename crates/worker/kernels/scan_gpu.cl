@@ -76,7 +76,14 @@ INLINE void run_passing(const Machine *m, const Program *program, uint tile_row,
     } while (p < PARTS);
 }
 
-__kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void scan(PARAMETERS)
+/* NVIDIA's compiler ignores a limit on registers for a kernel that names its size. */
+#ifdef NVIDIA
+#define SIZED
+#else
+#define SIZED __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))
+#endif
+
+__kernel SIZED void scan(PARAMETERS)
 {
     Bytes __local slabs[SLABS];
     __local uint reports[TILE_WORDS], listed[PARTS];

@@ -73,7 +73,7 @@ impl Shape {
         let wanted = if self.for_cpu() {
             (self.compute_units * 8).min(tiles.div_ceil(16))
         } else {
-            self.compute_units * 12
+            self.compute_units * 8
         };
         wanted.min(tiles).max(1)
     }
@@ -108,7 +108,8 @@ impl Shape {
         let features = [
             (self.doubles, " -DDOUBLES"),
             (self.wide_atomics, " -DWIDE_ATOMICS"),
-            (self.nvidia, " -DNATIVE_FLOAT_ATOMICS"),
+            // With more registers, too few work-items are resident to hide the latency of memory.
+            (self.nvidia, " -DNVIDIA -cl-nv-maxrregcount=64"),
             (self.simulator, " -DCHECKED_RACES"),
         ];
         options.extend(features.into_iter().filter_map(|(present, option)| present.then_some(option)));
