@@ -23,8 +23,8 @@ pub enum Reason {
     GroupingSets,
     Lateral,
     NotAStar,
-    /// A small table of a join, and what is wrong with it.
-    Side(Rel, &'static str),
+    /// A relation of the query, and what is wrong with it.
+    Relation(Rel, &'static str),
     TooManyGroups,
     /// An expression of a relation, and what is wrong with it.
     Expression(Rel, Node, &'static str),
@@ -47,7 +47,7 @@ impl Reason {
                 "the join is not one of up to four tables to this one by inner joins, IN or [NOT] EXISTS"
                     .into()
             }
-            Self::Side(rel, problem) => format!("{} {problem}", rel.alias()),
+            Self::Relation(rel, problem) => format!("{} {problem}", rel.alias()),
             Self::TooManyGroups => "the query is estimated to have too many groups or distinct values".into(),
             Self::Expression(rel, node, problem) => {
                 format!("{} {problem}", node.describe(rel.table(), rel.number()))
@@ -91,8 +91,7 @@ pub fn record(index: Oid, purpose: Use, reason: Option<&Reason>) {
 
 /// Records a reason for each opencl index of a table or its partitions.
 pub fn record_all(rel: Rel, purpose: Use, reason: &Reason) {
-    let indexes = rel.leaves(&[]).into_iter().flat_map(|(leaf, _)| leaf.indexes(crate::index::estimator()));
-    indexes.for_each(|index| record(index.oid(), purpose, Some(reason)));
+    super::indexes_of(rel).for_each(|index| record(index.oid(), purpose, Some(reason)));
 }
 
 /// Of each index, tells why it was not used for the most that it was considered for.

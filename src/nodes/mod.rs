@@ -18,13 +18,18 @@ pub use scan::{plan_explicitly, tally};
 use crate::pg::custom;
 use crate::pg::grouping::Grouping;
 use crate::pg::join::{self, Join};
-use crate::pg::planner::Rel;
+use crate::pg::planner::{IndexInfo, Rel};
 
 thread_local! {
     static NEXT_PATHS: Cell<pg_sys::set_rel_pathlist_hook_type> = const { Cell::new(None) };
     static NEXT_SEARCH: Cell<pg_sys::join_search_hook_type> = const { Cell::new(None) };
     static NEXT_UPPER_PATHS: Cell<pg_sys::create_upper_paths_hook_type> = const { Cell::new(None) };
     static NEXT_START: Cell<pg_sys::ExecutorStart_hook_type> = const { Cell::new(None) };
+}
+
+/// The opencl indexes of a relation, or of its members.
+fn indexes_of(rel: Rel) -> impl Iterator<Item = IndexInfo> {
+    rel.leaves(&[]).into_iter().flat_map(|(leaf, _)| leaf.indexes(crate::index::estimator()))
 }
 
 pub fn init() {

@@ -65,6 +65,29 @@ impl Storage {
         }
     }
 
+    pub fn is_by_value(self) -> bool {
+        self.by_value
+    }
+
+    /// The bytes that a table would hold of a value: compressed, or as a pointer to its TOAST rows, if it is so.
+    ///
+    /// # Safety
+    /// As for [`Self::bytes`].
+    #[inline]
+    pub unsafe fn stored(self, value: &Datum) -> &[u8] {
+        // SAFETY: the caller's promise; an external value's second byte says where it is.
+        unsafe {
+            if self.length != -1 {
+                return self.bytes(value);
+            }
+            let mut own = value.cast_mut_ptr::<u8>();
+            if *own == 1 && u32::from(*own.add(1)) != pg_sys::vartag_external::VARTAG_ONDISK {
+                own = pg_sys::detoast_external_attr(own.cast()).cast();
+            }
+            std::slice::from_raw_parts(own, pgrx::varsize_any(own.cast()))
+        }
+    }
+
     /// # Safety
     /// `value` came from [`Self::copy`], and is not used again.
     pub unsafe fn free(self, value: Datum) {

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::ptr;
 
-use pgrx::pg_sys::{self, JoinType, RTEKind};
+use pgrx::pg_sys::{self, JoinType};
 use serde::{Deserialize, Serialize};
 
 use super::list::items;
@@ -200,16 +200,11 @@ impl Rel {
                 (*self.root).simple_rel_array_size as usize,
             )
         };
-        // SAFETY: as above.
         let base = |raw: &&*mut pg_sys::RelOptInfo| {
+            // SAFETY: as above.
             unsafe { raw.as_ref() }.is_some_and(|own| own.reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL)
         };
         all.iter().filter(base).map(move |&raw| Self { raw, ..self })
-    }
-
-    /// Whether two plans can be made of its paths. A subquery's can be finished only once.
-    pub fn can_be_planned_twice(self) -> bool {
-        matches!(self.entry().rtekind, RTEKind::RTE_RELATION | RTEKind::RTE_VALUES)
     }
 
     /// What the query calls it.

@@ -83,7 +83,13 @@ impl Limit {
             || !query.groupClause.is_null()
             || !query.groupingSets.is_null();
         let mut limit = Self::of(rel).filter(|_| !grouped && rel.base_relations().count() == 1)?;
-        limit.keys.iter_mut().for_each(|key| key.node = rel.inherited(key.node));
+        // A branch of a UNION ALL may have another collation than the one that the query sorts by.
+        let inherited = |key: &Sorting| {
+            let node = rel.inherited(key.node);
+            (node.collation() == key.node.collation()).then_some(Sorting { node, ..*key })
+        };
+        let keys: Vec<_> = limit.keys.iter().map_while(inherited).collect();
+        (limit.complete, limit.keys) = (limit.complete && keys.len() == limit.keys.len(), keys);
         Some(limit)
     }
 

@@ -6,7 +6,7 @@ use std::ptr;
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, NodeTag, Oid};
 
-use super::list::{items, list_of};
+use super::list::items;
 use super::node::{Kind, Node};
 use super::path::Path;
 use super::relation::Relation;
@@ -27,7 +27,7 @@ pub struct IndexInfo(*mut pg_sys::IndexOptInfo);
 
 /// The relations whose current row a parameterised path needs.
 #[derive(Clone, Copy)]
-pub struct Outer(pg_sys::Relids);
+pub struct Outer(pub(super) pg_sys::Relids);
 
 impl Clause {
     /// # Safety
@@ -96,7 +96,7 @@ impl IndexInfo {
 }
 
 impl Rel {
-    fn data(&self) -> &pg_sys::RelOptInfo {
+    pub(super) fn data(&self) -> &pg_sys::RelOptInfo {
         // SAFETY: it lives as long as the planning.
         unsafe { &*self.raw }
     }
@@ -267,74 +267,6 @@ impl Rel {
         outers
     }
 
-    /// The share of rows that pass these conditions.
-    pub fn selectivity(self, clauses: &[Clause]) -> f64 {
-        let list = list_of(clauses.iter().map(|clause| clause.0));
-        // SAFETY: the list is one of this relation's clauses.
-        unsafe {
-            pg_sys::clauselist_selectivity(
-                self.root,
-                list,
-                self.number() as i32,
-                pg_sys::JoinType::JOIN_INNER,
-                ptr::null_mut(),
-            )
-        }
-    }
-
-    /// How many distinct rows of these expressions there are among so many of its rows.
-    pub fn groups_among(self, rows: f64, expressions: &[Node]) -> f64 {
-        // SAFETY: they are expressions of this query.
-        unsafe {
-            pg_sys::estimate_num_groups(
-                self.root,
-                Node::list(expressions),
-                rows,
-                ptr::null_mut(),
-                ptr::null_mut(),
-            )
-        }
-    }
-
-    /// How many distinct values an expression has in its whole table, and whether that is only a guess.
-    pub fn distinct_values(self, expression: Node) -> (f64, bool) {
-        let (mut statistics, mut guessed) = (pg_sys::VariableStatData::default(), false);
-        // SAFETY: it is an expression of this query, and its statistics are released as they say.
-        unsafe {
-            pg_sys::examine_variable(self.root, expression.raw(), 0, &mut statistics);
-            let count = pg_sys::get_variable_numdistinct(&mut statistics, &mut guessed);
-            if let Some(free) = statistics.freefunc.filter(|_| !statistics.statsTuple.is_null()) {
-                pg_sys::ffi::pg_guard_ffi_boundary(|| free(statistics.statsTuple));
-            }
-            (count, guessed || (statistics.statsTuple.is_null() && !statistics.isunique))
-        }
-    }
-
-    /// What it costs to evaluate these expressions, once and for each row.
-    pub fn evaluation_cost(self, expressions: &[Node]) -> pg_sys::QualCost {
-        let mut cost = pg_sys::QualCost::default();
-        // SAFETY: they are expressions of this query.
-        unsafe { pg_sys::cost_qual_eval(&mut cost, Node::list(expressions), self.root) };
-        cost
-    }
-
-    /// The costs of a random and of a sequential read in its tablespace.
-    pub fn page_costs(self) -> (f64, f64) {
-        let (mut random, mut sequential) = (0.0, 0.0);
-        // SAFETY: the pointers are to locals.
-        unsafe { pg_sys::get_tablespace_page_costs(self.data().reltablespace, &mut random, &mut sequential) };
-        (random, sequential)
-    }
-
-    /// How many processes PostgreSQL would scan it with.
-    pub fn processes(self) -> f64 {
-        // SAFETY: it is a list of paths.
-        let workers = unsafe {
-            items::<pg_sys::Path>(self.data().partial_pathlist).map(|path| (*path).parallel_workers).max()
-        };
-        1.0 + f64::from(workers.unwrap_or(0))
-    }
-
     /// The expressions that it must give.
     pub fn outputs(self) -> Vec<Node> {
         // SAFETY: a relation has its target.
@@ -347,141 +279,6 @@ impl Rel {
         // SAFETY: it returns a new node.
         unsafe {
             Node::new(pg_sys::makeVar(self.number() as i32, attribute, pg_sys::TIDOID, -1, Oid::INVALID, 0))
-        }
-    }
-
-    /// The relations that its rows come from, itself if it has no members, each with `expressions`
-    /// as they read there.
-    pub fn leaves(self, expressions: &[Node]) -> Vec<(Self, Vec<Node>)> {
-        if self.is_empty() {
-            return Vec::new();
-        }
-        if !self.entry().inh {
-            return vec![(self, expressions.to_vec())];
-        }
-        // SAFETY: the list is of `AppendRelInfo`, and a pruned member has no relation.
-        let members = unsafe { items::<pg_sys::AppendRelInfo>((*self.root).append_rel_list) }.filter_map(
-            |mut info| unsafe {
-                let raw = *(*self.root).simple_rel_array.add((*info).child_relid as usize);
-                ((*info).parent_relid == self.number() && !raw.is_null()).then(|| {
-                    let translated = pg_sys::adjust_appendrel_attrs(
-                        self.root,
-                        Node::list(expressions).cast(),
-                        1,
-                        &mut info,
-                    );
-                    Self { raw, ..self }.leaves(&Node::all(translated.cast()))
-                })
-            },
-        );
-        members.flatten().collect()
-    }
-
-    /// An expression of the relation that it is a member of, as it reads here.
-    pub fn inherited(self, expression: Node) -> Node {
-        // SAFETY: the array, if there is one, has an entry for each relation: NULL unless it is a member.
-        unsafe {
-            let infos = (*self.root).append_rel_array;
-            let mut info = if infos.is_null() { ptr::null_mut() } else { *infos.add(self.number() as usize) };
-            let Some(parent) =
-                info.as_ref().map(|info| *(*self.root).simple_rel_array.add(info.parent_relid as usize))
-            else {
-                return expression;
-            };
-            let above = Self { raw: parent, ..self }.inherited(expression);
-            Node::new(pg_sys::adjust_appendrel_attrs(self.root, above.raw(), 1, &mut info))
-        }
-    }
-
-    /// A copy of PostgreSQL's best way to scan it, with `columns` as the output.
-    pub fn own_scan(self, outer: Outer, columns: &[Node]) -> Path {
-        let (parameters, target) = (self.parameters(outer), self.target(columns));
-        // SAFETY: the lists are of this relation's paths, and only copies are changed.
-        unsafe {
-            // Under a condition that is checked once, a scan gives the table's own columns instead of
-            // its target, unless the query is known to need a system column.
-            if (*self.root).hasPseudoConstantQuals {
-                let ctid = pg_sys::SelfItemPointerAttributeNumber - i32::from(self.data().min_attr);
-                let needed = self.data().attr_needed.add(ctid as usize);
-                *needed = pg_sys::bms_add_member(*needed, 0);
-            }
-            let retargeted = |path: Path| path.copy().inspect(|copy| (*copy.0).pathtarget = target);
-            let usable = Path::all(self.data().pathlist)
-                .filter(|path| (*path.0).param_info == parameters && path.takes_any_target());
-            let serial = Path::cheapest(usable).and_then(retargeted).unwrap_or_else(|| {
-                let scan = pg_sys::create_seqscan_path(self.root, self.raw, outer.0, 0);
-                (*scan).pathtarget = target;
-                Path(scan)
-            });
-            if parameters.is_null() { self.or_parallel(serial, target) } else { serial }
-        }
-    }
-
-    /// `serial`, or a parallel way to give the same `target` if that costs less.
-    pub(super) fn or_parallel(self, serial: Path, target: *mut pg_sys::PathTarget) -> Path {
-        // SAFETY: the list is of this relation's paths, and only a copy is changed.
-        let gather = unsafe {
-            Path::all(self.data().partial_pathlist)
-                .find(|path| path.takes_any_target())
-                .and_then(Path::copy)
-                .map(|partial| {
-                    (*partial.0).pathtarget = target;
-                    Path::new(pg_sys::create_gather_path(
-                        self.root,
-                        self.raw,
-                        partial.0,
-                        target,
-                        ptr::null_mut(),
-                        ptr::null_mut(),
-                    ))
-                })
-        };
-        Path::cheapest([serial].into_iter().chain(gather)).unwrap_or(serial)
-    }
-
-    pub fn best_path(self) -> Path {
-        Path(self.data().cheapest_total_path)
-    }
-
-    pub fn target(self, expressions: &[Node]) -> *mut pg_sys::PathTarget {
-        // SAFETY: they are expressions of this query.
-        unsafe {
-            let target = pg_sys::create_empty_pathtarget();
-            (*target).exprs = Node::list(expressions);
-            pg_sys::set_pathtarget_cost_width(self.root, target)
-        }
-    }
-
-    /// A path of this relation, made to give `expressions`.
-    pub fn projected(self, path: Path, expressions: &[Node]) -> Path {
-        // SAFETY: the expressions read only what the path gives.
-        Path(
-            unsafe { pg_sys::create_projection_path(self.root, self.raw, path.0, self.target(expressions)) }
-                .cast(),
-        )
-    }
-
-    /// The paths of its leaves one after another, with pruning, or its own if it has no members.
-    pub fn appended(self, paths: &[Path], expressions: &[Node]) -> Path {
-        if !self.entry().inh {
-            return paths[0];
-        }
-        let (members, none) = (list_of(paths.iter().map(|path| path.0)), ptr::null_mut());
-        // SAFETY: each path gives the expressions, as they read in its leaf.
-        unsafe {
-            let append = pg_sys::create_append_path(
-                self.root,
-                self.raw,
-                members,
-                none,
-                none,
-                ptr::null_mut(),
-                0,
-                false,
-                -1.0,
-            );
-            (*append).path.pathtarget = self.target(expressions);
-            Path(append.cast())
         }
     }
 

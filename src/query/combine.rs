@@ -3,6 +3,7 @@
 
 use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::bind::Groups;
+use opencl_ext_core::interrupt::Pace;
 use opencl_ext_core::value::Value;
 use serde::{Deserialize, Serialize};
 
@@ -197,10 +198,12 @@ impl Combiner {
         for ranking in by.iter().rev() {
             let ranks = self.scratch.within(|| self.ranks(ranking.place))?;
             self.scratch.reset();
-            groups.sort_by_cached_key(|&group| match ranks[group as usize] {
+            let key = |group: u32| match ranks[group as usize] {
                 Some(rank) => (ranking.nulls_first, if ranking.descending { !rank } else { rank }),
                 None => (!ranking.nulls_first, 0),
-            });
+            };
+            let mut pace = Pace::default();
+            groups.sort_by_key(|&group| pace.after(key(group)));
         }
         Ok(groups)
     }

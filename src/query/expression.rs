@@ -138,10 +138,11 @@ impl<'a> Evaluation<'a> {
         let start = cuts.len();
         match cutter {
             Cutter::Value(own, storage) => {
-                // SAFETY: the value is of that type.
-                value(own).inspect(|own| {
-                    cuts.extend([&[0][..], unsafe { storage.bytes(own) }].into_iter().flatten())
-                });
+                if let Some(own) = value(own) {
+                    cuts.push(0);
+                    // SAFETY: the value is of that type.
+                    cuts.extend(unsafe { storage.bytes(&own) });
+                }
             }
             Cutter::Order(left, right, compare) => {
                 // SAFETY: the function compares these two types.
@@ -169,6 +170,10 @@ impl<'a> Evaluation<'a> {
 /// Whether PostgreSQL raises this only once a row brings a function such a value.
 fn is_about_values(code: Code) -> bool {
     const CLASS: i32 = (1 << 12) - 1;
-    code as i32 & CLASS == Code::ERRCODE_DATA_EXCEPTION as i32
-        || matches!(code, Code::ERRCODE_FEATURE_NOT_SUPPORTED | Code::ERRCODE_INDETERMINATE_COLLATION)
+    let classes = [
+        Code::ERRCODE_DATA_EXCEPTION,
+        Code::ERRCODE_FEATURE_NOT_SUPPORTED,
+        Code::ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION,
+    ];
+    classes.into_iter().any(|class| code as i32 & CLASS == class as i32)
 }

@@ -11,7 +11,7 @@ use super::read::Batch;
 use super::side::{Column, Distinct, Side, compared, integer};
 use crate::pg::array::Storage;
 use crate::pg::eval::Slot;
-use crate::pg::memory::Memory;
+use crate::pg::memory::{Memory, copy_bytes};
 use crate::pg::{Nullable, check_for_interrupts};
 use crate::types::Type;
 
@@ -32,14 +32,18 @@ impl Collected {
     /// # Safety
     /// The value is of the column's type.
     unsafe fn place(&mut self, value: Nullable, memory: Memory) -> u32 {
+        let Some(value) = &value else { return 0 };
         // SAFETY: the caller's promise.
-        unsafe {
-            let place = value.as_ref().map_or(0, |value| self.distinct.add(self.storage.bytes(value)));
-            if place as usize == self.values.len() {
-                self.values.push(value.map(|value| memory.within(|| self.storage.copy(value))));
-            }
-            place
+        let bytes = unsafe { self.storage.stored(value) };
+        let place = self.distinct.add(bytes);
+        if place as usize == self.values.len() {
+            self.values.push(Some(if self.storage.is_by_value() {
+                *value
+            } else {
+                memory.within(|| copy_bytes(bytes)).into()
+            }));
         }
+        place
     }
 }
 
@@ -113,8 +117,8 @@ impl Loader {
                 let code = usize::try_from(reader.code(row)).unwrap_or(usize::MAX);
                 let place = match known.get(code) {
                     Some(&place) if place != u32::MAX => place,
-                    // SAFETY: the caller's promise.
                     _ => self.scratch.within(|| {
+                        // SAFETY: the caller's promise.
                         Ok(unsafe { column.place(own.datum(reader.value(row)?)?, self.memory) })
                     })?,
                 };

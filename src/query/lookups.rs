@@ -11,10 +11,14 @@ use crate::pg::node::{Kind, Node};
 use crate::pg::template::Frozen;
 use crate::types::Type;
 
-/// An expression is not evaluated for each value of a column that is estimated to have more.
+/// An expression is evaluated for each value of a column that is estimated to have few, or many rows for each.
+const FEW_VALUES: f64 = 8192.0;
+const ROWS_PER_VALUE: f64 = 8.0;
 const MAX_VALUES: f64 = 250_000.0;
 /// How many steps a rounding expression is taken to have.
 const USUAL_STEPS: f64 = 1000.0;
+/// Each cut repeats a part of the expression, so their size grows with the square of its own.
+const MAX_NODES: usize = 500;
 
 /// A column of a join's small side.
 pub struct SideColumn {
@@ -29,7 +33,10 @@ impl Translator {
     /// `node` as a look-up, if it reads one column through functions that are safe to try on any value.
     pub(super) fn lookup(&mut self, node: Node) -> Option<Lookup> {
         let (rel, result) = (self.rel.filter(|_| self.excess.is_none())?, type_of(node)?);
-        let before = self.operands.len();
+        let (before, mut nodes) = (self.operands.len(), 0);
+        if node.contains(&mut |_| (nodes += 1, nodes > MAX_NODES).1) {
+            return None;
+        }
         let lookup = self.template(node).and_then(|(template, column, inputs, operands)| {
             let own = type_of(column)?;
             let (subject, key, side) = match self.side_columns.iter().find(|own| own.node == column) {
@@ -41,7 +48,9 @@ impl Translator {
             let cuts = if side.is_none() && !own.is_opaque() { Cuts::of(template) } else { Cuts::default() };
             if side.is_none() {
                 let (values, each) = (rel.distinct_values(column).0, cuts.enumerates || own.is_opaque());
-                if (each && values > MAX_VALUES) || (own.is_opaque() && self.guarded && template.may_leak()) {
+                if (each && values > (rel.tuples() / ROWS_PER_VALUE).clamp(FEW_VALUES, MAX_VALUES))
+                    || (own.is_opaque() && self.guarded && template.may_leak())
+                {
                     return None;
                 }
                 self.evaluations += if each { values } else { values.min(USUAL_STEPS) };

@@ -12,7 +12,7 @@ use super::Plan;
 use super::expression::{Evaluation, Subject};
 use super::probe::{Against, Probe};
 use super::ranks::ranks;
-use super::side::Side;
+use super::side::{Column, Side};
 use crate::pg::Nullable;
 use crate::pg::memory::Memory;
 
@@ -52,6 +52,13 @@ impl<'a> Oracle<'a> {
             sides,
             scratch,
         }
+    }
+
+    fn side_column(&self, lookup: usize) -> &'a Column {
+        let Subject::Side { side, place } = self.plan.lookups[lookup].subject else {
+            unreachable!("the look-up is of a side")
+        };
+        &self.sides[side].columns[place]
     }
 
     fn evaluation(&mut self, lookup: usize) -> &Evaluation<'a> {
@@ -109,16 +116,15 @@ impl bind::Oracle for Oracle<'_> {
         self.sides[side].row_of_entry(entry)
     }
 
-    fn side_images(&mut self, lookup: usize) -> (Vec<Image>, Rc<[u32]>) {
-        let Subject::Side { side, place } = self.plan.lookups[lookup].subject else {
-            unreachable!("the look-up is of a side")
-        };
-        let (column, evaluation) = (&self.sides[side].columns[place], self.evaluation(lookup));
-        // SAFETY: the values are those of the column that the look-up reads.
-        (
-            column.values.iter().map(|&value| unsafe { evaluation.of_datum(value, None) }).collect(),
-            column.places.clone(),
-        )
+    fn side_values(&self, lookup: usize) -> (usize, Rc<[u32]>) {
+        let column = self.side_column(lookup);
+        (column.values.len(), column.places.clone())
+    }
+
+    fn side_image(&mut self, lookup: usize, place: usize) -> Image {
+        let value = self.side_column(lookup).values[place];
+        // SAFETY: the value is of the column that the look-up reads.
+        unsafe { self.evaluation(lookup).of_datum(value, None) }
     }
 
     fn ranks(&mut self, place: usize, entries: &[&[u8]]) -> Result<Vec<u32>> {

@@ -67,8 +67,8 @@ pub(super) unsafe fn integer(own: Type, datum: Datum) -> Option<i64> {
     let number = |datum: Datum| unsafe {
         if let Value::Number(number) = own.value(&datum) { number.key_at(0) } else { None }
     };
-    // SAFETY: only a numeric can lack a key, which may be for nothing but trailing zeros.
     number(datum).or_else(|| {
+        // SAFETY: only a numeric can lack a key, which may be for nothing but trailing zeros.
         number(unsafe { pgrx::direct_function_call_as_datum(pg_sys::numeric_trim_scale, &[Some(datum)]) }?)
     })
 }

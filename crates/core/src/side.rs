@@ -1,6 +1,7 @@
 //! The keys of a join's small side, in a form that the host and the device can both probe.
 
 use crate::bitmap::ones;
+use crate::interrupt::Pace;
 
 /// Keys are kept as bits while those take no more room than this, or than the keys themselves.
 const SMALL_WORDS: u64 = 1 << 17;
@@ -24,7 +25,8 @@ impl SideKeys {
         let (first, span) = bounds.map_or((0, 0), |(low, high)| (low, high.abs_diff(low)));
         if span / 32 >= SMALL_WORDS.max(keys.len() as u64) {
             let mut sorted = keys.to_vec();
-            sorted.sort_unstable();
+            let mut pace = Pace::default();
+            sorted.sort_unstable_by_key(|&key| pace.after(key));
             sorted.dedup();
             return Self { bounds, dense: false, len: sorted.len(), words: bytemuck::cast_vec(sorted) };
         }

@@ -42,21 +42,24 @@ impl Domain {
     }
 
     /// The first key of each step, with its sample. `None` if there are more than `limit` steps, or
-    /// look to be from how far the first ones reach in `position`.
+    /// look to be from how far the first ones reach in the `position` of a key's number and the key.
     pub fn steps<S: PartialEq>(
         &self,
         limit: usize,
-        position: impl Fn(i64) -> f64,
+        position: impl Fn(u64, i64) -> f64,
         mut sample: impl FnMut(i64) -> Result<S>,
     ) -> Result<Option<Vec<(i64, S)>>> {
-        let (origin, end) = (position(self.key(0)), position(self.key(self.last)));
+        let position = |number| position(number, self.key(number));
+        let (origin, end) = (position(0), position(self.last));
         let (mut steps, mut next) = (Vec::new(), Some((0, sample(self.key(0))?)));
         // For each length, the one that last came after it.
         let (mut follower, mut length) = (HashMap::<u64, u64>::default(), 1);
+        // A step that begins where a run does says nothing of how long steps are.
+        let mut inner = 0;
         while let Some((start, own)) = next {
-            let (key, count) = (self.key(start), steps.len());
-            let fits = || count as f64 * (end - origin) <= limit as f64 * (position(key) - origin);
-            if count == limit || (count >= TRIAL_STEPS && limit < usize::MAX && !fits()) {
+            inner += usize::from(self.runs.binary_search_by_key(&start, |run| run.0).is_err());
+            let fits = || inner as f64 * (end - origin) <= limit as f64 * (position(start) - origin);
+            if steps.len() == limit || (inner >= TRIAL_STEPS && !fits()) {
                 return Ok(None);
             }
             let guess = follower.get(&length).copied().unwrap_or(length);
@@ -64,7 +67,7 @@ impl Domain {
             if let Some((end, _)) = next {
                 follower.insert(std::mem::replace(&mut length, end - start), end - start);
             }
-            steps.push((key, own));
+            steps.push((self.key(start), own));
         }
         Ok(Some(steps))
     }

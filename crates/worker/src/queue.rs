@@ -112,28 +112,16 @@ impl Queue {
         self.queue.finish().during("clFinish").and(sent)
     }
 
-    /// Launches the kernel over the chunks in `blocks`, and puts the groups, if they are wanted, and
-    /// the hits in `bulk`.
-    pub fn run(
-        &mut self,
-        context: &Context,
-        run: &Run,
-        blocks: Vec<Arc<Block>>,
-        bulk: &mut [u8],
-    ) -> Result<Ran> {
-        if !run.resume {
-            self.settle()?;
-            let (budget, scratch) =
-                (Budget::new(run.memory_limit), [&mut self.work, &mut self.stream, &mut self.out]);
-            for (scratch, allowed) in
-                scratch.into_iter().zip([budget.request, budget.request, budget.groups + budget.hits])
-            {
-                scratch
-                    .0
-                    .take_if(|(_, bytes)| *bytes > KEPT_SCRATCH_BYTES.min(allowed as usize + SCRATCH_STEP));
-            }
+    /// Before a series of runs: lets go of the last one's chunks, and of large scratch buffers.
+    fn begin_series(&mut self, budget: Budget) -> Result<()> {
+        self.settle()?;
+        let scratch = [&mut self.work, &mut self.stream, &mut self.out];
+        for (scratch, allowed) in
+            scratch.into_iter().zip([budget.request, budget.request, budget.groups + budget.hits])
+        {
+            scratch.0.take_if(|(_, bytes)| *bytes > KEPT_SCRATCH_BYTES.min(allowed as usize + SCRATCH_STEP));
         }
-        self.try_run(context, run, blocks, bulk)
+        Ok(())
     }
 
     /// Waits for the kernels that nobody has waited for, and lets go of their chunks.
@@ -145,13 +133,18 @@ impl Queue {
         Ok(())
     }
 
-    fn try_run(
+    /// Launches the kernel over the chunks in `blocks`, and puts the groups, if they are wanted, and
+    /// the hits in `bulk`.
+    pub fn run(
         &mut self,
         context: &Context,
         run: &Run,
         blocks: Vec<Arc<Block>>,
         bulk: &mut [u8],
     ) -> Result<Ran> {
+        if !run.resume {
+            self.begin_series(Budget::new(run.memory_limit))?;
+        }
         let placed = |(block, chunk): (&Arc<Block>, &Chunk)| Placed {
             buffer: block.slab.buffer.get(),
             offset: block.range.start,

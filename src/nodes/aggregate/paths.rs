@@ -4,10 +4,10 @@ use pgrx::pg_sys::NodeTag;
 
 use super::{Aggregate, Spec};
 use crate::index;
-use crate::nodes::cost;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::scan::star::Star;
 use crate::nodes::scan::{Fusion, fused};
+use crate::nodes::{cost, indexes_of};
 use crate::pg::custom::{self, Offer};
 use crate::pg::function::defaults;
 use crate::pg::grouping::Grouping;
@@ -39,8 +39,7 @@ struct Parts {
 
 pub fn offer(grouping: &Grouping) {
     let join = Join::new(grouping.input);
-    let indexed =
-        |rel: &Rel| rel.leaves(&[]).iter().any(|(leaf, _)| leaf.indexes(index::estimator()).next().is_some());
+    let indexed = |&rel: &Rel| indexes_of(rel).next().is_some();
     let Some(table) = join.map_or_else(|| Some(grouping.input).filter(indexed), Star::fact_of) else {
         return;
     };
@@ -61,6 +60,9 @@ fn take_apart(grouping: &Grouping, rel: Rel) -> Result<Parts, Reason> {
     }
     if !rel.least_outer().is_empty() {
         return Err(Reason::Lateral);
+    }
+    if !rel.has_plain_leaves() {
+        return Err(Reason::Relation(rel, "has a branch that is a subquery"));
     }
     let ungroupable = |node| Reason::Expression(rel, node, "has a type that the device cannot group by");
     let mut columns = Vec::new();

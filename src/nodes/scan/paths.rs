@@ -16,6 +16,7 @@ use crate::pg::path::Path;
 use crate::pg::planner::{Clause, IndexInfo, Outer, Rel};
 use crate::pg::select::{Planned, Select};
 use crate::query::operators::type_of;
+use crate::types::Type;
 use crate::{index, settings};
 
 const CTID: i16 = pg_sys::SelfItemPointerAttributeNumber as i16;
@@ -148,7 +149,7 @@ impl Fetching {
     }
 
     /// The scan that gives little more than the rows that come first, if the query wants only those.
-    fn first_rows(mut self, division: &Division) -> Option<Path> {
+    fn first_rows(mut self, mut division: Division) -> Option<Path> {
         let rel = self.rel;
         let limit = Limit::on_scan(rel)
             .filter(|_| division.except(Placement::Device).is_empty() && rel.least_outer().is_empty())?;
@@ -162,13 +163,18 @@ impl Fetching {
         let nodes: Vec<_> = keys.iter().map(|key| key.node).collect();
         let all_ties = !limit.complete || keys.len() < limit.keys.len();
         let directions = keys.iter().map(|key| (key.descending, key.nulls_first)).collect();
-        self.choice.first = Some(First { directions, all_ties }).filter(|_| !keys.is_empty());
-        self.choice.first.as_ref()?;
+        self.choice.first = Some((!keys.is_empty()).then_some(First { directions, all_ties })?);
+        // PostgreSQL sorts each dictionary's entries, and a comparison is about half an evaluation.
+        let entries = nodes
+            .iter()
+            .filter(|&&node| type_of(node).is_some_and(Type::is_opaque))
+            .map(|&node| rel.distinct_values(node).0);
+        division.translator.evaluations += entries.map(|count| count * count.log2() / 2.0).sum::<f64>();
         // PostgreSQL's own guess at a limit that is a parameter is a tenth of the rows.
         let wanted = Limit::estimate(rel).unwrap_or(rel.rows() / 10.0);
         let ties = if all_ties { rel.rows() / rel.groups_among(rel.rows(), &nodes) } else { 0.0 };
         let share = ((wanted + ties) / rel.rows()).min(1.0);
-        Some(self.path(rel.least_outer(), division, (share, 3.0), &[nodes, limit.amounts].concat()))
+        Some(self.path(rel.least_outer(), &division, (share, 3.0), &[nodes, limit.amounts].concat()))
     }
 }
 
@@ -183,7 +189,7 @@ fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
                 .then(|| fetching.path(outer, &division, (1.0, 1.0), &[])),
         );
     }
-    paths.extend(fetching.first_rows(&own));
+    paths.extend(fetching.first_rows(own));
     if paths.is_empty() { Err(Reason::NoCondition) } else { Ok(paths) }
 }
 

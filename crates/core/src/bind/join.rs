@@ -69,6 +69,7 @@ impl Binder<'_> {
     fn entry_rows(&mut self, column: usize, side: usize, segment: &dyn Segment) -> Result<Rc<[u32]>> {
         let place = (side, std::ptr::from_ref(segment.header()));
         if !self.probes.entries.contains_key(&place) {
+            crate::interrupt::check();
             let rows = segment
                 .dictionary(column)?
                 .entries()
@@ -100,9 +101,12 @@ impl Binder<'_> {
     /// The image of no row, and then those of the side's rows.
     fn row_images(&mut self, lookup: Lookup) -> Result<Rc<[u32]>> {
         if !self.probes.images.contains_key(&lookup.number) {
-            let (images, places) = self.oracle.side_images(lookup.number);
-            let known = &mut self.known(lookup).images;
-            let numbers: Vec<u32> = images.into_iter().map(|image| known.number(image)).collect();
+            let (values, places) = self.oracle.side_values(lookup.number);
+            let number = |value| {
+                let image = self.oracle.side_image(lookup.number, value);
+                self.record(lookup, image, 0)
+            };
+            let numbers = (0..values).map(number).collect::<Result<Vec<_>>>()?;
             let by_row =
                 std::iter::once(Images::NULL).chain(places.iter().map(|&place| numbers[place as usize]));
             self.probes.images.insert(lookup.number, by_row.collect());

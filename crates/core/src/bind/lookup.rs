@@ -24,11 +24,16 @@ use crate::steps::Domain;
 use crate::value::{Class, Number, Value, power_of_ten};
 use crate::{Error, Result};
 
-/// How often PostgreSQL may evaluate the look-ups of one query. Raising an error takes far longer.
+/// How often PostgreSQL may evaluate the look-ups of one query. One that raises an error counts for
+/// many, and one that leaves a long result for as many as its bytes make.
 const MAX_EVALUATIONS: u64 = 1 << 21;
 const ERROR_WEIGHT: u64 = 32;
+const EVALUATION_BYTES: u64 = 64;
+const TOO_MANY: Error = Error::TooLarge("an expression has too many distinct values");
 /// With more than one step in so many rows, it pays to learn which keys the segments really have.
 const ROWS_PER_STEP: u64 = 256;
+/// With more than one in so many, PostgreSQL's own plan is quicker.
+const FEWEST_ROWS_PER_STEP: u64 = 8;
 /// Steps that span up to so many keys are a table with an entry for each key.
 const DENSE_KEYS: u64 = 1 << 14;
 
@@ -202,16 +207,27 @@ impl Binder<'_> {
     }
 
     /// The number of a value's image.
-    fn evaluate(&mut self, lookup: Lookup, value: Value, cuts: Option<&mut Vec<u8>>) -> Result<u32> {
-        let image = self.oracle.image(lookup.number, value, cuts)?;
-        self.evaluations += if image == Image::Unknown { ERROR_WEIGHT } else { 1 };
+    fn evaluate(&mut self, lookup: Lookup, value: Value, mut cuts: Option<&mut Vec<u8>>) -> Result<u32> {
+        let image = self.oracle.image(lookup.number, value, cuts.as_deref_mut())?;
+        self.record(lookup, image, cuts.map_or(0, |cuts| cuts.len()))
+    }
+
+    /// Charges an evaluation, which has left so many `bytes` besides its image, and numbers that.
+    pub(super) fn record(&mut self, lookup: Lookup, image: Image, bytes: usize) -> Result<u32> {
+        self.evaluations += match &image {
+            Image::Unknown => ERROR_WEIGHT,
+            Image::Bytes(own) => 1 + (own.len() + bytes) as u64 / EVALUATION_BYTES,
+            Image::Null | Image::Number(_) => 1 + bytes as u64 / EVALUATION_BYTES,
+        };
         if self.evaluations > MAX_EVALUATIONS {
-            return Err(Error::TooLarge("an expression has too many distinct values"));
+            Err(TOO_MANY)
+        } else {
+            Ok(self.known(lookup).images.number(image))
         }
-        Ok(self.known(lookup).images.number(image))
     }
 
     fn entry_steps(&mut self, lookup: Lookup, segment: &dyn Segment) -> Result<Rc<Steps>> {
+        crate::interrupt::check();
         let dictionary = segment.dictionary(lookup.column)?;
         let image = |(entry, key): (&[u8], i64)| {
             if let Some(&image) = self.known(lookup).entries.get(entry) {
@@ -229,29 +245,26 @@ impl Binder<'_> {
             return Ok(steps.clone());
         }
         let class = self.classes[lookup.column];
-        let position = |key| match class {
-            Class::Float32 => Number::integer(key).to_f32().into(),
-            Class::Float64 => Number::integer(key).to_f64(),
-            Class::Exact | Class::Opaque => key as f64,
-        };
         let rows: u64 = self.scope.iter().map(|(segment, _)| u64::from(segment.header().rows)).sum();
-        let mut found = Vec::new();
-        for (clustered, limit) in
-            [(false, (rows / ROWS_PER_STEP).clamp(16, 1 << 18) as usize), (true, usize::MAX)]
-        {
-            let Some(domain) = self.domain(lookup.column, scale, display, clustered)? else { break };
-            let sample = |key| {
-                let mut cuts = Vec::new();
-                Ok((
-                    self.evaluate(lookup, Value::Number(Number { key, scale, display }), Some(&mut cuts))?,
-                    cuts,
-                ))
+        let mut search = |clustered, limit: u64| {
+            let Some(domain) = self.domain(lookup.column, scale, display, clustered)? else {
+                return Ok(Some(Vec::new()));
             };
-            if let Some(steps) = domain.steps(limit, position, sample)? {
-                found = steps;
-                break;
-            }
-        }
+            let position = |number: u64, key| match class {
+                Class::Float32 if !clustered => Number::integer(key).to_f32().into(),
+                Class::Float64 if !clustered => Number::integer(key).to_f64(),
+                _ => number as f64,
+            };
+            domain.steps(limit as usize, position, |key| {
+                let (value, mut cuts) = (Value::Number(Number { key, scale, display }), Vec::new());
+                Ok((self.evaluate(lookup, value, Some(&mut cuts))?, cuts))
+            })
+        };
+        let found = match search(false, (rows / ROWS_PER_STEP).clamp(16, 1 << 18))? {
+            Some(found) => found,
+            None => search(true, (rows / FEWEST_ROWS_PER_STEP).clamp(1 << 15, MAX_EVALUATIONS / 2))?
+                .ok_or(TOO_MANY)?,
+        };
         let steps = Steps::new(found.into_iter().map(|(key, (image, _))| (key, image)));
         self.known(lookup).numbers.insert((scale, display), steps.clone());
         Ok(steps)

@@ -71,8 +71,10 @@ pub trait Oracle {
     fn side_keys(&self, side: usize) -> Rc<SideKeys>;
     /// The row, counted from 1, of a side whose key is a dictionary's entry; 0 if there is none.
     fn side_row(&self, side: usize, entry: &[u8]) -> u32;
-    /// The images of a look-up of a side's column, and for each of the side's rows the place of its own.
-    fn side_images(&mut self, lookup: usize) -> (Vec<Image>, Rc<[u32]>);
+    /// How many distinct values the side's column has that a look-up reads, and the place of each row's.
+    fn side_values(&self, lookup: usize) -> (usize, Rc<[u32]>);
+    /// What the look-up makes of the value at that place.
+    fn side_image(&mut self, lookup: usize, place: usize) -> Image;
     /// For each entry, how many of them sort before it in the order's key at `place`, taken as rising.
     fn ranks(&mut self, place: usize, entries: &[&[u8]]) -> Result<Vec<u32>>;
 }

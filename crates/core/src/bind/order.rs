@@ -153,6 +153,7 @@ impl Binder<'_> {
         let mut all = indexmap::IndexSet::<&[u8], foldhash::fast::RandomState>::default();
         let mut places = Vec::new();
         for dictionary in &dictionaries {
+            crate::interrupt::check();
             places.push(dictionary.entries().map(|entry| all.insert_full(entry).0).collect::<Vec<_>>());
             if all.len() > MAX_ENTRIES {
                 return Err(Error::TooLarge("a sort column has too many distinct values"));

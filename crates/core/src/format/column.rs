@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::dictionary::Dictionary;
 use super::segment::Span;
+use crate::interrupt::Pace;
 use crate::ranges::Ranges;
 use crate::sketch::code_at;
 use crate::value::{BUCKETS, Class, MAX_SCALE, Number, Value};
@@ -99,7 +100,8 @@ impl Column {
         let all = (0..codes.len() / width)
             .filter_map(|row| code_at(codes, width, row).checked_sub(self.first_code()));
         let mut steps: Vec<u64> = all.filter(|&steps| steps <= self.steps()).collect();
-        steps.sort_unstable();
+        let mut pace = Pace::default();
+        steps.sort_unstable_by_key(|&steps| pace.after(steps));
         steps.dedup();
         let mut gaps: Vec<u64> = steps.windows(2).map(|pair| pair[1] - pair[0]).collect();
         let bridged =

@@ -5,11 +5,11 @@ use opencl_ext_core::value::Class;
 
 use super::{SideSpec, Spec};
 use crate::index;
-use crate::nodes::cost;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::scan::Scan;
 use crate::nodes::scan::paths::{joined, small_side};
 use crate::nodes::scan::planning::{Joins, Probe, Probing};
+use crate::nodes::{cost, indexes_of};
 use crate::pg::custom::{self, Offer};
 use crate::pg::function::is_deterministic;
 use crate::pg::join::{Join, Manner};
@@ -55,9 +55,7 @@ fn size(rel: Rel) -> f64 {
 impl Star {
     /// The largest member that has an opencl index.
     pub fn fact_of(join: Join) -> Option<Rel> {
-        let indexed = |&rel: &Rel| {
-            rel.leaves(&[]).iter().any(|(leaf, _)| leaf.indexes(index::estimator()).next().is_some())
-        };
+        let indexed = |&rel: &Rel| indexes_of(rel).next().is_some();
         let members = join
             .members()
             .into_iter()
@@ -68,7 +66,7 @@ impl Star {
     /// `outputs` are what will be computed from its rows.
     pub fn new(join: Join, fact: Rel, outputs: &[Node]) -> Result<Self, Reason> {
         let others: Vec<_> = join.members().into_iter().filter(|member| member.raw != fact.raw).collect();
-        if !join.is_plain() || others.len() > MAX_SIDES {
+        if !join.is_plain() || !fact.has_plain_leaves() || others.len() > MAX_SIDES {
             return Err(Reason::NotAStar);
         }
         let mut clauses = join.clauses(fact);
@@ -111,22 +109,18 @@ impl Star {
     }
 
     fn scan_path(&self) -> Result<Path, Reason> {
-        let (mut paths, mut outcome) = (Vec::new(), Err(Reason::NoCondition));
+        let (mut paths, mut probes, mut reason) = (Vec::new(), false, Reason::NoCondition);
         for (leaf, expressions) in self.fact.leaves(&self.expressions()) {
-            let scans =
-                leaf.indexes(index::estimator()).filter(|_| leaf.is_heap()).filter_map(|index| match joined(
-                    leaf,
-                    index,
-                    &self.probing(&expressions),
-                ) {
-                    Ok(path) => (outcome = Ok(()), Some(path)).1,
-                    Err(reason) => {
-                        (outcome = std::mem::replace(&mut outcome, Ok(())).or(Err(reason)), None).1
-                    }
-                });
-            paths.push(Path::cheapest(scans).unwrap_or_else(|| leaf.best_path()));
+            let scans = leaf.indexes(index::estimator()).filter(|_| leaf.is_heap()).filter_map(|index| {
+                joined(leaf, index, &self.probing(&expressions)).map_err(|own| reason = own).ok()
+            });
+            let scan = Path::cheapest(scans);
+            probes |= scan.is_some();
+            paths.push(scan.unwrap_or_else(|| leaf.best_path()));
         }
-        outcome?;
+        if !probes {
+            return Err(reason);
+        }
         Ok(self.path(&paths, Some(self.join.own_path().ok_or(Reason::NotAStar)?)))
     }
 
@@ -179,8 +173,8 @@ impl Side {
     /// Takes the equality that joins `rel` out of `clauses`.
     fn new(join: Join, fact: Rel, rel: Rel, clauses: &mut Vec<Clause>) -> Result<Self, Reason> {
         let manner = join.manner(rel);
-        if !rel.can_be_planned_twice() || rel.all_clauses().iter().any(|clause| clause.node().is_volatile()) {
-            return Err(Reason::Side(rel, "is not a plain table"));
+        if !rel.has_plain_leaves() || rel.all_clauses().iter().any(|clause| clause.node().is_volatile()) {
+            return Err(Reason::Relation(rel, "is not a plain table"));
         }
         let side = |(place, clause): (usize, &Clause)| {
             let Kind::Operation(equality) = clause.node().kind() else { return None };
@@ -196,6 +190,10 @@ impl Side {
                 || (own.is_exact_number() && other.is_exact_number());
             let joins = predicate(equality.operator) == Some(Predicate::Compare(Comparison::Equal))
                 && is_deterministic(equality.collation)
+                && join
+                    .members()
+                    .iter()
+                    .all(|&other| [fact.raw, rel.raw].contains(&other.raw) || !clause.needs(other))
                 && !(manner == Manner::Anti && clause.is_pushed_down());
             let side =
                 Self { rel, manner, fact_key: (fact_key, own), key: (key, other), columns: Vec::new() };
@@ -203,12 +201,12 @@ impl Side {
         };
         let best = clauses.iter().enumerate().filter_map(side).max_by(|a, b| a.0.0.total_cmp(&b.0.0));
         let ((values, guessed), place, side) =
-            best.ok_or(Reason::Side(rel, "is not joined to it by an equality that the device knows"))?;
+            best.ok_or(Reason::Relation(rel, "is not joined to it by an equality that the device knows"))?;
         if manner == Manner::Inner && !guessed && values < rel.rows() / 2.0 {
-            return Err(Reason::Side(rel, "is joined by a key that is not unique"));
+            return Err(Reason::Relation(rel, "is joined by a key that is not unique"));
         }
         if rel.rows() > MAX_ROWS as f64 {
-            return Err(Reason::Side(rel, "is too large"));
+            return Err(Reason::Relation(rel, "is too large"));
         }
         clauses.remove(place);
         Ok(side)
