@@ -11,7 +11,7 @@ from tests.support.oracle import (
     check_scan,
     expected,
 )
-from tests.support.plans import AGGREGATE, SCAN
+from tests.support.plans import AGGREGATE, SCAN, analyze
 from tests.support.session import Session
 from tests.support.tables import create_items, insert_items
 
@@ -184,6 +184,14 @@ def test_only_a_visible_matching_row_raises(
         check_error(db, sql, sqlstate)
 
 
+def test_a_dead_rows_bad_format_raises_nothing(db: Session) -> None:
+    create_values(db, "text", "SELECT CASE g WHEN 5 THEN '9.9.9' ELSE '999' END FROM generate_series(1, 300) g")
+    sql = "SELECT count(*) FROM t WHERE to_char(5, x) <> ''"
+    check_error(db, sql, "42601")
+    db.run("DELETE FROM t WHERE id = 5")
+    assert db.value(sql) == 299
+
+
 def test_a_value_that_no_row_has_raises_nothing(db: Session) -> None:
     create_values(db, "int", "SELECT g FROM generate_series(-50, 50) g WHERE g <> 0")
     check_answer(db, grouped_by("100 / x"))
@@ -237,6 +245,29 @@ def test_partitions_changes_and_few_device_bits(db: Session, storage: str) -> No
     )
     check_aggregate(db, "SELECT round(amount, -1), lower(label), count(*) FROM items WHERE k % 3 = 0 GROUP BY 1, 2")
     check_scan(db, "SELECT id FROM items WHERE width_bucket(amount, -100, 100, 8) = 3")
+
+
+@pytest.mark.parametrize(
+    ("type_name", "value", "sql"),
+    [
+        ("timestamptz", "to_timestamp(g * 5184.000001)", grouped_by("to_char(x, 'YYYY-MM')")),
+        ("numeric(12, 2)", "1 + g * 7919 % 99991 * 10.01", "SELECT id FROM t WHERE sqrt(x) > 900"),
+    ],
+    ids=["to_char", "sqrt"],
+)
+def test_the_values_between_a_columns_own_are_not_tried(db: Session, type_name: str, value: str, sql: str) -> None:
+    """There are billions, and trying them would end in a fallback."""
+    create_values(db, type_name, f"SELECT {value} FROM generate_series(1, 5000) g")
+    check_answer(db, sql)
+    assert not analyze(db, sql).fallbacks()
+
+
+def test_a_look_up_with_too_many_bytes_of_results(db: Session) -> None:
+    create_values(db, "text", "SELECT md5(g::text) FROM generate_series(1, 5000) g")
+    db.run("SET cpu_tuple_cost = 100")
+    sql = "SELECT x || repeat('x', 100000), count(*) FROM t WHERE id % 1000 = 1 GROUP BY 1"
+    check_answer(db, sql)
+    assert analyze(db, sql).fallbacks()
 
 
 def test_more_buckets_than_rows(db: Session) -> None:

@@ -116,6 +116,22 @@ def test_joins_of_other_kinds_keep_their_meaning(db: Session, source: str) -> No
     check_answer(db, f"SELECT id FROM {source}")
 
 
+def test_a_condition_within_not_exists_joins_no_other_side(db: Session) -> None:
+    absent = "SELECT FROM products p WHERE p.product = sales.product AND sales.shop = shops.shop"
+    check_answer(db, f"SELECT count(*) FROM sales, shops WHERE shops.shop < 4 AND NOT EXISTS ({absent})")
+
+
+def test_toasted_values_of_a_side(db: Session) -> None:
+    db.run("""
+        ALTER TABLE shops ADD packed text, ADD outside text, ALTER outside SET STORAGE EXTERNAL;
+        UPDATE shops SET packed = shop % 3 || repeat('lorem ', 2000), outside = shop % 3 || repeat('ipsum ', 2000)""")
+    db.run("SET enable_nestloop = off; SET enable_hashjoin = off; SET enable_mergejoin = off")
+    source = "FROM sales JOIN shops USING (shop) WHERE quantity = 3"
+    assert check_star(db, SCAN, f"SELECT id, packed, outside {source}", "shops").root["Actual Rows"] > 0
+    check_device(db, f"SELECT packed, outside, count(*) {source} GROUP BY 1, 2")
+    check_device(db, f"SELECT count(*) FILTER (WHERE outside LIKE '1%'), count(DISTINCT packed) {source}")
+
+
 def test_side_columns_in_case_as_in_q14(db: Session) -> None:
     sql = """
         SELECT 100.00 * sum(CASE WHEN brand LIKE '%1' THEN price * quantity ELSE 0 END) / sum(price * quantity)
@@ -180,6 +196,78 @@ def test_a_side_uses_its_own_index(db: Session) -> None:
     db.run("SET enable_indexscan = off; SET enable_bitmapscan = off")
     plan = check_star(db, AGGREGATE, BY_BRAND, "products")
     assert {scan.get("OpenCL Index") for scan in plan.all(SCAN) if scan["Actual Loops"]} >= {"sales_cl", "products_cl"}
+
+
+def enlarge_products(db: Session) -> None:
+    """Its index stands in for a sequential scan, so that must be allowed, and dear."""
+    db.run_each(
+        "INSERT INTO products SELECT g, 'brand ' || g % 9, g % 20, g FROM generate_series(201, 11500) g",
+        "CREATE INDEX products_cl ON products USING opencl (product, brand, size, cost)",
+        "VACUUM ANALYZE products",
+        "SET enable_seqscan = on; SET cpu_tuple_cost = 1",
+    )
+
+
+def rows_read_from_index(plan: Plan) -> int:
+    return sum(scan.get("Rows Read from Index", 0) for scan in plan.all(SCAN))
+
+
+def test_a_large_side_is_read_from_its_index_alone(db: Session) -> None:
+    enlarge_products(db)
+    plan = check_star(db, AGGREGATE, BY_BRAND, "products")
+    assert rows_read_from_index(plan) == db.value("SELECT count(*) FROM products WHERE size < 15")
+    assert sum(scan.get("Heap Fetches", 0) for scan in plan.all(SCAN)) == 0
+
+
+@pytest.mark.parametrize("bits", [64, 2])
+def test_a_side_read_from_its_index_obeys_the_snapshot(db: Session, other: Session, bits: int) -> None:
+    enlarge_products(db)
+    db.run_each(f"ALTER INDEX products_cl SET (device_bits = {bits})", "BEGIN ISOLATION LEVEL REPEATABLE READ")
+    before = check_answer(db, BY_BRAND)
+    other.run("UPDATE products SET brand = 'new' WHERE product < 50; DELETE FROM products WHERE product % 9 = 0")
+    other.run("BEGIN; INSERT INTO products VALUES (-7, 'pending', 1, 0); DELETE FROM products WHERE product = 61")
+    assert rows_read_from_index(check_star(db, AGGREGATE, BY_BRAND, "products"))
+    assert_same(db.answer(BY_BRAND), before)
+    db.run("UPDATE products SET brand = 'mine', size = 1 WHERE product = 100; COMMIT")
+    for step in ("SELECT", "ROLLBACK", "VACUUM products"):
+        other.run(step)
+        check_both(db)
+
+
+def test_values_that_a_sides_index_does_not_hold(db: Session) -> None:
+    db.run("UPDATE products SET brand = repeat('x', 300 + product::int % 2) WHERE product < 20")
+    db.run("UPDATE products SET cost = 'NaN' WHERE product = 30")
+    enlarge_products(db)
+    assert rows_read_from_index(check_star(db, AGGREGATE, BY_BRAND, "products"))
+    check_device(db, "SELECT cost, count(*) FROM sales JOIN products USING (product) WHERE size < 15 GROUP BY cost")
+    check_device(db, "SELECT count(*) FROM sales JOIN products USING (product) WHERE cost > 50 AND brand <> 'x'")
+
+
+def test_a_policy_applies_to_a_side_with_an_index(db: Session) -> None:
+    enlarge_products(db)
+    db.run("""
+        GRANT SELECT ON sales, products TO alice;
+        ALTER TABLE products ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY hers ON products TO alice USING (size > 2 AND hashint8(product) > 0);
+        SET ROLE alice""")
+    assert rows_read_from_index(check_star(db, AGGREGATE, BY_BRAND, "products")) == 0
+
+
+def test_grouping_by_a_primary_key_implies_its_other_columns(db: Session) -> None:
+    sql = "SELECT p.product, brand, cost, sum(price) FROM sales JOIN products p USING (product) GROUP BY p.product"
+    check_star(db, AGGREGATE, sql, "p")
+    db.run("ALTER TABLE sales ADD PRIMARY KEY (id), ADD note text DEFAULT 'not indexed'; SET enable_indexscan = off")
+    check_node(db, AGGREGATE, "SELECT id, customer, sum(price) FROM sales WHERE quantity = 3 GROUP BY id")
+    check_answer(db, "SELECT id, note, sum(price) FROM sales WHERE quantity = 3 GROUP BY id")
+
+
+def test_a_parallel_plan_as_the_fallback(db: Session) -> None:
+    db.run("SET parallel_setup_cost = 0; SET min_parallel_table_scan_size = 0; SET enable_seqscan = on")
+    db.run("SET cpu_tuple_cost = 10; ALTER TABLE products DROP CONSTRAINT products_pkey")
+    check_star(db, AGGREGATE, BY_BRAND, "products")
+    db.run("INSERT INTO products VALUES (21, 'twin', 1, 0)")
+    check_answer(db, BY_BRAND)
+    assert analyze(db, BY_BRAND).fallbacks()
 
 
 def test_a_side_that_turns_out_not_to_be_unique(db: Session) -> None:
@@ -293,7 +381,8 @@ def test_a_side_row_that_no_fact_matches_raises_nothing(db: Session) -> None:
 
 
 @pytest.mark.parametrize("sql", [FOUR_SIDES, SMALL_ONES], ids=["aggregate", "scan"])
-def test_a_worker_that_dies(server: Cluster, fresh: Session, sql: str) -> None:
+def test_a_worker_that_dies(server: Cluster, db: Session, fresh: Session, sql: str) -> None:
+    enlarge_products(db)
     fresh.set("opencl.worker_path", FakeWorker(server, "exit 1").path)
     assert device_joins(explain(fresh, sql))
     assert check_answer(fresh, sql).rows

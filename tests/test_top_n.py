@@ -61,6 +61,29 @@ def test_other_orders_keep_their_meaning(db: Session, order: str) -> None:
     assert db.answer(sql) == expected(db, sql)
 
 
+def test_a_member_of_a_union_is_ranked_in_the_unions_collation(db: Session) -> None:
+    db.run_each(
+        """CREATE TABLE plain AS SELECT (ARRAY['a', 'B', 'c', 'D'])[g % 4 + 1] || g % 200 AS name
+           FROM generate_series(1, 20000) g;
+           CREATE INDEX ON plain USING opencl (name);
+           CREATE TABLE english AS SELECT 'zz' COLLATE "en-x-icu" AS name""",
+        "VACUUM ANALYZE plain, english",
+    )
+    assert db.rows("SELECT name FROM (TABLE plain UNION ALL TABLE english) t ORDER BY name LIMIT 3") == [("a0",)] * 3
+
+
+def test_a_b_tree_is_kept_where_ranking_a_dictionary_costs_more(db: Session) -> None:
+    db.run_each(
+        """CREATE TABLE t AS SELECT md5(g::text) COLLATE "en-x-icu" AS name, g * 7919 % 300 AS k, repeat('x', 100)
+           FROM generate_series(1, 50000) g;
+           CREATE INDEX t_cl ON t USING opencl (name, k);
+           CREATE INDEX ON t (k)""",
+        "VACUUM ANALYZE t",
+        "SELECT cl_prewarm('t_cl'); SET enable_seqscan = on",
+    )
+    assert not device_limits(explain(db, "SELECT * FROM t WHERE k = 7 ORDER BY name LIMIT 5"))
+
+
 def test_ties(db: Session) -> None:
     check_top(db, SCAN, "SELECT tip FROM trips ORDER BY tip LIMIT 30")
     with_ties = "SELECT id FROM trips ORDER BY tip FETCH FIRST 30 ROWS WITH TIES"

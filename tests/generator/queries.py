@@ -19,7 +19,7 @@ from tests.support.plans import SCAN, Plan
 def random_query(rng: Random, table: Table, sides: list[Side]) -> Query:
     predicates = Predicates(table, Operands(rng, prepared=rng.random() < 0.2))
     # Few rows are seldom worth a join or a limit on the device.
-    share = 1 if table.size > 100 else 0.2
+    share = 10 if table.has_large_sides else 1 if table.size > 100 else 0.2
     weights: dict[Callable[[Predicates], Query], float] = {
         scan: 24,
         aggregate: 20,
@@ -32,7 +32,7 @@ def random_query(rng: Random, table: Table, sides: list[Side]) -> Query:
         partial(stars.star_aggregate, sides=sides): 18 * share,
         partial(stars.star_scan, sides=sides): 7 * share,
         partial(stars.star_rescan, sides=sides): 2 * share,
-        rankings.top_rows: 10 * share,
+        rankings.top_rows: 10 * min(1, share),
         rankings.top_groups: 3,
     }
     [write] = rng.choices(list(weights), list(weights.values()))

@@ -21,6 +21,7 @@ from tests.support.session import Answer, Report, Session
 QUERIES_FOR_SMALL_TABLE = 80
 QUERIES_FOR_LARGE_TABLE = 30
 LARGE_TABLE_EVERY = 100
+LARGE_SIDES_EVERY = 50
 COMMON_SETTINGS = "SET plan_cache_mode = force_generic_plan; SET jit = off; SET lc_monetary = 'C'"
 DEVICE_SETTINGS = f"{COMMON_SETTINGS}; SET opencl.enabled = on; SET enable_seqscan = off"
 PLAIN_SETTINGS = f"{COMMON_SETTINGS}; SET opencl.enabled = off; SET enable_seqscan = on"
@@ -58,7 +59,7 @@ class Runner:
     def run_table(self, number: int) -> None:
         rng = Random(f"{self.seed}/{number}")
         large = number % LARGE_TABLE_EVERY == 10
-        table = Table(rng, large)
+        table = Table(rng, large, has_large_sides=number % LARGE_SIDES_EVERY == 25)
         sides = random_sides(rng, table)
         local = f"SET search_path = {self._search_path}; SET timezone = '{table.time_zone}'"
         script = [f"CREATE SCHEMA {self._schema}", local, *PRELUDE]
@@ -71,7 +72,7 @@ class Runner:
                     self.device.run(statement)
             self.device.take_notices("NOTICE")
             self._launches = self.device.launches()
-            for _ in range(QUERIES_FOR_LARGE_TABLE if large else QUERIES_FOR_SMALL_TABLE):
+            for _ in range(QUERIES_FOR_LARGE_TABLE if large or table.has_large_sides else QUERIES_FOR_SMALL_TABLE):
                 if rng.random() < 0.05:
                     script.append(f"SET timezone = '{rng.choice([table.time_zone, rng.choice(TIME_ZONES)])}'")
                     self.device.run(script[-1])

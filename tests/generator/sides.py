@@ -32,7 +32,7 @@ class Side:
 
 
 def random_sides(rng: Random, table: Table) -> list[Side]:
-    return [_side(rng, table, number, table.has_large_sides and number < 3) for number in range(SIDES)]
+    return [_side(rng, table, number, table.has_large_sides) for number in range(SIDES)]
 
 
 def _side(rng: Random, table: Table, number: int, large: bool) -> Side:

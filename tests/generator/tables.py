@@ -8,6 +8,8 @@ from tests.generator.literals import Value, array_text, quote
 
 # Enough for three segments under the smallest maintenance_work_mem.
 LARGE = 35_000
+# More than a large side has, since the largest table of a join counts as its fact table.
+MEDIUM = 16_000
 COMPACT = """SELECT cl_compact(c.oid::regclass) FROM pg_class c JOIN pg_am a ON a.oid = c.relam
 WHERE a.amname = 'opencl' AND c.relkind = 'i'
   AND c.relnamespace = current_schema()::regnamespace"""
@@ -49,16 +51,19 @@ class Column:
 
 
 class Table:
-    def __init__(self, rng: Random, large: bool) -> None:
+    def __init__(self, rng: Random, large: bool, has_large_sides: bool) -> None:
         self._rng = rng
         self._inserted = 0
         self._partitioned = rng.random() < 0.2
         self.size = LARGE if large else rng.choice([0, 1, 7, 33, 65, 130, 130, 260, 260, 520, 1100])
+        self.has_large_sides = has_large_sides
+        if has_large_sides:
+            self.size = MEDIUM
         self.time_zone = rng.choice(TIME_ZONES)
         limit_kb = rng.choice(TIGHT_LIMITS_KB if large else [0, 0, 1024, rng.randint(1024, 20_000)])
+        limit_kb = 0 if has_large_sides else limit_kb
         self.statements = [f"SET opencl.memory_limit = {limit_kb}"]
         [(planner, _)] = rng.choices(PLANNERS, [share for _, share in PLANNERS])
-        self.has_large_sides = rng.random() < 0.08
         planner = LARGE_SIDES_PLANNER if self.has_large_sides else planner
         self.statements.append("; ".join(f"SET {name} = {value}" for name, value in (USUAL_PLANNER | planner).items()))
         self.index_predicate = rng.choice([None] * 7 + ["id % 4 <> 0"])
@@ -122,7 +127,7 @@ class Table:
 
     def _live_a_life(self, indexed: list[str]) -> None:
         rng = self._rng
-        first = self.size if self.size == LARGE else rng.choice([0, self.size // 2, self.size])
+        first = self.size if self.size >= MEDIUM else rng.choice([0, self.size // 2, self.size])
         self._insert(first)
 
         keys = [self._index_key(column) for column in self.columns if column.indexed]
@@ -136,7 +141,7 @@ class Table:
         batches = rng.randint(1, 3)
         for _ in range(batches):
             self._insert((self.size - first) // batches)
-            if self.size != LARGE:
+            if self.size < MEDIUM:
                 self.statements.append(rng.choice(["VACUUM t", "VACUUM t", COMPACT]))
 
         for step in rng.choice(["v", "v", "", "i", "vi", "c", "vc", "vci", "cv", "cvi", "cvic"]):
