@@ -1,12 +1,15 @@
 """One server and two long-lived sessions for most tests; private clusters for the rest."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from tests.support.cluster import Cluster, NewCluster, kernel_cache
+from tests.support.installation import UNDER_TEST
 from tests.support.session import Session
 from tests.support.tables import create_trips
 from tests.support.workers import MODES
@@ -22,6 +25,17 @@ LongLived = dict[tuple[str, str], Session]
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if metafunc.definition.path.stem in IN_BOTH_MODES and "mode" in metafunc.fixturenames:
         metafunc.parametrize("mode", MODES)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call() -> Generator[None, None, None]:
+    """Skips a test that turns out to need ICU where PostgreSQL is built without, as conda-forge's 16 is."""
+    try:
+        return (yield)
+    except psycopg.Error as error:
+        if re.search(r'ICU is not supported|-x-icu" for encoding', str(error)) and not UNDER_TEST.has_icu:
+            pytest.skip("this PostgreSQL has no ICU")
+        raise
 
 
 @pytest.fixture

@@ -11,6 +11,8 @@ update_package_lists() {
   lists_updated=1
 }
 
+apt_offers() { [[ $(LC_ALL=C apt-cache policy "^$1\$" 2>/dev/null) =~ Candidate:\ [0-9] ]]; }
+
 # Upgrading a server package restarts its clusters, which is for their owner to decide.
 refuse_server_upgrade() {
   local upgraded

@@ -13,8 +13,6 @@ require_supported() {
 
 system_has() { [[ -x /usr/lib/postgresql/$1/bin/postgres ]]; }
 
-apt_offers() { [[ $(LC_ALL=C apt-cache policy "^postgresql-$1\$" 2>/dev/null) =~ Candidate:\ [0-9] ]]; }
-
 conda_folder() { echo "$PRIVATE_ROOT/conda-$1"; }
 
 conda_has() { [[ -e $(conda_folder "$1")/complete ]]; }
@@ -46,7 +44,7 @@ use_any_of() {
   for version; do if system_has "$version"; then use_system "$version"; return; fi; done
   if (($# > 1)) || ! conda_has "$1"; then
     update_package_lists
-    for version; do if apt_offers "$version"; then use_system "$version"; return; fi; done
+    for version; do if apt_offers "postgresql-$version"; then use_system "$version"; return; fi; done
   fi
   use_conda "$1"
 }

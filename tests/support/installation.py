@@ -22,6 +22,10 @@ class Installation:
         return int(re.findall(r"\d+", _ask(self.pg_config, "--version"))[0])
 
     @property
+    def has_icu(self) -> bool:
+        return "#define USE_ICU 1" in Path(_ask(self.pg_config, "--includedir-server"), "pg_config.h").read_text()
+
+    @property
     def programs(self) -> Path:
         return Path(_ask(self.pg_config, "--bindir"))
 

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support.cluster import Cluster
 
 OCLGRIND = "liboclgrind-rt-icd.so"
@@ -57,7 +59,8 @@ def add_broken_platforms(cluster: Cluster) -> None:
 def add_oclgrind(cluster: Cluster) -> None:
     """Puts Oclgrind beside the host's drivers."""
     program = shutil.which("oclgrind")
-    assert program, "these tests need Oclgrind"
+    if not program:
+        pytest.skip("Oclgrind is not installed")
     prefix = Path(program).resolve().parents[1]
     libraries = [path for folder in ("lib*", "lib*/*") for path in prefix.glob(f"{folder}/{OCLGRIND}")]
     assert libraries, f"no {OCLGRIND} under {prefix}"
