@@ -149,10 +149,11 @@ impl Loader {
             return Err(TooLarge("a joined table has a key twice"));
         }
         let sorted = keys.is_sorted();
-        let column = |Collected { values, places: arrived, .. }| {
-            let mut places = arrived.clone();
+        let column = |Collected { values, mut places, .. }| {
             if !sorted {
-                keys.iter().zip(arrived).for_each(|(&key, place)| places[set.row(key) as usize - 1] = place);
+                keys.iter()
+                    .zip(places.clone())
+                    .for_each(|(&key, place)| places[set.row(key) as usize - 1] = place);
             }
             Column { values, places: places.into() }
         };

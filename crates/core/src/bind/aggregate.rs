@@ -93,7 +93,7 @@ impl Binder<'_> {
         let mut keyed: Vec<Keyed> = filters.iter().map(start).collect();
         let mut grouping = Grouping::default();
         for key in &aggregation.keys {
-            let fields = self.fields(key, segments)?;
+            let fields = self.fields(key, segments, filters)?;
             grouping.add(fields, &mut keyed, &mut self.tables)?;
         }
         let mut accumulators = Accumulators::default();

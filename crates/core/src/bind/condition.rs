@@ -16,6 +16,7 @@ use crate::{Error, Result};
 
 /// Two opaque columns are compared on the device while they have at most this many pairs of entries.
 const MAX_PAIRS: usize = 1 << 16;
+const MAX_ENTRY_RANGES: usize = 256;
 
 /// A condition on one segment: it fails outside `possible`, and inside it holds unless `doubt` does.
 #[derive(Debug, Clone)]
@@ -140,8 +141,14 @@ impl Binder<'_> {
 
     /// The rows whose key is in `set`.
     pub(super) fn in_set(&mut self, located: Located, set: &Rc<Ranges>) -> Result<Formula> {
+        // A set of numbers is shared by the segments. One of entries is not, and as codes it also narrows the groups.
+        let most = if let Meaning::Dictionary { .. } = located.column.meaning {
+            MAX_ENTRY_RANGES
+        } else {
+            FEW_RANGES
+        };
         match set.touching(located.column.min.into(), located.column.max.into()) {
-            many @ [first, .., last] if many.len() > FEW_RANGES => {
+            many @ [first, .., last] if many.len() > most => {
                 let member = self.tables.member(located.key(), set)?;
                 Ok(located.with_keys(&[(first.0, last.1)]).and(Formula::Term(member)))
             }

@@ -9,9 +9,10 @@ use super::images::Images;
 use super::scalar::display_of;
 use super::tables::Tables;
 use super::term::Term;
-use super::{Binder, Located, Segment};
+use super::{Binder, Filter, Located, Segment};
 use crate::format::column::Meaning;
 use crate::plan::{Key, Lookup, Scalar};
+use crate::ranges::Ranges;
 use crate::value::{Class, MAX_SCALE};
 use crate::{Error, Result};
 
@@ -48,21 +49,34 @@ pub(super) struct Fields {
 }
 
 impl Binder<'_> {
-    pub(super) fn fields(&mut self, key: &Key, segments: &[&dyn Segment]) -> Result<Fields> {
+    pub(super) fn fields(
+        &mut self,
+        key: &Key,
+        segments: &[&dyn Segment],
+        filters: &[&Filter],
+    ) -> Result<Fields> {
         match key {
-            Key::Column(column) => self.column_fields(*column, segments),
+            Key::Column(column) => self.column_fields(*column, segments, filters),
             Key::Whole(scalar) => self.whole_fields(scalar, segments),
             Key::Lookup(lookup) => self.image_fields(*lookup, segments),
         }
     }
 
-    fn column_fields(&mut self, column: usize, segments: &[&dyn Segment]) -> Result<Fields> {
+    /// Only the keys that the filters leave are numbered, which keeps the table of groups small.
+    fn column_fields(
+        &mut self,
+        column: usize,
+        segments: &[&dyn Segment],
+        filters: &[&Filter],
+    ) -> Result<Fields> {
         let located: Vec<_> = segments.iter().map(|&segment| Located::new(segment, column)).collect();
+        let keys: Vec<_> =
+            located.iter().zip(filters).map(|(own, filter)| own.keys_in(&filter.possible)).collect();
         let class = self.classes[column];
         let (domain, values, terms) = if class == Class::Opaque {
-            entries(column, segments, &mut self.tables)?
+            entries(column, segments, &keys, &mut self.tables)?
         } else {
-            numbers(&located)
+            numbers(&located, &keys)
         };
         let displays = match (&domain, class) {
             (Domain::Numbers { display: None, .. }, Class::Exact) => u128::from(MAX_SCALE) + 1,
@@ -109,10 +123,17 @@ impl Binder<'_> {
 }
 
 /// The domain of a column of numbers, how many values it has, and each segment's place in it.
-fn numbers(located: &[Located]) -> (Domain, u128, Vec<Term>) {
+fn numbers(located: &[Located], keys: &[Ranges]) -> (Domain, u128, Vec<Term>) {
     let keyed = || located.iter().filter(|located| located.column.has_keys(located.rows));
-    let min = keyed().map(|located| located.column.min).min().unwrap_or(0);
-    let max = keyed().map(|located| located.column.max).max().unwrap_or(0);
+    let ranges = || {
+        located
+            .iter()
+            .zip(keys)
+            .filter(|(own, _)| own.column.has_keys(own.rows))
+            .flat_map(|(_, keys)| keys.as_slice())
+    };
+    let min = ranges().map(|range| range.0 as i64).min().unwrap_or(0);
+    let max = ranges().map(|range| range.1 as i64).max().unwrap_or(0);
     let own_step =
         |located: &Located| if located.column.min < located.column.max { located.column.step } else { 0 };
     let step = keyed().fold(0u64, |step, l| step.gcd(&own_step(l)).gcd(&l.column.min.abs_diff(min))).max(1);
@@ -121,7 +142,8 @@ fn numbers(located: &[Located]) -> (Domain, u128, Vec<Term>) {
     let display = first.filter(|_| displays.all(|display| display == first)).map(|display| display as u8);
     let fields = located.iter().map(|located| {
         let steps = Term::codes(located.chunk()).plus(-(located.column.first_code() as i64));
-        steps.times((own_step(located) / step) as i64).plus((located.column.min.abs_diff(min) / step) as i64)
+        let first = (i128::from(located.column.min) - i128::from(min)) / i128::from(step);
+        steps.times((own_step(located) / step) as i64).plus(first as i64)
     });
     let scale = keyed().next().map_or(0, |located| located.column.scale());
     (
@@ -135,20 +157,24 @@ fn numbers(located: &[Located]) -> (Domain, u128, Vec<Term>) {
 fn entries(
     column: usize,
     segments: &[&dyn Segment],
+    keys: &[Ranges],
     tables: &mut Tables,
 ) -> Result<(Domain, u128, Vec<Term>)> {
     let (mut all, mut bytes, mut fields) = (IndexSet::<Box<[u8]>, RandomState>::default(), 0, Vec::new());
-    for &segment in segments {
+    for (&segment, keys) in segments.iter().zip(keys) {
+        crate::interrupt::check();
         let located = Located::new(segment, column);
         debug_assert!(matches!(located.column.meaning, Meaning::Dictionary { .. }));
         let dictionary = segment.dictionary(column)?;
-        let images = dictionary.entries().map(|entry| {
-            all.get_index_of(entry).unwrap_or_else(|| {
+        let mut images = vec![0; dictionary.entries().len()];
+        let wanted = keys.intersection(&Ranges::between(0, images.len() as i128 - 1));
+        for key in wanted.as_slice().iter().flat_map(|&(low, high)| low as usize..=high as usize) {
+            let entry = dictionary.entry(key);
+            images[key] = all.get_index_of(entry).unwrap_or_else(|| {
                 bytes += entry.len() + 64;
                 all.insert_full(entry.into()).0
-            }) as u32
-        });
-        let images: Vec<u32> = images.collect();
+            }) as u32;
+        }
         if bytes > MAX_ENTRY_BYTES {
             return Err(Error::TooLarge("a grouping column has too many distinct values"));
         }
