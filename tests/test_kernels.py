@@ -24,6 +24,8 @@ TABLE = [
     "VACUUM (ANALYZE, INDEX_CLEANUP ON) t",
     "INSERT INTO t SELECT * FROM source WHERE id > 2203",
     "DELETE FROM t WHERE id BETWEEN 100 AND 130",
+    "CREATE TABLE side AS SELECT id AS dense, wide AS scattered, tag AS label FROM source WHERE id % 7 < 2",
+    "ANALYZE side",
 ]
 # The simulator's local memory holds the groups of `few` and of `tag`, but not those of `many`.
 # The keys of `sparse` and `wide` lie too far apart to index a table, so they are hashed.
@@ -40,6 +42,11 @@ QUERIES = {
     "global groups": (AGGREGATE, "SELECT many, count(*), sum(amount), sum(ratio), max(id) FROM t GROUP BY many"),
     "hashed groups": (AGGREGATE, "SELECT sparse, count(*), sum(amount), min(id) FROM t GROUP BY sparse"),
     "wide hashed groups": (AGGREGATE, "SELECT wide, tag, sum(ratio) FROM t WHERE few <> 2 GROUP BY wide, tag"),
+    "quotients": (AGGREGATE, "SELECT id % 7, sum(wide / (few + 1)) FROM t GROUP BY 1"),
+    "steps": (AGGREGATE, "SELECT round(ratio), floor(amount / 5), count(*) FROM t GROUP BY 1, 2"),
+    "dense join": (AGGREGATE, "SELECT label, sum(amount) FROM t JOIN side ON dense = many GROUP BY label"),
+    "sparse join": (AGGREGATE, "SELECT sum(dense) FROM t JOIN side ON scattered = wide"),
+    "first rows": (SCAN, "SELECT id FROM t ORDER BY wide DESC LIMIT 5"),
 }
 
 
