@@ -14,7 +14,7 @@ use opencl_ext_core::{Id, Result};
 use pgrx::pg_sys::{self, Oid};
 
 use super::Index;
-use super::segment::Segment;
+use super::segment::{Segment, Source};
 use crate::error::{self, Error};
 use crate::pg::relation::file_of;
 
@@ -110,6 +110,11 @@ impl Index {
             }
         }
         Err(Error::Unsettled)
+    }
+
+    /// The segments of a view of it, with the means to read them.
+    pub fn sources<'a>(&'a self, view: &'a View) -> impl Iterator<Item = Source<'a>> + Clone {
+        view.segments().map(|segment| Source { segment, store: Some(&self.store) })
     }
 
     /// Whether no row has left the index, or moved within it, since the view was taken.

@@ -126,7 +126,7 @@ sql! {
     String: |value| super::text::text_datum(value);
     std::time::SystemTime: |value| {
         let since_1970 = value.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
-        (since_1970.as_micros() as i64 - crate::types::EPOCH_SECONDS * 1_000_000).into()
+        (since_1970.as_micros() as i64 - super::zone::EPOCH_SECONDS * 1_000_000).into()
     };
     serde_json::Value: |value| {
         // Its strings must be `representable` already.

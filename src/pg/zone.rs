@@ -4,6 +4,9 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys;
 
+/// From 1970 to 2000, where PostgreSQL's dates and timestamps count from.
+pub const EPOCH_SECONDS: i64 = 946_684_800;
+
 #[derive(Clone, Copy)]
 pub struct Zone(*mut pg_sys::pg_tz);
 

@@ -14,9 +14,9 @@ use crate::pg::array::Storage;
 use crate::pg::eval::{Compiled, Evaluator, Slot};
 use crate::pg::function::Function;
 use crate::pg::template::Frozen;
-use crate::pg::zone::Zone;
+use crate::pg::zone::{EPOCH_SECONDS, Zone};
 use crate::pg::{Nullable, check_for_interrupts};
-use crate::types::{EPOCH_SECONDS, Type};
+use crate::types::Type;
 
 /// Quotients of keys beyond this may be rounded out of order.
 const LONG_KEY: u64 = 10u64.pow(15);

@@ -10,7 +10,6 @@ use super::select::{Matches, Surviving};
 use crate::client;
 use crate::error::{Error, Result};
 use crate::index::Index;
-use crate::index::segment::Source;
 use crate::pg::check_for_interrupts;
 use crate::pg::heap::Fetcher;
 
@@ -99,21 +98,17 @@ impl Device<'_> {
         (order, count): (&Order, u64),
         oracle: &mut Oracle,
     ) -> Result<Vec<Matches>> {
-        self.turn_to(index);
-        index.read(|view, attempt| {
-            self.counters.retries += u64::from(attempt > 0);
-            crate::hooks::pause("entries");
+        self.with_entries(index, |device, view, _| {
             let mut binder = Binder::new(&index.classes, oracle);
-            let sources = view.segments().map(|segment| Source { segment, store: Some(&index.store) });
-            let survivors = self.survivors(&mut binder, condition, sources)?;
+            let survivors = device.survivors(&mut binder, condition, index.sources(view))?;
             let segments: Vec<&dyn bind::Segment> = survivors.iter().map(|own| &own.source as _).collect();
             let filters: Vec<_> = survivors.iter().map(|own| &own.filter).collect();
             let mut taker =
-                Taker { device: self, survivors: &survivors, heap, taken: vec![Vec::new(); survivors.len()] };
+                Taker { device, survivors: &survivors, heap, taken: vec![Vec::new(); survivors.len()] };
             binder.first_rows((order, count), &segments, &filters, &mut taker)?;
             let mut taken = taker.taken;
             taken.iter_mut().for_each(Hit::coalesce);
-            self.matches(survivors.iter().map(|own| own.source).zip(taken)).map(Some)
+            device.matches(survivors.iter().map(|own| own.source).zip(taken)).map(Some)
         })
     }
 }

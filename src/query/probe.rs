@@ -20,9 +20,9 @@ use super::operators::Predicate;
 use crate::pg::array::Array;
 use crate::pg::function::{Function, is_deterministic};
 use crate::pg::memory::{Memory, varlena};
-use crate::pg::zone::Zone;
+use crate::pg::zone::{EPOCH_SECONDS, Zone};
 use crate::pg::{Nullable, check_for_interrupts};
-use crate::types::{DAY_MICROSECONDS, EPOCH_SECONDS, Type};
+use crate::types::{DAY_MICROSECONDS, Type};
 
 /// A column as an operator sees it.
 #[derive(Debug, Clone, Serialize, Deserialize)]

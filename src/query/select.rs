@@ -16,6 +16,7 @@ use super::run::{Device, Job};
 use crate::error::Result;
 use crate::index::Index;
 use crate::index::segment::{Segment, Source};
+use crate::index::view::View;
 use crate::pg::check_for_interrupts;
 
 /// A row that the device has reported.
@@ -141,18 +142,28 @@ impl Device<'_> {
         self.matches(survivors.iter().map(|own| own.source).zip(hits))
     }
 
+    /// Runs `work` on the entries of an index, as [`Index::read`] does.
+    pub(super) fn with_entries<T>(
+        &mut self,
+        index: &Index,
+        mut work: impl FnMut(&mut Self, &View, u32) -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.turn_to(index);
+        index.read(|view, attempt| {
+            self.counters.retries += u64::from(attempt > 0);
+            crate::hooks::pause("entries");
+            work(self, view, attempt)
+        })
+    }
+
     pub fn select_in_index(
         &mut self,
         index: &Index,
         condition: &Condition,
         oracle: &mut Oracle,
     ) -> Result<Vec<Matches>> {
-        self.turn_to(index);
-        index.read(|view, attempt| {
-            self.counters.retries += u64::from(attempt > 0);
-            crate::hooks::pause("entries");
-            let sources = view.segments().map(|segment| Source { segment, store: Some(&index.store) });
-            self.select(Binder::new(&index.classes, oracle), condition, sources).map(Some)
+        self.with_entries(index, |device, view, _| {
+            device.select(Binder::new(&index.classes, oracle), condition, index.sources(view)).map(Some)
         })
     }
 

@@ -51,12 +51,9 @@ impl Device<'_> {
         oracle: &mut Oracle,
         mut work: impl FnMut(&mut Self, Reading) -> Result<T>,
     ) -> Result<T> {
-        self.turn_to(index);
         let early_map = (!guarded("entries_first"))
             .then(|| (unsettled_blocks(table, table.blocks()), pause("early_map")).0);
-        index.read(|view, attempt| {
-            self.counters.retries += u64::from(attempt > 0);
-            pause("entries");
+        self.with_entries(index, |device, view, attempt| {
             let end =
                 view.segments().map(|segment| segment.header.last_block.saturating_add(1)).max().unwrap_or(0);
             let trusts_map = attempt < ATTEMPTS_WITH_MAP;
@@ -68,12 +65,11 @@ impl Device<'_> {
             }
             pause("deletions");
             let mut binder = Binder::new(&index.classes, oracle);
-            let sources = view.segments().map(|segment| Source { segment, store: Some(&index.store) });
-            let survivors = self.survivors(&mut binder, condition, sources)?;
+            let survivors = device.survivors(&mut binder, condition, index.sources(view))?;
             let blocks = early_map.as_ref().unwrap_or(&blocks);
             let unsettled = survivors.iter().map(|own| rows_on(own.source, blocks)).collect::<Result<_>>()?;
             let rows = view.segments().map(|segment| u64::from(segment.header.rows)).sum();
-            work(self, Reading { binder, survivors, unsettled, rows }).map(Some)
+            work(device, Reading { binder, survivors, unsettled, rows }).map(Some)
         })
     }
 

@@ -12,8 +12,6 @@ use crate::pg::memory::{copy_bytes, varlena, varlena_content};
 pub const SUPPORTED: &str = "smallint, integer, bigint, real, double precision, numeric, money, oid, boolean, \
     date, time, timestamp, timestamptz, interval, text, varchar, char(n), uuid, enums, and domains over these";
 
-/// From 1970 to 2000, where PostgreSQL's dates and timestamps count from.
-pub const EPOCH_SECONDS: i64 = 946_684_800;
 pub const DAY_MICROSECONDS: i64 = 86_400_000_000;
 /// The finite dates and timestamps. An infinity's key lies just outside, so that keys have no gap.
 pub const DATES: (i64, i64) = (-2_451_545, 2_145_031_948);

@@ -69,9 +69,6 @@ pub enum Condition {
 }
 
 impl Condition {
-    pub const TRUE: Self = Self::All(Vec::new());
-    pub const FALSE: Self = Self::Any(Vec::new());
-
     pub fn negated(self) -> Self {
         Self::Not(Box::new(self))
     }
