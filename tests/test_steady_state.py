@@ -28,6 +28,9 @@ def test_ten_rewrites_leave_the_index_within_twice_a_fresh_one(new_cluster: NewC
             if done % burst == 0 or done == 10:
                 session.run("SELECT pg_stat_force_next_flush()")
                 wait_until(lambda: session.value(VACUUMED), "autovacuum", 120)
+        # A VACUUM that ends just after an UPDATE overwrites its count of dead rows, until an ANALYZE corrects it.
+        session.run("ANALYZE items")
+        wait_until(lambda: session.value(VACUUMED), "autovacuum", 120)
         settled = session.value(SIZE)
         # A query's time follows from the segments and the rows that it must go through.
         assert index_info(session, "segments") <= 4
