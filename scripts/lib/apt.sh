@@ -48,9 +48,28 @@ ensure_packages() {
   fi
 }
 
-# What building the extension takes, beside PostgreSQL and Rust.
+# Names the package $1 for apt: with the version in which the package $2 is installed, if a repository still has that.
+installed_release() {
+  local version
+  version=$(dpkg-query -W -f '${Version}' "$2" 2>/dev/null) || true
+  if [[ -n $version && $(apt-cache madison "$1") == *" $version |"* ]]; then echo "$1=$version"; else echo "$1"; fi
+}
+
+# Unpacks the package $1, in the release of the package $2, under the folder $3. Nothing is installed.
+unpack_package() {
+  local wanted download
+  update_package_lists
+  wanted=$(installed_release "$1" "$2")
+  say "Unpacking the Debian package $wanted in $3"
+  download=$(mktemp -d)
+  at_exit rm -rf "$download"
+  env -C "$download" apt-get download -q -o APT::Sandbox::User="$(id -un)" "$wanted" >&2
+  dpkg-deb --extract "$download"/*.deb "$3"
+}
+
+# What building the extension takes, beside PostgreSQL and Rust. PostgreSQL's headers include ICU's and OpenSSL's.
 ensure_build_packages() {
-  ensure_packages build-essential ca-certificates curl libclang-dev
+  ensure_packages build-essential ca-certificates curl libclang-dev libicu-dev libssl-dev
 }
 
 ensure_opencl() { ensure_packages pocl-opencl-icd ocl-icd-libopencl1; }

@@ -25,6 +25,16 @@ as_root() {
   fi
 }
 
+# Holds the copies of PostgreSQL, their servers, and what comes from conda-forge.
+PRIVATE_ROOT=/var/tmp/opencl_ext-$EUID
+
+# Anyone can create a name in /var/tmp, and programs are run from this one.
+claim_private_root() {
+  mkdir -m 755 "$PRIVATE_ROOT" 2>/dev/null || true
+  [[ $(stat -c '%u %A' "$PRIVATE_ROOT") == "$EUID "d????-??-? ]] ||
+    die "$PRIVATE_ROOT must be a folder that you own and that no one else can write to"
+}
+
 exit_commands=()
 
 # Runs a command when the script ends, however it ends; the last one registered runs first.

@@ -13,29 +13,17 @@ require_supported() {
 
 system_has() { [[ -x /usr/lib/postgresql/$1/bin/postgres ]]; }
 
-conda_folder() { echo "$PRIVATE_ROOT/conda-$1"; }
-
-conda_has() { [[ -e $(conda_folder "$1")/complete ]]; }
-
 use_system() {
-  ensure_packages "postgresql-$1" "postgresql-server-dev-$1"
+  ensure_packages "postgresql-$1"
   PG_CONFIG=/usr/lib/postgresql/$1/bin/pg_config
 }
 
 use_conda() {
-  local folder
-  folder=$(conda_folder "$1")
-  claim_private_root
-  if ! conda_has "$1"; then
-    command -v micromamba >/dev/null ||
-      die "PostgreSQL $1 is not installed, and apt does not offer it. Add the PostgreSQL project's apt repository," \
-        "put micromamba on PATH to have it fetched from conda-forge, or name a pg_config program in PG_CONFIG"
-    say "Installing PostgreSQL $1 from conda-forge in $folder"
-    rm -rf "$folder"
-    micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge "postgresql=$1" >&2
-    touch "$folder/complete"
-  fi
-  PG_CONFIG=$folder/bin/pg_config
+  conda_can_supply "$1" ||
+    die "PostgreSQL $1 is not installed, and apt does not offer it. Add the PostgreSQL project's apt repository," \
+      "put micromamba on PATH to have it fetched from conda-forge, or name a pg_config program in PG_CONFIG"
+  ensure_conda "$1" "postgresql=$1"
+  PG_CONFIG=$(conda_folder "$1")/bin/pg_config
 }
 
 # Points PG_CONFIG at the first of these versions that is installed, or else the first that can be.
@@ -58,7 +46,6 @@ ensure_postgres() {
   fi
   "$PG_CONFIG" --version &>/dev/null || die "cannot run $PG_CONFIG, which must be a pg_config program"
   require_supported "$(major_version "$PG_CONFIG")"
-  [[ -e $("$PG_CONFIG" --includedir-server)/postgres.h ]] || die "the server's headers of $PG_CONFIG are not installed"
   # As root, servers run as the user "postgres", whom this package makes.
   if is_root && ! id postgres &>/dev/null; then ensure_packages postgresql-common; fi
 }

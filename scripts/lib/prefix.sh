@@ -5,15 +5,6 @@
 # has a fixed path, because pgrx generates its bindings again whenever that changes, and lies outside the home
 # folder, which the user "postgres" may not be able to enter.
 
-PRIVATE_ROOT=/var/tmp/opencl_ext-$EUID
-
-# Anyone can create a name in /var/tmp, and programs are run from this one.
-claim_private_root() {
-  mkdir -m 755 "$PRIVATE_ROOT" 2>/dev/null || true
-  [[ $(stat -c '%u %A' "$PRIVATE_ROOT") == "$EUID "d????-??-? ]] ||
-    die "$PRIVATE_ROOT must be a folder that you own and that no one else can write to"
-}
-
 lock_prefix() {
   exec {prefix_lock}>"$PREFIX.lock"
   if ! flock --nonblock "$prefix_lock"; then
@@ -39,6 +30,15 @@ relocate_conda() {
     "$PREFIX$1"/{postgres,initdb,pg_*}
 }
 
+# Debian's package of the headers is tied to a minor release of the server, so installing it can upgrade the server
+# and restart its clusters. It is unpacked into the copy instead.
+unpack_headers() {
+  local source=$1 major=${PG_FEATURE#pg}
+  [[ $("$source" --bindir) == "/usr/lib/postgresql/$major/bin" ]] ||
+    die "the server's headers of $source are not installed"
+  unpack_package "postgresql-server-dev-$major" "postgresql-$major" "$PREFIX"
+}
+
 copy_installation() {
   local source=$1 option folder
   say "Copying $("$source" --version) to $PREFIX"
@@ -48,6 +48,7 @@ copy_installation() {
     cp -RH --parents "$("$source" "$option")" "$PREFIX"
   done
   remove_extension
+  [[ -e $("$source" --includedir-server)/postgres.h ]] || unpack_headers "$source"
   chmod -R u+w,a+rX "$PREFIX"
   relocate_conda "$("$source" --bindir)"
   for option in --includedir --pkgincludedir --includedir-server --libdir; do

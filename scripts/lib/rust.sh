@@ -13,23 +13,34 @@ cargo_is_recent() {
   printf '%s\n' "$(manifest_version rust-version)" "$version" | sort --version-sort --check=quiet
 }
 
-ensure_rust() {
-  local cargo_bin=${CARGO_HOME:-$HOME/.cargo}/bin
-  PATH=$PATH:$cargo_bin
-  if ! cargo_is_recent; then
-    # The stable toolchain serves this script alone; the user's default and shell profile stay as they are.
-    PATH=$cargo_bin:$PATH
-    export RUSTUP_TOOLCHAIN=stable
-    if ! command -v rustup >/dev/null; then
-      say "Installing rustup and stable Rust in $cargo_bin"
-      curl --proto '=https' --tlsv1.2 -fsS https://sh.rustup.rs | sh -s -- -y --no-modify-path --profile minimal
-    elif ! cargo_is_recent; then
-      say "Installing stable Rust with rustup"
-      rustup toolchain install stable --profile minimal
-    fi
-    hash -r
-    cargo_is_recent || die "Rust $(manifest_version rust-version) or later is needed"
+use_rustup() {
+  local cargo_bin=$1
+  PATH=$cargo_bin:$PATH
+  export RUSTUP_TOOLCHAIN=stable
+  if ! command -v rustup >/dev/null; then
+    say "Installing rustup and stable Rust in $cargo_bin"
+    curl --proto '=https' --tlsv1.2 -fsS https://sh.rustup.rs | sh -s -- -y --no-modify-path --profile minimal
+  elif ! cargo_is_recent; then
+    say "Installing stable Rust with rustup"
+    rustup toolchain install stable --profile minimal
   fi
+}
+
+# A newer toolchain serves this script alone; the user's default and shell profile stay as they are. conda-forge's is
+# preferred, because it changes nothing outside the private folder.
+ensure_rust() {
+  local cargo_bin=${CARGO_HOME:-$HOME/.cargo}/bin version
+  version=$(manifest_version rust-version)
+  PATH=$PATH:$cargo_bin
+  ! cargo_is_recent || return 0
+  if conda_can_supply "rust-$version"; then
+    ensure_conda "rust-$version" "rust=$version"
+    PATH=$(conda_folder "rust-$version")/bin:$PATH
+  else
+    use_rustup "$cargo_bin"
+  fi
+  hash -r
+  cargo_is_recent || die "Rust $version or later is needed"
 }
 
 ensure_rust_linters() {
@@ -46,7 +57,7 @@ ensure_cargo_pgrx() {
   root=${XDG_CACHE_HOME:-$HOME/.cache}/opencl_ext/cargo-pgrx-$version
   PATH=$root/bin:$PATH
   [[ $(cargo pgrx --version 2>/dev/null) != "cargo-pgrx $version" ]] || return 0
-  ensure_packages libssl-dev pkg-config
+  ensure_packages pkg-config
   say "Installing cargo-pgrx $version in $root"
   # It only drives cargo, so optimising it would cost minutes and gain nothing.
   CARGO_PROFILE_DEV_DEBUG=false cargo install --debug --locked --version "=$version" --root "$root" cargo-pgrx
