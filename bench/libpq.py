@@ -1,50 +1,27 @@
-"""A thin client: libpq through ctypes, so that a timing holds no conversion of values."""
+"""A thin client over psycopg's libpq wrapper, so that a timing holds no conversion of values."""
 
-import ctypes
-import functools
+import select
+import sys
 import time
-from ctypes import c_char_p, c_int, c_void_p
-from typing import IO, Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO, NamedTuple
+
+from psycopg import OperationalError
+from psycopg.pq import ConnStatus, DiagnosticField, ExecStatus, PGconn
+from psycopg.pq.abc import PGresult
 
 from bench.errors import BenchError, CancelledError
 
 TextRow = tuple[str | None, ...]
 
-_CONNECTION_OK = 0
-_COMMAND_OK, _TUPLES_OK, _COPY_IN = 1, 2, 4
-_COPY_CHUNK_BYTES = 1 << 20
-_SQLSTATE_FIELD, _QUERY_CANCELED = ord("C"), b"57014"
-
-_SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
-    "PQconnectdb": (c_void_p, [c_char_p]),
-    "PQstatus": (c_int, [c_void_p]),
-    "PQerrorMessage": (c_char_p, [c_void_p]),
-    "PQfinish": (None, [c_void_p]),
-    "PQexec": (c_void_p, [c_void_p, c_char_p]),
-    "PQgetResult": (c_void_p, [c_void_p]),
-    "PQputCopyData": (c_int, [c_void_p, c_char_p, c_int]),
-    "PQputCopyEnd": (c_int, [c_void_p, c_char_p]),
-    "PQresultStatus": (c_int, [c_void_p]),
-    "PQresultErrorField": (c_char_p, [c_void_p, c_int]),
-    "PQntuples": (c_int, [c_void_p]),
-    "PQnfields": (c_int, [c_void_p]),
-    "PQgetisnull": (c_int, [c_void_p, c_int, c_int]),
-    "PQgetvalue": (c_char_p, [c_void_p, c_int, c_int]),
-    "PQcmdTuples": (c_char_p, [c_void_p]),
-    "PQclear": (None, [c_void_p]),
-}
+_COPY_CHUNK_BYTES = 1 << 17
+_QUERY_CANCELED = b"57014"
 
 
-@functools.cache
-def _library() -> ctypes.CDLL:
-    try:
-        library = ctypes.CDLL("libpq.so.5")
-    except OSError as error:
-        raise BenchError(f"cannot load libpq: {error}") from error
-    for name, (result, arguments) in _SIGNATURES.items():
-        function = getattr(library, name)
-        function.restype, function.argtypes = result, arguments
-    return library
+class Column(NamedTuple):
+    name: str
+    type_oid: int
 
 
 def literal(text: str) -> str:
@@ -52,31 +29,32 @@ def literal(text: str) -> str:
 
 
 class Connection:
-    """A connection to the server that the PG* variables name."""
+    """A connection to the server that the PG* variables name. It keeps notices, and prints warnings."""
 
     def __init__(self) -> None:
-        self._pq = _library()
-        self._handle = self._pq.PQconnectdb(b"client_encoding=UTF8 fallback_application_name=opencl_bench")
-        if self._pq.PQstatus(self._handle) != _CONNECTION_OK:
-            error = self._error()
+        self.notices: list[str] = []
+        self._pq = PGconn.connect(b"client_encoding=UTF8 fallback_application_name=opencl_bench")
+        if not self.is_alive:
+            error = BenchError(self._pq.get_error_message())
             self.close()
             raise error
+        self._pq.notice_handler = self._take_notice
+
+    @property
+    def is_alive(self) -> bool:
+        return self._pq.status == ConnStatus.OK
 
     def close(self) -> None:
-        self._pq.PQfinish(self._handle)
-        self._handle = None
+        self._pq.finish()
 
     def timed(self, sql: str) -> tuple[float, list[TextRow]]:
         """The seconds until the whole result had arrived, and its rows."""
-        execute, text = self._pq.PQexec, sql.encode()
-        started = time.perf_counter()
-        result = execute(self._handle, text)
-        seconds = time.perf_counter() - started
-        try:
-            self._expect(result, _COMMAND_OK, _TUPLES_OK)
-            return seconds, self._read_rows(result)
-        finally:
-            self._pq.PQclear(result)
+        execute, text = self._pq.exec_, sql.encode()
+        with _as_bench_error():
+            started = time.perf_counter()
+            result = execute(text)
+            seconds = time.perf_counter() - started
+        return seconds, _read_rows(_expect(result, ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK))
 
     def execute(self, sql: str) -> list[TextRow]:
         return self.timed(sql)[1]
@@ -90,36 +68,92 @@ class Connection:
         """The same as a number, with 0 for none."""
         return int(self.value(sql) or 0)
 
+    def describe(self, sql: str) -> list[Column]:
+        """The columns of a query, which is not run."""
+        with _as_bench_error():
+            _expect(self._pq.prepare(b"", sql.encode()), ExecStatus.COMMAND_OK)
+            result = _expect(self._pq.describe_prepared(b""), ExecStatus.COMMAND_OK)
+        return [Column((result.fname(index) or b"").decode(), result.ftype(index)) for index in range(result.nfields)]
+
+    @contextmanager
+    def settings(self, settings: Mapping[str, str]) -> Iterator[None]:
+        """Changes settings of the session for the length of a block."""
+        before = {name: self.value(f"SHOW {name}") or "" for name in settings}
+        self._configure(settings)
+        try:
+            yield
+        finally:
+            if self.is_alive:
+                self._configure(before)
+
     def copy_csv(self, table: str, source: IO[bytes]) -> int:
         """Copies CSV with a header line into a table, and returns the number of rows."""
-        result = self._pq.PQexec(self._handle, f"COPY {table} FROM STDIN (FORMAT csv, HEADER)".encode())
-        try:
-            self._expect(result, _COPY_IN)
-        finally:
-            self._pq.PQclear(result)
-        while chunk := source.read(_COPY_CHUNK_BYTES):
-            if self._pq.PQputCopyData(self._handle, chunk, len(chunk)) != 1:
-                break
-        self._pq.PQputCopyEnd(self._handle, None)
-        result = self._pq.PQgetResult(self._handle)
-        try:
-            self._expect(result, _COMMAND_OK)
-            return int(self._pq.PQcmdTuples(result))
-        finally:
-            self._pq.PQclear(result)
+        with _as_bench_error():
+            _expect(self._pq.exec_(f"COPY {table} FROM STDIN (FORMAT csv, HEADER)".encode()), ExecStatus.COPY_IN)
+            # psycopg holds Python's global lock while it sends, so a send that blocked would stop the other loads.
+            self._pq.nonblocking = 1
+            while chunk := source.read(_COPY_CHUNK_BYTES):
+                self._pq.put_copy_data(chunk)
+                self._flush()
+            self._pq.put_copy_end()
+            self._flush()
+            self._pq.nonblocking = 0
+            return self._finish_copy()
 
-    def _expect(self, result: int | None, *statuses: int) -> None:
-        if self._pq.PQresultStatus(result) not in statuses:
-            cancelled = self._pq.PQresultErrorField(result, _SQLSTATE_FIELD) == _QUERY_CANCELED
-            raise CancelledError(*self._error().args) if cancelled else self._error()
+    def export_csv(self, query: str, target: IO[bytes]) -> int:
+        """Writes a query's rows as CSV without a header line, and returns their number."""
+        with _as_bench_error():
+            _expect(self._pq.exec_(f"COPY ({query}) TO STDOUT (FORMAT csv)".encode()), ExecStatus.COPY_OUT)
+            while (row := self._pq.get_copy_data(0))[0] > 0:
+                target.write(row[1])
+            return self._finish_copy()
 
-    def _error(self) -> BenchError:
-        return BenchError(self._pq.PQerrorMessage(self._handle).decode(errors="replace").strip())
+    def _configure(self, settings: Mapping[str, str]) -> None:
+        for name, value in settings.items():
+            self.execute(f"SELECT set_config({literal(name)}, {literal(value)}, false)")
 
-    def _read_rows(self, result: int) -> list[TextRow]:
-        is_null, value = self._pq.PQgetisnull, self._pq.PQgetvalue
-        columns = range(self._pq.PQnfields(result))
-        return [
-            tuple(None if is_null(result, row, column) else value(result, row, column).decode() for column in columns)
-            for row in range(self._pq.PQntuples(result))
-        ]
+    def _flush(self) -> None:
+        while self._pq.flush():
+            self._wait(select.POLLIN | select.POLLOUT)
+
+    def _finish_copy(self) -> int:
+        while self._pq.is_busy():
+            self._wait(select.POLLIN)
+        [result] = iter(self._pq.get_result, None)
+        return _expect(result, ExecStatus.COMMAND_OK).command_tuples or 0
+
+    def _wait(self, events: int) -> None:
+        poll = select.poll()
+        poll.register(self._pq.socket, events)
+        if any(ready != select.POLLOUT for _, ready in poll.poll()):
+            self._pq.consume_input()
+
+    def _take_notice(self, notice: PGresult) -> None:
+        if notice.error_field(DiagnosticField.SEVERITY_NONLOCALIZED) == b"NOTICE":
+            self.notices.append((notice.error_field(DiagnosticField.MESSAGE_PRIMARY) or b"").decode(errors="replace"))
+        else:
+            print(notice.error_message.decode(errors="replace"), end="", file=sys.stderr)
+
+
+@contextmanager
+def _as_bench_error() -> Iterator[None]:
+    try:
+        yield
+    except OperationalError as error:
+        raise BenchError(str(error)) from error
+
+
+def _expect(result: PGresult, *statuses: ExecStatus) -> PGresult:
+    if result.status not in statuses:
+        message = result.error_message.decode(errors="replace").strip()
+        cancelled = result.error_field(DiagnosticField.SQLSTATE) == _QUERY_CANCELED
+        raise CancelledError(message) if cancelled else BenchError(message)
+    return result
+
+
+def _read_rows(result: PGresult) -> list[TextRow]:
+    cell, columns = result.get_value, range(result.nfields)
+    return [
+        tuple(None if (value := cell(row, column)) is None else value.decode() for column in columns)
+        for row in range(result.ntuples)
+    ]
