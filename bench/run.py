@@ -61,6 +61,7 @@ class Run:
         """The table in PostgreSQL, where the planner now sees no opencl index but the needed one."""
         self.stock.provide([need])
         table = self.stock.tables[need.dataset(self.options.scale).table]
+        table.show_key(need.key is not None)
         if self.opencl is not None and need.index is not None:
             table.choose_index(need.index)
         return table
@@ -69,7 +70,7 @@ class Run:
         """The same, with the index resident."""
         table = self.table(need)
         if self.opencl is not None and need.index is not None:
-            self.report.note("index", f"{', '.join(need.index)}; {table.index_bytes('opencl') / 1e6:,.1f} MB")
+            self.report.note("index", f"{table.describe(need.index)}; {table.index_bytes('opencl') / 1e6:,.1f} MB")
             self.prewarm(table.index_name("opencl"))
         return table
 

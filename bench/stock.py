@@ -16,11 +16,16 @@ from bench.table import Columns, Table
 
 @dataclass(frozen=True)
 class Need:
-    """A data set in PostgreSQL, perhaps with an opencl index on some columns, and perhaps in DuckDB too."""
+    """A data set in PostgreSQL, perhaps with an opencl index on some columns, and perhaps in DuckDB too.
+
+    `key` is a primary key for a large table. `weight` is that table's claim on the cores while tables are loaded.
+    """
 
     dataset: Callable[[float], Dataset]
     index: Columns | None = None
     with_duckdb: bool = True
+    key: str | None = None
+    weight: float = 1.0
 
 
 class Stock:
@@ -40,11 +45,11 @@ class Stock:
         indexes: dict[Dataset, set[Columns]] = defaultdict(set)
         for need, dataset in datasets.items():
             indexes[dataset] |= {need.index} if need.index and "opencl" in self._options.engines else set()
-        facts = sum(dataset.key is None for dataset in indexes)
-        connections = max(1, 2 * self._options.cores // max(2, facts))
+        keys = {dataset: need.key for need, dataset in datasets.items() if need.key is not None}
+        shares = _shares({dataset: need.weight for need, dataset in datasets.items()}, self._options.cores)
 
-        with ThreadPoolExecutor(1 + 3 * len(datasets)) as pool:
-            loads = {dataset: pool.submit(self._load, dataset, connections) for dataset in indexes}
+        with ThreadPoolExecutor(1 + 4 * len(datasets)) as pool:
+            loads = {dataset: pool.submit(self._load, dataset, shares[dataset]) for dataset in indexes}
             wait(loads.values())
             opened = {dataset: pool.submit(self._open, dataset, load) for dataset, load in loads.items()}
             steps: list[Future[None]] = [
@@ -52,11 +57,15 @@ class Stock:
                 for dataset in indexes
                 for columns in indexes[dataset]
             ]
+            keyed = {dataset: pool.submit(self._build_key, opened[dataset], key) for dataset, key in keys.items()}
             wait(opened.values())
             for dataset in {dataset for need, dataset in datasets.items() if need.with_duckdb}:
-                steps.append(pool.submit(self._load_duckdb, dataset, connections))
+                steps.append(pool.submit(self._load_duckdb, dataset, shares[dataset]))
         for table in opened.values():
             table.result()
+        for dataset, built in keyed.items():
+            if built.result():
+                self.tables[dataset.table].attach_key()
         for step in steps:
             step.result()
 
@@ -66,7 +75,7 @@ class Stock:
         if dataset.table in self.tables or table.is_current():
             return False
         with self._stopwatch(f"loading {dataset.table} into PostgreSQL"):
-            table.load(_shares(dataset, connections))
+            table.load(connections)
         return True
 
     def _open(self, dataset: Dataset, load: Future[bool]) -> Table:
@@ -86,13 +95,22 @@ class Stock:
     def _index(self, opened: Future[Table], columns: Columns) -> None:
         table = opened.result()
         if not table.has_index(columns):
-            seconds = table.create_index("opencl", columns)
-            self._report.figure(f"indexing {', '.join(columns)}", seconds, "s")
+            seconds = table.create_index("opencl", columns, all_cores=True)
+            self._report.figure(f"indexing {table.describe(columns)}", seconds, "s")
+
+    def _build_key(self, opened: Future[Table], key: str) -> bool:
+        """Returns whether it had to."""
+        table = opened.result()
+        if table.has_key():
+            return False
+        with self._stopwatch(f"primary key on {key}"):
+            table.build_key(key)
+        return True
 
     def _load_duckdb(self, dataset: Dataset, connections: int) -> None:
         if self._duckdb is not None and not self._duckdb.has(dataset):
             with self._stopwatch(f"loading {dataset.table} into DuckDB"):
-                self._duckdb.load(dataset, _shares(dataset, connections))
+                self._duckdb.load(dataset, connections)
 
     @contextmanager
     def _stopwatch(self, label: str) -> Iterator[None]:
@@ -101,6 +119,10 @@ class Stock:
         self._report.figure(label, time.perf_counter() - started, "s")
 
 
-def _shares(dataset: Dataset, connections: int) -> int:
-    """A small table is filled in the order of its key."""
-    return connections if dataset.key is None else 1
+def _shares(weights: dict[Dataset, float], cores: int) -> dict[Dataset, int]:
+    """How many connections fill each table. A small table is filled in the order of its key."""
+    total = max(2, sum(weight for dataset, weight in weights.items() if dataset.key is None))
+    return {
+        dataset: max(1, int(2 * cores * weight / total)) if dataset.key is None else 1
+        for dataset, weight in weights.items()
+    }

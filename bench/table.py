@@ -17,6 +17,11 @@ Columns = tuple[str, ...]
 _FLUSH_STATISTICS = "SELECT pg_stat_force_next_flush()"
 
 
+def column_names(definitions: str) -> Columns:
+    """The names in a data set's column definitions, which have a line each."""
+    return tuple(line.split()[0] for line in definitions.strip().splitlines())
+
+
 def in_shares(work: Callable[[int, int], object], parts: int) -> None:
     """Calls `work(part, parts)` for all parts at once."""
     with ThreadPoolExecutor(parts) as pool:
@@ -31,6 +36,7 @@ class Table:
         self._options = options
         self.name = f"{SCHEMA}.{dataset.table}"
         self.indexed_columns: Columns = ()
+        self._key_name = f"{dataset.table}_pkey"
 
     def is_current(self) -> bool:
         """Whether it holds this data set, and nothing has been written to it since, not even in a rollback."""
@@ -79,6 +85,8 @@ class Table:
     def modify(self, sql: str) -> None:
         """Runs a statement after which a later run must load the table again. Only the chosen index is kept."""
         with closing(connect_plain(self._options)) as connection:
+            if self._dataset.key is None:
+                connection.execute(f"ALTER TABLE {self.name} DROP CONSTRAINT IF EXISTS {self._key_name}")
             hidden = f"SELECT indexrelid::regclass FROM pg_index WHERE indrelid = '{self.name}'::regclass"
             for (index,) in connection.execute(f"{hidden} AND NOT indisvalid"):
                 connection.execute(f"DROP INDEX {index}")
@@ -90,16 +98,39 @@ class Table:
             return f"{self.name}_{method}"
         return f"{self.name}_{method}_{zlib.crc32(' '.join(columns or self.indexed_columns).encode()):08x}"
 
+    def describe(self, columns: Columns) -> str:
+        is_all = columns == column_names(self._dataset.columns)
+        return f"all columns of {self._dataset.table}" if is_all else ", ".join(columns)
+
     def has_index(self, columns: Columns) -> bool:
         return self._value(f"SELECT to_regclass('{self.index_name('opencl', columns)}')") is not None
 
-    def create_index(self, method: str, columns: Columns) -> float:
+    def create_index(self, method: str, columns: Columns, all_cores: bool = False) -> float:
         """Builds the index anew, and returns the seconds that this took."""
         name = self.index_name(method, columns)
         with closing(connect_plain(self._options)) as connection:
             connection.execute(f"DROP INDEX IF EXISTS {name}")
+            if all_cores:
+                connection.execute(self._all_cores)
             create = f"CREATE INDEX {name.removeprefix(f'{SCHEMA}.')} ON {self.name}"
             return connection.timed(f"{create} USING {method} ({', '.join(columns)})")[0]
+
+    def has_key(self) -> bool:
+        return self._value(f"SELECT 1 FROM pg_index WHERE {self._is_key}") is not None
+
+    def build_key(self, key: str) -> None:
+        """Builds a primary key's index. Unlike ALTER TABLE, this lets other indexes be built meanwhile."""
+        self._value(f"DROP INDEX IF EXISTS {SCHEMA}.{self._key_name}")
+        self._value(f"{self._all_cores}; CREATE UNIQUE INDEX {self._key_name} ON {self.name} ({key})")
+
+    def attach_key(self) -> None:
+        self._value(f"ALTER TABLE {self.name} ADD PRIMARY KEY USING INDEX {self._key_name}")
+
+    def show_key(self, shown: bool) -> None:
+        """Hides a large table's primary key from the planner in the cases that did not ask for it."""
+        differs = f"{self._is_key} AND indisvalid <> {shown}"
+        if self._dataset.key is None and self._value(f"SELECT 1 FROM pg_index WHERE {differs}"):
+            self._value(f"UPDATE pg_index SET indisvalid = {shown} WHERE {differs}")
 
     def drop_index(self, method: str) -> None:
         self._value(f"DROP INDEX IF EXISTS {self.index_name(method)}")
@@ -117,6 +148,14 @@ class Table:
 
     def index_bytes(self, method: str, columns: Columns | None = None) -> int:
         return int(self._value(f"SELECT pg_relation_size('{self.index_name(method, columns)}')") or 0)
+
+    @property
+    def _is_key(self) -> str:
+        return f"indrelid = '{self.name}'::regclass AND indisprimary"
+
+    @property
+    def _all_cores(self) -> str:
+        return f"SET max_parallel_maintenance_workers = {self._options.cores}"
 
     def _value(self, sql: str) -> str | None:
         with closing(connect_plain(self._options)) as connection:

@@ -17,7 +17,7 @@ class Dataset(Protocol):
 
     @property
     def key(self) -> str | None:
-        """The primary key of a table that others refer to. A fact table has none."""
+        """The primary key of a small table. A large one has none, unless a case's need asks for it."""
 
     @property
     def identity(self) -> str:

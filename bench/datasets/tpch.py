@@ -1,7 +1,7 @@
-"""TPC-H's lineitem and part tables."""
+"""TPC-H's eight tables."""
 
 from contextlib import AbstractContextManager
-from typing import IO
+from typing import IO, ClassVar
 
 from bench.datasets import tpchgen
 from bench.datasets.derived import Derived
@@ -44,8 +44,52 @@ class Lineitem(Derived):
             connection.copy_csv(self.table, rows)
 
 
-class Part(Derived):
+class Orders(Derived):
     benchmark = "TPC-H"
+    table = "orders"
+    key = None
+    columns = """
+        o_orderkey bigint NOT NULL,
+        o_custkey integer NOT NULL,
+        o_orderstatus char(1) NOT NULL,
+        o_totalprice numeric(15, 2) NOT NULL,
+        o_orderdate date NOT NULL,
+        o_orderpriority char(15) NOT NULL,
+        o_clerk char(15) NOT NULL,
+        o_shippriority integer NOT NULL,
+        o_comment varchar(79) NOT NULL"""
+
+    def query(self, part: int, parts: int) -> str:
+        share = tpchgen.share_of_orders("o_orderkey", self.scale, part, parts)
+        return f"FROM {tpchgen.parquet(self.table, self.scale)} WHERE {share}"
+
+
+class Partsupp(Derived):
+    benchmark = "TPC-H"
+    table = "partsupp"
+    key = None
+    columns = """
+        ps_partkey integer NOT NULL,
+        ps_suppkey integer NOT NULL,
+        ps_availqty integer NOT NULL,
+        ps_supplycost numeric(15, 2) NOT NULL,
+        ps_comment varchar(199) NOT NULL"""
+
+    def query(self, part: int, parts: int) -> str:
+        width = int(200_000 * self.scale) // parts + 1
+        share = f"ps_partkey > {width * part} AND ps_partkey <= {width * (part + 1)}"
+        return f"FROM {tpchgen.parquet(self.table, self.scale)} WHERE {share}"
+
+
+class _Small(Derived):
+    benchmark = "TPC-H"
+    key: ClassVar[str]
+
+    def query(self, part: int, parts: int) -> str:
+        return f"FROM {tpchgen.parquet(self.table, self.scale)} WHERE {self.key} % {parts} = {part}"
+
+
+class Part(_Small):
     table = "part"
     key = "p_partkey"
     columns = """
@@ -59,5 +103,48 @@ class Part(Derived):
         p_retailprice numeric(15, 2) NOT NULL,
         p_comment varchar(23) NOT NULL"""
 
-    def query(self, part: int, parts: int) -> str:
-        return f"FROM {tpchgen.parquet(self.table, self.scale)} WHERE p_partkey % {parts} = {part}"
+
+class Customer(_Small):
+    table = "customer"
+    key = "c_custkey"
+    columns = """
+        c_custkey integer NOT NULL,
+        c_name varchar(25) NOT NULL,
+        c_address varchar(40) NOT NULL,
+        c_nationkey integer NOT NULL,
+        c_phone char(15) NOT NULL,
+        c_acctbal numeric(15, 2) NOT NULL,
+        c_mktsegment char(10) NOT NULL,
+        c_comment varchar(117) NOT NULL"""
+
+
+class Supplier(_Small):
+    table = "supplier"
+    key = "s_suppkey"
+    columns = """
+        s_suppkey integer NOT NULL,
+        s_name char(25) NOT NULL,
+        s_address varchar(40) NOT NULL,
+        s_nationkey integer NOT NULL,
+        s_phone char(15) NOT NULL,
+        s_acctbal numeric(15, 2) NOT NULL,
+        s_comment varchar(101) NOT NULL"""
+
+
+class Nation(_Small):
+    table = "nation"
+    key = "n_nationkey"
+    columns = """
+        n_nationkey integer NOT NULL,
+        n_name char(25) NOT NULL,
+        n_regionkey integer NOT NULL,
+        n_comment varchar(152) NOT NULL"""
+
+
+class Region(_Small):
+    table = "region"
+    key = "r_regionkey"
+    columns = """
+        r_regionkey integer NOT NULL,
+        r_name char(25) NOT NULL,
+        r_comment varchar(152) NOT NULL"""

@@ -11,7 +11,7 @@ from typing import IO
 from bench.errors import BenchError
 from bench.programs import find_program
 
-_OTHERS = "orders,part,customer,supplier,nation,region"
+_OTHERS = "orders,partsupp,part,customer,supplier,nation,region"
 _LOCKS = {"lineitem": threading.Lock(), _OTHERS: threading.Lock()}
 
 
