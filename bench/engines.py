@@ -1,12 +1,14 @@
 """The things that are timed. Each answers SQL with the seconds that it took and its rows."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Protocol
 
 import duckdb
 
 from bench.datasets import Dataset
+from bench.errors import CancelledError
 from bench.table import in_shares
 
 Rows = Sequence[tuple[object, ...]]
@@ -42,11 +44,32 @@ class DuckDB:
         in_shares(fill, parts)
         self._loaded.add(dataset.table)
 
+    @contextmanager
+    def time_limit(self, seconds: float) -> Iterator[None]:
+        self.execute(f"SET max_execution_time = {max(1, round(1000 * seconds))}")
+        try:
+            yield
+        finally:
+            self.execute("RESET max_execution_time")
+
+    def execute(self, sql: str) -> Rows:
+        with _as_cancelled():
+            return self._connection.execute(sql).fetchall()
+
     def timed(self, sql: str) -> tuple[float, Rows]:
         """Making Python values of many rows is not DuckDB's work, so such a query is timed again without it."""
-        started = time.perf_counter()
-        rows = self._connection.execute(sql).fetchall()
-        if len(rows) > _FEW_ROWS:
+        with _as_cancelled():
             started = time.perf_counter()
-            self._connection.sql(sql).materialize()
-        return time.perf_counter() - started, rows
+            rows = self._connection.execute(sql).fetchall()
+            if len(rows) > _FEW_ROWS:
+                started = time.perf_counter()
+                self._connection.sql(sql).materialize()
+            return time.perf_counter() - started, rows
+
+
+@contextmanager
+def _as_cancelled() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.InterruptException as error:
+        raise CancelledError(str(error)) from error

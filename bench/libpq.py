@@ -49,12 +49,12 @@ class Connection:
 
     def timed(self, sql: str) -> tuple[float, list[TextRow]]:
         """The seconds until the whole result had arrived, and its rows."""
-        execute, text = self._pq.exec_, sql.encode()
-        with _as_bench_error():
-            started = time.perf_counter()
-            result = execute(text)
-            seconds = time.perf_counter() - started
-        return seconds, _read_rows(_expect(result, ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK))
+        seconds, result = self._run(sql)
+        return seconds, _read_rows(result)
+
+    def timed_with_columns(self, sql: str) -> tuple[float, list[TextRow], list[Column]]:
+        seconds, result = self._run(sql)
+        return seconds, _read_rows(result), _read_columns(result)
 
     def execute(self, sql: str) -> list[TextRow]:
         return self.timed(sql)[1]
@@ -72,8 +72,7 @@ class Connection:
         """The columns of a query, which is not run."""
         with _as_bench_error():
             _expect(self._pq.prepare(b"", sql.encode()), ExecStatus.COMMAND_OK)
-            result = _expect(self._pq.describe_prepared(b""), ExecStatus.COMMAND_OK)
-        return [Column((result.fname(index) or b"").decode(), result.ftype(index)) for index in range(result.nfields)]
+            return _read_columns(_expect(self._pq.describe_prepared(b""), ExecStatus.COMMAND_OK))
 
     @contextmanager
     def settings(self, settings: Mapping[str, str]) -> Iterator[None]:
@@ -107,6 +106,14 @@ class Connection:
             while (row := self._pq.get_copy_data(0))[0] > 0:
                 target.write(row[1])
             return self._finish_copy()
+
+    def _run(self, sql: str) -> tuple[float, PGresult]:
+        execute, text = self._pq.exec_, sql.encode()
+        with _as_bench_error():
+            started = time.perf_counter()
+            result = execute(text)
+            seconds = time.perf_counter() - started
+        return seconds, _expect(result, ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK)
 
     def _configure(self, settings: Mapping[str, str]) -> None:
         for name, value in settings.items():
@@ -149,6 +156,10 @@ def _expect(result: PGresult, *statuses: ExecStatus) -> PGresult:
         cancelled = result.error_field(DiagnosticField.SQLSTATE) == _QUERY_CANCELED
         raise CancelledError(message) if cancelled else BenchError(message)
     return result
+
+
+def _read_columns(result: PGresult) -> list[Column]:
+    return [Column((result.fname(index) or b"").decode(), result.ftype(index)) for index in range(result.nfields)]
 
 
 def _read_rows(result: PGresult) -> list[TextRow]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ENGINES = ("opencl", "postgres", "duckdb")
+# The case that runs the queries of --file.
+FILE_CASE = "file"
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,9 @@ class Options:
     repeats: int
     patience: float
     timeout: float
+    cutoff: float
+    only: list[str]
+    file: Path | None
     seed: int
     cores: int
     device: str | None
@@ -35,12 +40,15 @@ def parse_options(cases: list[str]) -> Options:
         "A wrong answer or an unused device fails the run; a missed target is only reported.",
     )
     add = parser.add_argument
-    add("--scale", type=float, required=True, help="TPC-H scale factor; 1 is six million rows, or 25 million points")
+    add("--scale", type=float, help="TPC-H scale factor; 1 is 6 million line items, 2 million views, 25 million points")
     add("--case", dest="cases", nargs="+", action="extend", choices=cases, metavar="NAME", help="of %(choices)s (all)")
+    add("--file", type=Path, metavar="FILE", help="run these queries on your own tables, as the case `file`")
+    add("--only", nargs="+", action="extend", default=[], metavar="QUERY", help="of a suite's queries, such as q7")
     add("--engines", default=",".join(ENGINES), help="the engines to time (%(default)s)")
     add("--repeats", type=int, default=51, help="most timed runs of a query; slow engines stop sooner (%(default)s)")
     add("--patience", type=float, default=10, help="seconds after which a query is not repeated at all (%(default)s)")
     add("--timeout", type=float, default=300, help="seconds after which a query fails its case (%(default)s)")
+    add("--cutoff", type=float, default=15, help="seconds after which a suite's query is timed out (%(default)s)")
     add("--seed", type=int, default=1, help="seed of the queries' constants (%(default)s)")
     add("--cores", type=int, default=len(os.sched_getaffinity(0)), help="workers and threads (%(default)s)")
     add("--device", help="value for opencl.device")
@@ -49,7 +57,17 @@ def parse_options(cases: list[str]) -> Options:
     add("--chart", type=Path, metavar="FILE", help="draw the case `limits` here, as SVG")
     arguments = parser.parse_args()
 
-    for name in ("scale", "repeats", "patience", "timeout", "cores"):
+    if arguments.file is not None:
+        chosen = {FILE_CASE, *(arguments.cases or ())}
+    elif FILE_CASE in (arguments.cases or ()):
+        parser.error(f"the case {FILE_CASE} needs --file")
+    else:
+        chosen = set(arguments.cases or cases) - {FILE_CASE}
+    if arguments.scale is None:
+        if chosen != {FILE_CASE}:
+            parser.error("--scale is required, unless --file alone is run")
+        arguments.scale = 1.0
+    for name in ("scale", "repeats", "patience", "timeout", "cutoff", "cores"):
         if not getattr(arguments, name) > 0:
             parser.error(f"--{name} must be positive")
     engines = arguments.engines.split(",")
@@ -57,5 +75,5 @@ def parse_options(cases: list[str]) -> Options:
         if engine not in ENGINES:
             parser.error(f'no engine is named "{engine}"; there are {", ".join(ENGINES)}')
     arguments.engines = engines
-    arguments.cases = [case for case in cases if case in (arguments.cases or cases)]
+    arguments.cases = [case for case in cases if case in chosen]
     return Options(**vars(arguments))

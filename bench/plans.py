@@ -21,16 +21,16 @@ class Plan:
 
     @property
     def uses_device(self) -> bool:
-        return any(_name(node).startswith("OpenCL") for node in self.nodes())
+        return any(map(is_device_node, self.nodes()))
 
     @property
     def outline(self) -> str:
-        return " > ".join(map(_name, self.nodes()))
+        return " > ".join(map(node_name, self.nodes()))
 
     @property
     def device_scan(self) -> Node:
         for node in self.nodes():
-            if _name(node) == "OpenCLScan":
+            if node_name(node) == "OpenCLScan":
                 return node
         raise BenchError(f"the plan has no OpenCLScan: {self.outline}")
 
@@ -46,10 +46,14 @@ class Plan:
             pending.extend(reversed(node.get("Plans", [])))
 
 
-def explain(connection: Connection, sql: str, analyze: bool = False) -> Plan:
-    text = connection.value(f"EXPLAIN (ANALYZE {analyze}, SUMMARY, FORMAT JSON) {sql}")
+def explain(connection: Connection, sql: str, analyze: bool = False, timing: bool = True) -> Plan:
+    text = connection.value(f"EXPLAIN (ANALYZE {analyze}, TIMING {analyze and timing}, SUMMARY, FORMAT JSON) {sql}")
     return Plan(json.loads(text or "")[0])
 
 
-def _name(node: Node) -> str:
+def is_device_node(node: Node) -> bool:
+    return node_name(node).startswith("OpenCL")
+
+
+def node_name(node: Node) -> str:
     return str(node.get("Custom Plan Provider", node["Node Type"]))

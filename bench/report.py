@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from bench.bounds import Bound
 from bench.targets import NO_TARGET, Target
 
 _LABEL_WIDTH = 44
@@ -16,6 +17,7 @@ class Report:
         self._path = path
         self._facts: dict[str, object] = {}
         self._entries: list[dict[str, Any]] = []
+        self._suites: dict[str, object] = {}
         self._case = self._section = ""
         self.is_gpu = False
 
@@ -35,8 +37,12 @@ class Report:
     def end(self, seconds: float) -> None:
         self._section = ""
         self.figure("whole case", seconds, "s")
-        if self._path is not None:
-            self._path.write_text(json.dumps({"run": self._facts, "figures": self._entries}, indent=1) + "\n")
+        self._save()
+
+    def suite(self, results: object) -> None:
+        """Saves the current suite's results so far, so that a run that is killed leaves them."""
+        self._suites[self._case] = results
+        self._save()
 
     def note(self, label: str, text: str) -> None:
         self._add(label, text, text=text)
@@ -50,8 +56,10 @@ class Report:
         self._figure(label, value, unit, target, spread, samples=list(samples))
         return value
 
-    def figure(self, label: str, value: float, unit: str, target: Target = NO_TARGET) -> None:
-        self._figure(label, value, unit, target, "")
+    def figure(
+        self, label: str, value: float, unit: str, target: Target = NO_TARGET, bound: Bound = Bound.EXACT
+    ) -> None:
+        self._figure(label, value, unit, target, bound.remark, bound)
 
     def summarize(self) -> None:
         judged = [entry for entry in self._entries if "met" in entry]
@@ -62,10 +70,28 @@ class Report:
             where = ", ".join(filter(None, (entry["case"], entry["section"], entry["label"])))
             print(f"  missed: {where}: {number(entry['value'])} {entry['unit']}, target {entry['target']}")
 
-    def _figure(self, label: str, value: float, unit: str, target: Target, remark: str, **fields: object) -> None:
-        if (bound := target.bound(self.is_gpu)) is not None:
-            met = target.is_met(value, bound)
-            fields |= {"target": f"{'<=' if target.is_ceiling else '>='} {bound:g}", "met": met}
+    def _save(self) -> None:
+        if self._path is not None:
+            results = {"run": self._facts, "figures": self._entries, "suites": self._suites}
+            self._path.write_text(json.dumps(results, indent=1) + "\n")
+
+    def _figure(
+        self,
+        label: str,
+        value: float,
+        unit: str,
+        target: Target,
+        remark: str,
+        bound: Bound = Bound.EXACT,
+        **fields: object,
+    ) -> None:
+        """A figure that a time-out may have flattered meets no target."""
+        if bound is not Bound.EXACT:
+            fields |= {"bound": bound}
+        if (aim := target.bound(self.is_gpu)) is not None:
+            is_safe = bound in (Bound.EXACT, Bound.UPPER if target.is_ceiling else Bound.LOWER)
+            met = is_safe and target.is_met(value, aim)
+            fields |= {"target": f"{'<=' if target.is_ceiling else '>='} {aim:g}", "met": met}
             remark = f"target {fields['target']}: {'met' if met else 'MISSED'}  {remark}"
         self._add(label, f"{number(value):>10} {unit:<7}{remark}", value=value, unit=unit, **fields)
 
@@ -77,3 +103,8 @@ class Report:
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def markdown_table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = ([cell.replace("|", "\\|") for cell in row] for row in (heads, ["---"] * len(heads), *rows))
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + "\n"

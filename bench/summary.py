@@ -12,7 +12,8 @@ from pathlib import Path
 
 from bench.bars import Bars
 from bench.cases.ssb import MEAN
-from bench.report import number
+from bench.report import markdown_table, number
+from bench.suite.render import render
 
 # By case and section.
 _HEADLINES = {
@@ -26,20 +27,31 @@ _HEADLINES = {
     ("select", ""): "All columns of 1 row in 85,000",
 }
 _PEERS = ("PostgreSQL", "DuckDB")
+_LEGEND = "milliseconds, and in brackets how many times faster opencl_ext is"
 
 # Values by case and section, and then by label and unit.
 Figures = dict[tuple[str, str], dict[tuple[str, str], float]]
 
 
+def read_suites(paths: Sequence[Path]) -> dict[str, str]:
+    """Each suite's table, by its title. The table itself says which queries failed."""
+    tables: dict[str, str] = {}
+    for path in paths:
+        results = json.loads(path.read_text())
+        where = f"on {results['run'].get('device', 'no device')}, scale {results['run']['scale']:g}"
+        tables |= {f"{name} {where}": render(suite) for name, suite in results.get("suites", {}).items()}
+    return tables
+
+
 def read(paths: Sequence[Path]) -> dict[str, dict[float, Figures]]:
-    """By device and scale. A failed case gives no figures: its answers may have been wrong."""
+    """By device and scale, without the suites. A failed case gives no figures: its answers may have been wrong."""
     devices: dict[str, dict[float, Figures]] = defaultdict(lambda: defaultdict(lambda: defaultdict(dict)))
     for path in paths:
         results = json.loads(path.read_text())
         figures = devices[results["run"].get("device", "no device")][results["run"]["scale"]]
-        failed = {entry["case"] for entry in results["figures"] if "failure" in entry}
+        left_out = {entry["case"] for entry in results["figures"] if "failure" in entry} | {*results.get("suites", ())}
         for entry in results["figures"]:
-            if "value" in entry and entry["case"] not in failed:
+            if "value" in entry and entry["case"] not in left_out:
                 figures[entry["case"], entry["section"]][entry["label"], entry["unit"]] = entry["value"]
     return devices
 
@@ -50,10 +62,6 @@ def _times(figures: Figures) -> dict[tuple[str, str], dict[str, float]]:
         for place, values in figures.items()
         if ("opencl_ext", "ms") in values
     }
-
-
-def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (heads, ["---"] * len(heads), *rows)) + "\n"
 
 
 def _query_rows(figures: Figures) -> Iterator[list[str]]:
@@ -83,7 +91,7 @@ def _growth(scales: dict[float, Figures]) -> str | None:
         for name, first in grown[least].items()
         if first
     ]
-    return _table(["Growth", *(f"Scale {scale:g} ({scale / least:g}x)" for scale in grown)], rows)
+    return markdown_table(["Growth", *(f"Scale {scale:g} ({scale / least:g}x)" for scale in grown)], rows)
 
 
 def _headline(devices: dict[str, dict[float, Figures]]) -> Bars:
@@ -110,15 +118,18 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the headline cases here, as SVG")
     arguments = parser.parse_args()
     try:
-        devices = read(arguments.files)
+        devices, suites = read(arguments.files), read_suites(arguments.files)
     except (OSError, ValueError, KeyError, TypeError) as error:
         sys.exit(f"error: cannot read the benchmark's results: {error!r}")
     for device, scales in devices.items():
         for scale, figures in sorted(scales.items()):
-            print(f"{device}, scale {scale:g}: milliseconds, and in brackets how many times faster opencl_ext is\n")
-            print(_table(["Case", "opencl_ext", "Its kernels", *_PEERS], list(_query_rows(figures))))
+            if rows := list(_query_rows(figures)):
+                print(f"{device}, scale {scale:g}: {_LEGEND}\n")
+                print(markdown_table(["Case", "opencl_ext", "Its kernels", *_PEERS], rows))
         if table := _growth(scales):
             print(table)
+    for title, table in suites.items():
+        print(f"{title}: {_LEGEND}\n\n{table}")
     if arguments.chart is not None:
         arguments.chart.write_text(_headline(devices).svg())
 

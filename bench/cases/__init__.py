@@ -10,6 +10,7 @@ from bench.cases import (
     cancel,
     connections,
     dirty,
+    file,
     filters,
     growth,
     limits,
@@ -20,9 +21,12 @@ from bench.cases import (
     ssb,
     sweep,
     top_ten,
+    tpch,
+    weblog,
     writes,
 )
 from bench.cases.lineitem import Q1_INDEX, Q6_INDEX, RANKING_INDEX, SHIPPING_INDEX, SUPPLIER_INDEX, need
+from bench.options import FILE_CASE
 from bench.run import Run
 from bench.stock import Need
 
@@ -50,6 +54,9 @@ CASES = {
     "q19": Case(parts.q19, parts.NEEDS),
     "panel": Case(panel.panel, (panel.NEED,)),
     "ssb": Case(ssb.ssb, ssb.NEEDS),
+    "tpch": Case(tpch.tpch, tpch.NEEDS),
+    "weblog": Case(weblog.weblog, (weblog.NEED,)),
+    FILE_CASE: Case(file.file),
     "growth": Case(growth.growth, (growth.NEED,)),
     "limits": Case(limits.limits, (need(Q6_INDEX),)),
     "connections": Case(connections.connections, (need(Q6_INDEX, with_duckdb=False),)),

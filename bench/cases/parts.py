@@ -20,7 +20,7 @@ _Q19_GROUPS = (
 )
 
 
-def _q14_query(random: Random) -> str:
+def q14_query(random: Random) -> str:
     month = f"date '{random.randint(1993, 1997)}-{random.randint(1, 12):02}-01'"
     return f"""
         SELECT 100.00 * sum(CASE WHEN p_type LIKE 'PROMO%' THEN l_extendedprice * (1 - l_discount) ELSE 0 END)
@@ -29,7 +29,7 @@ def _q14_query(random: Random) -> str:
         WHERE l_partkey = p_partkey AND l_shipdate >= {month} AND l_shipdate < {month} + interval '1' month"""
 
 
-def _q19_query(random: Random) -> str:
+def q19_query(random: Random) -> str:
     groups = []
     for containers, quantities, size in _Q19_GROUPS:
         quantity = random.randint(*quantities)
@@ -48,8 +48,8 @@ def _measure(run: Run, query: Query) -> None:
 
 
 def q14(run: Run) -> None:
-    _measure(run, _q14_query)
+    _measure(run, q14_query)
 
 
 def q19(run: Run) -> None:
-    _measure(run, _q19_query)
+    _measure(run, q19_query)

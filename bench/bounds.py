@@ -1,0 +1,31 @@
+"""What a figure is worth when a time-out has cut one of its times short."""
+
+from enum import StrEnum
+
+
+class Bound(StrEnum):
+    EXACT = "exact"
+    LOWER = "lower"
+    UPPER = "upper"
+    NEITHER = "neither"
+
+    @classmethod
+    def of_time(cls, timed_out: bool) -> "Bound":
+        return cls.LOWER if timed_out else cls.EXACT
+
+    @classmethod
+    def of_ratio(cls, dividend_timed_out: bool, divisor_timed_out: bool) -> "Bound":
+        if divisor_timed_out:
+            return cls.NEITHER if dividend_timed_out else cls.UPPER
+        return cls.of_time(dividend_timed_out)
+
+    @property
+    def sign(self) -> str:
+        """Stands before the figure in a table."""
+        return {Bound.LOWER: ">", Bound.UPPER: "<", Bound.NEITHER: "?"}.get(self, "")
+
+    @property
+    def remark(self) -> str:
+        if self is Bound.NEITHER:
+            return "not even a bound: both engines timed out"
+        return "" if self is Bound.EXACT else f"{self} bound, after a time-out"

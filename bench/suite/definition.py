@@ -1,0 +1,39 @@
+"""What a suite is: its queries, the means that are taken over them, and their targets."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from bench.comparison import Query
+from bench.targets import NO_TARGET, Target
+
+OPENCL, POSTGRES, DUCKDB = "opencl_ext", "PostgreSQL", "DuckDB"
+PEERS = (POSTGRES, DUCKDB)
+
+
+@dataclass(frozen=True)
+class SuiteQuery:
+    """`speed_ups` has a target for each peer, and `time` is one for opencl_ext's milliseconds."""
+
+    name: str
+    write: Query
+    speed_ups: Mapping[str, Target] = field(default_factory=dict)
+    time: Target = NO_TARGET
+
+
+@dataclass(frozen=True)
+class Subset:
+    """The queries of one geometric mean."""
+
+    title: str
+    names: Collection[str]
+    speed_ups: Mapping[str, Target] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Suite:
+    """`is_portable` says that each query means the same in DuckDB, so that an error or other answer there fails it."""
+
+    queries: Sequence[SuiteQuery]
+    subsets: Sequence[Subset]
+    wholly_on_device: Target = NO_TARGET
+    is_portable: bool = True
