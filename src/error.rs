@@ -2,10 +2,9 @@
 
 use opencl_ext_core::format::VERSION;
 use opencl_ext_core::protocol::Failure;
-use pgrx::pg_sys::panic::ErrorReport;
-use pgrx::{PgLogLevel, PgSqlErrorCode as Code};
+use pgrx::PgSqlErrorCode as Code;
 
-use crate::pg::text::representable;
+use crate::pg::report::Report;
 
 pub const INSTALL_HINT: &str = "Install your device's OpenCL driver, or PoCL to use the CPU \
     (on Debian and Ubuntu: apt install ocl-icd-libopencl1 pocl-opencl-icd).";
@@ -21,6 +20,13 @@ pub enum Error {
     Worker(String),
     #[error("the device failed a moment ago")]
     BackingOff,
+    #[error("the OpenCL kernels are still being built")]
+    Building,
+    #[error("the index is newer than the snapshot")]
+    IndexTooNew,
+    /// Under `old_snapshot_threshold`, VACUUM may have removed rows that the snapshot sees.
+    #[error("snapshot too old")]
+    SnapshotTooOld,
     #[error("the index kept changing while it was read")]
     Unsettled,
 }
@@ -44,6 +50,9 @@ impl Error {
             Self::Index(opencl_ext_core::Error::TooLarge(_))
             | Self::Device(Failure::Full | Failure::Unsupported(_))
             | Self::BackingOff
+            | Self::Building
+            | Self::IndexTooNew
+            | Self::SnapshotTooOld
             | Self::Unsettled => Severity::Limit,
             Self::Index(_) | Self::Device(Failure::NoMatch { .. }) => Severity::Fatal,
             Self::Device(_) | Self::Worker(_) => Severity::Fault,
@@ -52,7 +61,7 @@ impl Error {
 
     /// The report of this failure, met while using the index named `index`.
     pub fn report(&self, index: &str) -> Report {
-        use opencl_ext_core::Error::{TooLarge, Version};
+        use opencl_ext_core::Error::{NoSpace, TooLarge, Version};
         const RETRY: &str = "The next query starts a new worker. The server log may say more.";
         let plain = |code| Report::new(code, self.to_string());
         match self {
@@ -63,8 +72,19 @@ impl Error {
             )
             .detail(format!("This release of opencl_ext reads format version {VERSION}."))
             .hint("Install the release that wrote the index, or REINDEX it."),
+            Self::Index(NoSpace(complaint)) => Report::new(
+                Code::ERRCODE_DISK_FULL,
+                format!("could not extend index \"{index}\" to mark its dead rows"),
+            )
+            .detail(format!("The server said: {complaint}."))
+            .hint("Free some disk space, or drop the index."),
             Self::Index(damage) => corrupted(index, format!("{damage}.")),
             Self::Unsettled => plain(Code::ERRCODE_T_R_SERIALIZATION_FAILURE).hint("Run the query again."),
+            Self::IndexTooNew => Report::new(
+                Code::ERRCODE_T_R_SERIALIZATION_FAILURE,
+                format!("index \"{index}\" is newer than this transaction's snapshot"),
+            ),
+            Self::SnapshotTooOld => plain(Code::ERRCODE_SNAPSHOT_TOO_OLD),
             Self::Device(Failure::NoMatch { devices, .. }) => plain(Code::ERRCODE_INVALID_PARAMETER_VALUE)
                 .detail(format!("The devices are: {}.", devices.join("; ")))
                 .hint("Set opencl.device to auto, gpu, cpu, platform:device, or part of a device's name."),
@@ -78,7 +98,7 @@ impl Error {
             Self::Device(Failure::Unsupported(_)) => {
                 plain(Code::ERRCODE_FEATURE_NOT_SUPPORTED).hint("Choose another opencl.device.")
             }
-            Self::Device(_) | Self::Worker(_) | Self::BackingOff => {
+            Self::Device(_) | Self::Worker(_) | Self::BackingOff | Self::Building => {
                 plain(Code::ERRCODE_EXTERNAL_ROUTINE_EXCEPTION).hint(RETRY)
             }
         }
@@ -90,45 +110,4 @@ pub fn corrupted(index: &str, detail: String) -> Report {
     Report::new(Code::ERRCODE_INDEX_CORRUPTED, format!("index \"{index}\" is corrupted"))
         .detail(first.to_uppercase() + rest)
         .hint("Please REINDEX it.")
-}
-
-/// A message for the client, in characters that any server encoding has.
-pub struct Report(ErrorReport);
-
-impl Report {
-    #[track_caller]
-    pub fn new(code: Code, message: impl AsRef<str>) -> Self {
-        Self(ErrorReport::new(code, representable(message.as_ref()).into_owned(), "opencl_ext"))
-    }
-
-    pub fn detail(self, detail: impl AsRef<str>) -> Self {
-        Self(self.0.set_detail(representable(detail.as_ref())))
-    }
-
-    /// Puts a sentence before the detail.
-    pub fn explain(self, sentence: &str) -> Self {
-        let detail = self.0.detail().map_or(sentence.into(), |detail| format!("{sentence} {detail}"));
-        self.detail(detail)
-    }
-
-    pub fn hint(self, hint: impl AsRef<str>) -> Self {
-        Self(self.0.set_hint(representable(hint.as_ref())))
-    }
-
-    pub fn raise(self) -> ! {
-        self.0.report(PgLogLevel::ERROR);
-        unreachable!("an error does not return")
-    }
-
-    pub fn warn(self) {
-        self.0.report(PgLogLevel::WARNING);
-    }
-
-    pub fn notice(self) {
-        self.0.report(PgLogLevel::NOTICE);
-    }
-}
-
-pub fn notice(message: impl AsRef<str>) -> Report {
-    Report::new(Code::ERRCODE_SUCCESSFUL_COMPLETION, message)
 }

@@ -3,6 +3,8 @@
 //! Imports run one way: `sql` → `nodes` → `query` → `index` and `client` → `types` → `pg`.
 //! `docs/design.md` gives the reasons.
 
+#![feature(alloc_error_hook)]
+
 mod client;
 mod error;
 mod hooks;
@@ -16,11 +18,19 @@ mod types;
 
 ::pgrx::pg_module_magic!(name, version);
 
-#[pgrx::pg_guard]
-pub extern "C-unwind" fn _PG_init() {
-    settings::define();
-    index::init();
-    nodes::init();
+/// # Safety
+/// Only PostgreSQL calls it, once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn _PG_init() {
+    pg::out_of_memory::install_hook();
+    // SAFETY: the caller's promise.
+    unsafe {
+        pg::entry::enter(|| {
+            settings::define();
+            index::init();
+            nodes::init();
+        })
+    }
 }
 
 /// What `cargo pgrx test` asks of the crate.

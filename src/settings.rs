@@ -8,6 +8,8 @@ use std::time::Duration;
 use opencl_ext_core::protocol::Mode;
 use pgrx::guc::{GucContext, GucFlags, GucRegistry, GucSetting};
 
+use crate::pg::text::readable;
+
 pub static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static EXPLAIN_DECLINED: GucSetting<bool> = GucSetting::<bool>::new(false);
 pub static FALLBACK: GucSetting<bool> = GucSetting::<bool>::new(true);
@@ -17,8 +19,9 @@ static IDLE_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(600_000);
 static DEVICE: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c"auto"));
 static MEMORY_LIMIT: GucSetting<i32> = GucSetting::<i32>::new(0);
 static WORKER_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(60_000);
+static BUILD_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(600_000);
 static WORKER_PATH: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c""));
-/// Base backups and pg_rewind pass over names that begin with `pgsql_tmp`.
+/// Base backups pass over names that begin with `pgsql_tmp`.
 static CACHE_DIRECTORY: GucSetting<Option<CString>> =
     GucSetting::<Option<CString>>::new(Some(c"pgsql_tmp_opencl"));
 
@@ -85,6 +88,16 @@ pub fn define() {
         Suset,
         GucFlags::UNIT_MS,
     );
+    GucRegistry::define_int_guc(
+        c"opencl.build_timeout",
+        c"Sets how long the OpenCL worker may take to build its kernels before it counts as hung.",
+        c"Zero means no limit.",
+        &BUILD_TIMEOUT,
+        0,
+        i32::MAX,
+        Suset,
+        GucFlags::UNIT_MS,
+    );
     GucRegistry::define_string_guc(
         c"opencl.worker_path",
         c"Names an installed copy of the OpenCL worker.",
@@ -135,7 +148,7 @@ pub fn define() {
 }
 
 pub fn device() -> String {
-    DEVICE.get().map_or_else(String::new, |device| device.to_string_lossy().into())
+    DEVICE.get().map_or_else(String::new, |device| readable(device.to_bytes()))
 }
 
 pub fn mode() -> Mode {
@@ -155,7 +168,15 @@ pub fn memory_limit() -> Option<u64> {
 }
 
 pub fn worker_timeout() -> Option<Duration> {
-    Some(Duration::from_millis(WORKER_TIMEOUT.get() as u64)).filter(|timeout| !timeout.is_zero())
+    timeout(&WORKER_TIMEOUT)
+}
+
+pub fn build_timeout() -> Option<Duration> {
+    timeout(&BUILD_TIMEOUT)
+}
+
+fn timeout(milliseconds: &GucSetting<i32>) -> Option<Duration> {
+    Some(Duration::from_millis(milliseconds.get() as u64)).filter(|timeout| !timeout.is_zero())
 }
 
 pub fn worker_path() -> Option<PathBuf> {
@@ -175,4 +196,10 @@ fn path(setting: &GucSetting<Option<CString>>) -> PathBuf {
 pub fn maintenance_memory() -> usize {
     // SAFETY: a backend has one thread.
     unsafe { pgrx::pg_sys::maintenance_work_mem as usize * 1024 }
+}
+
+/// `enable_seqscan`.
+pub fn allows_sequential_scans() -> bool {
+    // SAFETY: a backend has one thread.
+    unsafe { pgrx::pg_sys::enable_seqscan }
 }

@@ -9,8 +9,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use memmap2::{MmapMut, UncheckedAdvice};
+use opencl_ext_core::protocol::catalogue::Platform;
 use opencl_ext_core::protocol::presence::Presence;
-use opencl_ext_core::protocol::{MESSAGE_BYTES, Mode, PRESENCE_AT, REGION_BYTES, Request, Response};
+use opencl_ext_core::protocol::{MESSAGE_BYTES, Mode, PRESENCE_AT, REGION_BYTES, Reply, Request, Response};
 use pgrx::pg_sys;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
@@ -40,7 +41,7 @@ pub struct Channel {
 }
 
 impl Channel {
-    /// Starts a worker of this backend's own. `slot` is a lock for it to hold, and its status socket.
+    /// Starts a worker of this backend's own. `slot` is a lock for it to hold, and the file for its status socket.
     pub fn start(slot: Option<(File, PathBuf)>) -> io::Result<Self> {
         let ((socket, theirs), (lock, status)) = (UnixStream::pair()?, slot.unzip());
         let mut channel = Self::greet(socket, lock)?;
@@ -142,7 +143,7 @@ impl Channel {
         }
         self.waiting = false;
         let message = &self.region[..PRESENCE_AT.min(u32::from_le_bytes(length) as usize)];
-        postcard::from_bytes(message).map_err(|_| super::unexpected())
+        postcard::from_bytes(message).map_err(|_| unexpected())
     }
 
     fn wait(&mut self, since: Instant) -> Result<()> {
@@ -175,13 +176,17 @@ impl Channel {
         }
         match settings::worker_timeout() {
             Some(limit) if since.elapsed() > limit => {
-                // A shared worker that hangs is of use to nobody. Its socket is open, so the pid is still its.
-                self.worker_pid
-                    .and_then(|pid| Pid::from_raw(pid as i32))
-                    .inspect(|&pid| _ = kill_process(pid, Signal::KILL));
+                self.kill_worker();
                 Err(Error::Worker(format!("did not answer within {} ms", limit.as_millis())))
             }
             _ => Ok(()),
+        }
+    }
+
+    /// A shared worker that hangs is of use to nobody. Its socket is open, so the pid is still its.
+    pub fn kill_worker(&self) {
+        if let Some(pid) = self.worker_pid.and_then(|pid| Pid::from_raw(pid as i32)) {
+            let _ = kill_process(pid, Signal::KILL);
         }
     }
 
@@ -192,5 +197,24 @@ impl Channel {
             self.process.as_mut()?.fate().map(String::from)
         });
         Error::Worker(fate.unwrap_or_else(|| "closed its connection".into()))
+    }
+}
+
+pub fn unexpected() -> Error {
+    Error::Worker("gave a reply that does not fit the request".into())
+}
+
+pub fn failed_to_start(error: io::Error) -> Error {
+    Error::Worker(format!("could not be started: {error}"))
+}
+
+/// Asks a worker of its own, so that listing devices leaves nothing behind and sees new drivers.
+pub fn catalogue() -> Result<Vec<Platform>> {
+    let mut channel = Channel::start(None).map_err(failed_to_start)?;
+    channel.send(&Request::Catalogue)?;
+    if let Reply::Catalogue(platforms) = channel.receive(Duration::ZERO)?? {
+        Ok(platforms)
+    } else {
+        Err(unexpected())
     }
 }

@@ -1,22 +1,21 @@
 //! The folder in which a server's backends and workers find each other.
 //!
-//! It is in the data directory, and only the server's own user may enter it. Whatever must be counted
-//! or be unique is a file lock, which the kernel frees however its holder ends.
+//! It is in the data directory, so it holds only plain files, with the permissions that PostgreSQL's own
+//! have: tools that copy or rewind a cluster meet nothing unusual. Whatever must be counted or be unique is
+//! a file lock, which the kernel frees however its holder ends.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::DirBuilderExt;
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use opencl_ext_core::protocol::WorkerStatus;
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
+use opencl_ext_core::protocol::socket::connect;
 
 use crate::pg::background;
 use crate::settings;
 
-/// Relative, since the path of a socket must be short. Base backups pass over this name.
+/// Within the data directory, which is the working directory. Base backups pass over this name.
 const ROOT: &str = "pgsql_tmp_opencl_workers";
 const STATUS: &str = "status";
 /// A worker that takes longer to describe itself is left out.
@@ -27,7 +26,9 @@ pub fn folder() -> io::Result<PathBuf> {
     // SAFETY: the postmaster sets it before it starts any backend.
     let own = Path::new(ROOT).join(unsafe { pgrx::pg_sys::PgStartTime }.to_string());
     if !own.exists() {
-        DirBuilder::new().recursive(true).mode(0o700).create(&own)?;
+        fs::create_dir_all(&own)?;
+        // Release 0.1 closed it to the group.
+        fs::set_permissions(ROOT, fs::metadata(&own)?.permissions())?;
         fs::read_dir(ROOT)?
             .flatten()
             .filter(|entry| entry.path() != own)
@@ -46,8 +47,8 @@ pub fn try_lock(path: &Path) -> io::Result<Option<File>> {
     }
 }
 
-/// Where the holder of that lock describes itself.
-pub fn status_socket(path: &Path) -> PathBuf {
+/// The file that names the socket on which the holder of that lock describes itself.
+pub fn status_file(path: &Path) -> PathBuf {
     path.with_added_extension(STATUS)
 }
 
@@ -57,22 +58,10 @@ pub fn free_slot() -> io::Result<Option<(File, PathBuf)>> {
     for number in 0..settings::MAX_CONTEXTS.get() {
         let path = folder.join(format!("slot-{number}"));
         if let Some(lock) = try_lock(&path)? {
-            return Ok(Some((lock, status_socket(&path))));
+            return Ok(Some((lock, status_file(&path))));
         }
     }
     Ok(None)
-}
-
-/// Never waits, even for a listener that has stopped accepting.
-pub fn connect(path: &Path) -> io::Result<UnixStream> {
-    let socket = socket_with(
-        AddressFamily::UNIX,
-        SocketType::STREAM,
-        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
-        None,
-    )?;
-    rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
-    Ok(socket.into())
 }
 
 /// What each of the server's workers says of itself.

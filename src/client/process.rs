@@ -59,6 +59,7 @@ impl Process {
             .arg(settings::cache_directory())
             .args(status)
             .process_group(0);
+        CHILDREN.with_borrow_mut(|children| children.reserve(1));
         let pid = Pid::from_child(&command.stdin(socket).stdout(io::stderr()).spawn()?);
         CHILDREN.with_borrow_mut(|children| children.push((pid, false)));
         if !EXIT_HOOKED.replace(true) {

@@ -4,50 +4,52 @@
 
 use std::hash::BuildHasher;
 use std::io;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use opencl_ext_core::format::to_bytes;
 use opencl_ext_core::protocol::Mode;
 use opencl_ext_core::protocol::choice::choose;
-use pgrx::{pg_guard, pg_sys};
+use opencl_ext_core::protocol::socket::{connect, listen};
+use pgrx::pg_sys;
 
-use super::meeting::{connect, folder, status_socket, try_lock};
+use super::channel::{catalogue, failed_to_start};
+use super::helper::{self, Address};
+use super::meeting::{folder, status_file, try_lock};
 use super::process::{Process, identity};
-use super::{catalogue, failed_to_start};
 use crate::error::{Error, Result};
 use crate::pg::background::{self, Background};
+use crate::pg::entry::enter;
+use crate::pg::report::notice;
 use crate::settings;
 
 const POLL: Duration = Duration::from_millis(2);
 const WATCH: Duration = Duration::from_millis(100);
 
-/// A device's platform and number.
-type Address = (u32, u32);
-
-/// A worker that has outlived its library thereby serves only the backends that still run that library.
-fn socket_name((platform, device): Address) -> String {
-    format!("{:08x}-device-{platform}-{device}", identity())
+/// The file that names the socket of a device's worker. A worker that has outlived its library serves only
+/// the backends that still run that library.
+fn socket_file(folder: &Path, address: Address) -> PathBuf {
+    folder.join(format!("{:08x}-device-{}-{}", identity(), address.0, address.1))
 }
 
-/// The device that a link leads to, and a connection to its worker.
-fn follow(link: &Path) -> Option<(Address, Option<UnixStream>)> {
-    let target = std::fs::read_link(link).ok()?;
-    let (platform, device) = target.to_str()?.split_once("-device-")?.1.split_once('-')?;
-    Some(((platform.parse().ok()?, device.parse().ok()?), connect(link).ok()))
+/// The device that a file records as chosen, and a connection to its worker.
+fn follow(folder: &Path, choice: &Path) -> Option<(Address, Option<UnixStream>)> {
+    let address = postcard::from_bytes(&std::fs::read(choice).ok()?).ok()?;
+    Some((address, connect(&socket_file(folder, address)).ok()))
 }
 
 /// A connection to the worker of the device that `wanted` means, and that device as `platform:device`.
 pub fn reach(wanted: &str) -> Result<(UnixStream, String)> {
-    // Listing the devices takes a tenth of a second, so what each value means is kept as a link.
+    // Listing the devices takes a tenth of a second, so what each value means is kept in a file.
     let digest =
         foldhash::quality::FixedState::default().hash_one((identity(), wanted.trim().to_lowercase()));
     let folder = folder().map_err(failed_to_start)?;
-    let (link, start) = (folder.join(format!("choice-{digest:016x}")), Instant::now());
+    let (choice, start) = (folder.join(format!("choice-{digest:016x}")), Instant::now());
     let (mut lock, mut owner) = (None, None::<Background>);
     loop {
-        match follow(&link) {
-            Some(((platform, device), Some(socket))) => return Ok((socket, format!("{platform}:{device}"))),
+        match follow(&folder, &choice) {
+            Some((address, Some(socket))) => return Ok((socket, helper::device_setting(address))),
             _ if lock.is_none() => {
                 lock = try_lock(&folder.join("start")).map_err(failed_to_start)?;
                 if lock.is_some() {
@@ -60,13 +62,12 @@ pub fn reach(wanted: &str) -> Result<(UnixStream, String)> {
                     wanted,
                     &platforms.iter().flat_map(|platform| &platform.devices).collect::<Vec<_>>(),
                 )?;
-                std::os::unix::fs::symlink(socket_name((device.platform, device.number)), &link)
+                std::fs::write(&choice, to_bytes(&(device.platform, device.number)))
                     .map_err(failed_to_start)?;
                 continue;
             }
-            Some(((platform, device), None)) if owner.is_none() => {
-                let argument = u64::from(identity()) << 32 | u64::from(platform) << 16 | u64::from(device);
-                let started = Background::start(c"opencl shared worker", c"opencl_shared_worker", argument);
+            Some((address, None)) if owner.is_none() => {
+                let started = helper::start(c"opencl shared worker", c"opencl_shared_worker", address);
                 owner =
                     Some(started.ok_or_else(|| {
                         failed_to_start(io::Error::other("no background worker slot is free"))
@@ -84,19 +85,17 @@ pub fn reach(wanted: &str) -> Result<(UnixStream, String)> {
     }
 }
 
-#[pg_guard]
+/// # Safety
+/// Only the postmaster's new background worker calls it.
 #[unsafe(no_mangle)]
-pub extern "C-unwind" fn opencl_shared_worker(argument: pg_sys::Datum) {
-    background::initialize();
-    let (wanted, address) = ((argument.value() >> 32) as u32, argument.value() as u32);
-    let address = (address >> 16, address & 0xffff);
-    if wanted != identity() {
-        pgrx::log!(
-            "a session that has loaded another build of opencl_ext must reconnect to use the shared worker"
-        );
-    } else if let Err(error) = folder().and_then(|folder| own(folder.join(socket_name(address)))) {
-        pgrx::log!("the shared OpenCL worker could not be started: {error}");
-    }
+pub unsafe extern "C-unwind" fn opencl_shared_worker(argument: pg_sys::Datum) {
+    let serve = |address| {
+        if let Err(error) = folder().and_then(|folder| own(socket_file(&folder, address))) {
+            notice(format!("the shared OpenCL worker could not be started: {error}")).log();
+        }
+    };
+    // SAFETY: the caller's promise.
+    unsafe { enter(|| helper::begin(argument).map(serve)) };
 }
 
 fn own(path: PathBuf) -> io::Result<()> {
@@ -108,15 +107,13 @@ fn own(path: PathBuf) -> io::Result<()> {
             None => background::sleep(POLL),
         }
     };
-    let _ = std::fs::remove_file(&path);
-    let mut worker =
-        Process::start(Mode::Shared, UnixListener::bind(&path)?.into(), Some(&status_socket(&path)))?;
+    let mut worker = Process::start(Mode::Shared, listen(&path)?.into(), Some(&status_file(&path)))?;
     while worker.fate().is_none() && !worker.is_stopped() {
         background::sleep(WATCH);
     }
     match worker.fate().unwrap_or("was stopped") {
         "exited with status 0" => {}
-        fate => pgrx::log!("the shared OpenCL worker {fate}"),
+        fate => notice(format!("the shared OpenCL worker {fate}")).log(),
     }
     Ok(())
 }

@@ -3,22 +3,23 @@
 use opencl_ext_core::Result;
 use opencl_ext_core::format::builder::Builder;
 use opencl_ext_core::format::directory::Meta;
+use opencl_ext_core::format::reserve::reserve_pages;
 use opencl_ext_core::format::space::Extents;
-use pgrx::{PgSqlErrorCode as Code, pg_guard, pg_sys};
+use pgrx::{PgSqlErrorCode as Code, pg_sys};
 
 use super::Index;
 use super::store::{meta_content, page_content};
-use crate::error::Report;
+use crate::pg::entry::enter;
 use crate::pg::heap::{self, Entry};
-use crate::pg::memory::Memory;
+use crate::pg::memory::{Memory, copy_value};
 use crate::pg::page::{Change, Writable};
 use crate::pg::relation::Relation;
+use crate::pg::report::Report;
 use crate::{settings, types};
 
 const SCANNING: i64 = 2;
 
-#[pg_guard]
-pub unsafe extern "C-unwind" fn phase_name(phase: i64) -> *mut std::ffi::c_char {
+pub extern "C-unwind" fn phase_name(phase: i64) -> *mut std::ffi::c_char {
     match phase {
         SCANNING => c"scanning table and writing segments".as_ptr().cast_mut(),
         _ => c"initializing".as_ptr().cast_mut(),
@@ -36,14 +37,18 @@ fn empty_pages() -> Result<[Vec<u8>; 2]> {
     Ok([meta_content(&meta)?, page_content(meta.tail_stamp(meta.tail_first.ordinal), &[])])
 }
 
-#[pg_guard]
 pub unsafe extern "C-unwind" fn build(
     table: pg_sys::Relation,
     index: pg_sys::Relation,
     info: *mut pg_sys::IndexInfo,
 ) -> *mut pg_sys::IndexBuildResult {
-    // SAFETY: PostgreSQL holds both open for the call.
-    let (table, index) = unsafe { (Relation::new(table), Index::new(Relation::new(index))) };
+    // SAFETY: PostgreSQL calls this, and holds both open meanwhile; `info` is the index's.
+    unsafe { enter(|| copy_value(fill(Relation::new(table), &Index::new(Relation::new(index)), info))) }
+}
+
+/// # Safety
+/// `info` describes `index`, which is on `table`.
+unsafe fn fill(table: Relation, index: &Index, info: *mut pg_sys::IndexInfo) -> pg_sys::IndexBuildResult {
     if !table.is_heap() {
         let message = format!("an opencl index needs a heap table, which \"{}\" is not", table.name());
         Report::new(Code::ERRCODE_FEATURE_NOT_SUPPORTED, message).raise();
@@ -57,8 +62,7 @@ pub unsafe extern "C-unwind" fn build(
     let (mut entries, mut rows, scratch) = (Vec::new(), 0, Memory::child());
     let mut flush = |builder: &mut Builder| {
         rows += i64::from(builder.rows());
-        entries
-            .extend(builder.finish().map(|image| index.store.write_segment(&image, &mut Extents::default())));
+        entries.extend(index.or_raise(index.store.write_segment(builder, &mut Extents::default())));
         progress(pg_sys::PROGRESS_CREATEIDX_TUPLES_DONE, rows);
     };
     let mut add = |Entry { tid, values, nulls }: Entry| {
@@ -71,20 +75,26 @@ pub unsafe extern "C-unwind" fn build(
             flush(&mut builder);
         }
     };
-    // SAFETY: `info` is the index's.
+    // SAFETY: the caller's promise.
     let heap_tuples = unsafe { heap::scan_for_index(table, index.relation(), info, None, &mut add) };
     flush(&mut builder);
-    index.or_raise(index.store.publish(&entries, &mut Extents::default(), |_, _| {}));
-
-    let result = pg_sys::IndexBuildResult { heap_tuples, index_tuples: rows as f64 };
-    crate::pg::memory::copy_value(result)
+    index.or_raise(index.store.publish(
+        &entries,
+        &mut Extents::default(),
+        reserve_pages(&entries),
+        |_, _| {},
+    ));
+    pg_sys::IndexBuildResult { heap_tuples, index_tuples: rows as f64 }
 }
 
-#[pg_guard]
 pub unsafe extern "C-unwind" fn build_empty(index: pg_sys::Relation) {
-    // SAFETY: PostgreSQL holds it open for the call.
-    let index = Index::new(unsafe { Relation::new(index) });
-    for content in index.or_raise(empty_pages()) {
-        Writable::add_initial(index.relation(), &[&content]);
+    // SAFETY: PostgreSQL calls this, and holds the index open meanwhile.
+    unsafe {
+        enter(|| {
+            let index = Index::new(Relation::new(index));
+            for content in index.or_raise(empty_pages()) {
+                Writable::add_initial(index.relation(), &[&content]);
+            }
+        })
     }
 }

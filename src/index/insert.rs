@@ -2,10 +2,11 @@
 
 use opencl_ext_core::format::merge::Effort;
 use opencl_ext_core::format::tail::encode_entry;
-use pgrx::{pg_guard, pg_sys};
+use pgrx::pg_sys;
 
 use super::Index;
 use super::tail::End;
+use crate::pg::entry::enter;
 use crate::pg::heap::Entry;
 use crate::pg::memory::Memory;
 use crate::pg::relation::Relation;
@@ -20,7 +21,6 @@ struct Inserter {
     scratch: Memory,
 }
 
-#[pg_guard]
 #[allow(clippy::too_many_arguments, reason = "PostgreSQL sets the signature")]
 pub unsafe extern "C-unwind" fn insert(
     index: pg_sys::Relation,
@@ -32,37 +32,45 @@ pub unsafe extern "C-unwind" fn insert(
     _unchanged: bool,
     info: *mut pg_sys::IndexInfo,
 ) -> bool {
-    // SAFETY: the index stays open for as long as `info` is used with it, and the cache in `info` is ours.
-    let (relation, Inserter { index, end, entry, scratch }) = unsafe {
-        let relation = Relation::new(index);
-        if (*info).ii_AmCache.is_null() {
-            let index = Index::new(relation);
-            let end = End::of(&index.or_raise(index.store.meta()));
-            let memory = Memory::new((*info).ii_Context);
-            (*info).ii_AmCache = memory
-                .keep(Inserter { index, end, entry: Vec::new(), scratch: memory.within(Memory::child) })
-                .cast();
-        }
-        (relation, &mut *(*info).ii_AmCache.cast::<Inserter>())
-    };
-    index.store.relation = relation;
-    entry.clear();
-    // SAFETY: the datums have the index's types.
+    // SAFETY: PostgreSQL calls this, with an entry of the index. The index stays open for as long as `info`
+    // is used with it, and the cache in `info` is ours.
     unsafe {
-        let Entry { tid, values, nulls } = Entry::new(relation, tid, values, nulls);
-        scratch.within(|| encode_entry(tid, types::values(&index.types, values, nulls), entry));
-    }
-    scratch.reset();
-    let due = index.or_raise(index.store.append(end, entry));
-    // A reader takes its predicate lock and then reads the tail: it sees the entry, or we see the lock.
-    if crate::hooks::guarded("insert_conflict") {
-        relation.check_serializable_write();
-    }
-    if due {
-        index
-            .or_raise(index.try_maintain(|maintainer| {
-                maintainer.seal().and_then(|()| maintainer.merge(Effort::Insert))
-            }));
+        enter(|| {
+            let relation = Relation::new(index);
+            if (*info).ii_AmCache.is_null() {
+                let memory = Memory::new((*info).ii_Context);
+                (*info).ii_AmCache = memory.keep(memory.within(|| Inserter::new(relation))).cast();
+            }
+            (*(*info).ii_AmCache.cast::<Inserter>()).add(relation, Entry::new(relation, tid, values, nulls));
+        })
     }
     false
+}
+
+impl Inserter {
+    /// It allocates in the current context, which must outlive it.
+    fn new(relation: Relation) -> Self {
+        let index = Index::new(relation);
+        let end = End::of(&index.or_raise(index.store.meta()));
+        Self { index, end, entry: Vec::new(), scratch: Memory::child() }
+    }
+
+    /// # Safety
+    /// The entry's datums have the index's types.
+    unsafe fn add(&mut self, relation: Relation, Entry { tid, values, nulls }: Entry) {
+        let Self { index, end, entry, scratch } = self;
+        index.store.relation = relation;
+        entry.clear();
+        // SAFETY: the caller's promise.
+        scratch.within(|| encode_entry(tid, unsafe { types::values(&index.types, values, nulls) }, entry));
+        scratch.reset();
+        let due = index.or_raise(index.store.append(end, entry));
+        // A reader takes its predicate lock and then reads the tail: it sees the entry, or we see the lock.
+        if crate::hooks::guarded("insert_conflict") {
+            relation.check_serializable_write();
+        }
+        if due {
+            index.or_raise(index.try_maintain(|own| own.seal().and_then(|()| own.merge(Effort::Insert))));
+        }
+    }
 }

@@ -1,19 +1,18 @@
-//! Sealing the tail, merging segments and deleting rows.
+//! Sealing the tail and merging segments.
 //!
-//! These exclude each other through one heavyweight lock, so none can publish as live a row that
+//! These and deleting exclude each other through one heavyweight lock, so none can publish as live a row that
 //! another has just removed. Readers and inserters never wait for it. Each step writes its blobs to
 //! free pages and then publishes them in one record, so a crash or a cancel leaves only free pages.
 
-use opencl_ext_core::bitmap::Bitmap;
+use opencl_ext_core::Result;
 use opencl_ext_core::format::builder::Builder;
 use opencl_ext_core::format::directory::{Entry, META_BLOCK, Meta};
 use opencl_ext_core::format::merge::{Effort, next_merge};
 use opencl_ext_core::format::page::PAYLOAD;
+use opencl_ext_core::format::reserve::reserve_pages;
 use opencl_ext_core::format::segment::MAX_ROWS;
 use opencl_ext_core::format::space::Extents;
 use opencl_ext_core::format::tail::decode_entries;
-use opencl_ext_core::format::tids::{Tid, TidMap};
-use opencl_ext_core::{Id, Result};
 
 use super::store::meta_of;
 use super::tail::restock;
@@ -62,8 +61,7 @@ impl Maintainer<'_> {
         let (meta, blocks) = (meta_of(&page)?, self.store.relation.blocks());
         drop(page);
         let (entries, tail) = (self.store.entries(&meta)?, self.store.tail_blocks(&meta)?);
-        let blobs = entries.iter().flat_map(Entry::blobs).chain(&meta.directory).map(|blob| &blob.pages);
-        let free = Extents::free(blocks, blobs.chain([&tail, &meta.spare]));
+        let free = Extents::free(blocks, meta.blob_pages(&entries).chain([&tail, &meta.spare]));
         Ok(Layout { meta, entries, tail, free, blocks })
     }
 
@@ -79,21 +77,19 @@ impl Maintainer<'_> {
         }
         let Layout { mut entries, mut free, .. } = self.layout()?;
         let (mut builder, mut sealed) = (self.builder(), Vec::new());
-        let mut flush = |builder: &mut Builder| {
-            entries.extend(builder.finish().map(|image| self.store.write_segment(&image, &mut free)))
-        };
         self.store.walk_tail(&closed, closed.tail_first, closed.tail_last.ordinal, |page, payload| {
             if builder.is_full() || builder.rows() > MAX_ROWS - PAYLOAD as u32 {
-                flush(&mut builder);
+                entries.extend(self.store.write_segment(&mut builder, &mut free)?);
             }
             sealed.push(page.block);
             decode_entries(payload, &mut builder)
         })?;
-        flush(&mut builder);
+        entries.extend(self.store.write_segment(&mut builder, &mut free)?);
         hooks::pause("seal");
-        self.store.publish(&entries, &mut free, |meta, free| {
+        let reserve = reserve_pages(&entries);
+        self.store.publish(&entries, &mut free, reserve.saturating_sub(sealed.len()), |meta, free| {
             meta.tail_first = closed.tail_last;
-            restock(meta, sealed.into_iter().chain(free.blocks()));
+            restock(meta, sealed.into_iter().chain(free.blocks()), reserve);
         })
     }
 
@@ -112,11 +108,17 @@ impl Maintainer<'_> {
                     deleted.as_ref(),
                 )?;
             }
-            chosen.iter().rev().for_each(|&place| drop(entries.remove(place)));
-            let merged = builder.finish().map(|image| self.store.write_segment(&image, &mut free));
-            entries.splice(chosen[0]..chosen[0], merged);
+            let old = chosen.iter().rev().map(|&place| entries.remove(place));
+            let released: usize =
+                old.map(|entry| entry.blobs().map(|blob| blob.pages.len()).sum::<usize>()).sum();
+            entries.splice(chosen[0]..chosen[0], self.store.write_segment(&mut builder, &mut free)?);
             hooks::pause("merge");
-            self.store.publish(&entries, &mut free, |_, _| {})?;
+            self.store.publish(
+                &entries,
+                &mut free,
+                reserve_pages(&entries).saturating_sub(released),
+                |_, _| {},
+            )?;
             // One merge at a time keeps an inserter's stall short.
             if effort == Effort::Insert {
                 return Ok(());
@@ -124,31 +126,14 @@ impl Maintainer<'_> {
         }
     }
 
-    /// Shows `is_dead` every row, the tail's too, and deletes those that it names. Gives their number.
-    pub fn delete(&self, mut is_dead: impl FnMut(&[Tid], &mut dyn FnMut(usize))) -> Result<u64> {
-        self.seal()?;
-        let Layout { mut entries, mut free, .. } = self.layout()?;
-        let mut removed = 0;
-        for entry in &mut entries {
-            let header = self.store.header(entry, &self.index.classes)?;
-            let tids = TidMap::decode(&self.store.read(&entry.blob, header.tids)?, entry.rows)?;
-            let mut mask = self.store.mask(entry)?.unwrap_or_else(|| Bitmap::new(entry.rows));
-            let (rows, live): (Vec<u32>, Vec<Tid>) =
-                (0..).zip(tids.iter()).filter(|&(row, _)| !mask.get(row)).unzip();
-            is_dead(&live, &mut |place| mask.set(rows[place]));
-            let deleted = mask.count();
-            if deleted != entry.deleted {
-                removed += u64::from(deleted.saturating_sub(entry.deleted));
-                entry.deleted = deleted;
-                entry.mask =
-                    (entry.live() > 0).then(|| self.store.write(Id::random(), mask.as_bytes(), &mut free));
-            }
+    /// Gives its reserve to an index that lacks it, as one does that release 0.1 wrote.
+    pub fn replenish(&self) -> Result<()> {
+        let Layout { entries, free, .. } = self.layout()?;
+        let reserve = reserve_pages(&entries);
+        if free.len() >= reserve {
+            return Ok(());
         }
-        hooks::pause("delete");
-        if removed > 0 {
-            entries.retain(|entry| entry.live() > 0);
-            self.store.publish(&entries, &mut free, |_, _| {})?;
-        }
-        Ok(removed)
+        self.store.update_meta(|meta| restock(meta, free.blocks(), reserve))?;
+        self.store.provide(&mut self.layout()?.free, reserve)
     }
 }

@@ -1,6 +1,6 @@
 //! What PostgreSQL is told of the access method. It offers no scan of its own: the plan nodes read it.
 
-use pgrx::{pg_guard, pg_sys};
+use pgrx::pg_sys;
 
 use super::{build, insert, options, vacuum};
 use crate::pg::memory::copy_value;
@@ -33,7 +33,6 @@ pub fn estimator() -> usize {
 }
 
 /// The planner asks this of a partial index, before it notices that there is no scan to choose.
-#[pg_guard]
 #[inline(never)]
 #[allow(clippy::too_many_arguments, reason = "PostgreSQL sets the signature")]
 unsafe extern "C-unwind" fn estimate(
@@ -51,7 +50,6 @@ unsafe extern "C-unwind" fn estimate(
 }
 
 /// The operator class has nothing that the method relies on.
-#[pg_guard]
-unsafe extern "C-unwind" fn validate(_class: pg_sys::Oid) -> bool {
+extern "C-unwind" fn validate(_class: pg_sys::Oid) -> bool {
     true
 }

@@ -2,6 +2,7 @@
 
 mod build;
 pub mod check;
+mod delete;
 mod insert;
 pub mod maintain;
 mod method;
@@ -20,8 +21,9 @@ pub use method::{estimator, routine};
 pub use options::{ALL_BITS, declare_for_column};
 pub use store::Store;
 
-use crate::error::{Error, Report};
+use crate::error::Error;
 use crate::pg::relation::Relation;
+use crate::pg::report::Report;
 use crate::pg::text::{readable, type_name};
 use crate::types::{SUPPORTED, Type};
 

@@ -4,10 +4,11 @@ use std::cell::Cell;
 use std::ffi::CStr;
 use std::mem::offset_of;
 
-use pgrx::{pg_guard, pg_sys};
+use pgrx::pg_sys;
 
 use super::Index;
 use crate::pg::compat;
+use crate::pg::entry::enter;
 
 const NAME: &CStr = c"device_bits";
 const DESCRIPTION: &CStr = c"Most bits of each value that the device holds";
@@ -40,11 +41,14 @@ pub fn register() {
     }
 }
 
-#[pg_guard]
 pub unsafe extern "C-unwind" fn parse(options: pg_sys::Datum, validate: bool) -> *mut pg_sys::bytea {
     let field = compat::integer_option(NAME, offset_of!(Options, device_bits));
-    // SAFETY: the field describes the struct.
-    unsafe { pg_sys::build_reloptions(options, validate, KIND.get(), size_of::<Options>(), &field, 1).cast() }
+    // SAFETY: PostgreSQL calls this, and the field describes the struct.
+    unsafe {
+        enter(|| {
+            pg_sys::build_reloptions(options, validate, KIND.get(), size_of::<Options>(), &field, 1).cast()
+        })
+    }
 }
 
 /// The operator class's support function.

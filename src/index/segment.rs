@@ -195,13 +195,16 @@ impl Source<'_> {
         memory: fn(&T) -> usize,
     ) -> Result<Rc<T>> {
         if let Some(found) =
-            DECODED.with_borrow_mut(|cache| cache.items.get(&chunk)?.0.clone().downcast().ok())
+            DECODED.with_borrow_mut(|cache| cache.as_mut()?.items.get(&chunk)?.0.clone().downcast().ok())
         {
             return Ok(found);
         }
         let item = Rc::new(make()?);
         if self.store.is_some() {
-            DECODED.with_borrow_mut(|cache| cache.add(chunk, item.clone(), memory(&item)));
+            // If memory runs out in the middle of adding, the error drops the whole cache.
+            let mut cache = DECODED.take().unwrap_or_else(Decoded::new);
+            cache.add(chunk, item.clone(), memory(&item));
+            DECODED.set(Some(cache));
         }
         Ok(item)
     }
@@ -235,10 +238,14 @@ struct Decoded {
 }
 
 thread_local! {
-    static DECODED: RefCell<Decoded> = RefCell::new(Decoded { items: LruCache::unbounded_with_hasher(Default::default()), bytes: 0 });
+    static DECODED: RefCell<Option<Decoded>> = const { RefCell::new(None) };
 }
 
 impl Decoded {
+    fn new() -> Self {
+        Self { items: LruCache::unbounded_with_hasher(Default::default()), bytes: 0 }
+    }
+
     fn add(&mut self, chunk: Chunk, item: Rc<dyn std::any::Any>, bytes: usize) {
         const OVERHEAD: usize = 256;
         self.bytes += bytes + OVERHEAD;
@@ -253,6 +260,7 @@ impl Decoded {
 pub(super) fn forget(blobs: &[Id]) {
     let blobs: foldhash::HashSet<_> = blobs.iter().collect();
     DECODED.with_borrow_mut(|cache| {
+        let Some(cache) = cache else { return };
         let stale: Vec<Chunk> =
             cache.items.iter().map(|(chunk, _)| *chunk).filter(|chunk| blobs.contains(&chunk.blob)).collect();
         stale.iter().for_each(|chunk| cache.bytes -= cache.items.pop(chunk).map_or(0, |old| old.1));

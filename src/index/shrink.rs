@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use opencl_ext_core::Result;
-use opencl_ext_core::format::directory::{Blob, Entry};
+use opencl_ext_core::format::directory::Blob;
+use opencl_ext_core::format::reserve::reserve_pages;
 use opencl_ext_core::format::space::Extents;
 
 use super::Index;
@@ -55,8 +56,8 @@ fn insist(cutter: Cutter) -> Option<Exclusive> {
 impl Maintainer<'_> {
     /// Gives about the length that the file then needs; `None` if there is too little to gain.
     fn settle(&self) -> Result<Option<u32>> {
-        let Layout { meta, free, blocks, .. } = self.layout()?;
-        if free.len() + meta.spare.len() < MIN_FREE_PAGES.max(blocks as usize / 5) {
+        let Layout { meta, entries, free, blocks, .. } = self.layout()?;
+        if free.len() + meta.spare.len() < reserve_pages(&entries) + MIN_FREE_PAGES.max(blocks as usize / 5) {
             return Ok(None);
         }
         // The tail cannot move, so it starts anew.
@@ -72,9 +73,9 @@ impl Maintainer<'_> {
             // The same bytes keep their id, so no device has to load them again.
             self.move_below(goal, blob, &mut free)?;
         }
-        self.store.publish(&entries, &mut free, |_, _| {})?;
+        self.store.publish(&entries, &mut free, 0, |_, _| {})?;
         let free = self.layout()?.free;
-        self.store.update_meta(|meta| restock(meta, free.blocks()))?;
+        self.store.update_meta(|meta| restock(meta, free.blocks(), reserve_pages(&entries)))?;
         Ok(Some(goal))
     }
 
@@ -86,7 +87,7 @@ impl Maintainer<'_> {
             }
             let stamp = blob.stamp(ordinal);
             let content = self.store.page(block, stamp, |page| Ok(page_content(stamp, page.payload()?)))?;
-            let page = self.store.allocate(free);
+            let page = self.store.allocate(free)?;
             Writable::commit([(&page, Change::Replace(&[&content]))]);
             Ok(page.block())
         });
@@ -97,11 +98,11 @@ impl Maintainer<'_> {
     /// Gives the length that the file is to have, and leaves the tail those unused pages that moving
     /// down will not need. Inserts then neither lengthen the file nor, if they are few, pin its end.
     fn make_way(&self) -> Result<u32> {
-        let Layout { meta, free, blocks, .. } = self.layout()?;
+        let Layout { meta, entries, free, blocks, .. } = self.layout()?;
         let used = blocks.saturating_sub((free.len() + meta.spare.len()) as u32);
         let for_tail = (used / 16).clamp(2, SEAL_PAGES as u32);
         let for_directory = 1 + meta.directory.map_or(0, |blob| blob.pages.len() as u32);
-        let goal = used + for_directory + for_tail;
+        let goal = used + reserve_pages(&entries) as u32 + for_directory + for_tail;
         self.store.update_meta(|meta| {
             let mut unused: Vec<u32> = free.blocks().chain(meta.spare.blocks()).collect();
             unused.sort_unstable();
@@ -111,11 +112,11 @@ impl Maintainer<'_> {
         Ok(goal)
     }
 
-    /// Gives the length that holds all that is in use, and takes the pages beyond it from the tail.
+    /// Gives the length that holds the reserve and all that is in use, and takes the pages beyond it from the tail.
     fn give_up_end(&self) -> Result<u32> {
-        let Layout { meta, entries, tail, .. } = self.layout()?;
-        let blobs = entries.iter().flat_map(Entry::blobs).chain(&meta.directory).map(|blob| &blob.pages);
-        let end = blobs.map(Extents::end).fold(tail.end(), u32::max);
+        let Layout { meta, entries, tail, free, .. } = self.layout()?;
+        let reserve: Extents = free.blocks().take(reserve_pages(&entries)).collect();
+        let end = meta.blob_pages(&entries).chain([&reserve]).map(Extents::end).fold(tail.end(), u32::max);
         self.store
             .update_meta(|meta| meta.spare = meta.spare.blocks().filter(|&block| block < end).collect())?;
         Ok(end)

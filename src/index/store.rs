@@ -3,9 +3,10 @@
 use std::cell::Cell;
 
 use opencl_ext_core::bitmap::Bitmap;
+use opencl_ext_core::format::builder::Builder;
 use opencl_ext_core::format::directory::{Blob, Entry, META_BLOCK, Meta, decode_entries};
 use opencl_ext_core::format::page::{Header, PAYLOAD, Page, Stamp};
-use opencl_ext_core::format::segment::{self, Image, Span};
+use opencl_ext_core::format::segment::{self, Span};
 use opencl_ext_core::format::space::Extents;
 use opencl_ext_core::format::to_bytes;
 use opencl_ext_core::value::Class;
@@ -20,6 +21,10 @@ pub struct Store {
     pub relation: Relation,
     /// The relation is known to have this many blocks.
     blocks: Cell<u32>,
+    /// Whether [`Self::lock_meta`] has checked the spare pages.
+    spare_checked: Cell<bool>,
+    /// Whether a file that cannot grow gives [`Error::NoSpace`], instead of PostgreSQL's error.
+    pub survives_full_disk: bool,
 }
 
 /// A page's content: its header, then `payload`.
@@ -31,13 +36,18 @@ pub fn meta_content(meta: &Meta) -> Result<Vec<u8>> {
     Ok(page_content(Stamp::meta(), &meta.encode()?))
 }
 
+pub fn write_meta(page: &Writable, meta: &Meta) -> Result<()> {
+    Writable::commit([(page, Change::Replace(&[&meta_content(meta)?]))]);
+    Ok(())
+}
+
 pub fn meta_of(page: &Locked) -> Result<Meta> {
     Meta::decode(&Page::open(page.content(), META_BLOCK, Stamp::meta())?)
 }
 
 impl Store {
     pub fn new(relation: Relation) -> Self {
-        Self { relation, blocks: Cell::new(0) }
+        Self { relation, blocks: Cell::new(0), spare_checked: Cell::new(false), survives_full_disk: false }
     }
 
     /// A block beyond the end counts as one with the wrong stamp.
@@ -117,37 +127,57 @@ impl Store {
     }
 
     /// A page to overwrite: the first of `free`, or else a new one.
-    pub fn allocate(&self, free: &mut Extents) -> Writable {
-        free.pop_first()
-            .map_or_else(|| Writable::added(self.relation), |block| Writable::existing(self.relation, block))
+    pub fn allocate(&self, free: &mut Extents) -> Result<Writable> {
+        match free.pop_first() {
+            Some(block) => self.writable(block),
+            None if self.survives_full_disk => Writable::try_added(self.relation).map_err(Error::NoSpace),
+            None => Ok(Writable::added(self.relation)),
+        }
+    }
+
+    /// Lengthens the file until `free` has so many pages.
+    pub fn provide(&self, free: &mut Extents, pages: usize) -> Result<()> {
+        for _ in free.len()..pages {
+            check_for_interrupts();
+            let page = self.allocate(&mut Extents::default())?;
+            // It is logged, so that a standby has it too.
+            Writable::commit([(&page, Change::Replace(&[]))]);
+            free.push(page.block());
+        }
+        Ok(())
     }
 
     /// Writes a blob, which no reader sees until the metapage leads to it.
-    pub fn write(&self, id: Id, bytes: &[u8], free: &mut Extents) -> Blob {
+    pub fn write(&self, id: Id, bytes: &[u8], free: &mut Extents) -> Result<Blob> {
         let mut blob = Blob { id, bytes: bytes.len() as u32, pages: Extents::default() };
         for (ordinal, payload) in bytes.chunks(PAYLOAD).enumerate() {
             check_for_interrupts();
-            let (header, page) = (Header::new(blob.stamp(ordinal), payload), self.allocate(free));
+            let (header, page) = (Header::new(blob.stamp(ordinal), payload), self.allocate(free)?);
             Writable::commit([(&page, Change::Replace(&[bytemuck::bytes_of(&header), payload]))]);
             blob.pages.push(page.block());
         }
-        blob
+        Ok(blob)
     }
 
-    pub fn write_segment(&self, image: &Image, free: &mut Extents) -> Entry {
-        let blob = self.write(Id::random(), &image.bytes, free);
-        Entry { blob, header: image.header_span, rows: image.header.rows, deleted: 0, mask: None }
+    /// Writes the builder's rows as a segment, if it has any, and empties it.
+    pub fn write_segment(&self, builder: &mut Builder, free: &mut Extents) -> Result<Option<Entry>> {
+        let Some(image) = builder.finish() else { return Ok(None) };
+        let blob = self.write(Id::random(), &image.bytes, free)?;
+        Ok(Some(Entry { blob, header: image.header_span, rows: image.header.rows, deleted: 0, mask: None }))
     }
 
     /// Writes the list of segments, and then, in one record, a metapage that leads to it and has
-    /// whatever else `amend` changes.
+    /// whatever else `amend` changes. At least `kept_free` pages are then left of `free`.
     pub fn publish(
         &self,
         entries: &[Entry],
         free: &mut Extents,
+        kept_free: usize,
         amend: impl FnOnce(&mut Meta, &mut Extents),
     ) -> Result<()> {
         let directory = (!entries.is_empty()).then(|| self.write(Id::random(), &to_bytes(entries), free));
+        let directory = directory.transpose()?;
+        self.provide(free, kept_free)?;
         self.update_meta(|meta| {
             meta.directory = directory;
             amend(meta, free);
@@ -155,10 +185,26 @@ impl Store {
     }
 
     pub fn update_meta(&self, amend: impl FnOnce(&mut Meta)) -> Result<()> {
+        let (page, mut meta) = self.lock_meta()?;
+        amend(&mut meta);
+        write_meta(&page, &meta)
+    }
+
+    /// The metapage, locked for writing. Every writer comes here before it lengthens the file.
+    ///
+    /// A crash can leave pages at the end of the file that were never logged. They are free, so a later
+    /// seal may list them as spare, and a standby then has the list without the pages. They are struck
+    /// off here, and so is any that such a standby has since added and used for a blob.
+    pub fn lock_meta(&self) -> Result<(Writable, Meta)> {
         let page = self.writable(META_BLOCK)?;
         let mut meta = meta_of(&page)?;
-        amend(&mut meta);
-        Writable::commit([(&page, Change::Replace(&[&meta_content(&meta)?]))]);
-        Ok(())
+        if !self.spare_checked.get() && !meta.spare.is_empty() {
+            let unused = Extents::free(self.relation.blocks(), meta.blob_pages(&self.entries(&meta)?));
+            if meta.restrict_spare(&unused) {
+                write_meta(&page, &meta)?;
+            }
+        }
+        self.spare_checked.set(true);
+        Ok((page, meta))
     }
 }

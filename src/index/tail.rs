@@ -1,15 +1,15 @@
-//! The tail: a chain of pages to which inserts append. Nothing in it is ever changed or removed;
-//! VACUUM seals it and then deletes from the segment.
+//! The tail: a chain of pages to which inserts append. No entry ever leaves a page that keeps its
+//! place in the chain, so what a reader has decoded stays true until the chain has another first page.
 //!
 //! Locks are taken in the order metapage, last page, new page.
 
-use opencl_ext_core::format::directory::{META_BLOCK, Meta, TailPage};
+use opencl_ext_core::format::directory::{Meta, TailPage};
 use opencl_ext_core::format::page::{NO_BLOCK, PAYLOAD, Page, Stamp};
 use opencl_ext_core::format::space::Extents;
 use opencl_ext_core::{Error, Result};
 
 use super::Store;
-use super::store::{meta_content, meta_of, page_content};
+use super::store::{meta_content, page_content, write_meta};
 use crate::pg::page::{Change, Writable};
 
 /// The tail is sealed when it has this many pages.
@@ -34,8 +34,7 @@ impl Store {
         if try_append(&self.writable(end.block)?, end.stamp, entry) {
             return Ok(false);
         }
-        let meta_page = self.writable(META_BLOCK)?;
-        let mut meta = meta_of(&meta_page)?;
+        let (meta_page, mut meta) = self.lock_meta()?;
         *end = End::of(&meta);
         let last = self.writable(end.block)?;
         if try_append(&last, end.stamp, entry) {
@@ -49,8 +48,7 @@ impl Store {
     /// Starts a new page, so that all before it can be sealed. Without `even_if_empty`, an empty
     /// last page stays.
     pub fn close_tail(&self, even_if_empty: bool) -> Result<Meta> {
-        let meta_page = self.writable(META_BLOCK)?;
-        let mut meta = meta_of(&meta_page)?;
+        let (meta_page, mut meta) = self.lock_meta()?;
         let end = End::of(&meta);
         let last = self.writable(end.block)?;
         if even_if_empty || Page::open(last.content(), end.block, end.stamp)?.used() > 0 {
@@ -60,16 +58,35 @@ impl Store {
     }
 
     fn add_page(&self, meta_page: &Writable, meta: &mut Meta, last: &Writable, payload: &[u8]) -> Result<()> {
-        let mut closed = Page::open(last.content(), last.block(), End::of(meta).stamp)?.header;
-        let page = self.allocate(&mut meta.spare);
-        closed.next = page.block();
-        meta.tail_last = TailPage { block: page.block(), ordinal: meta.tail_last.ordinal + 1 };
-        Writable::commit([
-            (meta_page, Change::Replace(&[&meta_content(meta)?])),
-            (last, Change::Front(bytemuck::bytes_of(&closed))),
-            (&page, Change::Replace(&[&page_content(End::of(meta).stamp, payload)])),
-        ]);
-        Ok(())
+        let page = self.allocate(&mut meta.spare)?;
+        link(meta_page, meta, last, &page, payload)
+    }
+
+    /// Takes the first page off the chain, and puts it on the end with `kept` in place of the first `read`
+    /// bytes of its payload. This removes entries without needing a free page.
+    pub fn requeue_first(&self, read: usize, kept: &[u8]) -> Result<()> {
+        let (meta_page, mut meta) = self.lock_meta()?;
+        let (first, last) = (meta.tail_first, self.writable(meta.tail_last.block)?);
+        let other = (first != meta.tail_last).then(|| self.writable(first.block)).transpose()?;
+        let page = other.as_ref().unwrap_or(&last);
+        let old = Page::open(page.content(), first.block, meta.tail_stamp(first.ordinal))?;
+        // Inserts may have added to it since it was read.
+        let (next, payload) = (old.header.next, [kept, &old.payload()?[read..]].concat());
+        if other.is_none() {
+            meta.tail_last.ordinal += 1;
+            meta.tail_first = meta.tail_last;
+            Writable::commit([
+                (&meta_page, Change::Replace(&[&meta_content(&meta)?])),
+                (page, Change::Replace(&[&page_content(End::of(&meta).stamp, &payload)])),
+            ]);
+            return Ok(());
+        }
+        meta.tail_first = TailPage { block: next, ordinal: first.ordinal + 1 };
+        if payload.is_empty() {
+            write_meta(&meta_page, &meta)
+        } else {
+            link(&meta_page, &mut meta, &last, page, &payload)
+        }
     }
 
     /// Gives `visit` a copy of the payload of each page from `from` up to but without the one
@@ -103,14 +120,35 @@ impl Store {
     }
 }
 
-/// Chooses the tail's spare pages anew, from those that it has and the `free` ones.
+/// Makes `page` the tail's last, in one record.
+fn link(
+    meta_page: &Writable,
+    meta: &mut Meta,
+    last: &Writable,
+    page: &Writable,
+    payload: &[u8],
+) -> Result<()> {
+    let mut closed = Page::open(last.content(), last.block(), End::of(meta).stamp)?.header;
+    closed.next = page.block();
+    meta.tail_last = TailPage { block: page.block(), ordinal: meta.tail_last.ordinal + 1 };
+    Writable::commit([
+        (meta_page, Change::Replace(&[&meta_content(meta)?])),
+        (last, Change::Front(bytemuck::bytes_of(&closed))),
+        (page, Change::Replace(&[&page_content(End::of(meta).stamp, payload)])),
+    ]);
+    Ok(())
+}
+
+/// Chooses the tail's spare pages anew, from those that it has and the `free` ones. The lowest `reserve`
+/// of them are left free.
 ///
-/// It gets the lowest, to last until the next seal, and the upper half of the rest, for when a
+/// The tail gets the next lowest, to last until the next seal, and the upper half of the rest, for when a
 /// maintainer delays that seal. Whichever of the two runs out lengthens the file, however much the
 /// other has, so each always gets a share.
-pub(super) fn restock(meta: &mut Meta, free: impl Iterator<Item = u32>) {
+pub(super) fn restock(meta: &mut Meta, free: impl Iterator<Item = u32>, reserve: usize) {
     let mut unused: Vec<u32> = free.chain(meta.spare.blocks()).collect();
     unused.sort_unstable();
+    let unused = unused.get(reserve..).unwrap_or_default();
     let (lowest, rest) = unused.split_at(unused.len().div_ceil(2).min(SEAL_PAGES as usize + 16));
     meta.set_spare(lowest.iter().chain(&rest[rest.len() / 2..]).copied());
 }

@@ -1,15 +1,18 @@
 //! VACUUM, and the validation of CREATE INDEX CONCURRENTLY, which comes the same way.
 
+use opencl_ext_core::Error;
 use opencl_ext_core::format::merge::Effort;
 use opencl_ext_core::format::tids::Tid;
-use pgrx::{pg_guard, pg_sys};
+use pgrx::pg_sys;
 
 use super::Index;
-use super::maintain::Layout;
 use crate::pg::compat::vacuum_delay_point;
+use crate::pg::entry::enter;
 use crate::pg::heap::pointer_to;
 use crate::pg::memory::copy_value;
 use crate::pg::relation::Relation;
+use crate::pg::report::notice;
+use crate::pg::truncation::vacuum_may_truncate;
 
 /// Rows between two checks for a cancel, and for a cost-based delay.
 const ROWS_PER_CHECK: usize = 4096;
@@ -23,24 +26,31 @@ unsafe fn or_new<'a>(
     unsafe { &mut *if statistics.is_null() { copy_value(Default::default()) } else { statistics } }
 }
 
-fn describe(layout: &Layout, statistics: &mut pg_sys::IndexBulkDeleteResult) {
+fn describe(index: &Index, statistics: &mut pg_sys::IndexBulkDeleteResult) {
+    let layout = index.or_raise(index.maintain(|own| own.layout()));
     statistics.num_index_tuples = layout.entries.iter().map(|entry| f64::from(entry.live())).sum();
     statistics.num_pages = layout.blocks;
     statistics.pages_free = (layout.free.len() + layout.meta.spare.len()) as u32;
     statistics.pages_deleted = statistics.pages_free;
 }
 
-#[pg_guard]
+/// # Safety
+/// `info` is what PostgreSQL has given the running call, for which it holds the index open.
+unsafe fn index_of(info: *mut pg_sys::IndexVacuumInfo) -> Index {
+    // SAFETY: the caller's promise.
+    let mut index = Index::new(unsafe { Relation::new((*info).index) });
+    index.store.survives_full_disk = true;
+    index
+}
+
 pub unsafe extern "C-unwind" fn bulk_delete(
     info: *mut pg_sys::IndexVacuumInfo,
     statistics: *mut pg_sys::IndexBulkDeleteResult,
     callback: pg_sys::IndexBulkDeleteCallback,
     state: *mut std::ffi::c_void,
 ) -> *mut pg_sys::IndexBulkDeleteResult {
-    // SAFETY: PostgreSQL holds the index open for the call.
-    let (index, statistics) = unsafe { (Index::new(Relation::new((*info).index)), or_new(statistics)) };
-    let callback = callback.expect("a bulk delete has its callback");
-    let is_dead = |tids: &[Tid], delete: &mut dyn FnMut(usize)| {
+    let mut is_dead = |tids: &[Tid], delete: &mut dyn FnMut(usize)| {
+        let callback = callback.expect("a bulk delete has its callback");
         for (tids, first) in tids.chunks(ROWS_PER_CHECK).zip((0..).step_by(ROWS_PER_CHECK)) {
             let mut dead = [false; ROWS_PER_CHECK];
             vacuum_delay_point();
@@ -55,28 +65,48 @@ pub unsafe extern "C-unwind" fn bulk_delete(
             (0..tids.len()).filter(|&place| dead[place]).for_each(|place| delete(first + place));
         }
     };
-    let (removed, layout) = index
-        .or_raise(index.maintain(|own| own.delete(is_dead).and_then(|removed| Ok((removed, own.layout()?)))));
-    statistics.tuples_removed += removed as f64;
-    describe(&layout, statistics);
-    statistics
+    // SAFETY: PostgreSQL calls this, with these arguments.
+    unsafe {
+        enter(|| {
+            let (index, statistics) = (index_of(info), or_new(statistics));
+            statistics.tuples_removed +=
+                index.or_raise(index.maintain(|own| own.delete(&mut is_dead))) as f64;
+            describe(&index, statistics);
+            statistics
+        })
+    }
 }
 
-#[pg_guard]
 pub unsafe extern "C-unwind" fn cleanup(
     info: *mut pg_sys::IndexVacuumInfo,
     statistics: *mut pg_sys::IndexBulkDeleteResult,
 ) -> *mut pg_sys::IndexBulkDeleteResult {
-    // SAFETY: `info` is alive for the call.
-    if unsafe { (*info).analyze_only } {
-        return statistics;
+    // SAFETY: PostgreSQL calls this, with these arguments.
+    unsafe {
+        if (*info).analyze_only {
+            return statistics;
+        }
+        enter(|| {
+            let (index, statistics) = (index_of(info), or_new(statistics));
+            tidy(&index);
+            describe(&index, statistics);
+            statistics
+        })
     }
-    // SAFETY: PostgreSQL holds the index open for the call.
-    let (index, statistics) = unsafe { (Index::new(Relation::new((*info).index)), or_new(statistics)) };
-    index.or_raise(index.maintain(|own| own.seal().and_then(|()| own.merge(Effort::Vacuum))));
-    if Relation::with(index.relation().indexed_table(), pg_sys::NoLock, Relation::allows_truncation) {
-        index.or_raise(index.shrink());
+}
+
+/// Each step is left out if the disk has no room for it, so that VACUUM gets to truncate the table.
+fn tidy(index: &Index) {
+    let unless_full = |step: &str, outcome| match outcome {
+        Err(Error::NoSpace(complaint)) => {
+            notice(format!("could not {step} index \"{}\": {complaint}", index.relation().name())).log()
+        }
+        outcome => index.or_raise(outcome),
+    };
+    unless_full("seal", index.maintain(|own| own.seal()));
+    unless_full("merge", index.maintain(|own| own.merge(Effort::Vacuum)));
+    unless_full("reserve pages in", index.maintain(|own| own.replenish()));
+    if Relation::with(index.relation().indexed_table(), pg_sys::NoLock, vacuum_may_truncate) {
+        unless_full("truncate", index.shrink());
     }
-    describe(&index.or_raise(index.maintain(|own| own.layout())), statistics);
-    statistics
 }

@@ -9,6 +9,8 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use opencl_ext_core::format::builder::Builder;
 use opencl_ext_core::format::directory::{Entry, Meta, TailPage};
+use opencl_ext_core::format::reserve::reserve_pages;
+use opencl_ext_core::format::space::Extents;
 use opencl_ext_core::format::tail::decode_entries;
 use opencl_ext_core::{Id, Result};
 use pgrx::pg_sys::{self, Oid};
@@ -122,16 +124,11 @@ impl Index {
         Ok(self.store.meta()?.generation() == view.meta.generation())
     }
 
-    /// How many pages hold nothing that the view leads to.
+    /// How many pages hold nothing that the view leads to, beyond those that are kept for VACUUM.
     pub fn free_pages(&self, view: &View) -> u64 {
-        let blobs = view
-            .sealed
-            .iter()
-            .filter_map(|segment| segment.entry())
-            .flat_map(Entry::blobs)
-            .chain(&view.meta.directory);
-        let used = 1 + view.meta.tail_pages() + blobs.map(|blob| blob.pages.len() as u64).sum::<u64>();
-        u64::from(self.relation().blocks()).saturating_sub(used)
+        let entries: Vec<_> = view.sealed.iter().filter_map(|segment| segment.entry()).cloned().collect();
+        let taken = view.meta.blob_pages(&entries).map(Extents::len).sum::<usize>() + reserve_pages(&entries);
+        u64::from(self.relation().blocks()).saturating_sub(1 + view.meta.tail_pages() + taken as u64)
     }
 
     fn view(&self, meta: Meta) -> Result<View> {

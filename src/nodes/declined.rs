@@ -4,10 +4,10 @@ use std::cell::RefCell;
 
 use pgrx::pg_sys::{self, Oid};
 
-use crate::error::notice;
 use crate::pg::node::Node;
 use crate::pg::planner::Rel;
 use crate::pg::relation::relation_name;
+use crate::pg::report::notice;
 use crate::pg::statement;
 use crate::settings;
 

@@ -29,16 +29,30 @@ pub struct Fallback {
     /// It is started only when it is needed.
     child: Option<Child>,
     reason: Option<String>,
+    permanent: bool,
 }
 
 impl Fallback {
     pub fn new(node: Running, number: usize) -> Self {
-        Self { node, number, child: None, reason: None }
+        Self { node, number, child: None, reason: None, permanent: false }
     }
 
     pub fn start(&mut self, reason: String) -> Child {
         self.reason.get_or_insert(reason);
-        *self.child.get_or_insert_with(|| self.node.start_child(self.number))
+        *self.child.get_or_insert_with(|| {
+            let child = self.node.start_child(self.number);
+            self.permanent = child.has_hashed_subplan();
+            child
+        })
+    }
+
+    /// The child, if it has run and must also serve every rescan.
+    ///
+    /// The child has its own copy of each of the node's conditions. Two copies of a hashed subquery share one
+    /// plan, and in some releases of PostgreSQL only the first to run learns that a parameter has changed.
+    /// So they must not take turns.
+    pub fn taken_for_good(&self) -> Option<Child> {
+        self.child.filter(|_| self.permanent)
     }
 
     pub fn rescan(&self) {

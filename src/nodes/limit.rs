@@ -1,26 +1,31 @@
 //! How many rows the Limit above a node will ask for.
 
 use crate::pg::custom::Running;
-use crate::pg::eval::Operands;
+use crate::pg::eval::{Compiled, Evaluator};
 use crate::pg::explain::Explain;
 use crate::pg::node::Node;
 
 pub struct Wanted {
     /// The count and any offset; none if the node has no limit.
     expressions: Vec<Node>,
-    amounts: Operands,
+    evaluator: Evaluator,
+    amounts: Vec<Compiled>,
 }
 
 impl Wanted {
     /// `list` is the place of those expressions in the plan.
     pub fn new(node: Running, list: usize) -> Self {
-        let expressions = node.expressions(list);
-        Self { amounts: Operands::new(node.evaluator(), &expressions), expressions }
+        let (expressions, evaluator) = (node.expressions(list), node.evaluator());
+        Self {
+            amounts: expressions.iter().map(|&amount| evaluator.compile(amount)).collect(),
+            evaluator,
+            expressions,
+        }
     }
 
     /// `None` for all rows. The Limit has refused a negative amount by now.
     pub fn rows(&self) -> Option<u64> {
-        let amounts = self.amounts.values();
+        let amounts: Vec<_> = self.amounts.iter().map(|&amount| self.evaluator.value(amount)).collect();
         (*amounts.first()?).map(|_| {
             amounts.iter().flatten().fold(0u64, |sum, amount| sum.saturating_add(amount.value() as u64))
         })

@@ -10,12 +10,12 @@ mod scan;
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
-use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
-use pgrx::{pg_guard, pg_sys};
+use pgrx::pg_sys;
 
 pub use scan::{plan_explicitly, tally};
 
 use crate::pg::custom;
+use crate::pg::entry::enter;
 use crate::pg::grouping::Grouping;
 use crate::pg::join::{self, Join};
 use crate::pg::planner::{IndexInfo, Rel};
@@ -45,39 +45,38 @@ pub fn init() {
     }
 }
 
-#[pg_guard]
+// Each hook calls the one before it outside `enter`, while it owns nothing, so that an error of a query
+// that has nothing to do with this extension is not caught on its way.
+
 unsafe extern "C-unwind" fn add_paths(
     root: *mut pg_sys::PlannerInfo,
     raw: *mut pg_sys::RelOptInfo,
     number: pg_sys::Index,
     entry: *mut pg_sys::RangeTblEntry,
 ) {
-    if let Some(next) = NEXT_PATHS.get() {
-        // SAFETY: it gets the hook's own arguments.
-        unsafe { pg_guard_ffi_boundary(|| next(root, raw, number, entry)) };
+    // SAFETY: the planner calls this, and the next hook gets the same arguments.
+    unsafe {
+        if let Some(next) = NEXT_PATHS.get() {
+            next(root, raw, number, entry);
+        }
+        enter(|| scan::offer(Rel { root, raw }));
     }
-    scan::offer(Rel { root, raw });
 }
 
 /// The star join is offered after the search, when PostgreSQL's best plan is known and can be the fallback.
-#[pg_guard]
 unsafe extern "C-unwind" fn search_joins(
     root: *mut pg_sys::PlannerInfo,
     levels: c_int,
     rels: *mut pg_sys::List,
 ) -> *mut pg_sys::RelOptInfo {
-    // SAFETY: each gets the hook's own arguments.
-    let raw = unsafe {
-        match NEXT_SEARCH.get() {
-            Some(next) => pg_guard_ffi_boundary(|| next(root, levels, rels)),
-            None => join::own_search(root, levels, rels),
-        }
-    };
-    Join::new(Rel { root, raw }).inspect(|&join| scan::star::offer(join));
-    raw
+    // SAFETY: the planner calls this, and the search gets the same arguments.
+    unsafe {
+        let raw = NEXT_SEARCH.get().unwrap_or(join::own_search)(root, levels, rels);
+        enter(|| Join::new(Rel { root, raw }).map(scan::star::offer));
+        raw
+    }
 }
 
-#[pg_guard]
 unsafe extern "C-unwind" fn add_upper_paths(
     root: *mut pg_sys::PlannerInfo,
     stage: pg_sys::UpperRelationKind::Type,
@@ -85,27 +84,25 @@ unsafe extern "C-unwind" fn add_upper_paths(
     output: *mut pg_sys::RelOptInfo,
     extra: *mut c_void,
 ) {
-    if let Some(next) = NEXT_UPPER_PATHS.get() {
-        // SAFETY: it gets the hook's own arguments.
-        unsafe { pg_guard_ffi_boundary(|| next(root, stage, input, output, extra)) };
-    }
-    if stage == pg_sys::UpperRelationKind::UPPERREL_GROUP_AGG
-        // SAFETY: these are the arguments of that stage.
-        && let Some(grouping) = unsafe { Grouping::new(root, input, output, extra.cast()) }
-    {
-        aggregate::offer(&grouping);
+    // SAFETY: the planner calls this, and the next hook and the grouping get the same arguments.
+    unsafe {
+        if let Some(next) = NEXT_UPPER_PATHS.get() {
+            next(root, stage, input, output, extra);
+        }
+        if stage == pg_sys::UpperRelationKind::UPPERREL_GROUP_AGG {
+            enter(|| Grouping::new(root, input, output, extra.cast()).as_ref().map(aggregate::offer));
+        }
     }
 }
 
 /// Only now is it known which offers were taken. A planner hook would miss the query that loads the library.
-#[pg_guard]
 unsafe extern "C-unwind" fn start_executor(query: *mut pg_sys::QueryDesc, flags: c_int) {
-    declined::announce();
-    // SAFETY: it gets the hook's own arguments.
+    unsafe extern "C-unwind" {
+        fn standard_ExecutorStart(query: *mut pg_sys::QueryDesc, flags: c_int);
+    }
+    // SAFETY: the executor calls this, and the next hook gets the same arguments.
     unsafe {
-        match NEXT_START.get() {
-            Some(next) => pg_guard_ffi_boundary(|| next(query, flags)),
-            None => pg_sys::standard_ExecutorStart(query, flags),
-        }
+        enter(declined::announce);
+        NEXT_START.get().unwrap_or(standard_ExecutorStart)(query, flags)
     }
 }

@@ -30,6 +30,47 @@ pub fn owns_table(user: Oid, table: Oid) -> bool {
     }
 }
 
+pub fn may_execute(user: Oid, function: Oid) -> pg_sys::AclResult::Type {
+    // SAFETY: it raises for an unknown function.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        return pg_sys::pg_proc_aclcheck(function, user, pg_sys::ACL_EXECUTE);
+        #[cfg(not(feature = "pg15"))]
+        pg_sys::object_aclcheck(pg_sys::ProcedureRelationId, function, user, pg_sys::ACL_EXECUTE.into())
+    }
+}
+
+/// Whether `old_snapshot_threshold`, which 17 has dropped, lets VACUUM remove rows that the snapshot sees.
+pub fn is_past_threshold(_snapshot: &pg_sys::SnapshotData) -> bool {
+    // SAFETY: a backend has one thread.
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    return unsafe {
+        pg_sys::old_snapshot_threshold >= 0
+            && _snapshot.lsn != 0
+            && _snapshot.whenTaken < pg_sys::GetOldSnapshotThresholdTimestamp()
+    };
+    #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+    false
+}
+
+/// Raises "snapshot too old" where one of PostgreSQL's own scans would for this page.
+///
+/// # Safety
+/// The buffer is a pinned and locked page of the table.
+pub unsafe fn test_for_old_snapshot(
+    _snapshot: pg_sys::Snapshot,
+    _table: pg_sys::Relation,
+    _buffer: pg_sys::Buffer,
+) {
+    // SAFETY: the caller's promise.
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    unsafe {
+        if pg_sys::old_snapshot_threshold >= 0 {
+            pg_sys::TestForOldSnapshot(_snapshot, _table, pg_sys::BufferGetPage(_buffer));
+        }
+    }
+}
+
 /// From 17 on, an index's expressions are built and maintained with only the catalogue in the search path.
 ///
 /// # Safety

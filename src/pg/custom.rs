@@ -1,12 +1,14 @@
 //! The callbacks of a custom plan node, written once, behind a trait.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_int, c_void};
 use std::marker::PhantomData;
 use std::ptr;
 
-use pgrx::pg_sys::panic::pgrx_extern_c_guard as guard;
+use pgrx::pg_guard;
 use pgrx::pg_sys::{self, NodeTag};
 
+use super::callees::Callees;
+use super::entry::enter;
 use super::eval::{Evaluator, Slot};
 use super::explain::Explain;
 use super::heap::Snapshot;
@@ -34,8 +36,11 @@ pub struct Described {
     pub columns: Option<Vec<Node>>,
     /// What PostgreSQL checks of each row.
     pub conditions: Vec<Node>,
-    /// Lists of expressions that the node evaluates or shows.
+    /// Lists of expressions that the node evaluates or shows. The planner replaces any part of them that is
+    /// equal to one of `columns` by a reference to the node's row.
     pub expressions: Vec<Vec<Node>>,
+    /// What the device computes in PostgreSQL's place.
+    pub callees: Callees,
     pub private: Node,
 }
 
@@ -121,7 +126,7 @@ impl<C: Custom> Methods<C> {
     ) -> *mut pg_sys::Plan {
         // SAFETY: see above.
         unsafe {
-            guard(|| {
+            enter(|| {
                 let described =
                     C::plan(Rel { root, raw }, &Node::all((*path).custom_private), &Clause::all(clauses));
                 let plan = &mut *make_node::<pg_sys::CustomScan>(NodeTag::T_CustomScan);
@@ -133,7 +138,8 @@ impl<C: Custom> Methods<C> {
                 }
                 plan.custom_exprs = list_of(described.expressions.iter().map(|list| Node::list(list)));
                 (plan.flags, plan.custom_plans) = ((*path).flags, children);
-                (plan.custom_private, plan.methods) = (Node::list(&[described.private]), Self::PLAN);
+                let private = [described.private, Node::packed(&described.callees)];
+                (plan.custom_private, plan.methods) = (Node::list(&private), Self::PLAN);
                 ptr::from_mut(plan).cast()
             })
         }
@@ -142,7 +148,7 @@ impl<C: Custom> Methods<C> {
     unsafe extern "C-unwind" fn create(_plan: *mut pg_sys::CustomScan) -> *mut pg_sys::Node {
         // SAFETY: the struct begins with that of its tag.
         unsafe {
-            guard(|| {
+            enter(|| {
                 let state = make_node::<State<C>>(NodeTag::T_CustomScanState);
                 (*state).base.methods = Self::EXECUTION;
                 state.cast()
@@ -157,12 +163,17 @@ impl<C: Custom> Methods<C> {
     ) {
         let node = Running { state, flags };
         // SAFETY: see above. The value ends with the query's memory, also after an error.
-        unsafe { guard(|| (*state.cast::<State<C>>()).own = node.memory().keep(C::begin(node))) }
+        unsafe {
+            enter(|| {
+                (*state.cast::<State<C>>()).own = node.memory().keep(C::begin(node));
+                Node::all(node.plan().custom_private)[1].unpacked::<Callees>().require_execute();
+            })
+        }
     }
 
     unsafe fn with<T>(state: *mut pg_sys::CustomScanState, work: impl FnOnce(&mut C) -> T) -> T {
         // SAFETY: `begin` has run, and the executor does not re-enter a node.
-        unsafe { guard(|| work(&mut *(*state.cast::<State<C>>()).own)) }
+        unsafe { enter(|| work(&mut *(*state.cast::<State<C>>()).own)) }
     }
 
     unsafe extern "C-unwind" fn next(state: *mut pg_sys::CustomScanState) -> *mut pg_sys::TupleTableSlot {
@@ -346,6 +357,24 @@ impl Child {
     pub fn end(self) {
         // SAFETY: the child has been started.
         unsafe { pg_sys::ExecEndNode(self.own) }
+    }
+
+    /// Whether it, or a node below it, keeps a subquery's result in a hash table.
+    pub fn has_hashed_subplan(self) -> bool {
+        #[pg_guard]
+        unsafe extern "C-unwind" fn walker(state: *mut pg_sys::PlanState, _context: *mut c_void) -> bool {
+            // SAFETY: PostgreSQL passes a started node.
+            unsafe { search(state) }
+        }
+        unsafe fn search(state: *mut pg_sys::PlanState) -> bool {
+            // SAFETY: the node has been started, and its list is of these structs.
+            unsafe {
+                items::<pg_sys::SubPlanState>((*state).subPlan).any(|own| (*(*own).subplan).useHashTable)
+                    || pg_sys::planstate_tree_walker(state, Some(walker), ptr::null_mut())
+            }
+        }
+        // SAFETY: the child has been started.
+        unsafe { search(self.own) }
     }
 
     /// Calls `visit` with each node of kind `C` that this one is or draws its rows from.

@@ -7,7 +7,7 @@ use pgrx::pg_sys;
 use super::Nullable;
 use super::compat::PROJECTION_RETURNS_NOTHING;
 use super::memory::Memory;
-use super::node::{Kind, Node};
+use super::node::Node;
 use super::relation::Relation;
 
 #[derive(Clone, Copy)]
@@ -207,6 +207,12 @@ impl Evaluator {
                 .is_some_and(|truth| truth.value() as u8 != 0)
     }
 
+    /// Whether asking for this parameter would run a subquery.
+    pub fn is_pending(self, parameter: usize) -> bool {
+        // SAFETY: a plan that has such a parameter has the array, with a place for each.
+        unsafe { !(*(*self.context).ecxt_param_exec_vals.add(parameter)).execPlan.is_null() }
+    }
+
     /// The plan node's own conditions.
     pub fn own_conditions(self) -> Compiled {
         // SAFETY: the node outlives the wrapper.
@@ -231,29 +237,5 @@ impl Evaluator {
             result.mark_filled();
             result
         }
-    }
-}
-
-/// Expressions that read no row.
-pub struct Operands {
-    evaluator: Evaluator,
-    /// A constant is not compiled.
-    operands: Vec<Result<Nullable, Compiled>>,
-}
-
-impl Operands {
-    pub fn new(evaluator: Evaluator, expressions: &[Node]) -> Self {
-        let prepare = |&node: &Node| {
-            if let Kind::Const(value) = node.kind() { Ok(value) } else { Err(evaluator.compile(node)) }
-        };
-        Self { evaluator, operands: expressions.iter().map(prepare).collect() }
-    }
-
-    /// Their values now, in the current context.
-    pub fn values(&self) -> Vec<Nullable> {
-        self.operands
-            .iter()
-            .map(|operand| operand.unwrap_or_else(|compiled| self.evaluator.value(compiled)))
-            .collect()
     }
 }

@@ -71,6 +71,9 @@ pub struct Defaults {
     pub greater: Oid,
     pub compare: Oid,
     pub hash: Oid,
+    /// False where a user has given the type, such as an enum or varchar, a B-tree class of its own. GROUP BY
+    /// and ORDER BY then follow that class, while the operators and `min` keep their meaning.
+    pub built_in: bool,
 }
 
 pub fn defaults(type_oid: Oid) -> Defaults {
@@ -87,6 +90,7 @@ pub fn defaults(type_oid: Oid) -> Defaults {
         greater: entry.gt_opr,
         compare: entry.cmp_proc,
         hash: entry.hash_proc,
+        built_in: is_built_in(entry.btree_opf),
     }
 }
 

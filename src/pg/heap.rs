@@ -6,6 +6,7 @@ use std::ptr;
 use opencl_ext_core::format::tids::Tid;
 use pgrx::{pg_guard, pg_sys};
 
+use super::compat;
 use super::eval::Slot;
 use super::relation::Relation;
 
@@ -46,6 +47,29 @@ impl Snapshot {
 
     pub fn raw(self) -> pg_sys::Snapshot {
         self.0
+    }
+
+    /// Whether VACUUM may have removed rows of the table that it sees, under `old_snapshot_threshold`.
+    pub fn is_too_old_for(self, table: Relation) -> bool {
+        // SAFETY: the snapshot is alive.
+        table.is_permanent() && compat::is_past_threshold(unsafe { &*self.0 })
+    }
+
+    /// Whether an index may lack rows that it sees.
+    ///
+    /// The primary sees to it that its own snapshots are safe, by waiting for them or by `indcheckxmin`. It
+    /// knows nothing of a standby's. Those are safe once they see the index's rows in the catalogue, of
+    /// which a build changes at least one.
+    pub fn predates(self, index: Relation) -> bool {
+        // SAFETY: the snapshot is alive.
+        unsafe {
+            let checks_xmin = (*(*index.raw()).rd_index).indcheckxmin;
+            (checks_xmin && !pg_sys::TransactionIdPrecedes(index.index_row_xmin(), pg_sys::TransactionXmin))
+                || ((*self.0).takenDuringRecovery
+                    && [index.index_row_xmin(), index.class_row_xmin()]
+                        .into_iter()
+                        .any(|xmin| pg_sys::XidInMVCCSnapshot(xmin, self.0)))
+        }
     }
 }
 
@@ -112,6 +136,7 @@ impl Fetcher {
         unsafe {
             let buffer = *self.buffer.insert(ahead.unwrap_or_else(|| pg_sys::ReadBuffer(table, block)));
             pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as i32);
+            compat::test_for_old_snapshot(snapshot, table, buffer);
             pg_sys::ffi::pg_guard_ffi_boundary(|| {
                 for tuple in tuples {
                     let mut tid = tuple.t_self;

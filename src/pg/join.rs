@@ -18,13 +18,18 @@ unsafe extern "C-unwind" {
         levels: c_int,
         rels: *mut pg_sys::List,
     ) -> *mut pg_sys::RelOptInfo;
+    fn standard_join_search(
+        root: *mut pg_sys::PlannerInfo,
+        levels: c_int,
+        rels: *mut pg_sys::List,
+    ) -> *mut pg_sys::RelOptInfo;
 }
 
 /// What the planner does where no hook searches for the order of joins.
 ///
 /// # Safety
-/// These are the hook's arguments.
-pub unsafe fn own_search(
+/// These are the hook's arguments. An error jumps over the caller.
+pub unsafe extern "C-unwind" fn own_search(
     root: *mut pg_sys::PlannerInfo,
     levels: c_int,
     rels: *mut pg_sys::List,
@@ -32,9 +37,9 @@ pub unsafe fn own_search(
     // SAFETY: the caller's promise.
     unsafe {
         if pg_sys::enable_geqo && levels >= pg_sys::geqo_threshold {
-            pg_sys::ffi::pg_guard_ffi_boundary(|| geqo(root, levels, rels))
+            geqo(root, levels, rels)
         } else {
-            pg_sys::standard_join_search(root, levels, rels)
+            standard_join_search(root, levels, rels)
         }
     }
 }
@@ -136,7 +141,9 @@ impl Join {
                 }
             }
         }
-        (0..all.len()).filter(|&place| !all[..place].contains(&all[place])).map(|place| all[place]).collect()
+        let mut seen = foldhash::HashSet::default();
+        all.retain(|clause| seen.insert(clause.raw()));
+        all
     }
 
     /// The one relation that `node` reads, if it reads just one.

@@ -7,7 +7,7 @@ use super::list::items;
 use super::node::Node;
 use super::planner::Rel;
 
-/// A sort key in its type's default order, or the reverse.
+/// A sort key in its type's built-in order, or the reverse.
 #[derive(Clone, Copy)]
 pub struct Sorting {
     pub node: Node,
@@ -22,7 +22,7 @@ impl Sorting {
         unsafe {
             let sorting = |clause: *mut pg_sys::SortGroupClause| {
                 let node = Node::new(pg_sys::get_sortgroupclause_expr(clause, (*rel.root).processed_tlist));
-                let own = defaults(node.type_oid());
+                let own = Some(defaults(node.type_oid())).filter(|own| own.built_in)?;
                 let descending =
                     [own.less, own.greater].iter().position(|&operator| operator == (*clause).sortop)? == 1;
                 Some(Self { node, descending, nulls_first: (*clause).nulls_first })

@@ -7,8 +7,11 @@
 pub mod array;
 pub mod background;
 pub mod call;
+pub mod callees;
+pub mod catch;
 pub mod compat;
 pub mod custom;
+pub mod entry;
 mod estimates;
 pub mod eval;
 pub mod explain;
@@ -21,12 +24,14 @@ pub mod list;
 mod members;
 pub mod memory;
 pub mod node;
+pub mod out_of_memory;
 mod own_paths;
 pub mod page;
 pub mod path;
 pub mod planner;
 pub mod privileges;
 pub mod relation;
+pub mod report;
 pub mod select;
 pub mod template;
 pub mod text;
@@ -47,4 +52,10 @@ pub fn check_for_interrupts() {
 pub fn statement() -> pgrx::pg_sys::TimestampTz {
     // SAFETY: no precondition.
     unsafe { pgrx::pg_sys::GetCurrentStatementStartTimestamp() }
+}
+
+/// Raises PostgreSQL's error if the stack is nearly used up.
+pub fn check_stack_depth() {
+    // SAFETY: no precondition.
+    unsafe { pgrx::pg_sys::check_stack_depth() }
 }

@@ -150,11 +150,11 @@ impl Node {
         unsafe { pg_sys::exprInputCollation(self.raw()) }
     }
 
-    /// Whether it is a parameter that another part of the plan sets.
-    pub fn is_executor_parameter(self) -> bool {
+    /// Its number, if it is a parameter that another part of the plan sets.
+    pub fn executor_parameter(self) -> Option<usize> {
         // SAFETY: the struct is that of its tag.
-        self.tag() == NodeTag::T_Param
-            && unsafe { (*self.raw::<pg_sys::Param>()).paramkind } == pg_sys::ParamKind::PARAM_EXEC
+        let parameter = (self.tag() == NodeTag::T_Param).then(|| unsafe { &*self.raw::<pg_sys::Param>() })?;
+        (parameter.paramkind == pg_sys::ParamKind::PARAM_EXEC).then_some(parameter.paramid as usize)
     }
 
     /// The equality that it tests by, if it is a NULLIF.
@@ -287,6 +287,7 @@ impl Node {
 
     /// Whether `wanted` holds for this node or one below it.
     pub fn contains(self, wanted: &mut impl FnMut(Self) -> bool) -> bool {
+        super::check_for_interrupts();
         wanted(self) || (!self.is_leaf() && self.children().into_iter().any(|child| child.contains(wanted)))
     }
 
@@ -305,27 +306,18 @@ impl Node {
         }
     }
 
-    /// The expression as SQL, for a message.
-    pub fn describe(self, relation: Oid, range_table_index: u32) -> String {
-        let mut inexpressible = |node: Self| match node.kind() {
-            Kind::Var { relation, .. } => relation != range_table_index,
-            _ => matches!(
-                node.tag(),
-                NodeTag::T_Param
-                    | NodeTag::T_SubPlan
-                    | NodeTag::T_AlternativeSubPlan
-                    | NodeTag::T_PlaceHolderVar
-            ),
-        };
-        if relation == Oid::INVALID || self.contains(&mut inexpressible) {
-            return "an expression".into();
-        }
-        // SAFETY: the copy refers to range-table entry 1 alone, which the context describes.
+    /// Whether it gives a set of rows.
+    pub fn returns_set(self) -> bool {
+        // SAFETY: it is an expression.
+        unsafe { pg_sys::expression_returns_set(self.raw()) }
+    }
+
+    /// Whether it is a constant whose value takes more than so many bytes.
+    pub fn is_longer_than(self, bytes: usize) -> bool {
+        let Kind::Const(Some(value)) = self.kind() else { return false };
+        // SAFETY: it is a constant, and one of length -1 is a varlena.
         unsafe {
-            let copy = pg_sys::copyObjectImpl(self.raw()).cast();
-            pg_sys::ChangeVarNodes(copy, range_table_index as i32, 1, 0);
-            let context = pg_sys::deparse_context_for(pg_sys::get_rel_name(relation), relation);
-            super::text::name(pg_sys::deparse_expression(copy, context, false, false))
+            (*self.raw::<pg_sys::Const>()).constlen == -1 && pgrx::varsize_any(value.cast_mut_ptr()) > bytes
         }
     }
 }
@@ -349,6 +341,21 @@ impl Node {
             (*case).args = list_of([when]);
             (*case).defresult = pg_sys::makeNullConst(self.type_oid(), -1, self.collation()).cast();
             Self::new(case)
+        }
+    }
+
+    /// The same value in a form that is not equal to this one, and that EXPLAIN prints alike.
+    pub fn disguised(self) -> Self {
+        let (type_oid, form) = (self.type_oid(), pg_sys::CoercionForm::COERCE_IMPLICIT_CAST);
+        // SAFETY: it returns a new node.
+        unsafe {
+            Self::new(pg_sys::makeRelabelType(
+                self.raw(),
+                type_oid,
+                self.type_modifier(),
+                self.collation(),
+                form,
+            ))
         }
     }
 

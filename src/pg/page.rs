@@ -5,8 +5,10 @@
 
 use std::ptr;
 
+use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::{self, ForkNumber};
 
+use super::catch::catch;
 use super::relation::Relation;
 
 const HEADER: usize = std::mem::offset_of!(pg_sys::PageHeaderData, pd_linp);
@@ -90,6 +92,28 @@ impl Writable {
     /// A new page at the end of the relation.
     pub fn added(relation: Relation) -> Self {
         Self::added_to(relation, ForkNumber::MAIN_FORKNUM)
+    }
+
+    /// The same, but gives the operating system's complaint if the file cannot grow.
+    pub fn try_added(relation: Relation) -> Result<Self, String> {
+        #[repr(align(4096))]
+        struct Zeros([u8; SIZE]);
+        // A full disk has a code of its own; a quota or a limit on the size of files has none.
+        let refused = |code| matches!(code, Code::ERRCODE_DISK_FULL | Code::ERRCODE_INTERNAL_ERROR);
+        let (raw, mode, mut zeros) = (relation.raw(), pg_sys::ExclusiveLock as i32, Zeros([0; SIZE]));
+        // SAFETY: the relation is open, and the extension lock keeps others from adding the same block.
+        // The file is written directly: a failure in the buffer manager would leave a buffer pinned.
+        let added = unsafe {
+            pg_sys::LockRelationForExtension(raw, mode);
+            let (block, zeros) = (relation.blocks(), zeros.0.as_mut_ptr());
+            let file = pg_sys::RelationGetSmgr(raw);
+            let added = catch(refused, || {
+                pg_sys::smgrextend(file, ForkNumber::MAIN_FORKNUM, block, zeros.cast(), false)
+            });
+            pg_sys::UnlockRelationForExtension(raw, mode);
+            added.map(|()| block)
+        };
+        added.map(|block| Self::existing(relation, block))
     }
 
     fn added_to(relation: Relation, fork: ForkNumber::Type) -> Self {

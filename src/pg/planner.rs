@@ -19,7 +19,7 @@ pub struct Rel {
 }
 
 /// One of the ANDed conditions on a relation.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Clause(*mut pg_sys::RestrictInfo);
 
 #[derive(Clone, Copy)]
@@ -79,14 +79,16 @@ impl IndexInfo {
         !self.is_partial() || self.data().predOK
     }
 
-    /// Whether the index's predicate makes a condition of its relation true.
-    pub fn implies(self, clause: Clause) -> bool {
+    /// The conditions of its relation that the index's predicate makes true.
+    pub fn implied(self) -> foldhash::HashSet<Clause> {
+        if !self.is_partial() {
+            return Default::default();
+        }
         // SAFETY: both are lists of clauses.
-        self.is_partial()
-            && unsafe {
-                Clause::all((*self.data().rel).baserestrictinfo).contains(&clause)
-                    && !Clause::all(self.data().indrestrictinfo).contains(&clause)
-            }
+        let [all, left] = unsafe {
+            [(*self.data().rel).baserestrictinfo, self.data().indrestrictinfo].map(|list| Clause::all(list))
+        };
+        &foldhash::HashSet::from_iter(all) - &left.into_iter().collect()
     }
 
     pub fn columns(self) -> Vec<Node> {
@@ -295,7 +297,10 @@ impl Rel {
             ),
         };
         node.tag() == NodeTag::T_Const
-            || !(node.contains(&mut varies) || node.uses_outer_subject() || node.is_volatile())
+            || !(node.contains(&mut varies)
+                || node.uses_outer_subject()
+                || node.is_volatile()
+                || node.returns_set())
     }
 }
 

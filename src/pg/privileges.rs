@@ -5,7 +5,7 @@ use pgrx::pg_sys::{self, AclResult, Oid};
 
 use super::compat;
 use super::relation::{Relation, relation_name};
-use crate::error::Report;
+use super::report::Report;
 
 fn deny(result: AclResult::Type, table: Oid) {
     // SAFETY: it raises, with the table's name.

@@ -133,16 +133,28 @@ impl Relation {
         unsafe { self.data().rd_index.as_ref() }.is_some_and(|index| index.indisvalid)
     }
 
-    /// Of an index: whether rows that this transaction can see may have been left out of it.
-    pub fn is_too_new_for_snapshot(self) -> bool {
-        // SAFETY: an index has its catalogue row.
+    /// Of an index: the transaction that wrote its row in pg_index.
+    pub fn index_row_xmin(self) -> pg_sys::TransactionId {
+        // SAFETY: the pointer is NULL or the index's catalogue row.
         unsafe {
-            self.data().rd_index.as_ref().is_some_and(|index| index.indcheckxmin)
-                && !pg_sys::TransactionIdPrecedes(
-                    pg_sys::htup::HeapTupleHeaderGetXmin((*self.data().rd_indextuple).t_data),
-                    pg_sys::TransactionXmin,
-                )
+            let row = self.data().rd_indextuple.as_ref().expect("it is an index");
+            pg_sys::htup::HeapTupleHeaderGetXmin(row.t_data)
         }
+    }
+
+    /// The transaction that wrote its row in pg_class.
+    pub fn class_row_xmin(self) -> pg_sys::TransactionId {
+        // SAFETY: the tuple is read before its release.
+        unsafe {
+            let tuple = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::RELOID as i32, self.oid().into());
+            let xmin = pg_sys::htup::HeapTupleHeaderGetXmin(tuple.as_ref().expect("it is open").t_data);
+            pg_sys::ReleaseSysCache(tuple);
+            xmin
+        }
+    }
+
+    pub fn is_permanent(self) -> bool {
+        self.class().relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT
     }
 
     /// Of an index: the address of its access method's cost estimator.
@@ -157,12 +169,6 @@ impl Relation {
     pub fn indexed_table(self) -> Oid {
         // SAFETY: the pointer is NULL or the index's catalogue row.
         unsafe { self.data().rd_index.as_ref() }.map_or(Oid::INVALID, |index| index.indrelid)
-    }
-
-    /// Of a table: whether VACUUM may shorten it.
-    pub fn allows_truncation(self) -> bool {
-        // SAFETY: a heap's options are NULL or the standard ones.
-        compat::vacuum_truncates(unsafe { self.data().rd_options.cast::<pg_sys::StdRdOptions>().as_ref() })
     }
 
     pub fn descriptor(self) -> pg_sys::TupleDesc {
@@ -199,7 +205,7 @@ impl Relation {
         let new = compat::has_new_file(self.data());
         // SAFETY: a backend has one thread.
         let archived = unsafe { pg_sys::wal_level } >= pg_sys::WalLevel::WAL_LEVEL_REPLICA as i32;
-        self.class().relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT && (archived || !new)
+        self.is_permanent() && (archived || !new)
     }
 
     /// Under SERIALIZABLE, records that the snapshot has read the whole relation.

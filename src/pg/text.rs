@@ -1,30 +1,66 @@
 //! Text between Rust's UTF-8 and the server's encoding.
+//!
+//! Server text is never converted, since some encodings have no conversion to UTF-8. Outside a UTF-8
+//! database, each of its bytes beyond ASCII travels through Rust's strings as a private-use character,
+//! and becomes that byte again on its way back.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, CString, c_char};
 
 use pgrx::pg_sys;
 
-/// `text` as it is in a UTF-8 database; in any other, with all but ASCII written as `\u{…}`.
-pub fn representable(text: &str) -> Cow<'_, str> {
+/// The character that stands for the byte 0.
+const FIRST_RAW_BYTE: u32 = 0x10_fe00;
+
+fn is_utf8_database() -> bool {
     // SAFETY: no precondition.
-    if text.is_ascii() || unsafe { pg_sys::GetDatabaseEncoding() } == pg_sys::pg_enc::PG_UTF8 as i32 {
+    unsafe { pg_sys::GetDatabaseEncoding() == pg_sys::pg_enc::PG_UTF8 as i32 }
+}
+
+/// The byte of server text that a character stands for, outside a UTF-8 database.
+fn byte_of(character: char) -> Option<u8> {
+    let code = u32::from(character);
+    u8::try_from(if character.is_ascii() { code } else { code.checked_sub(FIRST_RAW_BYTE)? }).ok()
+}
+
+/// `text` as it is in a UTF-8 database. In any other, characters beyond ASCII that did not come from
+/// the server, such as a driver's, are written as `\u{…}`.
+pub fn representable(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() || is_utf8_database() {
         return text.into();
     }
-    text.chars().map(|c| if c.is_ascii() { c.to_string() } else { c.escape_unicode().to_string() }).collect()
+    let spelled = |c: char| if byte_of(c).is_some() { c.to_string() } else { c.escape_unicode().to_string() };
+    text.chars().map(spelled).collect()
+}
+
+/// `text` in the server's encoding, without zero bytes.
+fn encoded(text: &str) -> Vec<u8> {
+    let text = representable(text).replace('\0', "");
+    if is_utf8_database() { text.into_bytes() } else { text.chars().filter_map(byte_of).collect() }
 }
 
 pub fn c_string(text: &str) -> CString {
-    CString::new(representable(text).replace('\0', "")).expect("the zero bytes are gone")
+    CString::new(encoded(text)).expect("the zero bytes are gone")
 }
 
 pub fn text_datum(text: &str) -> pg_sys::Datum {
-    super::memory::varlena(representable(text).as_bytes())
+    super::memory::varlena(&encoded(text))
 }
 
-/// Server text for use in a message. Bytes that are not UTF-8 become `\xNN`.
+/// Server text, for use in a message.
 pub fn readable(bytes: &[u8]) -> String {
-    bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+    if is_utf8_database() {
+        return String::from_utf8_lossy(bytes).into();
+    }
+    let code = |&byte: &u8| u32::from(byte) + if byte.is_ascii() { 0 } else { FIRST_RAW_BYTE };
+    bytes.iter().map(code).filter_map(char::from_u32).collect()
+}
+
+/// The start of a user's text, for use in a message: its whole characters within `limit` bytes.
+pub fn excerpt(bytes: &[u8], limit: i32) -> String {
+    let length = i32::try_from(bytes.len()).unwrap_or(i32::MAX);
+    // SAFETY: it reads no more than `length` bytes.
+    readable(&bytes[..unsafe { pg_sys::pg_mbcliplen(bytes.as_ptr().cast(), length, limit) } as usize])
 }
 
 /// # Safety

@@ -1,13 +1,39 @@
 //! Cutting a relation's file short, and the exclusive lock that this needs.
 
+use std::ffi::CStr;
 use std::panic::AssertUnwindSafe;
+use std::ptr;
 use std::time::{Duration, Instant};
 
 use pgrx::{PgSqlErrorCode, PgTryBuilder, pg_sys};
 
+use super::compat;
+use super::list::items;
 use super::relation::{Relation, database};
 
 const MODE: i32 = pg_sys::AccessExclusiveLock as i32;
+
+/// Whether the running VACUUM may truncate a table: by its TRUNCATE option, or else by the table's setting.
+///
+/// An access method is not told the statement's options, and the library may be loaded only after the
+/// statement has begun, too late for a hook. So they are read from the active portal.
+pub fn vacuum_may_truncate(table: Relation) -> bool {
+    // SAFETY: a portal's statements are planned ones, and each struct is that of its tag. A heap's options
+    // are NULL or the standard ones.
+    unsafe {
+        let statements = pg_sys::ActivePortal.as_ref().map_or(ptr::null_mut(), |portal| portal.stmts);
+        let options = items::<pg_sys::PlannedStmt>(statements)
+            .map(|statement| (*statement).utilityStmt)
+            .filter(|&utility| pgrx::is_a(utility, pg_sys::NodeTag::T_VacuumStmt))
+            .flat_map(|vacuum| items::<pg_sys::DefElem>((*vacuum.cast::<pg_sys::VacuumStmt>()).options));
+        match options.filter(|&option| CStr::from_ptr((*option).defname) == c"truncate").last() {
+            Some(option) => pg_sys::defGetBoolean(option),
+            None => {
+                compat::vacuum_truncates((*table.raw()).rd_options.cast::<pg_sys::StdRdOptions>().as_ref())
+            }
+        }
+    }
+}
 
 /// A relation that this backend could lock and cut.
 #[derive(Clone, Copy)]

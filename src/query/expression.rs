@@ -1,16 +1,13 @@
 //! Has PostgreSQL evaluate a look-up's expression, for values that no visible row need have.
 
-use std::panic::AssertUnwindSafe;
-
 use opencl_ext_core::Result;
 use opencl_ext_core::bind::Image;
 use opencl_ext_core::value::Value;
-use pgrx::pg_sys::panic::CaughtError;
-use pgrx::{PgSqlErrorCode as Code, PgTryBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::cuts::{Clock, Cut};
 use crate::pg::array::Storage;
+use crate::pg::catch::{catch, is_about_values};
 use crate::pg::eval::{Compiled, Evaluator, Slot};
 use crate::pg::function::Function;
 use crate::pg::template::Frozen;
@@ -57,12 +54,12 @@ impl<'a> Evaluation<'a> {
     /// It allocates in the current context, which must outlive it.
     ///
     /// # Safety
-    /// `operands` are the values of the plan's operands, and outlive it.
+    /// `operands` are the values of the expression's operands, and outlive it.
     pub unsafe fn new(expression: &'a Expression, operands: &[Nullable]) -> Self {
         let (nodes, evaluator) = (expression.nodes.thawed(), Evaluator::standalone());
         let (inputs, rest) = nodes.split_at(1 + expression.operands.len());
         let row = Slot::for_values_of(inputs);
-        expression.operands.iter().zip(1..).for_each(|(&operand, place)| row.set(place, operands[operand]));
+        operands.iter().zip(1..).for_each(|(&value, place)| row.set(place, value));
         evaluator.focus(row);
         let mut rest = rest.iter().copied();
         let mut next =
@@ -103,17 +100,13 @@ impl<'a> Evaluation<'a> {
     pub unsafe fn of_datum(&self, datum: Nullable, cuts: Option<&mut Vec<u8>>) -> Image {
         check_for_interrupts();
         self.row.set(0, datum);
-        let evaluate = AssertUnwindSafe(|| {
+        let evaluate = || {
             let cut = |cuts: &mut Vec<u8>| self.cutters.iter().try_for_each(|cutter| self.cut(cutter, cuts));
             cuts.map_or(Some(()), cut).map_or(Image::Unknown, |()| self.image())
-        });
-        let memory = self.evaluator.row_memory();
-        // The functions are built in, and hold no resource when they refuse a value.
-        let refused = |error: CaughtError| match &error {
-            CaughtError::PostgresError(report) if is_about_values(report.sql_error_code()) => Image::Unknown,
-            _ => error.rethrow(),
         };
-        let image = memory.within(|| PgTryBuilder::new(evaluate).catch_others(refused).execute());
+        let memory = self.evaluator.row_memory();
+        // SAFETY: the functions are built in, and hold no resource when they refuse a value.
+        let image = memory.within(|| unsafe { catch(is_about_values, evaluate) }).unwrap_or(Image::Unknown);
         memory.reset();
         image
     }
@@ -165,15 +158,4 @@ impl<'a> Evaluation<'a> {
         cuts.extend(((cuts.len() - start) as u32).to_le_bytes());
         Some(())
     }
-}
-
-/// Whether PostgreSQL raises this only once a row brings a function such a value.
-fn is_about_values(code: Code) -> bool {
-    const CLASS: i32 = (1 << 12) - 1;
-    let classes = [
-        Code::ERRCODE_DATA_EXCEPTION,
-        Code::ERRCODE_FEATURE_NOT_SUPPORTED,
-        Code::ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION,
-    ];
-    classes.into_iter().any(|class| code as i32 & CLASS == class as i32)
 }

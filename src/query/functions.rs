@@ -109,7 +109,7 @@ impl Folder {
     pub fn new(call: Call) -> Self {
         let (combine, state_type) = match (call.kind, call.state_type()) {
             (Kind::Min | Kind::Max, _) => {
-                (defaults(call.result_type.into()).compare.to_u32(), call.result_type.into())
+                (defaults(call.input.oid()).compare.to_u32(), call.result_type.into())
             }
             (_, Type::Float8) => (pg_sys::F_FLOAT8PL, pg_sys::FLOAT8OID),
             (_, Type::Numeric) => (pg_sys::F_NUMERIC_ADD, pg_sys::NUMERICOID),

@@ -27,7 +27,7 @@ pub struct Key {
 
 impl Key {
     pub fn of(node: Node) -> Option<Self> {
-        let own = type_of(node)?;
+        let own = type_of(node).filter(|_| defaults(node.type_oid()).built_in)?;
         let distinct = own != Type::Interval
             && (own != Type::Bpchar || node.type_modifier() >= 0)
             && is_deterministic(node.collation());
@@ -58,8 +58,8 @@ impl KeyTable {
     /// It allocates in the current context, which must outlive it.
     pub fn new(keys: &[Key]) -> Self {
         let matcher = |key: &Key| {
-            let functions =
-                (key.own.is_opaque() || key.own == Type::Numeric).then(|| defaults(key.type_oid.into()));
+            let by_function = key.own.is_opaque() || key.own.has_values_without_keys();
+            let functions = by_function.then(|| defaults(key.own.oid()));
             let functions = functions.map(|own| {
                 (Function::new(own.hash, key.collation), Function::new(own.compare, key.collation))
             });

@@ -1,6 +1,6 @@
 //! Turns an expression of one column into a look-up.
 
-use opencl_ext_core::plan::Lookup;
+use opencl_ext_core::plan::{Condition, Lookup};
 use pgrx::pg_sys::NodeTag;
 
 use super::cuts::Cuts;
@@ -8,7 +8,7 @@ use super::expression::{Expression, Subject};
 use super::operators::{is_pure, type_of};
 use super::translate::Translator;
 use crate::pg::node::{Kind, Node};
-use crate::pg::template::Frozen;
+use crate::pg::template::{Frozen, LONG_CONSTANT_BYTES};
 use crate::types::Type;
 
 /// An expression is evaluated for each value of a column that is estimated to have few, or many rows for each.
@@ -33,10 +33,7 @@ impl Translator {
     /// `node` as a look-up, if it reads one column through functions that are safe to try on any value.
     pub(super) fn lookup(&mut self, node: Node) -> Option<Lookup> {
         let (rel, result) = (self.rel.filter(|_| self.excess.is_none())?, type_of(node)?);
-        let (before, mut nodes) = (self.operands.len(), 0);
-        if node.contains(&mut |_| (nodes += 1, nodes > MAX_NODES).1) {
-            return None;
-        }
+        let (before, node) = (self.operands.len(), self.with_subject(node)?);
         let lookup = self.template(node).and_then(|(template, column, inputs, operands)| {
             let own = type_of(column)?;
             let (subject, key, side) = match self.side_columns.iter().find(|own| own.node == column) {
@@ -70,23 +67,37 @@ impl Translator {
         lookup
     }
 
+    /// `node`, with the subject of the enclosing CASE in place, unless it is too large for a look-up.
+    fn with_subject(&self, node: Node) -> Option<Node> {
+        let is_small = |node: &Node| {
+            let mut nodes = 0;
+            !node.contains(&mut |_| {
+                nodes += 1;
+                nodes > MAX_NODES
+            })
+        };
+        if !Some(node).filter(is_small)?.uses_outer_subject() {
+            return Some(node);
+        }
+        let subject = *self.subjects.last()?;
+        let mut has_subject = |own: Node| {
+            matches!(own.kind(), Kind::Case { subject: Some(_), .. })
+                || own.tag() == NodeTag::T_ArrayCoerceExpr
+        };
+        (!node.contains(&mut has_subject))
+            .then(|| node.rewritten(&mut |own| (own.tag() == NodeTag::T_CaseTestExpr).then_some(subject)))
+            .filter(is_small)
+    }
+
     /// `node` as an expression of a row that holds the column's value and then the operands'. Also that
     /// column, references to that row's columns, and the operands' numbers.
-    fn template(&mut self, mut node: Node) -> Option<(Node, Node, Vec<Node>, Vec<usize>)> {
-        if node.uses_outer_subject() {
-            let subject = *self.subjects.last()?;
-            let mut has_subject = |own: Node| {
-                matches!(own.kind(), Kind::Case { subject: Some(_), .. })
-                    || own.tag() == NodeTag::T_ArrayCoerceExpr
-            };
-            node = (!node.contains(&mut has_subject)).then(|| {
-                node.rewritten(&mut |own| (own.tag() == NodeTag::T_CaseTestExpr).then_some(subject))
-            })?;
-        }
+    fn template(&mut self, node: Node) -> Option<(Node, Node, Vec<Node>, Vec<usize>)> {
         let (mut column, mut inputs, mut operands, mut sound) = (None, Vec::new(), Vec::new(), true);
-        let template = self.guarded_by_case_in(node, |this| {
+        let template = self.within_branches_of(node, |this| {
             node.rewritten(&mut |own| {
-                if !sound || matches!(own.tag(), NodeTag::T_Const | NodeTag::T_CaseTestExpr) {
+                let short_constant =
+                    own.tag() == NodeTag::T_Const && !own.is_longer_than(LONG_CONSTANT_BYTES);
+                if !sound || short_constant || own.tag() == NodeTag::T_CaseTestExpr {
                     return Some(own);
                 }
                 if this.columns.contains(&own) || this.side_columns.iter().any(|side| side.node == own) {
@@ -107,11 +118,11 @@ impl Translator {
         Some((template, column, inputs, operands))
     }
 
-    /// Runs `work` as on a part of a CASE if `node` has a branch that PostgreSQL may skip.
-    fn guarded_by_case_in<T>(&mut self, node: Node, work: impl FnOnce(&mut Self) -> T) -> T {
+    /// Runs `work` on the parts of `node`. If that has branches, it is not known which rows reach a part.
+    fn within_branches_of<T>(&mut self, node: Node, work: impl FnOnce(&mut Self) -> T) -> T {
         let mut branches = |own: Node| {
             matches!(own.tag(), NodeTag::T_CaseExpr | NodeTag::T_CoalesceExpr | NodeTag::T_BoolExpr)
         };
-        if node.contains(&mut branches) { self.guarded_by_case(work) } else { work(self) }
+        if node.contains(&mut branches) { self.provided(Condition::Undecidable, work) } else { work(self) }
     }
 }

@@ -14,10 +14,12 @@ mod launch;
 pub mod leaders;
 pub mod loader;
 pub mod lookups;
+pub mod operands;
 pub mod operators;
 pub mod oracle;
 mod probe;
 mod ranks;
+mod reach;
 mod read;
 pub mod residence;
 pub mod run;
@@ -32,22 +34,19 @@ use std::time::Duration;
 use opencl_ext_core::plan::Condition;
 use serde::{Deserialize, Serialize};
 
-use crate::types::Type;
-
 /// What the device is asked. It holds no pointer, so it survives copies of a plan.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub condition: Condition,
     pub tests: Vec<probe::Test>,
-    /// The type of each operand, or of its elements.
-    pub operands: Vec<Type>,
+    pub operands: Vec<operands::Operand>,
     pub lookups: Vec<expression::Expression>,
     /// The keys of the order, if only the first rows are wanted.
     pub sorted_by: Vec<keys::Key>,
 }
 
 /// What EXPLAIN ANALYZE shows.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Counters {
     pub device: Option<String>,
     pub segments_scanned: u64,

@@ -5,7 +5,9 @@ use pgrx::pg_sys::{NodeTag, Oid};
 use serde::{Deserialize, Serialize};
 
 use crate::pg::array::element_type;
-use crate::pg::function::{function_name, is_leakproof, operator_function, operator_name};
+use crate::pg::function::{
+    defaults, function_name, is_built_in, is_leakproof, operator_function, operator_name,
+};
 use crate::pg::node::{Kind, Node};
 use crate::types::Type;
 
@@ -115,62 +117,44 @@ pub fn is_pure(node: Node) -> bool {
         }
         Kind::Var { .. } | Kind::Aggregate(_) => false,
         // Reading a value from text is left out, since it may look into the catalogue.
-        Kind::Other if node.tag() == NodeTag::T_CoerceViaIO => type_of(node).is_some_and(Type::is_string),
-        Kind::Other => node.tag() == NodeTag::T_MinMaxExpr || node.null_if_operator().is_some_and(operator),
+        Kind::Other if node.tag() == NodeTag::T_CoerceViaIO => {
+            type_of(node).is_some_and(Type::is_string)
+                && node.children().into_iter().all(|own| type_of(own).is_some())
+        }
+        Kind::Other if node.tag() == NodeTag::T_MinMaxExpr => defaults(node.type_oid()).built_in,
+        Kind::Other => node.null_if_operator().is_some_and(operator),
         _ => true,
     };
     pure && type_of(node).is_some() && node.children().into_iter().all(known)
 }
 
-/// Whether PostgreSQL itself would evaluate an expression. The device path evaluates every operand
-/// ahead of all rows, and must not raise an error that the query has guarded against.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
-    /// In one of the ANDed conditions, as an index scan would.
-    Always,
-    /// Under OR, or in an aggregate: perhaps not, but with no promise.
-    Unordered,
-    /// In CASE or COALESCE: only where it is needed.
-    Guarded,
-}
-
-/// Whether this node, apart from those below it, might raise for ordinary values.
-pub fn may_raise(node: Node, reach: Reach) -> bool {
-    let of_time = |node| {
-        matches!(type_of(node), Some(Type::Date | Type::Timestamp | Type::TimestampTz | Type::Interval))
-    };
-    match node.kind() {
-        Kind::Operation(operation) | Kind::Distinct(operation) | Kind::Quantified { operation, .. } => {
-            let roomy = matches!(
-                arithmetic(operation.operator),
-                Some(Operator::Add | Operator::Subtract | Operator::Multiply)
-            ) && (of_time(node) || type_of(node) == Some(Type::Numeric));
-            let compares = matches!(predicate(operation.operator), Some(Predicate::Compare(_)))
-                && type_of(operation.left).is_some();
-            !(roomy || compares || is_leakproof(operator_function(operation.operator)))
+/// Whether this node of an operand, apart from those below it, holds no resource when it raises an error.
+pub fn is_catchable(node: Node) -> bool {
+    let harmless = |function| is_built_in(function) && is_leakproof(function);
+    let is_plain = |own: Node| is_built_in(own.type_oid()) && type_of(own).is_some();
+    is_pure(node)
+        || match node.kind() {
+            Kind::Const(_)
+            | Kind::Var { .. }
+            | Kind::CaseSubject
+            | Kind::Relabel(_)
+            | Kind::NullTest { .. } => true,
+            Kind::Operation(operation) | Kind::Distinct(operation) | Kind::Quantified { operation, .. } => {
+                harmless(operator_function(operation.operator))
+            }
+            Kind::Call { function, .. } => {
+                let of_session = ["now", "statement_timestamp", "transaction_timestamp", "current_setting"];
+                harmless(function) || of_session.contains(&function_name(function).as_str())
+            }
+            _ if node.tag() == NodeTag::T_CoerceViaIO => {
+                is_plain(node) && node.children().into_iter().all(is_plain)
+            }
+            _ => matches!(
+                node.tag(),
+                NodeTag::T_Param
+                    | NodeTag::T_SQLValueFunction
+                    | NodeTag::T_ArrayExpr
+                    | NodeTag::T_ArrayCoerceExpr
+            ),
         }
-        Kind::Call { function, arguments } => {
-            let name = function_name(function);
-            let clock = ["now", "statement_timestamp", "transaction_timestamp"].contains(&name.as_str());
-            let converts = ["date", "timestamp", "timestamptz"].contains(&name.as_str())
-                && arguments.iter().all(|&own| of_time(own));
-            let truncates = name == "date_trunc" && arguments[0].tag() == NodeTag::T_Const;
-            !(clock
-                || converts
-                || truncates
-                || Cast::of(node).is_some_and(|cast| cast.is_harmless())
-                || is_leakproof(function))
-        }
-        // Asking for such a parameter may run a subquery.
-        Kind::Other if node.is_executor_parameter() => reach == Reach::Guarded,
-        Kind::Other => !matches!(
-            node.tag(),
-            NodeTag::T_Param
-                | NodeTag::T_SQLValueFunction
-                | NodeTag::T_ArrayExpr
-                | NodeTag::T_ArrayCoerceExpr
-        ),
-        Kind::Prefix { .. } | Kind::Aggregate(_) => true,
-        _ => false,
-    }
 }

@@ -10,16 +10,17 @@ use opencl_ext_core::value::{Class, Value};
 
 use super::Plan;
 use super::expression::{Evaluation, Subject};
+use super::operands::OperandValue;
 use super::probe::{Against, Probe};
 use super::ranks::ranks;
 use super::side::{Column, Side};
-use crate::pg::Nullable;
 use crate::pg::memory::Memory;
 
 pub struct Oracle<'a> {
     plan: &'a Plan,
-    operands: &'a [Nullable],
-    probes: Vec<Probe<'a>>,
+    operands: &'a [OperandValue],
+    /// `None` for a test whose operand is withheld.
+    probes: Vec<Option<Probe<'a>>>,
     /// For each test, its verdict at each scale that has been met.
     verdicts: Vec<Vec<(u8, Verdict)>>,
     evaluations: Vec<Option<Evaluation<'a>>>,
@@ -33,15 +34,15 @@ impl<'a> Oracle<'a> {
     /// # Safety
     /// `operands` are the values of the expressions that the plan was translated with, and `sides`
     /// are the tables that it joins.
-    pub unsafe fn new(plan: &'a Plan, operands: &'a [Nullable], sides: &'a [Side]) -> Self {
+    pub unsafe fn new(plan: &'a Plan, operands: &'a [OperandValue], sides: &'a [Side]) -> Self {
         let scratch = Memory::child();
         let probes = plan.tests.iter().map(|test| {
             let (value, own) = match &test.against {
-                Against::Operand { operand, .. } => (operands[*operand], plan.operands[*operand]),
+                Against::Operand { operand, .. } => (operands[*operand]?, plan.operands[*operand].own),
                 Against::Column(side) => (None, side.stored),
             };
             // SAFETY: the caller's promise.
-            unsafe { Probe::new(test, value, own, scratch) }
+            Some(unsafe { Probe::new(test, value, own, scratch) })
         });
         Self {
             plan,
@@ -61,35 +62,50 @@ impl<'a> Oracle<'a> {
         &self.sides[side].columns[place]
     }
 
-    fn evaluation(&mut self, lookup: usize) -> &Evaluation<'a> {
-        // SAFETY: the constructor's promise.
-        self.evaluations[lookup]
-            .get_or_insert_with(|| unsafe { Evaluation::new(&self.plan.lookups[lookup], self.operands) })
+    fn probe(&mut self, test: usize) -> &mut Probe<'a> {
+        self.probes[test].as_mut().expect("a withheld test is not asked")
+    }
+
+    /// `None` if one of its operands is withheld.
+    fn evaluation(&mut self, lookup: usize) -> Option<&Evaluation<'a>> {
+        let (evaluation, expression) = (&mut self.evaluations[lookup], &self.plan.lookups[lookup]);
+        if evaluation.is_none() {
+            let values: Vec<_> =
+                expression.operands.iter().map(|&own| self.operands[own]).collect::<Option<_>>()?;
+            // SAFETY: the constructor's promise.
+            *evaluation = Some(unsafe { Evaluation::new(expression, &values) });
+        }
+        evaluation.as_ref()
     }
 }
 
 impl bind::Oracle for Oracle<'_> {
+    fn is_withheld(&self, test: usize) -> bool {
+        self.probes[test].is_none()
+    }
+
     fn test_numbers(&mut self, test: usize, scale: u8) -> Verdict {
         if let Some((_, verdict)) = self.verdicts[test].iter().find(|(own, _)| *own == scale) {
             return verdict.clone();
         }
-        let verdict = self.probes[test].numbers(scale);
+        let verdict = self.probe(test).numbers(scale);
         self.verdicts[test].push((scale, verdict.clone()));
         verdict
     }
 
     fn test_entries(&mut self, test: usize, dictionary: &Dictionary) -> Result<Verdict> {
-        self.probes[test].entries(dictionary)
+        self.probe(test).entries(dictionary)
     }
 
     fn test_pair(&mut self, test: usize, left: &[u8], right: &[u8]) -> Result<bool> {
-        self.probes[test].pair(left, right)
+        self.probe(test).pair(left, right)
     }
 
     fn operand(&mut self, operand: usize) -> (Class, Value<'static>) {
-        let own = self.plan.operands[operand];
+        let own = self.plan.operands[operand].own;
+        let Some(datum) = self.operands[operand] else { return (own.class(), Value::Unknown) };
         // SAFETY: the constructor's promise.
-        let value = match self.operands[operand].as_ref().map(|datum| unsafe { own.value(datum) }) {
+        let value = match datum.as_ref().map(|datum| unsafe { own.value(datum) }) {
             None => Value::Null,
             Some(Value::Number(number)) => Value::Number(number),
             Some(_) => Value::Unknown,
@@ -105,7 +121,7 @@ impl bind::Oracle for Oracle<'_> {
     }
 
     fn image(&mut self, lookup: usize, value: Value, cuts: Option<&mut Vec<u8>>) -> Result<Image> {
-        self.evaluation(lookup).of_value(value, cuts)
+        self.evaluation(lookup).map_or(Ok(Image::Unknown), |own| own.of_value(value, cuts))
     }
 
     fn side_keys(&self, side: usize) -> Rc<SideKeys> {
@@ -124,7 +140,7 @@ impl bind::Oracle for Oracle<'_> {
     fn side_image(&mut self, lookup: usize, place: usize) -> Image {
         let value = self.side_column(lookup).values[place];
         // SAFETY: the value is of the column that the look-up reads.
-        unsafe { self.evaluation(lookup).of_datum(value, None) }
+        self.evaluation(lookup).map_or(Image::Unknown, |own| unsafe { own.of_datum(value, None) })
     }
 
     fn ranks(&mut self, place: usize, entries: &[&[u8]]) -> Result<Vec<u32>> {

@@ -12,12 +12,13 @@ use opencl_ext_core::format::dictionary::Dictionary;
 use opencl_ext_core::plan::Comparison;
 use opencl_ext_core::ranges::{HIGHEST, LOWEST, Ranges};
 use opencl_ext_core::value::{BUCKETS, Number, Value, bucket, without_padding};
+use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::Datum;
-use pgrx::{PgSqlErrorCode, PgTryBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::operators::Predicate;
 use crate::pg::array::Array;
+use crate::pg::catch::catch;
 use crate::pg::function::{Function, is_deterministic};
 use crate::pg::memory::{Memory, varlena};
 use crate::pg::zone::{EPOCH_SECONDS, Zone};
@@ -334,14 +335,12 @@ impl<'a> Probe<'a> {
                     bytes.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 0
                 }
                 Predicate::Regex => {
-                    let (operator, scratch) =
-                        (self.functions().operator, std::panic::AssertUnwindSafe(self.scratch));
+                    let operator = self.functions().operator;
+                    let invalid = |code| code == PgSqlErrorCode::ERRCODE_INVALID_REGULAR_EXPRESSION;
                     // SAFETY: the operator takes a string and a pattern. Compiling one holds no resource.
-                    let compiles = std::panic::AssertUnwindSafe(move || unsafe {
-                        (operator.call2(varlena(b""), pattern), true).1
-                    });
-                    let invalid = PgSqlErrorCode::ERRCODE_INVALID_REGULAR_EXPRESSION;
-                    scratch.within(|| PgTryBuilder::new(compiles).catch_when(invalid, |_| false).execute())
+                    self.scratch
+                        .within(|| unsafe { catch(invalid, || operator.call2(varlena(b""), pattern)) })
+                        .is_ok()
                 }
                 Predicate::Compare(_) | Predicate::OtherText => true,
             }

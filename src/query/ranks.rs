@@ -11,7 +11,7 @@ use crate::pg::function::{Function, defaults};
 /// # Safety
 /// The values are of the key's type.
 pub unsafe fn ranks(key: Key, values: &[Datum]) -> Vec<u32> {
-    let compare = Function::new(defaults(key.type_oid.into()).compare, key.collation);
+    let compare = Function::new(defaults(key.own.oid()).compare, key.collation);
     let order = |&a: &usize, &b: &usize| {
         check_for_interrupts();
         // SAFETY: the caller's promise.

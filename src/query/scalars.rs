@@ -49,17 +49,25 @@ impl Translator {
                 let case = self.case(subject, &branches, otherwise, Self::scalar, Scalar::case);
                 case.filter(Scalar::is_decidable)
             }
-            Kind::Coalesce(parts) => self.guarded_by_case(|this| {
+            Kind::Coalesce(parts) => {
                 let (&last, others) = parts.split_last()?;
-                let last = this.scalar(last)?;
-                others.iter().rev().try_fold(last, |rest, &part| {
-                    Some(Scalar::case(
-                        this.is_null(part).filter(Condition::is_decidable)?,
-                        rest,
-                        this.scalar(part)?,
-                    ))
-                })
-            }),
+                let (assumed, mut translated) = (self.reach.depth(), Vec::new());
+                let mut part = |&part: &Node| {
+                    let (null, value) =
+                        (self.is_null(part).filter(Condition::is_decidable)?, self.scalar(part)?);
+                    self.assume(null.clone());
+                    translated.push((null, value));
+                    Some(())
+                };
+                let last = others.iter().try_for_each(&mut part).and_then(|()| self.scalar(last));
+                self.reach.retreat(assumed);
+                Some(
+                    translated
+                        .into_iter()
+                        .rev()
+                        .fold(last?, |rest, (null, value)| Scalar::case(null, rest, value)),
+                )
+            }
             _ if own == Type::Bool => {
                 let no = Scalar::case(self.condition(node, false), Scalar::Integer(0), Scalar::Null);
                 Some(Scalar::case(self.condition(node, true), Scalar::Integer(1), no))

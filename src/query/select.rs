@@ -19,6 +19,8 @@ use crate::index::segment::{Segment, Source};
 use crate::index::view::View;
 use crate::pg::check_for_interrupts;
 
+const SAMPLE_ROWS: u32 = 4096;
+
 /// A row that the device has reported.
 #[derive(Clone, Copy)]
 pub struct Candidate {
@@ -167,7 +169,41 @@ impl Device<'_> {
         })
     }
 
-    /// The same for rows that no index holds, which the device does not keep.
+    /// Rows that are sure to pass `condition`. With `sample`, it looks only at the first rows of the first
+    /// and last segments that may have any, which is quick however many there are.
+    pub fn witnesses(
+        &mut self,
+        index: &Index,
+        condition: &Condition,
+        sample: bool,
+        oracle: &mut Oracle,
+    ) -> Result<Vec<Matches>> {
+        self.with_entries(index, |device, view, _| {
+            let mut binder = Binder::new(&index.classes, oracle);
+            let mut survivors = device.survivors(&mut binder, condition, index.sources(view))?;
+            if sample && survivors.len() > 2 {
+                survivors.drain(1..survivors.len() - 1);
+            }
+            let beyond_sample = |own: &Surviving| {
+                let rows = own.source.segment.header.rows;
+                let mut excluded = Bitmap::new(rows);
+                excluded.set_range(SAMPLE_ROWS..rows);
+                excluded
+            };
+            let excluded: Vec<_> = survivors.iter().map(|own| sample.then(|| beyond_sample(own))).collect();
+            let segments: Vec<_> = survivors.iter().zip(excluded.iter().map(Option::as_ref)).collect();
+            let mut hits = device.hits(&mut binder, &segments)?;
+            for own in &mut hits {
+                own.retain_mut(|hit| {
+                    hit.undecided = 0;
+                    hit.selected != 0
+                });
+            }
+            device.matches(survivors.iter().map(|own| own.source).zip(hits)).map(Some)
+        })
+    }
+
+    /// As [`Self::select_in_index`], for rows that no index holds, which the device does not keep.
     pub fn select_in_batch(
         &mut self,
         batch: Image,

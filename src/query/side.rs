@@ -67,10 +67,11 @@ pub(super) unsafe fn integer(own: Type, datum: Datum) -> Option<i64> {
     let number = |datum: Datum| unsafe {
         if let Value::Number(number) = own.value(&datum) { number.key_at(0) } else { None }
     };
-    number(datum).or_else(|| {
-        // SAFETY: only a numeric can lack a key, which may be for nothing but trailing zeros.
-        number(unsafe { pgrx::direct_function_call_as_datum(pg_sys::numeric_trim_scale, &[Some(datum)]) }?)
-    })
+    // A numeric may lack a key for nothing but its trailing zeros.
+    // SAFETY: it is a numeric.
+    let trimmed =
+        || unsafe { pgrx::direct_function_call_as_datum(pg_sys::numeric_trim_scale, &[Some(datum)]) };
+    number(datum).or_else(|| number((own == Type::Numeric).then(trimmed)??))
 }
 
 pub(super) fn compared(own: Type, bytes: &[u8]) -> &[u8] {

@@ -7,17 +7,29 @@ use pgrx::pg_sys::{NodeTag, Oid};
 use super::Plan;
 use super::expression::Expression;
 use super::lookups::SideColumn;
-use super::operators::{Cast, Predicate, Reach, may_raise, predicate, type_of, unlabelled};
+use super::operands::Operand;
+use super::operators::{Cast, Predicate, is_catchable, predicate, type_of, unlabelled};
 use super::probe::{Against, Side, Test};
+use super::reach::Reach;
 use crate::pg::array::{Array, element_type};
 use crate::pg::function::{is_deterministic, is_leakproof, operator_function};
 use crate::pg::node::{Kind, Node, Operation};
 use crate::pg::planner::Rel;
+use crate::pg::{check_for_interrupts, check_stack_depth};
 use crate::types::Type;
 
 pub const MAX_CONDITIONS: usize = 1000;
 pub const MAX_LIST_VALUES: usize = 100_000;
 const MAX_DEPTH: u32 = 200;
+/// Of all parts, also those that come to no instruction or that PostgreSQL evaluates.
+const MAX_PARTS: usize = 16 * MAX_CONDITIONS;
+
+/// How large the translation is, counting a part that is copied at each use.
+#[derive(Clone, Copy, Default)]
+struct Size {
+    conditions: usize,
+    parts: usize,
+}
 
 pub struct Translator {
     /// The place in the range table of the relation that is scanned.
@@ -27,17 +39,17 @@ pub struct Translator {
     pub(super) columns: Vec<Node>,
     pub(super) side_columns: Vec<SideColumn>,
     tests: Vec<Test>,
-    pub(super) operands: Vec<(Node, Type)>,
+    pub(super) operands: Vec<(Node, Operand)>,
     pub(super) lookups: Vec<Expression>,
     /// About how often PostgreSQL will evaluate the look-ups.
     pub evaluations: f64,
     /// The subjects of the CASE expressions that enclose the node at hand.
     pub(super) subjects: Vec<Node>,
-    reach: Reach,
+    pub(super) reach: Reach,
     /// Whether functions must not see the values of rows that row security hides.
     pub(super) guarded: bool,
     depth: u32,
-    size: usize,
+    size: Size,
     /// The limit that the query has passed, if any.
     pub excess: Option<String>,
 }
@@ -56,10 +68,10 @@ impl Translator {
             lookups,
             evaluations: 0.0,
             subjects,
-            reach: Reach::Always,
+            reach: Reach::default(),
             guarded: false,
             depth: 0,
-            size: 0,
+            size: Size::default(),
             excess: None,
         }
     }
@@ -74,10 +86,14 @@ impl Translator {
     /// One of a query's ANDed conditions, unless the device could rule out no row by it.
     pub fn clause(&mut self, clause: Node, guarded: bool) -> Option<Condition> {
         let before = (self.tests.len(), self.operands.len(), self.size, self.lookups.len());
-        (self.guarded, self.reach) = (guarded, Reach::Always);
+        self.guarded = guarded;
         let condition =
             if clause.is_volatile() { Condition::Undecidable } else { self.condition(clause, true) };
+        self.reach.clauses += 1;
         if condition.can_be_known(false) {
+            if condition.is_decidable() {
+                self.assume(condition.clone());
+            }
             return Some(condition);
         }
         self.tests.truncate(before.0);
@@ -87,9 +103,14 @@ impl Translator {
         None
     }
 
-    /// Prepares for an aggregate's expressions, which PostgreSQL evaluates only for the rows that pass.
+    /// Says that PostgreSQL evaluates what is translated from now on only for rows that pass `condition`.
+    pub fn assume(&mut self, condition: Condition) {
+        self.reach.assume(condition);
+    }
+
+    /// Prepares for an aggregate's expressions.
     pub fn guard(&mut self, guarded: bool) {
-        (self.guarded, self.reach) = (guarded, Reach::Unordered);
+        self.guarded = guarded;
     }
 
     /// That the small table numbered `side` has a row with this key. Its `columns` can be read from now on.
@@ -135,41 +156,56 @@ impl Translator {
         }
     }
 
-    /// Runs `work` one level further down, unless the expression has become too large.
+    /// Runs `work` one level further down, unless the expression is or becomes too large. What `work` has
+    /// assumed is forgotten afterwards.
     pub(super) fn nested<T>(&mut self, work: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        check_for_interrupts();
+        check_stack_depth();
+        self.grow(Size { conditions: 0, parts: 1 });
         if self.depth == MAX_DEPTH {
             self.excess = Some(format!("an expression is nested more than {MAX_DEPTH} deep"));
         }
         if self.excess.is_some() {
             return None;
         }
+        let assumed = self.reach.depth();
         self.depth += 1;
         let result = work(self);
         self.depth -= 1;
-        result
+        self.reach.retreat(assumed);
+        result.filter(|_| self.excess.is_none())
     }
 
-    /// Runs `work` on a part that PostgreSQL promises to evaluate only where it is needed.
-    pub(super) fn guarded_by_case<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        let outer = std::mem::replace(&mut self.reach, Reach::Guarded);
+    /// Runs `work` on a part that PostgreSQL evaluates only where `condition` holds.
+    pub fn provided<T>(&mut self, condition: Condition, work: impl FnOnce(&mut Self) -> T) -> T {
+        let assumed = self.reach.depth();
+        self.assume(condition);
         let result = work(self);
-        self.reach = outer;
+        self.reach.retreat(assumed);
         result
     }
 
-    /// Runs `work`, whose result will be copied, and so counts double.
-    fn used_twice<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+    /// Runs `work`, whose result will be copied, and so counts double. `None` if that is too much.
+    fn used_twice<T>(&mut self, work: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         let before = self.size;
         let result = work(self);
-        self.size += (self.size - before).min(MAX_CONDITIONS);
-        self.count();
-        result
+        let Size { conditions, parts } = self.size;
+        self.grow(Size { conditions: conditions - before.conditions + 1, parts: parts - before.parts });
+        result.filter(|_| self.excess.is_none())
     }
 
     /// Counts one more condition or operation.
     pub(super) fn count(&mut self) {
-        self.size += 1;
-        if self.size > MAX_CONDITIONS {
+        self.grow(Size { conditions: 1, parts: 0 });
+    }
+
+    fn grow(&mut self, more: Size) {
+        if self.excess.is_some() {
+            return;
+        }
+        self.size.conditions += more.conditions;
+        self.size.parts += more.parts;
+        if self.size.conditions > MAX_CONDITIONS || self.size.parts > MAX_PARTS {
             self.excess = Some(format!("it has more than {MAX_CONDITIONS} conditions"));
         }
     }
@@ -194,18 +230,26 @@ impl Translator {
         let mut of_side = |own| self.side_columns.iter().any(|column| column.node == own);
         if !Rel::is_constant_in(self.relation, node)
             || (!self.side_columns.is_empty() && node.contains(&mut of_side))
-            || (self.reach != Reach::Always && node.contains(&mut |node| may_raise(node, self.reach)))
         {
             return None;
         }
-        self.operands.push((node, own));
+        let catchable = node.tag() == NodeTag::T_Const || !node.contains(&mut |part| !is_catchable(part));
+        // Asking for a parameter of the executor's may run a subquery.
+        let risky = !catchable || node.contains(&mut |part| part.executor_parameter().is_some());
+        if risky && !self.reach.can_be_shown() {
+            return None;
+        }
+        let guard = risky.then(|| self.reach.guard()).flatten();
+        self.operands.push((node, Operand { own, catchable, guard }));
         Some(self.operands.len() - 1)
     }
 
     /// The rows for which the SQL condition `node` has the value `truth`.
     pub(super) fn condition(&mut self, node: Node, truth: bool) -> Condition {
         let translate = |this: &mut Self| {
-            let (lookups, known) = (this.lookups.len(), this.known(node, truth));
+            let (lookups, assumed) = (this.lookups.len(), this.reach.depth());
+            let known = this.known(node, truth);
+            this.reach.retreat(assumed);
             // One look-up of the whole comes to ranges of the column, which skip segments and can be sieved.
             let settled =
                 known.as_ref().is_some_and(Condition::is_decidable) && this.lookups.len() == lookups;
@@ -226,8 +270,13 @@ impl Translator {
             kind @ (Kind::And(_) | Kind::Or(_)) => {
                 let all = matches!(kind, Kind::And(_)) == truth;
                 let (Kind::And(parts) | Kind::Or(parts)) = kind else { unreachable!() };
-                self.reach = self.reach.max(Reach::Unordered);
-                let parts = parts.into_iter().map(|part| self.condition(part, truth)).collect();
+                let translate = |part| {
+                    let part = self.condition(part, truth);
+                    // PostgreSQL goes on to the next part unless this one has settled the whole.
+                    self.assume(is(part.clone(), all));
+                    part
+                };
+                let parts = parts.into_iter().map(translate).collect();
                 if all { Condition::All(parts) } else { Condition::Any(parts) }
             }
             Kind::Not(inner) | Kind::Relabel(inner) => {
@@ -275,7 +324,7 @@ impl Translator {
         self.test(call, column, Node::boolean(true), None, truth)
     }
 
-    /// Folds a CASE from its last branch to its first.
+    /// Translates the branches of a CASE in order, and folds them from the last to the first.
     pub(super) fn case<T>(
         &mut self,
         subject: Option<Node>,
@@ -284,14 +333,21 @@ impl Translator {
         mut result: impl FnMut(&mut Self, Node) -> Option<T>,
         choose: impl Fn(Condition, T, T) -> T,
     ) -> Option<T> {
-        let last = self.guarded_by_case(|this| result(this, otherwise))?;
-        branches.iter().rev().try_fold(last, |rest, &(when, then)| {
+        let (assumed, mut translated) = (self.reach.depth(), Vec::new());
+        let mut branch = |&(when, then): &(Node, Node)| {
             let outer = self.subjects.len();
             self.subjects.extend(subject.map(|subject| self.resolved_subject(subject)));
-            let when = self.guarded_by_case(|this| this.used_twice(|this| this.condition(when, true)));
+            let when = self.used_twice(|this| Some(this.condition(when, true)));
             self.subjects.truncate(outer);
-            Some(choose(when, self.guarded_by_case(|this| result(this, then))?, rest))
-        })
+            let when = when?;
+            let then = self.provided(when.clone(), |this| result(this, then))?;
+            self.assume(when.clone().negated());
+            translated.push((when, then));
+            Some(())
+        };
+        let last = branches.iter().try_for_each(&mut branch).and_then(|()| result(self, otherwise));
+        self.reach.retreat(assumed);
+        Some(translated.into_iter().rev().fold(last?, |rest, (when, then)| choose(when, then, rest)))
     }
 
     fn resolved_subject(&self, subject: Node) -> Node {

@@ -8,15 +8,17 @@ use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::{self, Datum};
 
 use super::bounds::Form;
-use crate::error::{Report, Result};
+use crate::error::Result;
 use crate::pg::array::{Array, Storage};
 use crate::pg::call::Call;
-use crate::pg::eval::{Evaluator, Operands, Slot};
+use crate::pg::eval::{Evaluator, Slot};
 use crate::pg::relation::Attribute;
+use crate::pg::report::Report;
 use crate::pg::select::comparison;
 use crate::pg::text::type_name;
 use crate::pg::{Nullable, check_for_interrupts};
 use crate::query::Counters;
+use crate::query::operands::Operands;
 use crate::query::oracle::Oracle;
 use crate::query::run::with_device;
 use crate::query::translate::Translator;
@@ -71,7 +73,7 @@ fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Optio
 
     let evaluator = Evaluator::standalone();
     let (values, recheck, row) = (
-        Operands::new(evaluator, &operands).values(),
+        Operands::new(evaluator, &plan.operands, &operands).tried(),
         evaluator.compile_all(&clauses),
         Slot::for_values_of(&[element]),
     );

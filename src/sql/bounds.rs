@@ -2,10 +2,10 @@
 
 use pgrx::PgSqlErrorCode as Code;
 
-use crate::error::Report;
 use crate::pg::call::Call;
+use crate::pg::report::Report;
 use crate::pg::select::Bound;
-use crate::pg::text::readable;
+use crate::pg::text::excerpt;
 
 #[derive(Clone, Copy)]
 pub enum Form {
@@ -23,7 +23,7 @@ pub fn required(call: Call, place: usize, name: &str) -> Vec<u8> {
 }
 
 fn invalid(name: &str, value: &[u8], choices: &str) -> ! {
-    let shown = readable(&value[..value.len().min(64)]);
+    let shown = excerpt(value, 64);
     Report::new(Code::ERRCODE_INVALID_PARAMETER_VALUE, format!("invalid {name} \"{shown}\""))
         .hint(format!("The choices are {choices}."))
         .raise()

@@ -5,9 +5,10 @@ use opencl_ext_core::protocol::catalogue::{Device, Platform, Property, version_n
 use serde_json::Value as Json;
 
 use crate::client;
-use crate::error::{Error, INSTALL_HINT, notice};
+use crate::error::{Error, INSTALL_HINT};
 use crate::pg::Nullable;
 use crate::pg::call::{Call, Sql};
+use crate::pg::report::notice;
 use crate::pg::text::representable;
 
 const VECTOR_TYPES: [&str; 7] = ["CHAR", "SHORT", "INT", "LONG", "HALF", "FLOAT", "DOUBLE"];

@@ -7,14 +7,16 @@ use opencl_ext_core::value::Class;
 use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::{self, Datum, Oid};
 
-use crate::error::Report;
+use crate::error::Error;
 use crate::index::segment::Source;
 use crate::index::{self, Index};
 use crate::pg::Nullable;
 use crate::pg::call::{Call, Sql};
+use crate::pg::heap::Snapshot;
 use crate::pg::memory::varlena;
 use crate::pg::privileges;
 use crate::pg::relation::{Relation, in_read_only_transaction, in_recovery, relation_name, table_of_index};
+use crate::pg::report::Report;
 use crate::query::Counters;
 use crate::query::residence::held;
 use crate::query::run::with_device;
@@ -104,10 +106,8 @@ pub fn compact(call: Call) -> Nullable {
 
 pub fn check(call: Call) -> Nullable {
     with_index(call, Right::Own, pg_sys::AccessShareLock, |index, table| {
-        if index.relation().is_too_new_for_snapshot() {
-            let message =
-                format!("index \"{}\" is newer than this transaction's snapshot", index.relation().name());
-            Report::new(Code::ERRCODE_T_R_SERIALIZATION_FAILURE, message).raise();
+        if Snapshot::active().predates(index.relation()) {
+            Error::IndexTooNew.report(&index.relation().name()).raise();
         }
         // The index's expressions are the owner's code.
         index.or_raise(privileges::as_owner(table, || index.check(table)));

@@ -24,7 +24,7 @@ macro_rules! export {
                 // SAFETY: PostgreSQL passes the running call.
                 unsafe {
                     let call = $crate::pg::call::Call::new(info);
-                    pgrx::pg_sys::panic::pgrx_extern_c_guard(|| call.result(function(call)))
+                    $crate::pg::entry::enter(|| call.result(function(call)))
                 }
             }
         };

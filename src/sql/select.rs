@@ -3,14 +3,14 @@
 use pgrx::{PgSqlErrorCode as Code, pg_sys};
 
 use super::bounds::{Form, required};
-use crate::error::Report;
 use crate::nodes::{plan_explicitly, tally};
 use crate::pg::Nullable;
 use crate::pg::call::{Call, Sql};
 use crate::pg::privileges;
 use crate::pg::relation::{Relation, table_of_row_type};
+use crate::pg::report::Report;
 use crate::pg::select::{Bound, Select};
-use crate::pg::text::{readable, type_name};
+use crate::pg::text::{excerpt, readable, type_name};
 
 /// Checks the table and the column that the first two arguments name, and runs `work` on them.
 fn with_column(call: Call, form: Form, work: impl FnOnce(Relation, &[u8], &[Bound])) -> Nullable {
@@ -27,10 +27,7 @@ fn with_column(call: Call, form: Form, work: impl FnOnce(Relation, &[u8], &[Boun
     Relation::with(table, pg_sys::AccessShareLock, |table| {
         let attributes = table.attributes();
         if !attributes.iter().any(|own| own.name == column) {
-            let (shown, names) = (
-                readable(&column[..column.len().min(128)]),
-                attributes.iter().map(|own| readable(&own.name)),
-            );
+            let (shown, names) = (excerpt(&column, 128), attributes.iter().map(|own| readable(&own.name)));
             Report::new(
                 Code::ERRCODE_UNDEFINED_COLUMN,
                 format!("column \"{shown}\" of relation \"{}\" does not exist", table.name()),

@@ -100,6 +100,11 @@ impl Type {
         self.is_integer() || self == Self::Numeric
     }
 
+    /// Whether it is stored as numbers, but has some values that the index cannot hold.
+    pub fn has_values_without_keys(self) -> bool {
+        matches!(self, Self::Numeric | Self::Date | Self::Timestamp | Self::TimestampTz)
+    }
+
     pub fn is_float(self) -> bool {
         matches!(self, Self::Float4 | Self::Float8)
     }
@@ -149,8 +154,8 @@ impl Type {
             Self::Int4 => (bits as i32).into(),
             Self::Oid => (bits as u32).into(),
             Self::Int8 | Self::Money | Self::Time => bits as i64,
-            Self::Date => i64::from(bits as i32).clamp(DATES.0 - 1, DATES.1 + 1),
-            Self::Timestamp | Self::TimestampTz => (bits as i64).clamp(TIMESTAMPS.0 - 1, TIMESTAMPS.1 + 1),
+            Self::Date => return moment((bits as i32).into(), DATES, i32::MAX.into()),
+            Self::Timestamp | Self::TimestampTz => return moment(bits as i64, TIMESTAMPS, i64::MAX),
             Self::Float4 => return Value::Number(Number::from_f32(f32::from_bits(bits as u32))),
             Self::Float8 => return Value::Number(Number::from_f64(f64::from_bits(bits as u64))),
             Self::Numeric => {
@@ -214,6 +219,18 @@ impl Type {
             _ => Ok(None),
         }
     }
+}
+
+/// A date or a timestamp. Casts and rounding can give finite ones just outside the valid range, such as the
+/// first timestamp's date in a zone west of Greenwich. Those have no key.
+#[inline(always)]
+fn moment(value: i64, (first, last): (i64, i64), infinity: i64) -> Value<'static> {
+    Value::Number(Number::integer(match value {
+        _ if (first..=last).contains(&value) => value,
+        _ if value == infinity => last + 1,
+        _ if value == !infinity => first - 1,
+        _ => return Value::Unknown,
+    }))
 }
 
 /// A row as the index keeps it.

@@ -1,4 +1,4 @@
-/// Why an index could not be read, or a query not be bound to it.
+/// Why an index could not be read or written, or a query not be bound to it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     /// Stored bytes are not what the format allows.
@@ -11,6 +11,9 @@ pub enum Error {
     Checksum(u32),
     #[error("format version {0} is unknown")]
     Version(u32),
+    /// The index's file could not grow, for the reason that the operating system gave.
+    #[error("{0}")]
+    NoSpace(String),
     /// The query is beyond a limit of the device path.
     #[error("{0}")]
     TooLarge(&'static str),

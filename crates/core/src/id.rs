@@ -14,3 +14,9 @@ impl Id {
         Self(bytes)
     }
 }
+
+impl std::fmt::Display for Id {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{:032x}", u128::from_le_bytes(self.0))
+    }
+}

@@ -6,13 +6,14 @@
  */
 
 /* A plain read ahead of an atomic saves most of the atomics. A stale value only leads on to the
- * atomic, but a simulator would report the read as a race. */
+ * atomic, but a simulator would report the read as a race. A read of 64 bits may also be torn, so it
+ * serves only as a guess for a compare-and-swap. */
 #ifdef CHECKED_RACES
 #define PEEK32(p) atomic_add(p, 0)
-#define PEEK64(p) atom_add(p, 0)
+#define GUESS64(p) atom_add(p, 0)
 #else
 #define PEEK32(p) (*(p))
-#define PEEK64(p) (*(p))
+#define GUESS64(p) (*(p))
 #endif
 
 /* Adds to a number of 2 or 4 words with 32-bit atomics alone. Whoever wraps a word carries into the
@@ -27,23 +28,11 @@
         }                                                                           \
     }
 
-#ifdef WIDE_ATOMICS
-#define DEFINE_MAX(name, space)                       \
-    INLINE void name(space ulong *cell, ulong x)      \
-    {                                                 \
-        ulong seen = PEEK64(cell), old;               \
-        while (x > (old = seen) && (seen = atom_cmpxchg(cell, old, x)) != old) \
-            ;                                         \
-    }
-#else
-#define DEFINE_MAX(name, space) INLINE void name(space ulong *cell, ulong x) {}
-#endif
-
 #if defined(WIDE_ATOMICS) && defined(DOUBLES)
 #define DEFINE_FLOAT_ADD(name, space)                                                \
     INLINE void name(space ulong *cell, ulong x)                                     \
     {                                                                                \
-        ulong seen = PEEK64(cell), old;                                              \
+        ulong seen = GUESS64(cell), old;                                              \
         do {                                                                         \
             old = seen;                                                              \
             seen = atom_cmpxchg(cell, old, as_ulong(as_double(old) + as_double(x))); \
@@ -60,7 +49,7 @@
 #endif
 
 DEFINE_ADD(add_global, __global)
-DEFINE_MAX(max_global, __global)
+DEFINE_MAX(max_global, __global, CLK_GLOBAL_MEM_FENCE)
 
 #if defined(NVIDIA) && defined(DOUBLES)
 /* A compare-and-swap loop takes quadratic time when one group has most of the rows. */
@@ -74,7 +63,7 @@ DEFINE_FLOAT_ADD(float_add_global, __global)
 
 #if GROUP_SIZE > 1
 DEFINE_ADD(add_local, __local)
-DEFINE_MAX(max_local, __local)
+DEFINE_MAX(max_local, __local, CLK_LOCAL_MEM_FENCE)
 DEFINE_FLOAT_ADD(float_add_local, __local)
 /* A work-group sees fewer than 2^32 rows. */
 INLINE void count_local(__local ulong *cell, ulong x) { atomic_add((__local uint *)cell, (uint)x); }

@@ -19,7 +19,7 @@ use opencl3::memory::{Buffer, CL_MEM_READ_ONLY};
 use parking_lot::Mutex;
 use rangemap::RangeSet;
 
-use crate::driver::{During, Result};
+use crate::driver::{During, Result, outcome};
 
 pub const SLABS: usize = 16;
 const FIRST_SLAB_BYTES: u64 = 32 << 20;
@@ -212,8 +212,9 @@ fn take_memory(context: &Context, bytes: u64) -> Result<Option<Buffer<u8>>> {
     let buffer = unsafe {
         Buffer::create(context, CL_MEM_READ_ONLY, bytes as usize, ptr::null_mut()).and_then(|mut buffer| {
             // A driver may put off the allocation, and so its failure, until the first use.
-            queue.enqueue_fill_buffer(&mut buffer, &[0u8], 0, ALIGNMENT.min(bytes) as usize, &[])?;
-            queue.finish().map(|()| buffer)
+            let filled =
+                queue.enqueue_fill_buffer(&mut buffer, &[0u8], 0, ALIGNMENT.min(bytes) as usize, &[])?;
+            queue.finish().and_then(|()| outcome(&filled)).map(|()| buffer)
         })
     };
     match buffer {

@@ -46,9 +46,15 @@ impl Channel {
         Ok(Self { socket, region, _lock: lock })
     }
 
-    /// The next request, or `None` once the backend has gone or has been idle for too long since
-    /// `last_use`. For `eager` it polls before it sleeps, because waking a sleeping core takes as long as a short kernel.
-    pub fn request(&mut self, eager: Duration, last_use: Instant) -> io::Result<Option<Request>> {
+    /// The next request, or `None` once the backend has gone, or has been idle for too long since `last_use`
+    /// and the worker is not `busy`. For `eager` it polls before it sleeps, because waking a sleeping core
+    /// takes as long as a short kernel.
+    pub fn request(
+        &mut self,
+        eager: Duration,
+        last_use: Instant,
+        busy: impl Fn() -> bool,
+    ) -> io::Result<Option<Request>> {
         let (mut length, start) = ([0; 4], Instant::now());
         while start.elapsed() < eager
             && recv(&self.socket, &mut length, RecvFlags::PEEK | RecvFlags::DONTWAIT).is_err()
@@ -63,7 +69,7 @@ impl Channel {
                 Timespec::try_from(patience).ok().as_ref(),
             ) {
                 Ok(1..) => break,
-                Ok(0) if self.presence().close() => return Ok(None),
+                Ok(0) if !busy() && self.presence().close() => return Ok(None),
                 _ => {}
             }
         }

@@ -1,22 +1,23 @@
 //! The OpenCL context, with the program and the chunks that it keeps between queries.
 
 use std::path::Path;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use opencl_ext_core::protocol::catalogue::Device;
-use opencl_ext_core::protocol::{BuiltProgram, Chunk, Failure, Mode, Opened, Usage, choice};
-use opencl3::kernel::Kernel;
+use opencl_ext_core::protocol::{
+    BuiltProgram, Chunk, Extent, Mode, OUTCOME_BYTES, Opened, Run, Usage, choice,
+};
 use opencl3::program::Program;
 use parking_lot::{Condvar, Mutex};
 
 use crate::arena::Arena;
+use crate::catalogue;
 use crate::driver::{During, Result};
-use crate::kernels::{KERNEL, Shape};
+use crate::kernels::Shape;
+use crate::program::Build;
 use crate::queue::Queue;
-use crate::{catalogue, program_cache};
 
-/// The longest build log that is passed on.
-const MAX_LOG_CHARS: usize = 16 << 10;
+/// How long a client waits for a stored program before it is told that the kernels are being built.
+const LOAD_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Requests are short, so a few at once keep the device busy, and none waits long behind another.
 const CONCURRENT_REQUESTS: u64 = 4;
@@ -36,7 +37,14 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn open(wanted: &str, cache: &Path, mode: Mode) -> Result<Self> {
+    /// Calls `building` with the device's numbers, and how long it is worth waiting, when only the
+    /// compiler's work is left.
+    pub fn open(
+        wanted: &str,
+        cache: &Path,
+        mode: Mode,
+        building: impl Fn((u32, u32), Duration),
+    ) -> Result<Self> {
         let platforms = catalogue::enumerate()?;
         let devices: Vec<_> = platforms.iter().flat_map(|(platform, _)| &platform.devices).collect();
         let device = choice::choose(wanted, &devices)?;
@@ -44,8 +52,10 @@ impl Context {
         let handle = opencl3::context::Context::from_device(&ids[device.number as usize].into());
         let handle = handle.during("clCreateContext")?;
         let shape = Shape::of(device);
-        let (program, built) =
-            build(&handle, &shape, device, platform.version.as_deref().unwrap_or(""), cache)?;
+        let mut build = Build::new(&shape, device, platform.version.as_deref().unwrap_or(""), cache);
+        building((device.platform, device.number), LOAD_PATIENCE);
+        let program =
+            build.program(&handle, || building((device.platform, device.number), Duration::ZERO))?;
         let memory = device.number_of("CL_DEVICE_GLOBAL_MEM_SIZE").unwrap_or(0);
         // Memory that the device shares with the host is the server's too.
         let shared = device.flag_of("CL_DEVICE_HOST_UNIFIED_MEMORY") == Some(true);
@@ -59,8 +69,18 @@ impl Context {
             mode,
             room: None,
         };
-        let (uploaded, idle_queues, turns) = Default::default();
-        Ok(Self { opened, shape, arena, uploaded, idle_queues, turns, built, program, handle })
+        let (uploaded, idle_queues, turns, built) = Default::default();
+        let context = Self { opened, shape, arena, uploaded, idle_queues, turns, built, program, handle };
+        context.launch_once()?;
+        Ok(Self { built: build.finish(&context.program), ..context })
+    }
+
+    /// Some drivers, such as PoCL, leave much of their compiling to a kernel's first launch.
+    fn launch_once(&self) -> Result<()> {
+        let run = Run { programs: vec![Extent { rows: 1, instructions: 0 }], finish: true, ..Run::default() };
+        let mut queue = self.take_queue()?;
+        queue.run(self, &run, Vec::new(), &mut [0; OUTCOME_BYTES])?;
+        self.return_queue(queue)
     }
 
     pub fn usage(&self) -> Usage {
@@ -109,60 +129,4 @@ impl Drop for Turn<'_> {
         self.0.turns.0.lock().0 += 1;
         self.0.turns.1.notify_all();
     }
-}
-
-fn build(
-    context: &opencl3::context::Context,
-    shape: &Shape,
-    device: &Device,
-    platform_version: &str,
-    cache: &Path,
-) -> Result<(Program, BuiltProgram)> {
-    let start = Instant::now();
-    let (source, options) = (shape.source(), shape.options());
-    let [version, driver] =
-        ["CL_DEVICE_VERSION", "CL_DRIVER_VERSION"].map(|name| device.text_of(name).unwrap_or(""));
-    let entry = program_cache::Entry::new(
-        cache,
-        &[&source, &options, &device.name, version, driver, platform_version],
-    );
-    let stored = entry.load().and_then(|binary| {
-        let program = Program::create_and_build_from_binary(context, &[&binary], &options).ok()?;
-        Kernel::create(&program, KERNEL).is_ok().then_some((program, binary))
-    });
-    let from_disk = stored.is_some();
-    let (program, binary) = match stored {
-        Some(stored) => stored,
-        None => {
-            let program = compile(context, &source, &options)?;
-            let binary = program.get_binaries().ok().and_then(|mut all| all.pop()).unwrap_or_default();
-            if !binary.is_empty()
-                && let Err(error) = entry.store(&binary)
-            {
-                eprintln!("opencl_ext worker: could not cache a program in {}: {error}", cache.display());
-            }
-            (program, binary)
-        }
-    };
-    let built = BuiltProgram {
-        name: shape.name().into(),
-        options,
-        kernels: program.kernel_names().split(';').map(Into::into).collect(),
-        binary_bytes: binary.len() as u64,
-        build_time: start.elapsed(),
-        from_disk,
-        uses: 0,
-    };
-    Ok((program, built))
-}
-
-fn compile(context: &opencl3::context::Context, source: &str, options: &str) -> Result<Program> {
-    let mut program = Program::create_from_source(context, source).during("clCreateProgramWithSource")?;
-    if let Err(error) = program.build(context.devices(), options) {
-        let log = program.get_build_log(context.default_device()).unwrap_or_default();
-        return Err(Failure::Build {
-            log: format!("{error}: {}", log.trim()).chars().take(MAX_LOG_CHARS).collect(),
-        });
-    }
-    Ok(program)
 }

@@ -11,6 +11,7 @@ pub const KERNEL: &str = "scan";
 const COMMON: &str = concat!(
     include_str!("../kernels/layout.cl"),
     include_str!("../kernels/sieve.cl"),
+    include_str!("../kernels/maximum.cl"),
     include_str!("../kernels/groups.cl"),
     include_str!("../kernels/rows.cl")
 );

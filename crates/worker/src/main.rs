@@ -3,7 +3,7 @@
 //! A driver may crash, hang, take over signals or load its own LLVM, so it lives here and never in
 //! the server.
 //!
-//! Usage: `opencl_ext_worker backend|shared CACHE-FOLDER [STATUS-SOCKET]`. Standard input is the
+//! Usage: `opencl_ext_worker backend|shared CACHE-FOLDER [STATUS-FILE]`. Standard input is the
 //! socket to the backend, or the one on which to accept backends.
 
 mod arena;
@@ -13,7 +13,9 @@ mod context;
 mod driver;
 mod kernels;
 mod launch;
+mod opening;
 mod process;
+mod program;
 mod program_cache;
 mod queue;
 mod server;

@@ -57,7 +57,7 @@ pub fn ensure_search_path() {
 /// Gives drivers that need a cache folder one that the server can write, unless they have been told.
 /// Must run while there is no other thread.
 pub fn direct_driver_caches(directory: &std::path::Path) {
-    for (variable, folder) in [("POCL_CACHE_DIR", "pocl"), ("CUDA_CACHE_PATH", "nvidia")] {
+    for (variable, folder) in crate::program_cache::DRIVER_CACHES {
         let folder = directory.join(folder);
         if std::env::var_os(variable).is_none() && std::fs::create_dir_all(&folder).is_ok() {
             // SAFETY: there is no other thread.

@@ -5,11 +5,15 @@
 
 use std::fs;
 use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
+use walkdir::WalkDir;
 
+/// The variables that tell drivers where to keep their own caches, and the folders that they get.
+pub const DRIVER_CACHES: [(&str, &str); 2] = [("POCL_CACHE_DIR", "pocl"), ("CUDA_CACHE_PATH", "nvidia")];
 const MAX_BYTES: u64 = 64 << 20;
 
 pub struct Entry {
@@ -33,6 +37,14 @@ impl Entry {
         (*stored == digest([self.name.as_bytes(), binary])).then(|| binary.to_vec())
     }
 
+    /// Waits until no other process is building this program.
+    pub fn lock(&self) -> io::Result<fs::File> {
+        let locks = self.directory.with_file_name("locks");
+        fs::create_dir_all(&locks)?;
+        let file = fs::File::create(locks.join(&self.name))?;
+        file.lock().map(|()| file)
+    }
+
     pub fn store(&self, binary: &[u8]) -> io::Result<()> {
         fs::create_dir_all(&self.directory)?;
         let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
@@ -40,6 +52,22 @@ impl Entry {
         file.write_all(binary)?;
         file.persist(self.directory.join(&self.name))?;
         trim(&self.directory, MAX_BYTES)
+    }
+}
+
+/// Drivers make their files private. A cluster whose group may read it is backed up by a member of that
+/// group, so the group gets to read all in the cache if it may read the cache's folder.
+pub fn share_with_group(cache: &Path) {
+    const GROUP_READS: u32 = 0o050;
+    let Ok(allowed) = fs::metadata(cache).map(|folder| folder.mode() & GROUP_READS) else { return };
+    let folders = ["programs"].into_iter().chain(DRIVER_CACHES.map(|(_, folder)| folder));
+    for entry in folders.flat_map(|folder| WalkDir::new(cache.join(folder))).flatten() {
+        if let Some(mode) = entry.metadata().ok().filter(|own| !own.is_symlink()).map(|own| own.mode())
+            && let shared = mode | (mode >> 3 & allowed)
+            && shared != mode
+        {
+            let _ = fs::set_permissions(entry.path(), fs::Permissions::from_mode(shared));
+        }
     }
 }
 

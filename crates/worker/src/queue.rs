@@ -8,6 +8,7 @@ use opencl_ext_core::program::Hit;
 use opencl_ext_core::protocol::catalogue::DeviceKind;
 use opencl_ext_core::protocol::{ALIGNMENT, Budget, Chunk, Failure, OUTCOME_BYTES, Ran, Run};
 use opencl3::command_queue::{self as cl, CL_QUEUE_PROFILING_ENABLE, CommandQueue};
+use opencl3::error_codes::ClError;
 use opencl3::event::Event;
 use opencl3::kernel::Kernel;
 use opencl3::memory::{Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
@@ -15,10 +16,12 @@ use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_mem};
 
 use crate::arena::{Block, SLABS};
 use crate::context::Context;
-use crate::driver::{During, Result};
+use crate::driver::{During, Result, outcome};
 use crate::kernels::KERNEL;
 use crate::launch::{Launch, Placed, body_bytes};
 
+const WRITE: &str = "clEnqueueWriteBuffer";
+const FILL: &str = "clEnqueueFillBuffer";
 const SCRATCH_STEP: usize = 16 << 10;
 const STAGE_BYTES: usize = 2 << 20;
 /// This many hits are read along with their count, which spares most queries a second read.
@@ -65,6 +68,8 @@ pub struct Queue {
     stages: Vec<Stage>,
     /// Whether a copy may still be reading its caller's memory.
     borrowing: bool,
+    /// The copies and fills whose outcome has not been checked, with the calls that began them.
+    unchecked: Vec<(Event, &'static str)>,
     /// The kernels whose end has not been seen, and the blocks that they read.
     kernels: Vec<Event>,
     reading: Vec<Arc<Block>>,
@@ -87,6 +92,7 @@ impl Queue {
                 let flags = CL_MAP_READ | CL_MAP_WRITE;
                 queue
                     .enqueue_map_buffer(&buffer, CL_BLOCKING, flags, 0, STAGE_BYTES, &mut mapped, &[])
+                    .and_then(|event| outcome(&event))
                     .during("clEnqueueMapBuffer")?;
                 std::slice::from_raw_parts_mut(mapped.cast(), STAGE_BYTES)
             };
@@ -95,8 +101,8 @@ impl Queue {
         let stages = (0..if context.opened.device.kind == DeviceKind::Cpu { 0 } else { 2 })
             .map(stage)
             .collect::<Result<_>>()?;
-        let (borrowing, kernels, reading, work, stream, out) = Default::default();
-        Ok(Self { queue, kernel, stages, borrowing, kernels, reading, work, stream, out })
+        let (borrowing, unchecked, kernels, reading, work, stream, out) = Default::default();
+        Ok(Self { queue, kernel, stages, borrowing, unchecked, kernels, reading, work, stream, out })
     }
 
     pub fn scratch_bytes(&self) -> usize {
@@ -109,7 +115,26 @@ impl Queue {
         let sent = pieces.try_for_each(|(block, bytes)| unsafe {
             self.write(block.slab.buffer.get(), block.range.start as usize, bytes)
         });
-        self.queue.finish().during("clFinish").and(sent)
+        self.queue.finish().during("clFinish").and(sent).and_then(|()| self.check_copies())
+    }
+
+    /// Waits for all copies and fills so far, and fails if one of them has.
+    fn check_copies(&mut self) -> Result<()> {
+        let staged = self.stages.iter_mut().filter_map(|stage| Some((stage.busy.take()?, WRITE)));
+        self.unchecked.extend(staged);
+        self.unchecked.drain(..).try_for_each(|(event, call)| outcome(&event).during(call))
+    }
+
+    /// Waits for all commands so far, fails if one of them has, and gives the kernels' time.
+    fn check_commands(&mut self) -> Result<Duration> {
+        self.check_copies()?;
+        let nanoseconds = |kernel: Event| {
+            outcome(&kernel).during("clEnqueueNDRangeKernel")?;
+            // The times are not worth failing for.
+            let (start, end) = (kernel.profiling_command_start(), kernel.profiling_command_end());
+            Ok(end.and_then(|end| Ok(end.saturating_sub(start?))).unwrap_or(0))
+        };
+        self.kernels.drain(..).map(nanoseconds).sum::<Result<u64>>().map(Duration::from_nanos)
     }
 
     /// Before a series of runs: lets go of the last one's chunks, and of large scratch buffers.
@@ -126,11 +151,11 @@ impl Queue {
 
     /// Waits for the kernels that nobody has waited for, and lets go of their chunks.
     pub fn settle(&mut self) -> Result<()> {
-        if !self.kernels.is_empty() || !self.reading.is_empty() || self.borrowing {
+        if !self.kernels.is_empty() || !self.unchecked.is_empty() || !self.reading.is_empty() {
             self.queue.finish().during("clFinish")?;
         }
-        (self.kernels, self.reading, self.borrowing) = Default::default();
-        Ok(())
+        (self.reading, self.borrowing) = Default::default();
+        self.check_commands().map(drop)
     }
 
     /// Launches the kernel over the chunks in `blocks`, and puts the groups, if they are wanted, and
@@ -216,7 +241,7 @@ impl Queue {
                 0,
                 ptr::null(),
             );
-            Event::new(filled.during("clEnqueueFillBuffer")?);
+            self.unchecked.push((Event::new(filled.during(FILL)?), FILL));
             self.kernel.set_arg(0, &work).and(self.kernel.set_arg(1, &out)).during("clSetKernelArg")?;
             self.kernel.set_arg_local_buffer(2, launch.local_bytes).during("clSetKernelArg")?;
             for number in 0..SLABS {
@@ -235,6 +260,8 @@ impl Queue {
         let (table, hit) = (run.groups.bytes(), size_of::<Hit>());
         let early = if run.finish { table + EARLY_HITS.min(run.hit_capacity as usize) * hit } else { 0 };
         self.read(out, 0, &mut bulk[..OUTCOME_BYTES + early])?;
+        let kernel_time = self.check_commands()?;
+        (self.reading, self.borrowing) = Default::default();
         let [hits, overflowed]: [u32; 2] = bytemuck::pod_read_unaligned(&bulk[..OUTCOME_BYTES]);
         if hits > run.hit_capacity {
             return Err(Failure::Refused("there is no room for the hits".into()));
@@ -243,16 +270,7 @@ impl Queue {
         if from < to {
             self.read(out, from, &mut bulk[from..to])?;
         }
-        // The read has waited for all before it.
-        (self.reading, self.borrowing) = Default::default();
-        // A driver need not have marked the kernels complete yet, and their times are not worth failing for.
-        let duration = |kernel: Event| {
-            kernel.wait().during("clWaitForEvents")?;
-            let (start, end) = (kernel.profiling_command_start(), kernel.profiling_command_end());
-            Ok(end.and_then(|end| Ok(end.saturating_sub(start?))).unwrap_or(0))
-        };
-        let nanoseconds = self.kernels.drain(..).map(duration).sum::<Result<u64>>()?;
-        Ok(Ran { hits, overflowed: overflowed != 0, kernel_time: Duration::from_nanos(nanoseconds) })
+        Ok(Ran { hits, overflowed: overflowed != 0, kernel_time })
     }
 
     /// # Safety
@@ -273,11 +291,11 @@ impl Queue {
                     ptr::null(),
                 )
             };
-            event.map(Event::new).during("clEnqueueWriteBuffer")
+            event.map(Event::new).during(WRITE)
         };
         if self.stages.is_empty() {
             self.borrowing = true;
-            return start(offset, bytes).map(drop);
+            return start(offset, bytes).map(|event| self.unchecked.push((event, WRITE)));
         }
         for (number, piece) in bytes.chunks(STAGE_BYTES).enumerate() {
             let stage = self.next_stage()?;
@@ -306,7 +324,7 @@ impl Queue {
                     ptr::null(),
                 )
             };
-            event.map(|event| drop(Event::new(event))).during("clEnqueueReadBuffer")
+            event.map_err(ClError).and_then(|event| outcome(&Event::new(event))).during("clEnqueueReadBuffer")
         };
         // The queue is in order, so a read may land in a stage that an earlier write still uses.
         let Some(stage) = self.stages.first_mut() else { return fetch(offset, into) };
@@ -314,14 +332,13 @@ impl Queue {
             fetch(offset + number * STAGE_BYTES, &mut stage.memory[..piece.len()])?;
             piece.copy_from_slice(&stage.memory[..piece.len()]);
         }
-        self.stages.iter_mut().for_each(|stage| stage.busy = None);
         Ok(())
     }
 
     fn next_stage(&mut self) -> Result<&mut Stage> {
         self.stages.rotate_left(1);
         let stage = &mut self.stages[0];
-        stage.busy.take().map_or(Ok(()), |event| event.wait()).during("clWaitForEvents")?;
+        stage.busy.take().map_or(Ok(()), |event| outcome(&event)).during(WRITE)?;
         Ok(stage)
     }
 }

@@ -3,15 +3,14 @@
 use std::io::{self, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use opencl_ext_core::protocol::{Client, Mode, WorkerStatus};
+use opencl_ext_core::protocol::{Client, Mode, WorkerStatus, socket};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::context::Context;
-use crate::driver::Result;
+use crate::opening::Opening;
 use crate::session;
 
 /// How long a shared worker waits for its first client.
@@ -20,8 +19,7 @@ const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
 pub struct Server {
     pub mode: Mode,
-    cache: PathBuf,
-    context: OnceLock<Result<Context>>,
+    pub opening: Opening,
     clients: Mutex<Clients>,
 }
 
@@ -37,18 +35,12 @@ impl Server {
     pub fn new(mode: Mode, cache: PathBuf) -> Self {
         let clients =
             Mutex::new(Clients { count: 0, owner: None, deadline: Some(Instant::now() + FIRST_CLIENT) });
-        Self { mode, cache, context: OnceLock::new(), clients }
+        Self { mode, opening: Opening::new(mode, cache), clients }
     }
 
-    /// The context, and whether it was made for this client.
-    pub fn open(&self, device: &str, client: Client) -> Result<(&Context, bool)> {
+    /// Notes whose worker this is, unless it is shared.
+    pub fn introduce(&self, client: Client) {
         self.clients.lock().owner = (self.mode == Mode::Backend).then_some(client);
-        let mut made = false;
-        let context = self.context.get_or_init(|| {
-            made = true;
-            Context::open(device, &self.cache, self.mode)
-        });
-        context.as_ref().map(|context| (context, made)).map_err(Clone::clone)
     }
 
     /// Serves each backend that connects in a thread of its own, until none has for a while.
@@ -56,13 +48,16 @@ impl Server {
         loop {
             if poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&TICK)).unwrap_or(0) == 0 {
                 let clients = self.clients.lock();
-                if clients.count == 0 && clients.deadline.is_some_and(|deadline| deadline < Instant::now()) {
+                let overdue = clients.deadline.is_some_and(|deadline| deadline < Instant::now());
+                if clients.count == 0 && overdue && !self.opening.is_under_way() {
                     return Ok(());
                 }
                 continue;
             }
             // A client that cannot be served sees its connection closed; the others go on.
-            if let Err(error) = listener.accept().and_then(|(socket, _)| self.admit(socket)) {
+            if let Err(error) =
+                socket::accept(listener).and_then(|peer| peer.map_or(Ok(()), |peer| self.admit(peer)))
+            {
                 eprintln!("opencl_ext worker: could not accept a backend: {error}");
                 std::thread::sleep(Duration::from_millis(100));
             }
@@ -84,21 +79,22 @@ impl Server {
         self.clients.lock().deadline = deadline;
     }
 
-    /// Tells whoever connects to `path` what this worker is doing.
+    /// Tells whoever connects to the socket that `path` will name what this worker is doing.
     pub fn report_on(&'static self, path: &Path) -> io::Result<()> {
-        // The name belongs to a lock that has passed to this worker.
-        let _ = std::fs::remove_file(path);
-        let listener = UnixListener::bind(path)?;
+        // The file belongs to a lock that has passed to this worker.
+        let listener = socket::listen(path)?;
         let report = move || {
-            for mut socket in listener.incoming().flatten() {
-                let _ = socket.write_all(&opencl_ext_core::format::to_bytes(&self.status()));
+            loop {
+                if let Ok(Some(mut peer)) = socket::accept(&listener) {
+                    let _ = peer.write_all(&opencl_ext_core::format::to_bytes(&self.status()));
+                }
             }
         };
         std::thread::Builder::new().name("status".into()).spawn(report).map(drop)
     }
 
     fn status(&self) -> WorkerStatus {
-        let context = self.context.get().and_then(|context| context.as_ref().ok());
+        let context = self.opening.context();
         let (device, usage) = (
             context.map(|own| own.opened.device.description()),
             context.map(Context::usage).unwrap_or_default(),

@@ -15,6 +15,7 @@ use crate::arena::Block;
 use crate::channel::Channel;
 use crate::context::Context;
 use crate::driver::Result;
+use crate::opening::Progress;
 use crate::queue::Queue;
 use crate::server::Server;
 use crate::{catalogue, process};
@@ -29,11 +30,12 @@ const CLAIM_PATIENCE: Duration = Duration::from_secs(1);
 
 pub fn serve(socket: UnixStream, server: &'static Server) -> io::Result<()> {
     let mut channel = Channel::accept(socket)?;
-    let (mut session, mut last_use) = (None::<Session>, Instant::now());
+    let (mut session, mut last_use, mut made_context) = (None::<Session>, Instant::now(), false);
     loop {
         let eager = server.mode == Mode::Backend
             && session.as_ref().is_some_and(|own| own.context.opened.device.kind == DeviceKind::Gpu);
-        let Some(request) = channel.request(if eager { EAGER } else { Duration::ZERO }, last_use)? else {
+        let eager = if eager { EAGER } else { Duration::ZERO };
+        let Some(request) = channel.request(eager, last_use, || server.opening.is_under_way())? else {
             server.linger(channel.deadline(last_use));
             return if server.mode == Mode::Backend { process::exit(0) } else { Ok(()) };
         };
@@ -42,9 +44,14 @@ pub fn serve(socket: UnixStream, server: &'static Server) -> io::Result<()> {
             (Request::Catalogue, _) => catalogue::enumerate()
                 .map(|all| Reply::Catalogue(all.into_iter().map(|(platform, _)| platform).collect())),
             (Request::Open { device, client }, None) => {
-                server.open(&device, client).map(|(context, made)| {
-                    session = Some(Session::new(context, made));
-                    Reply::Opened(Opened { room: context.arena.lock().room(), ..context.opened.clone() })
+                server.introduce(client);
+                let started = server.opening.start(&device).map(|started| made_context |= started);
+                started.and_then(|()| server.opening.progress()).map(|progress| match progress {
+                    Progress::Building(building) => Reply::Building(building),
+                    Progress::Ready(context) => {
+                        session = Some(Session::new(context, made_context));
+                        Reply::Opened(Opened { room: context.arena.lock().room(), ..context.opened.clone() })
+                    }
                 })
             }
             (request, Some(session)) => session.answer(request, channel.bulk()),

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::fallback::{self, Fallback};
 use super::limit::Wanted;
 use super::scan::{Scan, Shared};
+use crate::pg::callees::Callees;
 use crate::pg::check_for_interrupts;
 use crate::pg::custom::{Child, Custom, Described, Running};
 use crate::pg::eval::Slot;
@@ -34,6 +35,8 @@ struct Spec {
     amounts: usize,
     /// The keys in whose order it gives its groups.
     sorted_by: Vec<Ranking>,
+    /// The operators that GROUP BY compares its keys by.
+    equalities: Vec<u32>,
 }
 
 /// The plan's one list of expressions.
@@ -63,6 +66,9 @@ pub struct Aggregate {
 
 impl Aggregate {
     fn start(&mut self) -> Phase {
+        if let Some(child) = self.fallback.taken_for_good() {
+            return Phase::Fallback(child);
+        }
         while let Some(row) = self.input.next() {
             check_for_interrupts();
             let mut combiner = self.combiner.borrow_mut();
@@ -96,11 +102,20 @@ impl Custom for Aggregate {
 
     /// `notes` are the spec, the keys and aggregates, the limit, and then the conditions of HAVING.
     fn plan(_rel: Rel, notes: &[Node], _clauses: &[Clause]) -> Described {
-        let Spec { shape, amounts, .. } = notes[0].unpacked();
+        let Spec { shape, amounts, equalities, .. } = notes[0].unpacked();
         let (columns, rest) = notes[1..].split_at(shape.keys.len() + shape.calls.len());
         let (amounts, having) = rest.split_at(amounts);
+        let mut callees = Callees::of(columns);
+        equalities.into_iter().for_each(|operator| callees.add_operator(operator.into()));
+        // The limit is evaluated before there is a row, so it must not be made to read a key. Such a key is
+        // the same in every group, and whatever else uses it then evaluates it anew.
+        let in_limit =
+            |column: Node| amounts.iter().any(|amount| amount.contains(&mut |node| node == column));
         Described {
-            columns: Some(columns.into()),
+            columns: Some(
+                columns.iter().map(|&own| if in_limit(own) { own.disguised() } else { own }).collect(),
+            ),
+            callees,
             conditions: having.into(),
             expressions: vec![amounts.into()],
             private: notes[0],

@@ -8,6 +8,7 @@ use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::scan::star::Star;
 use crate::nodes::scan::{Fusion, fused};
 use crate::nodes::{cost, indexes_of};
+use crate::pg::check_for_interrupts;
 use crate::pg::custom::{self, Offer};
 use crate::pg::function::defaults;
 use crate::pg::grouping::Grouping;
@@ -67,6 +68,9 @@ fn take_apart(grouping: &Grouping, rel: Rel) -> Result<Parts, Reason> {
     let ungroupable = |node| Reason::Expression(rel, node, "has a type that the device cannot group by");
     let mut columns = Vec::new();
     for (node, equality) in grouping.keys() {
+        if node.returns_set() {
+            return Err(Reason::Expression(rel, node, "returns a set"));
+        }
         columns.push(
             Some(node).filter(|_| equality == defaults(node.type_oid()).equality).ok_or(ungroupable(node))?,
         );
@@ -118,6 +122,7 @@ fn add_inputs(
     keys: &mut Vec<Node>,
     aggregates: &mut Vec<Node>,
 ) -> Result<(), Reason> {
+    check_for_interrupts();
     match node.tag() {
         _ if keys.contains(&node) || aggregates.contains(&node) => {}
         NodeTag::T_Aggref => aggregates.push(node),
@@ -217,7 +222,8 @@ fn path(
     let amounts = amounts.unwrap_or_default();
     let sorted_by = sorted_by(grouping, parts).unwrap_or_default();
     let sorted = !sorted_by.is_empty();
-    let spec = Spec { shape: parts.shape.clone(), ranking, amounts: amounts.len(), sorted_by };
+    let equalities = grouping.keys().into_iter().map(|(_, equality)| equality.to_u32()).collect();
+    let spec = Spec { shape: parts.shape.clone(), ranking, amounts: amounts.len(), sorted_by, equalities };
     let Some(fallback) = own.copy() else { return Ok(None) };
     let offer = Offer {
         outer: None,

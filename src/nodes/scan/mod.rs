@@ -3,8 +3,11 @@
 //! Under an `OpenCLAggregate` it is *fused*: the device aggregates the rows, the groups go straight
 //! to the parent, and the scan returns only the rows that PostgreSQL must aggregate itself.
 
+mod conditions;
+mod explain;
 mod paths;
 mod planning;
+mod request;
 pub mod star;
 mod stream;
 mod table;

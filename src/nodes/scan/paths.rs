@@ -10,10 +10,12 @@ use super::{Choice, Origin, Placement, Scan};
 use crate::nodes::cost;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::pg::custom::{self, Offer};
+use crate::pg::heap::Snapshot;
 use crate::pg::limit::{Limit, Sorting};
 use crate::pg::node::{Node, add_attributes};
 use crate::pg::path::Path;
 use crate::pg::planner::{Clause, IndexInfo, Outer, Rel};
+use crate::pg::relation::Relation;
 use crate::pg::select::{Planned, Select};
 use crate::query::operators::type_of;
 use crate::types::Type;
@@ -237,6 +239,7 @@ fn explicit_path(rel: Rel, indexes: impl Iterator<Item = IndexInfo>) -> Option<P
     };
     let indexed = indexes
         .filter(|index| index.covers_query())
+        .filter(|index| !Relation::with(index.oid(), pg_sys::NoLock, |own| Snapshot::active().predates(own)))
         .map(|index| (score(Some(index), &index.columns()), index.oid()));
     let origin = match indexed.max_by_key(|&(score, _)| score) {
         Some((1.., index)) => Origin::Index(index.to_u32()),

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Choice, Origin, Placement, Spec};
 use crate::index;
 use crate::nodes::declined::{self, Reason, Use};
+use crate::pg::callees::Callees;
 use crate::pg::custom::Described;
 use crate::pg::node::{Kind, Node};
 use crate::pg::planner::{Clause, IndexInfo, Rel};
@@ -73,7 +74,8 @@ impl Division {
     ) -> Self {
         let mut translator = Translator::new(rel.number(), optional.then_some(rel), columns);
         let (mut conditions, mut placed) = (Vec::new(), Vec::new());
-        for &clause in clauses.iter().filter(|&&clause| !index.is_some_and(|index| index.implies(clause))) {
+        let implied = index.map(IndexInfo::implied).unwrap_or_default();
+        for &clause in clauses.iter().filter(|clause| !implied.contains(clause)) {
             let condition = translator.clause(clause.node(), rel.is_untrusted(clause));
             let placement = condition.as_ref().map_or(Placement::Postgres, |own| {
                 if own.is_decidable() { Placement::Device } else { Placement::Both }
@@ -89,13 +91,16 @@ impl Division {
             let own = expressions.split_off(..=side.columns).expect("each side has its expressions");
             let found = self.translator.join(number, own[0], &own[1..]);
             let found = found.ok_or(Reason::Expression(rel, own[0], "is not a column of the index"))?;
-            self.conditions.push(if side.anti { found.negated() } else { found });
+            let joins = if side.anti { found.negated() } else { found };
+            self.translator.assume(joins.clone());
+            self.conditions.push(joins);
         }
         for &node in &expressions[..joins.conditions] {
             let condition = self.translator.clause(node, rel.is_secured());
-            self.undecided_join = self
-                .undecided_join
-                .or((!condition.as_ref().is_some_and(Condition::is_decidable)).then_some(node));
+            if !condition.as_ref().is_some_and(Condition::is_decidable) {
+                self.undecided_join.get_or_insert(node);
+                self.translator.assume(Condition::Undecidable);
+            }
             self.conditions.extend(condition);
         }
         Ok(())
@@ -149,10 +154,15 @@ impl Division {
         };
         let keys = keys.iter().map(key).collect::<Result<_, _>>()?;
         let measure = |(&fold, &[argument, filter]): (&Fold, &[Node; 2])| {
-            let mut input = translator.input(argument, fold == Fold::Count).ok_or(unknown(argument))?;
-            if !matches!(filter.kind(), Kind::Const(Some(truth)) if truth.value() != 0) {
-                input = Scalar::case(translator.filter(filter).ok_or(unknown(filter))?, input, Scalar::Null);
-            }
+            let input = |translator: &mut Translator| {
+                translator.input(argument, fold == Fold::Count).ok_or(unknown(argument))
+            };
+            let input = if matches!(filter.kind(), Kind::Const(Some(truth)) if truth.value() != 0) {
+                input(translator)?
+            } else {
+                let filter = translator.filter(filter).ok_or(unknown(filter))?;
+                Scalar::case(filter.clone(), translator.provided(filter, input)?, Scalar::Null)
+            };
             Ok(Measure { fold, input })
         };
         let measures = fusion.folds.iter().zip(calls.as_chunks().0).map(measure).collect::<Result<_, _>>()?;
@@ -203,6 +213,9 @@ pub fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
     let nodes = |clauses: Vec<Clause>| clauses.into_iter().map(Clause::node).collect::<Vec<_>>();
     let (on_device, in_postgres) =
         (nodes(division.except(Placement::Postgres)), nodes(division.except(Placement::Device)));
+    // Those that the index's predicate implies count too, since a sequential scan would check them.
+    let checked: foldhash::HashSet<_> = division.except(Placement::Device).into_iter().collect();
+    let callees = Callees::of(&nodes(clauses.iter().copied().filter(|own| !checked.contains(own)).collect()));
     let (mut plan, operands) = division.translator.finish(division.conditions);
     plan.sorted_by = keys.iter().filter_map(|&key| Key::of(key)).collect();
     let placements = division.placed.iter().map(|&(_, placement)| placement).collect();
@@ -210,6 +223,7 @@ pub fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
     Described {
         columns: None,
         conditions: in_postgres,
+        callees,
         expressions: vec![on_device, operands, amounts.into()],
         private: Node::packed(&spec),
     }

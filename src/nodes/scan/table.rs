@@ -3,33 +3,32 @@
 
 use std::collections::VecDeque;
 
-use opencl_ext_core::Error::TooLarge;
 use pgrx::pg_sys;
 
+use super::conditions::Conditions;
+use super::request::Request;
 use super::stream::Stream;
-use super::{DEVICE_CONDITIONS, LIMITS, OPERANDS, Origin, Placement, Shared, Spec, tally};
+use super::{LIMITS, OPERANDS, Origin, Shared, Spec, explain};
 use crate::error::Result;
 use crate::index::Index;
 use crate::nodes::fallback::{self, Fallback};
 use crate::nodes::limit::Wanted;
+use crate::pg::check_for_interrupts;
 use crate::pg::custom::{Child, Running};
-use crate::pg::eval::{Compiled, Operands, Slot};
+use crate::pg::eval::Slot;
 use crate::pg::explain::Explain;
 use crate::pg::heap::Fetcher;
 use crate::pg::memory::Memory;
 use crate::pg::node::add_attributes;
 use crate::pg::relation::Relation;
-use crate::pg::{Nullable, check_for_interrupts};
 use crate::query::Counters;
 use crate::query::combine::Combiner;
 use crate::query::loader::Loader;
+use crate::query::operands::{OperandValue, Operands};
 use crate::query::oracle::Oracle;
-use crate::query::run::{Device, with_device};
+use crate::query::run::with_device;
 use crate::query::select::{Candidate, Matches};
 use crate::query::side::Side;
-
-/// With a larger limit, sorting all rows is quicker.
-const MAX_FIRST_ROWS: u64 = 1 << 20;
 
 enum Phase {
     Fresh,
@@ -53,7 +52,7 @@ pub struct TableScan {
 
     operands: Operands,
     /// The operands' values for this scan, and the memory that they are in.
-    values: Vec<Nullable>,
+    values: Vec<OperandValue>,
     memory: Memory,
 
     matches: VecDeque<Matches>,
@@ -64,8 +63,7 @@ pub struct TableScan {
     staging: Slot,
     /// How many of the table's columns a row needs, unless it is rechecked.
     needed: usize,
-    /// All conditions, for the rows that the device could not decide.
-    recheck: Option<Compiled>,
+    conditions: Conditions,
 }
 
 impl TableScan {
@@ -77,7 +75,10 @@ impl TableScan {
         if self.combiner.as_ref().is_some_and(|own| own.borrow().abandoned.is_some()) {
             return Phase::Device;
         }
-        self.values = self.memory.within(|| self.operands.values());
+        if let Some(child) = self.fallback.taken_for_good() {
+            return Phase::Fallback(child);
+        }
+        self.values = self.memory.within(|| self.operands.tried());
         let Err(error) = self.memory.within(|| self.ask_device()) else { return Phase::Device };
         let name = self.index.as_ref().map_or(self.table, Index::relation).name();
         self.matches.clear();
@@ -95,58 +96,21 @@ impl TableScan {
             self.stream = Some(Stream::begin(self.table, self.node.snapshot(), attributes));
         }
         let Some(index) = &self.index else { return Ok(()) };
-        // Before any entry is read: an insert that this scan misses then finds the lock.
-        if crate::hooks::guarded("predicate_lock") {
-            self.table.lock_predicate(self.node.snapshot());
-            index.relation().lock_predicate(self.node.snapshot());
-        }
-        index.relation().count_index_use(1, 0, 0);
-        let (plan, sides) = (&self.spec.plan, self.sides.borrow());
-        // SAFETY: the values are those of the plan's operands, and the sides those that it was made for.
-        let oracle = &mut unsafe { Oracle::new(plan, &self.values, &sides) };
-        let optional =
-            (self.combiner.is_some() || self.spec.choice.fallback.is_some()) && fallback::is_allowed();
-        if self.spec.choice.estimates && self.spec.placements.iter().all(|&own| own == Placement::Device) {
-            let target = (index, self.table);
-            let estimate = with_device(false, &mut self.counters, |device| {
-                device.estimate(target, &plan.condition, oracle)
-            })?;
-            tally::add(estimate.at_least, estimate.at_most);
-            self.matches = estimate.undecided.into();
-            return Ok(());
-        }
-        if let Some(((columns, types), loader)) = self.spec.fed.as_ref().zip(self.loader.as_ref()) {
-            let heap = &mut self.heap;
-            let read = |device: &mut Device| device.read((index, heap), &plan.condition, columns, oracle);
-            let (batches, undecided) = with_device(optional, &mut self.counters, read)?;
-            self.counters.rows_read += batches.iter().map(|batch| u64::from(batch.rows)).sum::<u64>();
-            // SAFETY: the path has made these the columns that the loader expects.
-            unsafe { loader.borrow_mut().add_batches(&batches, types) };
-            self.matches = undecided.into();
-            return Ok(());
-        }
-        if let Some(order) = &self.spec.order {
-            let count = self.wanted.rows().filter(|&count| count <= MAX_FIRST_ROWS);
-            let (count, heap) = (count.ok_or(TooLarge("the limit is too large"))?, &mut self.heap);
-            let first = |device: &mut Device| {
-                device.first_in_index((index, heap), &plan.condition, (order, count), oracle)
-            };
-            self.matches = with_device(optional, &mut self.counters, first)?.into();
-            return Ok(());
-        }
-        let Some((aggregation, combiner)) = self.spec.aggregation.as_ref().zip(self.combiner.as_ref()) else {
-            self.matches = with_device(optional, &mut self.counters, |device| {
-                device.select_in_index(index, &plan.condition, oracle)
-            })?
-            .into();
-            return Ok(());
+        let has_fallback = self.combiner.is_some() || self.spec.choice.fallback.is_some();
+        let mut request = Request {
+            node: self.node,
+            spec: &self.spec,
+            index,
+            sides: &self.sides.borrow(),
+            values: &mut self.values,
+            heap: &mut self.heap,
+            counters: &mut self.counters,
+            optional: has_fallback && fallback::is_allowed(),
         };
-        let heap = &mut self.heap;
-        let partial = with_device(optional, &mut self.counters, |device| {
-            device.aggregate((index, heap), &plan.condition, aggregation, oracle)
-        })?;
-        self.matches = partial.undecided.into();
-        partial.groups.into_iter().try_for_each(|groups| combiner.borrow_mut().add_groups(groups))
+        request.begin()?;
+        request.evaluate_reached(&self.operands, &self.conditions, self.staging)?;
+        self.matches = request.rows(&self.wanted, self.loader.as_ref(), self.combiner.as_ref())?.into();
+        Ok(())
     }
 
     /// Has the device filter the stream's next batch. False after the last.
@@ -207,26 +171,13 @@ impl TableScan {
             let undecided = self.page[place].undecided;
             self.heap.load(place, if undecided { row.width() } else { self.needed }, self.staging, row);
             self.counters.rechecked += u64::from(undecided);
-            if evaluator.holds(if undecided { self.recheck() } else { evaluator.own_conditions() }) {
+            if self.conditions.hold(undecided) {
                 return Some(());
             }
             if !self.spec.secured {
                 self.node.count_filtered();
             }
         }
-    }
-
-    fn recheck(&mut self) -> Compiled {
-        *self.recheck.get_or_insert_with(|| {
-            let (mut on_device, mut in_postgres) =
-                (self.node.expressions(DEVICE_CONDITIONS).into_iter(), self.node.conditions().into_iter());
-            let all = self.spec.placements.iter().filter_map(|placement| match placement {
-                Placement::Device => on_device.next(),
-                Placement::Both => on_device.next().and(in_postgres.next()),
-                Placement::Postgres => in_postgres.next(),
-            });
-            self.node.evaluator().compile_all(&all.collect::<Vec<_>>())
-        })
     }
 
     fn next_from_fallback(&self, child: Child, row: Slot) -> Option<()> {
@@ -248,6 +199,7 @@ impl TableScan {
     }
 
     fn stop(&mut self) {
+        self.node.row().clear();
         self.stream.take().as_mut().map(Stream::end);
         self.heap.release();
         (self.matches, self.page, self.place) = Default::default();
@@ -269,9 +221,9 @@ impl TableScan {
             Origin::Heap(_) => None,
         };
         (0..row.width()).for_each(|place| row.set(place, None));
+        row.clear();
         Self {
             node,
-            spec,
             table,
             index,
             stream: None,
@@ -282,7 +234,7 @@ impl TableScan {
             fallback: Fallback::new(node, 0),
             counters: Counters::default(),
             phase: Phase::Fresh,
-            operands: Operands::new(node.evaluator(), &node.expressions(OPERANDS)),
+            operands: Operands::new(node.evaluator(), &spec.plan.operands, &node.expressions(OPERANDS)),
             values: Vec::new(),
             memory: Memory::child(),
             matches: VecDeque::new(),
@@ -291,7 +243,8 @@ impl TableScan {
             heap: Fetcher::new(table, node.snapshot()),
             staging: node.heap_slot(),
             needed: last.unwrap_or(0),
-            recheck: None,
+            conditions: Conditions::new(node, &spec.placements),
+            spec,
         }
     }
 
@@ -302,11 +255,15 @@ impl TableScan {
         let (evaluator, row) = (self.node.evaluator(), self.node.row());
         row.clear();
         evaluator.focus(row);
-        match self.phase {
-            Phase::Fallback(child) => self.next_from_fallback(child, row)?,
-            _ => self.next_from_device(row)?,
+        let found = match self.phase {
+            Phase::Fallback(child) => self.next_from_fallback(child, row),
+            _ => self.next_from_device(row),
+        };
+        // WHERE CURRENT OF takes a filled row to mean that the cursor stands on it.
+        if found.is_none() {
+            row.clear();
         }
-        Some(evaluator.project(row))
+        found.map(|()| evaluator.project(row))
     }
 
     pub fn rescan(&mut self) {
@@ -325,42 +282,10 @@ impl TableScan {
         }
     }
 
-    pub fn explain(&self, explain: &Explain) {
-        if let Origin::Index(oid) = self.spec.choice.origin {
-            explain.relation(c"OpenCL Index", oid.into());
-        }
-        explain.conditions(c"Device Cond", &self.node.expressions(DEVICE_CONDITIONS));
-        if let Some(joins) = &self.spec.choice.joins {
-            explain.names(c"Device Joins", joins.sides.iter().map(|side| side.alias.as_str()));
-        }
-        self.wanted.explain(explain);
-        if let Some(device) = self.counters.device.as_ref().filter(|_| explain.is_analyzing()) {
-            let counters = &self.counters;
-            explain.text(c"Device", device);
-            if !self.spec.secured {
-                explain.count(c"Segments Scanned", counters.segments_scanned);
-                explain.count(c"Segments Skipped", counters.segments_skipped);
-                self.spec
-                    .fed
-                    .as_ref()
-                    .inspect(|_| explain.count(c"Rows Read from Index", counters.rows_read));
-                explain.count(c"Candidates", counters.candidates);
-                explain.count(c"Rows Rechecked", counters.rechecked);
-                explain.count(c"Heap Fetches", counters.heap_fetches);
-                explain.count(c"Bytes Uploaded", counters.bytes_uploaded);
-                if counters.bits_resident.is_some() || counters.bytes_streamed > 0 {
-                    counters.bits_resident.inspect(|&bits| explain.count(c"Bits Resident", bits.into()));
-                    explain.count(c"Rows Decided", counters.rows_decided);
-                    explain.count(c"Rows Undecided", counters.rows_undecided);
-                    explain.count(c"Rows Refined", counters.rows_refined);
-                    explain.count(c"Bytes Streamed", counters.bytes_streamed);
-                }
-                explain.time(c"Kernel Time", counters.kernel_time);
-            }
-            if counters.retries > 0 {
-                explain.count(c"Retries", counters.retries);
-            }
-        }
-        self.fallback.explain(explain);
+    pub fn explain(&self, output: &Explain) {
+        explain::plan(output, self.node, &self.spec);
+        self.wanted.explain(output);
+        explain::run(output, &self.spec, &self.counters);
+        self.fallback.explain(output);
     }
 }

@@ -120,6 +120,7 @@ impl Binder<'_> {
 
         let mut programs = Vec::with_capacity(segments.len());
         for (place, (filter, keyed)) in filters.iter().zip(keyed).enumerate() {
+            crate::interrupt::check();
             let mut writer = Program::filtered(&filter.possible, &keyed.doubt, &mut self.tables)?;
             for (word, number) in keyed.words.iter().zip(0..) {
                 writer.sink(if hashed { Op::Key } else { Op::Slot }, word, number)?;

@@ -2,17 +2,17 @@
 
 use std::rc::Rc;
 
-use super::formula::{FEW_RANGES, Formula};
+use super::formula::{FEW_RANGES, Formula, check_size};
 use super::images::{Image, Images};
 use super::term::Term;
 use super::{Binder, Located, Program, Segment, Verdict};
+use crate::Result;
 use crate::bitmap::Bitmap;
 use crate::format::column::Meaning;
 use crate::plan::Condition;
-use crate::program::{MAX_INSTRUCTIONS, Op};
+use crate::program::Op;
 use crate::ranges::Ranges;
 use crate::value::{Number, Value};
-use crate::{Error, Result};
 
 /// Two opaque columns are compared on the device while they have at most this many pairs of entries.
 const MAX_PAIRS: usize = 1 << 16;
@@ -33,6 +33,10 @@ impl Filter {
     /// Holds where `holds` does, except that nothing is known where `doubt` does.
     pub(super) fn doubtful(holds: Formula, doubt: Formula) -> Self {
         Self { possible: holds.or(doubt.clone()), doubt }
+    }
+
+    fn undecidable() -> Self {
+        Self::doubtful(Formula::Constant(false), Formula::Constant(true))
     }
 
     fn sure(&self) -> Formula {
@@ -56,12 +60,14 @@ impl Filter {
 impl Binder<'_> {
     /// The program that reports the rows that pass `filter`, and those that might.
     pub fn selection(&mut self, filter: &Filter) -> Result<Program> {
+        crate::interrupt::check();
         let mut writer = Program::filtered(&filter.possible, &filter.doubt, &mut self.tables)?;
         writer.sink(Op::Select, &Term::constant(1), 0)?;
         Ok(writer.finish())
     }
 
     pub fn filter(&mut self, condition: &Condition, segment: &dyn Segment) -> Result<Filter> {
+        crate::interrupt::check();
         let filter = match condition {
             Condition::All(parts) => {
                 let mut all = Filter::exact(Formula::Constant(true));
@@ -91,6 +97,7 @@ impl Binder<'_> {
             Condition::Held { column } => {
                 Filter::doubtful(Formula::Constant(true), Located::new(segment, *column).is_unknown())
             }
+            Condition::Test { test, .. } if self.oracle.is_withheld(*test) => Filter::undecidable(),
             Condition::Test { column, test } => {
                 let located = Located::new(segment, *column);
                 let verdict = match located.column.meaning {
@@ -105,26 +112,22 @@ impl Binder<'_> {
             Condition::Compare { left, comparison, right } => {
                 self.compare(segment, left, *comparison, right)?
             }
-            Condition::Operand { operand, is } => {
-                let holds =
-                    matches!(self.oracle.operand(*operand).1, Value::Number(n) if (n.key != 0) == *is);
-                Filter::exact(Formula::Constant(holds))
-            }
+            Condition::Operand { operand, is } => match self.oracle.operand(*operand).1 {
+                Value::Unknown => Filter::undecidable(),
+                value => {
+                    Filter::exact(Formula::Constant(matches!(value, Value::Number(n) if (n.key != 0) == *is)))
+                }
+            },
             Condition::Lookup { lookup, is } if !self.surveying => {
                 let image = self.known(*lookup).images.number(Image::Number(Number::integer((*is).into())));
                 let holds = self.with_image(*lookup, image, segment)?;
                 Filter::doubtful(holds, self.with_image(*lookup, Images::UNKNOWN, segment)?)
             }
             Condition::Joined { column, side } => self.joined(*column, *side, segment)?,
-            Condition::Lookup { .. } | Condition::Undecidable => {
-                Filter::doubtful(Formula::Constant(false), Formula::Constant(true))
-            }
+            Condition::Lookup { .. } | Condition::Undecidable => Filter::undecidable(),
         };
         // Where there is doubt, each level of nesting repeats the one below.
-        if filter.possible.size() + filter.doubt.size() > MAX_INSTRUCTIONS {
-            return Err(Error::TooLarge("the query needs too many instructions"));
-        }
-        Ok(filter)
+        check_size(&filter.possible, &filter.doubt).map(|()| filter)
     }
 
     fn judged(&mut self, located: Located, verdict: &Verdict) -> Result<Filter> {

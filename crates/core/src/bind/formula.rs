@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use super::tables::Tables;
 use super::term::{Chunk, Term};
-use crate::Result;
-use crate::program::Op;
+use crate::program::{MAX_INSTRUCTIONS, Op};
 use crate::ranges::Ranges;
+use crate::{Error, Result};
 
 /// Up to this many ranges are tested one by one; more go through a table.
 pub const FEW_RANGES: usize = 8;
@@ -30,6 +30,12 @@ pub enum Formula {
         all: bool,
         parts: Vec<Formula>,
     },
+}
+
+/// Refuses two formulas that no program could hold, before a further level of nesting repeats them.
+pub fn check_size(a: &Formula, b: &Formula) -> Result<()> {
+    let fits = a.size() + b.size() <= MAX_INSTRUCTIONS;
+    if fits { Ok(()) } else { Err(Error::TooLarge("the query needs too many instructions")) }
 }
 
 impl Formula {

@@ -55,12 +55,14 @@ pub struct Verdict {
 
 /// What only PostgreSQL knows of a plan's tests and operands.
 pub trait Oracle {
+    /// Whether a test's operand is not known, so that only PostgreSQL can decide it.
+    fn is_withheld(&self, test: usize) -> bool;
     /// The verdict of a test on a column of numbers, for keys of this scale.
     fn test_numbers(&mut self, test: usize, scale: u8) -> Verdict;
     /// The verdict of a test on an opaque column, whose buckets follow the dictionary's entries.
     fn test_entries(&mut self, test: usize, dictionary: &Dictionary) -> Result<Verdict>;
     fn test_pair(&mut self, test: usize, left: &[u8], right: &[u8]) -> Result<bool>;
-    /// An operand, which is never opaque.
+    /// An operand, which is never opaque. One that is withheld is [`Value::Unknown`].
     fn operand(&mut self, operand: usize) -> (Class, Value<'static>);
     /// Whether the plan has a look-up of a column of numbers.
     fn looks_up_numbers(&self) -> bool;

@@ -1,7 +1,7 @@
 //! Binds arithmetic to one segment. The bounds of its columns prove most of it safe; the rest is
 //! checked for each row, and a row that fails is left to PostgreSQL, which computes or raises.
 
-use super::formula::Formula;
+use super::formula::{Formula, check_size};
 use super::term::{Chunk, Term};
 use super::{Binder, Filter, Located, Segment};
 use crate::Result;
@@ -182,7 +182,8 @@ impl Bound {
 
 impl Binder<'_> {
     pub(super) fn scalar(&mut self, scalar: &Scalar, segment: &dyn Segment) -> Result<Bound> {
-        Ok(match scalar {
+        crate::interrupt::check();
+        let bound = match scalar {
             Scalar::Null => Bound::constant(Class::Exact, Value::Null),
             Scalar::Integer(key) => Bound::integer(*key),
             Scalar::Operand(operand) => {
@@ -211,7 +212,8 @@ impl Binder<'_> {
                 let (then, otherwise) = (self.scalar(then, segment)?, self.scalar(otherwise, segment)?);
                 self.case(when, then, otherwise)?
             }
-        })
+        };
+        check_size(&bound.present, &bound.doubt).map(|()| bound)
     }
 
     /// A float that is zero where it is NULL, so that arithmetic on it cannot look like an error.

@@ -80,6 +80,19 @@ impl Meta {
         self.spare.keep_runs(MAX_SPARE_RUNS);
     }
 
+    /// The pages of the directory, and of the segments that it lists.
+    pub fn blob_pages<'a>(&'a self, entries: &'a [Entry]) -> impl Iterator<Item = &'a Extents> {
+        entries.iter().flat_map(Entry::blobs).chain(&self.directory).map(|blob| &blob.pages)
+    }
+
+    /// Takes out of the spare pages any that are not `unused`. False if there were none.
+    pub fn restrict_spare(&mut self, unused: &Extents) -> bool {
+        let (before, sound) = (self.spare.len(), self.spare.intersection(unused));
+        self.spare = sound;
+        self.spare.keep_runs(MAX_SPARE_RUNS);
+        self.spare.len() < before
+    }
+
     /// Changes whenever a row leaves the index or moves within it.
     pub fn generation(&self) -> (Option<Id>, u64) {
         (self.directory.as_ref().map(|blob| blob.id), self.tail_first.ordinal)

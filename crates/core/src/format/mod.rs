@@ -8,6 +8,7 @@ pub mod directory;
 mod encode;
 pub mod merge;
 pub mod page;
+pub mod reserve;
 pub mod segment;
 pub mod space;
 pub mod tail;

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::ranges::Ranges;
+
 /// Blocks in a given order, as runs of (first block, count).
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extents(Vec<(u32, u32)>);
@@ -45,6 +47,16 @@ impl Extents {
             self.0[0] = (first + 1, count - 1);
         }
         Some(first)
+    }
+
+    /// Those of its blocks that `other` has too, in the same order.
+    pub fn intersection(&self, other: &Self) -> Self {
+        let bounds = |&(first, count): &(u32, u32)| (i128::from(first), i128::from(first + count - 1));
+        let other: Ranges = other.0.iter().map(bounds).collect();
+        let shared = self.0.iter().map(bounds).flat_map(|(low, high)| {
+            other.touching(low, high).iter().map(move |range| (range.0.max(low), range.1.min(high)))
+        });
+        Self(shared.map(|(low, high)| (low as u32, (high - low + 1) as u32)).collect())
     }
 
     pub(super) fn keep_runs(&mut self, runs: usize) {

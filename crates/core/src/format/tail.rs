@@ -26,6 +26,17 @@ pub fn decode_entries(mut payload: &[u8], builder: &mut Builder) -> Result<()> {
     Ok(())
 }
 
+/// The address and the bytes of each entry in a tail page's payload.
+pub fn split_entries(mut payload: &[u8], columns: usize) -> Result<Vec<(Tid, &[u8])>> {
+    let mut entries = Vec::new();
+    while !payload.is_empty() {
+        let (start, tid) = (payload, take(&mut payload)?);
+        (0..columns).try_for_each(|_| take::<Value>(&mut payload).map(drop))?;
+        entries.push((tid, &start[..start.len() - payload.len()]));
+    }
+    Ok(entries)
+}
+
 fn take<'a, T: serde::Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {
     let (value, rest) =
         postcard::take_from_bytes(bytes).map_err(|_| Error::Damaged("a tail entry cannot be read"))?;

@@ -11,6 +11,7 @@
 pub mod catalogue;
 pub mod choice;
 pub mod presence;
+pub mod socket;
 
 use std::time::{Duration, SystemTime};
 
@@ -82,7 +83,7 @@ pub struct Owner {
 pub enum Request {
     /// Lists platforms and devices, without making a context.
     Catalogue,
-    /// Makes the context. `device` is the value of `opencl.device`.
+    /// Makes the context, or asks again whether it is ready. `device` is the value of `opencl.device`.
     Open {
         device: String,
         client: Client,
@@ -154,6 +155,8 @@ pub struct Extent {
 pub enum Reply {
     Catalogue(Vec<Platform>),
     Opened(Opened),
+    /// The context is not ready, and the worker goes on with it.
+    Building(Building),
     Status(Status),
     Done,
     /// The places of some chunks that must be uploaded first. Nothing has run.
@@ -171,6 +174,16 @@ pub struct Opened {
     pub mode: Mode,
     /// As in [`Status`], when the client came.
     pub room: Option<u64>,
+}
+
+/// A build of the kernels that is under way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Building {
+    /// The platform's number and the device's.
+    pub device: (u32, u32),
+    pub elapsed: Duration,
+    pub worker_pid: u32,
+    pub mode: Mode,
 }
 
 /// After [`OUTCOME_BYTES`], the bulk area holds the table of groups (unless the run was not to finish,
@@ -237,7 +250,7 @@ pub struct WorkerStatus {
     pub usage: Usage,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct BuiltProgram {
     pub name: String,
     pub options: String,

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::{Scan, Shared};
 use crate::error::Result;
 use crate::nodes::fallback::{self, Fallback};
+use crate::pg::callees::Callees;
 use crate::pg::check_for_interrupts;
 use crate::pg::custom::{Child, Described, Running};
 use crate::pg::eval::{Compiled, Slot};
@@ -31,6 +32,8 @@ use crate::types::Type;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct SideSpec {
     manner: Manner,
+    /// The operator that joins it.
+    equality: u32,
     /// The types of the fact table's key, of the side's, and of the side's columns that are read.
     fact_key: Type,
     key: Type,
@@ -55,8 +58,11 @@ pub fn plan(notes: &[Node]) -> Described {
     let width = spec.fact_columns + spec.sides.iter().map(|side| side.columns.len()).sum::<usize>();
     let (columns, rest) = notes[1..].split_at(width);
     let (keys, conditions) = rest.split_at(spec.sides.len());
+    let mut callees = Callees::default();
+    spec.sides.iter().for_each(|side| callees.add_operator(side.equality.into()));
     Described {
         columns: Some(columns.into()),
+        callees,
         conditions: conditions.into(),
         expressions: vec![keys.into()],
         private: notes[0],
@@ -124,8 +130,14 @@ impl StarScan {
     }
 
     fn start(&mut self) -> Phase {
+        if let Some(child) = self.fallback.taken_for_good() {
+            return Phase::Fallback(child);
+        }
         let error = match self.load() {
-            Ok(sides) => return (self.sides.replace(sides), Phase::Joining).1,
+            Ok(sides) => {
+                self.sides.replace(sides);
+                return Phase::Joining;
+            }
             Err(error) => fallback::excuse(&error, ""),
         };
         self.memory.reset();

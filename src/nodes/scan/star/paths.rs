@@ -2,6 +2,7 @@
 
 use opencl_ext_core::plan::Comparison;
 use opencl_ext_core::value::Class;
+use pgrx::pg_sys::Oid;
 
 use super::{SideSpec, Spec};
 use crate::index;
@@ -25,7 +26,8 @@ const MAX_SIDES: usize = 4;
 struct Side {
     rel: Rel,
     manner: Manner,
-    /// The two sides of the equality that joins it.
+    /// The equality that joins it, and its two sides.
+    equality: Oid,
     fact_key: (Node, Type),
     key: (Node, Type),
     /// What the query reads of it.
@@ -144,6 +146,7 @@ impl Star {
         };
         let side_spec = |side: &Side| SideSpec {
             manner: side.manner,
+            equality: side.equality.to_u32(),
             fact_key: side.fact_key.1,
             key: side.key.1,
             columns: side.columns.iter().map(|column| column.type_oid().to_u32()).collect(),
@@ -195,8 +198,14 @@ impl Side {
                     .iter()
                     .all(|&other| [fact.raw, rel.raw].contains(&other.raw) || !clause.needs(other))
                 && !(manner == Manner::Anti && clause.is_pushed_down());
-            let side =
-                Self { rel, manner, fact_key: (fact_key, own), key: (key, other), columns: Vec::new() };
+            let side = Self {
+                rel,
+                manner,
+                equality: equality.operator,
+                fact_key: (fact_key, own),
+                key: (key, other),
+                columns: Vec::new(),
+            };
             (exact && joins).then(|| (rel.distinct_values(key), place, side))
         };
         let best = clauses.iter().enumerate().filter_map(side).max_by(|a, b| a.0.0.total_cmp(&b.0.0));

@@ -1,0 +1,42 @@
+//! The sockets on which workers listen.
+//!
+//! A socket file in the data directory would outlast the server, and pg_rewind fails halfway on one. So a
+//! socket has a random name in Linux's abstract namespace, and a plain file holds that name. An abstract
+//! socket has no permissions, so each end checks that the other runs as the same user.
+
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::Path;
+use std::{fs, io};
+
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with, sockopt};
+
+use crate::Id;
+
+/// Listens on a new socket, and writes its name to `path`. The caller holds the lock for that path.
+pub fn listen(path: &Path) -> io::Result<UnixListener> {
+    let (name, draft) = (format!("opencl_ext-{}", Id::random()), path.with_added_extension("new"));
+    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+    fs::write(&draft, name)?;
+    fs::rename(draft, path).map(|()| listener)
+}
+
+/// The next connection, unless it is another user's.
+pub fn accept(listener: &UnixListener) -> io::Result<Option<UnixStream>> {
+    Ok(of_same_user(listener.accept()?.0).ok())
+}
+
+/// Connects to the socket that `path` names. It never waits, even for a listener that has stopped accepting.
+pub fn connect(path: &Path) -> io::Result<UnixStream> {
+    let address = SocketAddrUnix::new_abstract_name(&fs::read(path)?)?;
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    rustix::net::connect(&socket, &address)?;
+    // Anyone may take the name of a worker that has ended.
+    of_same_user(socket.into())
+}
+
+fn of_same_user(socket: UnixStream) -> io::Result<UnixStream> {
+    let same = sockopt::socket_peercred(&socket)?.uid == rustix::process::geteuid();
+    if same { Ok(socket) } else { Err(io::ErrorKind::PermissionDenied.into()) }
+}

@@ -1,0 +1,61 @@
+//! Finishes a build of the kernels that a backend leaves behind.
+//!
+//! A backend's own worker ends with it. If connections are shorter than the build, each would start the
+//! build again and none finish it. So a background worker takes over, and stores the program in the cache.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+
+use pgrx::pg_sys::{self, Datum};
+
+use super::channel::{Channel, failed_to_start};
+use super::context::Context;
+use super::helper::{self, Address};
+use super::meeting::{folder, try_lock};
+use crate::error::Result;
+use crate::pg::entry::enter;
+use crate::pg::report::notice;
+
+thread_local! {
+    static UNFINISHED: Cell<Option<Address>> = const { Cell::new(None) };
+    static EXIT_HOOKED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Notes the device that this backend's own worker is building for, or that it no longer is.
+pub fn note_unfinished(device: Option<Address>) {
+    UNFINISHED.set(device);
+    if device.is_some() && !EXIT_HOOKED.replace(true) {
+        // SAFETY: the callback runs while the backend still has its place in shared memory.
+        unsafe { pg_sys::on_shmem_exit(Some(hand_over), Datum::null()) };
+    }
+}
+
+unsafe extern "C-unwind" fn hand_over(_code: c_int, _argument: Datum) {
+    if let Some(device) = UNFINISHED.take() {
+        // SAFETY: PostgreSQL calls this.
+        unsafe { enter(|| helper::start(c"opencl kernel build", c"opencl_kernel_build", device)) };
+    }
+}
+
+/// # Safety
+/// Only the postmaster's new background worker calls it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn opencl_kernel_build(argument: Datum) {
+    let finish = |device| {
+        if let Err(error) = build(device) {
+            notice(format!("the OpenCL kernels were not built: {error}")).log();
+        }
+    };
+    // SAFETY: the caller's promise.
+    unsafe { enter(|| helper::begin(argument).map(finish)) };
+}
+
+fn build(device: Address) -> Result<()> {
+    let name = format!("build-{}-{}", device.0, device.1);
+    let Some(_lock) = folder().and_then(|folder| try_lock(&folder.join(name))).map_err(failed_to_start)?
+    else {
+        return Ok(());
+    };
+    Context::open(Channel::start(None).map_err(failed_to_start)?, helper::device_setting(device))?
+        .settle(true)
+}

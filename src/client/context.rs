@@ -1,0 +1,122 @@
+//! A connection to a worker, and the requests that go over it.
+
+use std::time::Duration;
+
+use opencl_ext_core::Id;
+use opencl_ext_core::protocol::catalogue::DeviceKind;
+use opencl_ext_core::protocol::{
+    Building, Client, Failure, MIN_MEMORY_LIMIT, Mode, Opened, Reply, Request, Status,
+};
+
+use super::channel::{Channel, unexpected};
+use crate::error::{Error, Result};
+use crate::pg::{background, privileges};
+use crate::settings;
+
+/// How long to poll for a GPU's reply before sleeping: waking takes as long as a short kernel.
+const EAGER: Duration = Duration::from_millis(2);
+/// How often a query that waits for a build asks after it.
+const BUILD_POLL: Duration = Duration::from_millis(10);
+
+/// A worker, which has made its context or been asked to.
+pub struct Context {
+    pub(super) channel: Channel,
+    /// The request that makes the context, which is repeated while the kernels are being built.
+    open: Request,
+    pub(super) opened: Option<Opened>,
+    /// What the worker last said of its build, until the context is open.
+    pub(super) building: Option<Building>,
+    new: bool,
+    /// The indexes whose columns have been sent to it, for the planner's estimate.
+    pub(super) warm: foldhash::HashSet<pgrx::pg_sys::Oid>,
+}
+
+impl Context {
+    /// Asks the worker at the other end of `channel` for a context on `device`.
+    pub(super) fn open(mut channel: Channel, device: String) -> Result<Self> {
+        let client = Client { pid: std::process::id(), role: privileges::session_role().to_u32() };
+        let open = Request::Open { device, client };
+        channel.send(&open)?;
+        Ok(Self { channel, open, opened: None, building: None, new: true, warm: Default::default() })
+    }
+
+    /// Waits until the context is open, and has no reply that a cancelled query has left unread. Unless
+    /// `patient`, it gives [`Error::Building`] instead of waiting for the compiler.
+    pub(super) fn settle(&mut self, patient: bool) -> Result<()> {
+        while self.opened.is_none() {
+            if !self.channel.is_waiting() {
+                self.channel.send(&self.open)?;
+            }
+            match self.channel.receive(Duration::ZERO)?? {
+                Reply::Opened(opened) => {
+                    self.channel.worker_pid = Some(opened.worker_pid);
+                    (self.opened, self.building) = (Some(opened), None);
+                }
+                Reply::Building(building) => self.await_build(building, patient)?,
+                _ => return Err(unexpected()),
+            }
+        }
+        if self.channel.is_waiting() {
+            let _abandoned = self.channel.receive(Duration::ZERO)?;
+        }
+        Ok(())
+    }
+
+    fn await_build(&mut self, building: Building, patient: bool) -> Result<()> {
+        (self.channel.worker_pid, self.building) = (Some(building.worker_pid), Some(building));
+        if let Some(limit) = settings::build_timeout().filter(|&limit| building.elapsed > limit) {
+            self.channel.kill_worker();
+            return Err(Error::Worker(format!("did not build its kernels within {} ms", limit.as_millis())));
+        }
+        if !patient {
+            return Err(Error::Building);
+        }
+        background::sleep(BUILD_POLL);
+        Ok(())
+    }
+
+    pub fn opened(&self) -> &Opened {
+        self.opened.as_ref().expect("a context is used only once it is open")
+    }
+
+    pub fn memory_limit(&self) -> u64 {
+        settings::memory_limit().unwrap_or(self.opened().default_memory_limit).max(MIN_MEMORY_LIMIT)
+    }
+
+    /// True the first time that it is asked.
+    pub fn take_newness(&mut self) -> bool {
+        std::mem::take(&mut self.new)
+    }
+
+    pub fn mark_warm(&mut self, index: pgrx::pg_sys::Oid) {
+        self.warm.insert(index);
+    }
+
+    /// Where a request's data goes, and its reply's is found.
+    pub fn bulk(&mut self) -> &mut [u8] {
+        self.channel.bulk()
+    }
+
+    pub fn call(&mut self, request: &Request) -> Result<Reply> {
+        self.channel.send(request)?;
+        // Where many share a worker, or it computes on the CPU, polling would take a core that is needed.
+        let eager = self.opened().device.kind == DeviceKind::Gpu && self.opened().mode == Mode::Backend;
+        let response = self.channel.receive(if eager { EAGER } else { Duration::ZERO })?;
+        // The device may have less room than the limit allows, which the next attempt must know.
+        if matches!(response, Err(Failure::Full)) && !matches!(request, Request::Status) {
+            let room = self.status()?.room;
+            self.opened.iter_mut().for_each(|opened| opened.room = room);
+        }
+        Ok(response?)
+    }
+
+    pub fn forget(&mut self, blobs: &[Id]) -> Result<()> {
+        blobs
+            .chunks(1 << 16)
+            .try_for_each(|blobs| self.call(&Request::Forget { blobs: blobs.into() }).map(drop))
+    }
+
+    pub fn status(&mut self) -> Result<Status> {
+        if let Reply::Status(status) = self.call(&Request::Status)? { Ok(status) } else { Err(unexpected()) }
+    }
+}

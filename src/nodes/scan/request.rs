@@ -1,0 +1,168 @@
+//! What a scan asks of the device, once for each rescan: its operands' values, and then its rows or groups.
+
+use opencl_ext_core::Error::TooLarge;
+
+use super::conditions::Conditions;
+use super::{Placement, Shared, Spec, tally};
+use crate::error::{Error, Result};
+use crate::index::Index;
+use crate::nodes::limit::Wanted;
+use crate::pg::check_for_interrupts;
+use crate::pg::custom::Running;
+use crate::pg::eval::Slot;
+use crate::pg::heap::Fetcher;
+use crate::query::Counters;
+use crate::query::combine::Combiner;
+use crate::query::loader::Loader;
+use crate::query::operands::{Guard, OperandValue, Operands};
+use crate::query::oracle::Oracle;
+use crate::query::run::{Device, with_device};
+use crate::query::select::Matches;
+use crate::query::side::Side;
+
+/// With a larger limit, sorting all rows is quicker.
+const MAX_FIRST_ROWS: u64 = 1 << 20;
+
+pub struct Request<'a> {
+    pub node: Running,
+    pub spec: &'a Spec,
+    pub index: &'a Index,
+    pub sides: &'a [Side],
+    pub values: &'a mut [OperandValue],
+    pub heap: &'a mut Fetcher,
+    pub counters: &'a mut Counters,
+    /// Whether the query has another way if the device fails.
+    pub optional: bool,
+}
+
+impl Request<'_> {
+    /// Comes before any entry is read, so that an insert that the scan misses finds the predicate lock.
+    pub fn begin(&self) -> Result<()> {
+        let (index, snapshot) = (self.index.relation(), self.node.snapshot());
+        if snapshot.predates(index) {
+            return Err(Error::IndexTooNew);
+        }
+        if crate::hooks::guarded("predicate_lock") {
+            self.heap.table().lock_predicate(snapshot);
+            index.lock_predicate(snapshot);
+        }
+        index.count_index_use(1, 0, 0);
+        Ok(())
+    }
+
+    fn on_device<T>(
+        &mut self,
+        work: impl FnOnce(&mut Device, &mut Fetcher, &mut Oracle) -> Result<T>,
+    ) -> Result<T> {
+        // SAFETY: the values are those of the plan's operands, and the sides those that it was made for.
+        let oracle = &mut unsafe { Oracle::new(&self.spec.plan, self.values, self.sides) };
+        let result = with_device(self.optional, self.counters, |device| work(device, self.heap, oracle))?;
+        // PostgreSQL's scans notice from the heap's pages that rows are missing. The index's do not tell.
+        if self.node.snapshot().is_too_old_for(self.heap.table()) {
+            Err(Error::SnapshotTooOld)
+        } else {
+            Ok(result)
+        }
+    }
+
+    /// Evaluates the withheld operands that PostgreSQL would reach. They are in the order in which it would.
+    pub fn evaluate_reached(
+        &mut self,
+        operands: &Operands,
+        conditions: &Conditions,
+        staging: Slot,
+    ) -> Result<()> {
+        for (number, operand) in self.spec.plan.operands.iter().enumerate() {
+            let Some(guard) = operand.guard.as_ref().filter(|_| self.values[number].is_none()) else {
+                continue;
+            };
+            // An earlier operand may have run the same subquery.
+            self.values[number] = operands.try_one(number);
+            if self.values[number].is_none() && self.has_witness(guard, conditions, staging)? {
+                self.values[number] = Some(operands.evaluate(number));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a visible row passes the guard.
+    fn has_witness(&mut self, guard: &Guard, conditions: &Conditions, staging: Slot) -> Result<bool> {
+        let (index, counted) = (self.index, self.counters.clone());
+        let mut found = false;
+        for sample in [true, false] {
+            if !found && conditions.first_are_repeatable(guard.clauses) {
+                let rows = self.on_device(|device, _, oracle| {
+                    device.witnesses(index, &guard.condition, sample, oracle)
+                })?;
+                found = rows
+                    .into_iter()
+                    .any(|rows| self.any_passes(rows, staging, || conditions.first_hold(guard.clauses)));
+                self.node.row().clear();
+                self.heap.release();
+            }
+        }
+        let Counters { bytes_uploaded, kernel_time, .. } = *self.counters;
+        *self.counters = Counters { bytes_uploaded, kernel_time, ..counted };
+        Ok(found)
+    }
+
+    fn any_passes(&mut self, mut rows: Matches, staging: Slot, passes: impl Fn() -> bool) -> bool {
+        let (evaluator, row, mut page) = (self.node.evaluator(), self.node.row(), Vec::new());
+        evaluator.focus(row);
+        while let Some(block) = rows.next_page(&mut page) {
+            check_for_interrupts();
+            self.heap.visit(block, page.iter().map(|candidate| candidate.offset));
+            for place in 0..page.len() {
+                if self.heap.is_visible(place) {
+                    evaluator.row_memory().reset();
+                    self.heap.load(place, row.width(), staging, row);
+                    if passes() {
+                        return true;
+                    }
+                }
+            }
+        }
+        false
+    }
+
+    /// Gives the rows that the scan must return. Any others go to the loader or the combiner.
+    pub fn rows(
+        &mut self,
+        wanted: &Wanted,
+        loader: Option<&Shared<Loader>>,
+        combiner: Option<&Shared<Combiner>>,
+    ) -> Result<Vec<Matches>> {
+        let (spec, index) = (self.spec, self.index);
+        let condition = &spec.plan.condition;
+        if spec.choice.estimates && spec.placements.iter().all(|&own| own == Placement::Device) {
+            let estimate = self.on_device(|device, heap, oracle| {
+                device.estimate((index, heap.table()), condition, oracle)
+            })?;
+            tally::add(estimate.at_least, estimate.at_most);
+            return Ok(estimate.undecided);
+        }
+        if let Some(((columns, types), loader)) = spec.fed.as_ref().zip(loader) {
+            let (batches, undecided) = self
+                .on_device(|device, heap, oracle| device.read((index, heap), condition, columns, oracle))?;
+            self.counters.rows_read += batches.iter().map(|batch| u64::from(batch.rows)).sum::<u64>();
+            // SAFETY: the path has made these the columns that the loader expects.
+            unsafe { loader.borrow_mut().add_batches(&batches, types) };
+            return Ok(undecided);
+        }
+        if let Some(order) = &spec.order {
+            let count = wanted.rows().filter(|&count| count <= MAX_FIRST_ROWS);
+            let count = count.ok_or(TooLarge("the limit is too large"))?;
+            return self.on_device(|device, heap, oracle| {
+                device.first_in_index((index, heap), condition, (order, count), oracle)
+            });
+        }
+        let Some((aggregation, combiner)) = spec.aggregation.as_ref().zip(combiner) else {
+            return self.on_device(|device, _, oracle| device.select_in_index(index, condition, oracle));
+        };
+        let partial = self.on_device(|device, heap, oracle| {
+            device.aggregate((index, heap), condition, aggregation, oracle)
+        })?;
+        partial.groups.into_iter().try_for_each(|groups| combiner.borrow_mut().add_groups(groups))?;
+        Ok(partial.undecided)
+    }
+}

@@ -1,0 +1,35 @@
+//! Catches PostgreSQL's errors without a subtransaction.
+
+use std::panic::AssertUnwindSafe;
+
+use pgrx::pg_sys::{self, panic::CaughtError};
+use pgrx::{PgSqlErrorCode as Code, PgTryBuilder};
+
+/// Runs `work`, and gives the message of an error whose code is `expected`. Any other error goes on.
+///
+/// # Safety
+/// Wherever `work` raises an expected error, it holds nothing that only an abort would release.
+pub unsafe fn catch<T>(expected: fn(Code) -> bool, work: impl FnOnce() -> T) -> Result<T, String> {
+    // SAFETY: a backend has one thread.
+    let (context, holdoffs) = unsafe { (pg_sys::CurrentMemoryContext, pg_sys::InterruptHoldoffCount) };
+    let caught = move |error: CaughtError| match &error {
+        CaughtError::PostgresError(report) if expected(report.sql_error_code()) => {
+            // SAFETY: as above. Raising has reset the count, though the caller still has its buffer locks.
+            unsafe { (pg_sys::CurrentMemoryContext, pg_sys::InterruptHoldoffCount) = (context, holdoffs) };
+            Err(report.message().into())
+        }
+        _ => error.rethrow(),
+    };
+    PgTryBuilder::new(AssertUnwindSafe(|| Ok(work()))).catch_others(caught).execute()
+}
+
+/// Whether a function raises this only because of the values that it was given.
+pub fn is_about_values(code: Code) -> bool {
+    const CLASS: i32 = (1 << 12) - 1;
+    let classes = [
+        Code::ERRCODE_DATA_EXCEPTION,
+        Code::ERRCODE_FEATURE_NOT_SUPPORTED,
+        Code::ERRCODE_SYNTAX_ERROR_OR_ACCESS_RULE_VIOLATION,
+    ];
+    classes.into_iter().any(|class| code as i32 & CLASS == class as i32)
+}
