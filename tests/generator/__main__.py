@@ -2,16 +2,23 @@
 
 Uses the server that the PG* variables name, in a schema of its own, if any of PGHOST, PGPORT,
 PGDATABASE and PGSERVICE is set. Otherwise it starts a throwaway one.
+
+Exit status: 0 if every answer was right and the device was exercised, 1 for a wrong answer or error,
+2 if the run could not be made, and 3 if the device failed or too few queries reached it.
 """
 
 import argparse
 import os
 import sys
+import traceback
 from contextlib import ExitStack
 
-from tests.generator.runner import MismatchError, Runner
+from tests.generator.comparison import DeviceFaultError, MismatchError
+from tests.generator.runner import Runner
 from tests.support.cluster import Cluster, kernel_cache
 from tests.support.session import Session
+
+PASSED, WRONG, NOT_RUN, NOT_EXERCISED = range(4)
 
 
 def find_server(stack: ExitStack) -> str:
@@ -22,6 +29,21 @@ def find_server(stack: ExitStack) -> str:
     cluster = stack.enter_context(Cluster(stack.enter_context(kernel_cache())))
     cluster.create()
     return cluster.conninfo()
+
+
+def judge(runner: Runner, queries: int, table: int | None) -> tuple[int, list[str]]:
+    """The exit status and its reasons. One table alone says too little about how much the device was used."""
+    try:
+        if table is not None:
+            runner.run_table(table)
+            return PASSED, []
+        runner.run(queries)
+        shortfalls = runner.conclude()
+    except MismatchError as mismatch:
+        return WRONG, [str(mismatch)]
+    except DeviceFaultError as fault:
+        return NOT_EXERCISED, [str(fault)]
+    return NOT_EXERCISED if shortfalls else PASSED, shortfalls
 
 
 def main() -> int:
@@ -38,18 +60,15 @@ def main() -> int:
         if arguments.context:
             device.set("opencl.context", arguments.context)
         runner = Runner(device, plain, arguments.seed)
-        try:
-            if arguments.table is None:
-                runner.run(arguments.queries)
-            else:
-                runner.run_table(arguments.table)
-        except MismatchError as mismatch:
-            problems = [str(mismatch)]
-        else:
-            problems = runner.tally.shortfalls()
+        status, problems = judge(runner, arguments.queries, arguments.table)
     print(runner.tally, *problems, sep="\n\n")
-    return 1 if problems else 0
+    return status
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except Exception:
+        # Python's own status for an exception is the one that means a wrong answer here.
+        traceback.print_exc()
+        sys.exit(NOT_RUN)

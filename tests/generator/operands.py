@@ -1,5 +1,6 @@
 """What a column is compared with: values from its data and from the edges, in several guises."""
 
+from collections.abc import Callable
 from decimal import Decimal
 from random import Random
 
@@ -22,10 +23,17 @@ class Operands:
     def write(self, value: Value, type_name: str) -> str:
         roll = self.rng.random()
         if self.prepared and roll < 0.8:
-            self.parameters.append((type_name, value))
-            return f"${len(self.parameters)}"
+            return self.parameter(value, type_name)
         literal = f"{quote(value)}::{type_name}"
         return f"(SELECT {literal})" if roll > 0.95 and "[" not in type_name else literal
+
+    def parameter(self, value: Value, type_name: str) -> str:
+        self.parameters.append((type_name, value))
+        return f"${len(self.parameters)}"
+
+    def drawn(self, draw: Callable[[], Value], type_name: str) -> str:
+        """An operand for which any value from `draw` will do."""
+        return self.write(draw(), type_name)
 
     def own_value(self, column: Column) -> Value:
         roll = self.rng.random()
@@ -35,14 +43,15 @@ class Operands:
 
     def own(self, column: Column) -> str:
         """An operand of the column's type, or an untyped literal."""
-        value = self.own_value(column)
-        return quote(value) if self.rng.random() < 0.2 else self.write(value, column.kind.base)
+        if self.rng.random() < 0.2:
+            return quote(self.own_value(column))
+        return self.drawn(lambda: self.own_value(column), column.kind.base)
 
     def any(self, column: Column) -> str:
         """An operand of any type that PostgreSQL compares with the column."""
         kind = self.comparable_kind(column)
         if kind.base != column.kind.base:
-            return self.write(self.value_as(column, kind), kind.base)
+            return self.drawn(lambda: self.value_as(column, kind), kind.base)
         if kind.family == "moment" and self.rng.random() < 0.05:
             days = self.rng.randint(0, 12000)
             return self.rng.choice([f"(now() - interval '{days} days')", f"(current_date - {days})"])

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from random import Random
 
-from tests.generator import buckets, rankings, stars
+from tests.generator import aliases, buckets, cursors, guards, rankings, roles, sets, stars, variables
 from tests.generator.aggregates import Aggregates
 from tests.generator.clauses import grouped, maybe_condition, where
 from tests.generator.literals import array_text, quote
@@ -34,11 +34,21 @@ def random_query(rng: Random, table: Table, sides: list[Side]) -> Query:
         partial(stars.star_rescan, sides=sides): 2 * share,
         rankings.top_rows: 10 * min(1, share),
         rankings.top_groups: 3,
+        partial(variables.correlated, sides=sides): 9,
+        partial(variables.parameterised, sides=sides): 4,
+        partial(guards.guarded, sides=sides): 8,
+        sets.set_returning: 2,
+        partial(aliases.aliased_join, sides=sides): 3,
+        partial(cursors.cursor, sides=sides): 3,
+        cursors.current_of: 4 if table.partitioned else 1,
+        partial(roles.as_role, sides=sides): 5,
     }
     [write] = rng.choices(list(weights), list(weights.values()))
     query = write(predicates)
     query.plain_sql = query.plain_sql or query.sql
     query.parameters = predicates.operands.parameters
+    if rng.random() < 0.03:
+        query.setup.insert(0, aliases.EXPLAIN_DECLINED)
     return query
 
 

@@ -15,6 +15,9 @@ class Query:
     `on_device` says whether a plan gives the device what this shape of query is about. `features` are tallied too.
     `fallible` says that rows may raise various errors, and `cautious_sql` tests such a condition after all others.
     For a query with a limit, `ranking_sql` gives all rows, each named by its first column and followed by its rank.
+    `raises` holds the SQLSTATEs of an error that is the same whichever row or plan comes first.
+
+    `setup` runs before the query, in a transaction that is rolled back. `steps` use the cursor that `sql` declares.
     """
 
     shape: str
@@ -30,11 +33,19 @@ class Query:
     fallible: bool = False
     cautious_sql: str = ""
     ranking_sql: str = ""
+    raises: tuple[str, ...] = ()
+    setup: list[str] = field(default_factory=list)
+    steps: list[str] = field(default_factory=list)
 
-    def statements(self, sql: str) -> tuple[str | None, str]:
-        """What prepares `sql` for this query's parameters, if it has any, and what runs it."""
+    @property
+    def in_transaction(self) -> bool:
+        return bool(self.setup or self.steps)
+
+    def statements(self, sql: str) -> tuple[list[str], str]:
+        """What sets up the transaction and prepares `sql` for this query's parameters, and what then runs it."""
+        before = ["BEGIN", *self.setup] if self.in_transaction else []
         if not self.parameters:
-            return None, sql
+            return before, sql
         types = ", ".join(type_name for type_name, _ in self.parameters)
         values = ", ".join(quote(value) for _, value in self.parameters)
-        return f"DEALLOCATE ALL; PREPARE q({types}) AS {sql}", f"EXECUTE q({values})"
+        return [*before, "DEALLOCATE ALL", f"PREPARE q({types}) AS {sql}"], f"EXECUTE q({values})"

@@ -7,16 +7,18 @@ from random import Random
 
 import psycopg
 
-from tests.generator import latitude, rankings
+from tests.generator.comparison import CaseError, compare, kind_of
+from tests.generator.errors import Error
+from tests.generator.execution import analyzed_plan, transcript
 from tests.generator.kinds import PRELUDE, TIME_ZONES
 from tests.generator.queries import random_query
 from tests.generator.query import Query
+from tests.generator.routines import ROUTINES
 from tests.generator.sides import random_sides
 from tests.generator.tables import Table
 from tests.generator.tally import Tally
-from tests.support.oracle import difference
-from tests.support.plans import SCAN, analyze
-from tests.support.session import Answer, Report, Session
+from tests.support.plans import SCAN
+from tests.support.session import Session
 
 QUERIES_FOR_SMALL_TABLE = 80
 QUERIES_FOR_LARGE_TABLE = 30
@@ -25,12 +27,6 @@ LARGE_SIDES_EVERY = 50
 COMMON_SETTINGS = "SET plan_cache_mode = force_generic_plan; SET jit = off; SET lc_monetary = 'C'"
 DEVICE_SETTINGS = f"{COMMON_SETTINGS}; SET opencl.enabled = on; SET enable_seqscan = off"
 PLAIN_SETTINGS = f"{COMMON_SETTINGS}; SET opencl.enabled = off; SET enable_seqscan = on"
-# The SQLSTATEs of bad data, and of a cast of NaN to an integer.
-ROW_ERRORS = ("22", "0A000")
-
-
-class MismatchError(AssertionError):
-    """A case went wrong. The message says how to replay it."""
 
 
 class Runner:
@@ -41,6 +37,7 @@ class Runner:
         self.plain = plain
         self.seed = seed
         self.tally = Tally()
+        self._tables = 0
         self._launches = 0
         self._schema = f"opencl_generator_{device.pid}"
         home = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = %s"
@@ -51,10 +48,18 @@ class Runner:
         plain.run(PLAIN_SETTINGS)
 
     def run(self, queries: int) -> None:
-        number = 0
         while self.tally.cases < queries:
-            self.run_table(number)
-            number += 1
+            self._run_next_table()
+
+    def conclude(self) -> list[str]:
+        """Runs more tables until the tally tells whether the device was exercised, and returns where it was not."""
+        while not self.tally.is_conclusive():
+            self._run_next_table()
+        return self.tally.shortfalls()
+
+    def _run_next_table(self) -> None:
+        self.run_table(self._tables)
+        self._tables += 1
 
     def run_table(self, number: int) -> None:
         rng = Random(f"{self.seed}/{number}")
@@ -62,7 +67,8 @@ class Runner:
         table = Table(rng, large, has_large_sides=number % LARGE_SIDES_EVERY == 25)
         sides = random_sides(rng, table)
         local = f"SET search_path = {self._search_path}; SET timezone = '{table.time_zone}'"
-        script = [f"CREATE SCHEMA {self._schema}", local, *PRELUDE]
+        script = [f"CREATE SCHEMA {self._schema}", f"GRANT USAGE ON SCHEMA {self._schema} TO PUBLIC", local]
+        script += [*PRELUDE, *ROUTINES]
         try:
             self.device.run_each(*script)
             self.plain.run(local)
@@ -78,52 +84,28 @@ class Runner:
                     self.device.run(script[-1])
                     self.plain.run(script[-1])
                 query = random_query(rng, table, sides)
-                case = [part for part in query.statements(query.sql) if part]
-                with self._replayable(number, script, case):
-                    self._compare(query)
+                with self._replayable(number, script, transcript(query)):
+                    self._run_case(number, query)
         finally:
-            if not self.device.connection.closed:
+            # A crash in the other session ends this one too, and is the failure to report.
+            if not (self.device.connection.closed or self.plain.connection.closed):
                 self.device.rollback()
                 self.device.run(f"DROP SCHEMA IF EXISTS {self._schema} CASCADE")
 
-    def _compare(self, query: Query) -> None:
-        want = _attempt(self.plain, query, query.plain_sql)
-        got = _attempt(self.device, query, query.sql)
-        warnings = self.device.take_notices("WARNING")
-        assert not warnings, f"the device session warned: {warnings}"
+    def _run_case(self, number: int, query: Query) -> None:
+        got = compare(self.device, self.plain, query)
         launched_before, self._launches = self._launches, self.device.launches()
-
-        if query.cautious_sql and isinstance(want, Report) and isinstance(got, Answer):
-            want = _attempt(self.plain, query, query.cautious_sql)
-        if isinstance(want, Report):
-            assert want.sqlstate.startswith(ROW_ERRORS if query.fallible else "22"), (
-                f"the generator wrote a bad query: {want}"
-            )
-            # Which of several rows raises first depends on the plan.
-            same = isinstance(got, Report) and got.sqlstate.startswith(ROW_ERRORS if query.fallible else want.sqlstate)
-            assert same, f"expected {want}\ngot {got!s:.1000}"
+        if isinstance(got, Error):
             outcomes = ["raised"]
         else:
-            assert isinstance(got, Answer), f"unexpected {got}"
-            found = self._difference(query, got, want)
-            assert not found, found
             outcomes = self._outcomes(query) if self._launches > launched_before else []
-
-        self.tally.add([query.shape, *(f"{query.shape}: {name}" for name in query.features)], outcomes)
-
-    def _difference(self, query: Query, got: Answer, want: Answer) -> str | None:
-        if query.ranking_sql and got != want:
-            return rankings.misranked(got, want, _ask(self.plain, query, query.ranking_sql))
-        found = difference(got, want)
-        if (found or (query.order and got != want)) and query.calls and got.types == want.types:
-            return latitude.unexplained(query, got, lambda sql: _ask(self.plain, query, sql))
-        return found
+        self.tally.add(number, [query.shape, *(f"{query.shape}: {name}" for name in query.features)], outcomes)
 
     def _outcomes(self, query: Query) -> list[str]:
         """What a query that launched a kernel counts as."""
         if query.on_device is None:
             return ["on device"]
-        plan = analyze(self.device, query.statements(query.sql)[1])
+        plan = analyzed_plan(self.device, query)
         self._launches = self.device.launches()
         if plan.fallbacks():
             return ["fell back"]
@@ -140,9 +122,10 @@ class Runner:
 
     @contextmanager
     def _replayable(self, number: int, script: list[str], case: list[str]) -> Iterator[None]:
+        """Adds to a failure how to replay it."""
         try:
             yield
-        except (AssertionError, psycopg.Error) as error:
+        except (CaseError, psycopg.Error) as error:
             statements = [
                 f"SET opencl.context = {self._context}",
                 DEVICE_SETTINGS,
@@ -155,27 +138,11 @@ class Runner:
                 "w", encoding="utf-8", prefix="opencl-case-", suffix=".sql", delete=False
             ) as file:
                 file.writelines(f"{statement};\n" for statement in statements)
-            firsts = (step.partition("\n")[0] for step in script if step not in PRELUDE)
+            firsts = (step.partition("\n")[0] for step in script if step not in PRELUDE + ROUTINES)
             outline = "\n".join(f"  {line:.300}" for line in firsts)
             options = f"--seed {self.seed} --table {number} --context {self._context}"
-            raise MismatchError(
+            raise kind_of(error)(
                 f"{error}\n\nafter\n{outline}\nin\n  {'; '.join(case):.4000}\n\n"
                 f"Replay with: python -m tests.generator {options}\n"
                 f"or with: psql -f {file.name}"
             ) from None
-
-
-def _ask(session: Session, query: Query, sql: str) -> Answer:
-    prepare, execute = query.statements(sql)
-    if prepare:
-        session.run(prepare)
-    return session.answer(execute)
-
-
-def _attempt(session: Session, query: Query, sql: str) -> Answer | Report:
-    try:
-        return _ask(session, query, sql)
-    except psycopg.Error as error:
-        if session.connection.closed:
-            raise
-        return Report.of(error.diag)

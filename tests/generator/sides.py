@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from random import Random
 
-from tests.generator.kinds import INTEGERS, JOIN_KEYS, KINDS, MOMENTS, NUMBERS, TEXT, Kind
+from tests.generator.kinds import CASELESS, INTEGERS, JOIN_KEYS, KINDS, MOMENTS, NUMBERS, TEXT, Kind
 from tests.generator.literals import Value, array_text, quote
 from tests.generator.operands import Operands
 from tests.generator.tables import DEVICE_BITS, Column, Table
@@ -25,6 +25,11 @@ class Side:
     attributes: list[Column]
     has_primary_key: bool
     statements: list[str]
+
+    @property
+    def serial(self) -> str:
+        """The integer column that numbers its rows."""
+        return self.name.replace("s", "row")
 
     @property
     def columns(self) -> list[Column]:
@@ -50,10 +55,11 @@ def _side(rng: Random, table: Table, number: int, large: bool) -> Side:
     constraint = uniqueness if uniqueness.isupper() else ""
     arrays = [f"{quote(array_text(keys))}::{key_kind.base}[]"]
     arrays += [f"{quote(array_text(a.draw(rng) for _ in keys))}::{a.stored_as}[]" for a in attributes]
-    declarations = ", ".join(f"{a.name} {a.declaration}" for a in attributes)
-    rows = f"SELECT DISTINCT ON (k) * FROM unnest({', '.join(arrays)}) AS source (k, a, b)"
+    declarations = [f"{key.name} {key_kind.base}{key_kind.collate} {constraint}"]
+    declarations += [f"{a.name} {a.declaration}" for a in attributes]
+    rows = f"SELECT DISTINCT ON (k{key_kind.collate}) * FROM unnest({', '.join(arrays)}) AS source (k, a, b)"
     statements = [
-        f"CREATE TABLE {name} ({key.name} {key_kind.base} {constraint}, {declarations}, row{number} serial)",
+        f"CREATE TABLE {name} ({', '.join(declarations)}, row{number} serial)",
         f"INSERT INTO {name}\n{rows}",
     ]
     if uniqueness == "duplicates":
@@ -78,7 +84,13 @@ def _side(rng: Random, table: Table, number: int, large: bool) -> Side:
 
 
 def _key_kind(rng: Random, kind: Kind) -> Kind:
-    """Mostly a type of the same operator family. A text key has the default collation, so the fact table's decides."""
+    """Mostly a type of the same operator family. A text key has the default collation, so the fact table's decides.
+
+    A caseless key is the exception. PostgreSQL's planner takes keys that are unique under one collation to be unique
+    under any other, and its own semi-join would then repeat rows.
+    """
+    if kind is CASELESS:
+        return kind
     if kind.family == "text":
         return TEXT if kind.collation or rng.random() < 0.3 else kind
     if kind in INTEGERS:

@@ -54,7 +54,7 @@ class Table:
     def __init__(self, rng: Random, large: bool, has_large_sides: bool) -> None:
         self._rng = rng
         self._inserted = 0
-        self._partitioned = rng.random() < 0.2
+        self.partitioned = rng.random() < 0.2
         self.size = LARGE if large else rng.choice([0, 1, 7, 33, 65, 130, 130, 260, 260, 520, 1100])
         self.has_large_sides = has_large_sides
         if has_large_sides:
@@ -113,7 +113,7 @@ class Table:
         columns = ", ".join(f"{c.name} {c.declaration}" for c in self.data_columns)
         create = f"CREATE TABLE t (id int, {columns}, spare int)"
         storage = f"WITH (autovacuum_enabled = off, fillfactor = {rng.choice([100, 70])})"
-        if not self._partitioned:
+        if not self.partitioned:
             self.statements.append(f"{create} {storage}")
             return ["t"]
 
@@ -153,7 +153,7 @@ class Table:
                 self._change()
         if rng.random() < 0.7:
             self.statements.append("ANALYZE t")
-        if not self._partitioned and rng.random() < 0.2:
+        if not self.partitioned and rng.random() < 0.2:
             change = rng.choice([f"SET ({self._device_bits()})"] * 3 + ["RESET (device_bits)"])
             self.statements += ["SELECT cl_prewarm('t_cl')", f"ALTER INDEX t_cl {change}"]
 

@@ -1,30 +1,76 @@
-"""How much of a run really tested the device."""
+"""How much of a run really tested the device.
 
+The queries of one table rise and fall together: an empty table, for one, launches no kernel at all. Tables are
+independent of each other, so each table is one observation, namely the share of its queries that had an outcome.
+"""
+
+import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-# The least share of each shape of query that must have launched a kernel, and needed no recheck.
-# Empty tables, NULL operands and segments skipped whole keep these well below 1.
-FLOORS = {
-    "all": {"on device": 0.3, "refined": 0.03, "sorted": 0.02},
-    "scan": {"on device": 0.5, "no recheck": 0.3},
-    "aggregate": {"on device": 0.4, "no recheck": 0.25},
-    "rescan": {"on device": 0.4},
-    "cl_select": {"on device": 0.3},
-    "cl_filter": {"on device": 0.3},
-    "key": {"on device": 0.4, "no recheck": 0.3},
-    "filter": {"on device": 0.4, "no recheck": 0.3},
-    "distinct": {"on device": 0.4, "no recheck": 0.3},
-    "star": {"on device": 0.28, "no recheck": 0.18},
-    "star scan": {"on device": 0.25, "no recheck": 0.18},
-    "top rows": {"on device": 0.4, "no recheck": 0.3},
-    "top groups": {"on device": 0.4, "no recheck": 0.3},
+# With a working device, the mean share of each outcome is at least this. Empty tables, NULL operands, errors and
+# segments skipped whole keep these well below 1.
+USUAL = {
+    "all": {"on device": 0.48, "refined": 0.08, "sorted": 0.05},
+    "scan": {"on device": 0.55, "no recheck": 0.45},
+    "aggregate": {"on device": 0.55, "no recheck": 0.4},
+    "rescan": {"on device": 0.6},
+    "cl_select": {"on device": 0.45},
+    "cl_filter": {"on device": 0.35},
+    "key": {"on device": 0.5, "no recheck": 0.35},
+    "filter": {"on device": 0.5, "no recheck": 0.4},
+    "distinct": {"on device": 0.55, "no recheck": 0.45},
+    "star": {"on device": 0.25, "no recheck": 0.18},
+    "star scan": {"on device": 0.3, "no recheck": 0.2},
+    "star rescan": {"on device": 0.25},
+    "top rows": {"on device": 0.5, "no recheck": 0.4},
+    "top groups": {"on device": 0.5, "no recheck": 0.35},
+    "correlated": {"on device": 0.5},
+    "parameters": {"on device": 0.4},
+    "guarded": {"on device": 0.25},
+    "sets": {"on device": 0.33},
+    "aliased": {"on device": 0.4},
+    "cursor": {"on device": 0.5},
+    "current of": {"on device": 0.25},
+    "role": {"on device": 0.3},
 }
-# For each feature of a shape. Each side of a join may be empty or have a key twice, and some expressions mostly raise.
-FEATURE_FLOORS = {"scan": 0.3, "distinct": 0.3, "top rows": 0.3, "top groups": 0.3}
-LEAST_FLOOR = 0.1
-# Fewer cases than this say too little about a share.
-SAMPLE = 100
+# The same for each feature of a shape. Each side of a join may be empty or have a key twice, and some features mostly
+# raise an error.
+USUAL_FOR_FEATURES = {"scan": 0.45, "distinct": 0.4, "top rows": 0.45, "top groups": 0.45}
+LEAST_USUAL = 0.1
+# Some features of this shape never launch a kernel, so it is judged only as a whole.
+UNJUDGED = "guarded: "
+# A share is too low only if a working device would show it less often than this.
+CHANCE = 1e-8
+# A run that has no query of some shape after this many tables will never have one.
+TABLES_FOR_EVERY_SHAPE = 200
 OUTCOMES = ["cases", "on device", "no recheck", "refined", "streamed", "sorted", "index only", "fell back", "raised"]
+
+
+@dataclass(frozen=True)
+class Share:
+    """The mean share of an outcome over the tables that had queries under a heading."""
+
+    heading: str
+    outcome: str
+    usual: float
+    mean: float
+    tables: int
+
+    @property
+    def is_low(self) -> bool:
+        return self.mean < self.usual / 2
+
+    @property
+    def chance(self) -> float:
+        """Hoeffding's bound on the chance of so low a mean, which holds however a table's queries are correlated."""
+        pairs = [(self.mean, self.usual), (1 - self.mean, 1 - self.usual)]
+        return math.exp(-self.tables * sum(seen * math.log(seen / usual) for seen, usual in pairs if seen))
+
+    def __str__(self) -> str:
+        found = f"{self.mean:.0%} counted as {self.outcome!r} over {self.tables} tables"
+        return f"{self.heading}: only {found}, where at least {self.usual:.0%} is usual"
 
 
 class Tally:
@@ -32,25 +78,33 @@ class Tally:
 
     def __init__(self) -> None:
         self.counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._by_table: defaultdict[str, defaultdict[int, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
 
-    def add(self, headings: list[str], outcomes: list[str]) -> None:
+    def add(self, table: int, headings: list[str], outcomes: list[str]) -> None:
         for heading in ["all", *headings]:
             self.counts[heading].update(["cases", *outcomes])
+            self._by_table[heading][table].update(["cases", *outcomes])
 
     @property
     def cases(self) -> int:
         return self.counts["all"]["cases"]
 
     def shortfalls(self) -> list[str]:
-        found = []
-        for heading, counts in self.counts.items():
-            shape = heading.partition(":")[0]
-            floors = FLOORS.get(heading, {"on device": FEATURE_FLOORS.get(shape, LEAST_FLOOR)})
-            for outcome, floor in floors.items():
-                if counts["cases"] >= SAMPLE and counts[outcome] < floor * counts["cases"]:
-                    share = f"{counts[outcome]} of {counts['cases']}"
-                    found.append(f"{heading}: only {share} counted as {outcome!r}")
-        return found
+        """The shares that are too low to be bad luck."""
+        is_long = len(self._by_table["all"]) >= TABLES_FOR_EVERY_SHAPE
+        low = (share for share in self._shares() if share.is_low)
+        return [str(share) for share in low if share.chance < CHANCE or (is_long and not share.tables)]
+
+    def is_conclusive(self) -> bool:
+        """Whether every shape has exercised the device, or something certainly has not. Otherwise more tables tell."""
+        return bool(self.shortfalls()) or not any(share.is_low for share in self._shares() if share.heading in USUAL)
+
+    def _shares(self) -> Iterator[Share]:
+        for heading in sorted({*USUAL, *(name for name in self._by_table if not name.startswith(UNJUDGED))}):
+            shape, tables = heading.partition(":")[0], self._by_table[heading].values()
+            for outcome, usual in USUAL.get(heading, {"on device": USUAL_FOR_FEATURES.get(shape, LEAST_USUAL)}).items():
+                total = sum(counts[outcome] / counts["cases"] for counts in tables)
+                yield Share(heading, outcome, usual, total / max(1, len(tables)), len(tables))
 
     def __str__(self) -> str:
         lines = [" " * 28 + "".join(f"{outcome:>12}" for outcome in OUTCOMES)]
