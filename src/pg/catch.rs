@@ -5,6 +5,8 @@ use std::panic::AssertUnwindSafe;
 use pgrx::pg_sys::{self, panic::CaughtError};
 use pgrx::{PgSqlErrorCode as Code, PgTryBuilder};
 
+use super::{reserve, text};
+
 /// Runs `work`, and gives the message of an error whose code is `expected`. Any other error goes on.
 ///
 /// # Safety
@@ -16,11 +18,25 @@ pub unsafe fn catch<T>(expected: fn(Code) -> bool, work: impl FnOnce() -> T) -> 
         CaughtError::PostgresError(report) if expected(report.sql_error_code()) => {
             // SAFETY: as above. Raising has reset the count, though the caller still has its buffer locks.
             unsafe { (pg_sys::CurrentMemoryContext, pg_sys::InterruptHoldoffCount) = (context, holdoffs) };
-            Err(report.message().into())
+            // The report may have freed a piece of the reserve, which the work that follows must not use up.
+            let message = current_message();
+            reserve::refill();
+            Err(message)
         }
         _ => error.rethrow(),
     };
     PgTryBuilder::new(AssertUnwindSafe(|| Ok(work()))).catch_others(caught).execute()
+}
+
+/// The message of the error that is being handled. pgrx's copy has lost whatever was not UTF-8.
+fn current_message() -> String {
+    // SAFETY: the error stays on PostgreSQL's stack until its handler returns.
+    unsafe {
+        let error = pg_sys::CopyErrorData();
+        let message = text::name((*error).message);
+        pg_sys::FreeErrorData(error);
+        message
+    }
 }
 
 /// Whether a function raises this only because of the values that it was given.

@@ -3,6 +3,7 @@
 //! pgrx's reports can only hold UTF-8, and a message must be in the server's encoding.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::panic::Location;
 use std::ptr;
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
@@ -19,37 +20,45 @@ unsafe extern "C-unwind" {
     fn errfinish(file: *const c_char, line: c_int, function: *const c_char);
 }
 
-/// Sends a report whose text is in the server's encoding. It allocates nothing but in PostgreSQL's
-/// context for errors, and unwinds if `level` is that of an error.
-pub fn ereport(level: PgLogLevel, code: Code, message: &CStr, detail: Option<&CStr>, hint: Option<&CStr>) {
-    // SAFETY: the boundary catches the jump.
-    unsafe { pg_guard_ffi_boundary(|| jump(level, code, message, detail, hint)) }
+/// A report whose text is in the server's encoding. Sending it allocates only in PostgreSQL's context for errors.
+#[derive(Clone, Copy)]
+pub(super) struct RawReport<'a> {
+    pub level: PgLogLevel,
+    pub code: Code,
+    pub message: &'a CStr,
+    pub detail: Option<&'a CStr>,
+    pub hint: Option<&'a CStr>,
+    pub origin: &'static Location<'static>,
 }
 
-/// The `ereport` macro itself.
-///
-/// # Safety
-/// An error jumps over the callers, up to the nearest handler. They must own nothing that has a destructor.
-pub(super) unsafe fn jump(
-    level: PgLogLevel,
-    code: Code,
-    message: &CStr,
-    detail: Option<&CStr>,
-    hint: Option<&CStr>,
-) {
-    let verbatim = c"%s".as_ptr();
-    // SAFETY: the caller's promise; each format takes one C string.
-    unsafe {
-        if errstart(level as c_int, ptr::null()) {
-            errcode(code as c_int);
-            errmsg_internal(verbatim, message.as_ptr());
-            if let Some(detail) = detail {
-                errdetail_internal(verbatim, detail.as_ptr());
+impl RawReport<'_> {
+    /// Unwinds if the level is that of an error.
+    pub fn send(self) {
+        // SAFETY: the boundary catches the jump.
+        unsafe { pg_guard_ffi_boundary(|| self.send_unguarded()) }
+    }
+
+    /// The `ereport` macro itself.
+    ///
+    /// # Safety
+    /// An error jumps over the callers, up to the nearest handler. They must own nothing that has a destructor.
+    #[cold]
+    pub unsafe fn send_unguarded(self) {
+        let Self { level, code, message, detail, hint, origin } = self;
+        let verbatim = c"%s".as_ptr();
+        // SAFETY: the caller's promise; each format takes one C string, and the origin's are static.
+        unsafe {
+            if errstart(level as c_int, ptr::null()) {
+                errcode(code as c_int);
+                errmsg_internal(verbatim, message.as_ptr());
+                if let Some(detail) = detail {
+                    errdetail_internal(verbatim, detail.as_ptr());
+                }
+                if let Some(hint) = hint {
+                    errhint(verbatim, hint.as_ptr());
+                }
+                errfinish(origin.file_as_c_str().as_ptr(), origin.line() as c_int, c"opencl_ext".as_ptr());
             }
-            if let Some(hint) = hint {
-                errhint(verbatim, hint.as_ptr());
-            }
-            errfinish(c"opencl_ext".as_ptr(), 0, ptr::null());
         }
     }
 }
@@ -60,11 +69,13 @@ pub struct Report {
     message: String,
     detail: Option<String>,
     hint: Option<String>,
+    origin: &'static Location<'static>,
 }
 
 impl Report {
+    #[track_caller]
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), detail: None, hint: None }
+        Self { code, message: message.into(), detail: None, hint: None, origin: Location::caller() }
     }
 
     pub fn detail(self, detail: impl Into<String>) -> Self {
@@ -100,11 +111,13 @@ impl Report {
 
     fn send(self, level: PgLogLevel) {
         let [detail, hint] = [self.detail, self.hint].map(|text| text.as_deref().map(c_string));
-        ereport(level, self.code, &c_string(&self.message), detail.as_deref(), hint.as_deref());
+        let (message, detail, hint) = (&c_string(&self.message), detail.as_deref(), hint.as_deref());
+        RawReport { level, code: self.code, message, detail, hint, origin: self.origin }.send();
     }
 }
 
 /// A report that is not of a failure.
+#[track_caller]
 pub fn notice(message: impl Into<String>) -> Report {
     Report::new(Code::ERRCODE_SUCCESSFUL_COMPLETION, message)
 }
