@@ -40,7 +40,7 @@ impl Fallback {
     pub fn start(&mut self, reason: String) -> Child {
         self.reason.get_or_insert(reason);
         *self.child.get_or_insert_with(|| {
-            let child = self.node.start_child(self.number);
+            let child = self.node.user.acting(|| self.node.start_child(self.number));
             self.permanent = child.has_hashed_subplan();
             child
         })

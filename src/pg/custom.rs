@@ -17,6 +17,7 @@ use super::memory::{Memory, make_node};
 use super::node::{Node, target_list};
 use super::path::Path;
 use super::planner::{Clause, Outer, Rel};
+use super::privileges::User;
 use super::relation::Relation;
 
 /// A path that is offered to the planner.
@@ -161,10 +162,10 @@ impl<C: Custom> Methods<C> {
         _executor: *mut pg_sys::EState,
         flags: c_int,
     ) {
-        let node = Running { state, flags };
         // SAFETY: see above. The value ends with the query's memory, also after an error.
         unsafe {
             enter(|| {
+                let node = Running { state, flags, user: User::current() };
                 (*state.cast::<State<C>>()).own = node.memory().keep(C::begin(node));
                 Node::all(node.plan().custom_private)[1].unpacked::<Callees>().require_execute();
             })
@@ -206,6 +207,8 @@ impl<C: Custom> Methods<C> {
 pub struct Running {
     state: *mut pg_sys::CustomScanState,
     flags: c_int,
+    /// Who started the query.
+    pub user: User,
 }
 
 impl Running {

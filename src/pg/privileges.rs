@@ -59,6 +59,36 @@ pub fn as_owner<T>(table: Relation, work: impl FnOnce() -> T) -> T {
     }
 }
 
+/// A role whose rights are checked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct User(Oid);
+
+impl User {
+    pub fn current() -> Self {
+        // SAFETY: no precondition.
+        Self(unsafe { pg_sys::GetUserId() })
+    }
+
+    /// Runs `work` with this user's rights. An error's abort restores the current user.
+    ///
+    /// PostgreSQL compiles a query when it starts, so a cursor may be fetched from by a user who could not
+    /// have opened it. What a node compiles only on first use needs the rights of the one who started it.
+    pub fn acting<T>(self, work: impl FnOnce() -> T) -> T {
+        if self == Self::current() {
+            return work();
+        }
+        let (mut user, mut context) = (Oid::INVALID, 0);
+        // SAFETY: what is saved here is restored below.
+        unsafe {
+            pg_sys::GetUserIdAndSecContext(&mut user, &mut context);
+            pg_sys::SetUserIdAndSecContext(self.0, context | pg_sys::SECURITY_LOCAL_USERID_CHANGE as i32);
+            let result = work();
+            pg_sys::SetUserIdAndSecContext(user, context);
+            result
+        }
+    }
+}
+
 pub fn session_role() -> Oid {
     // SAFETY: no precondition.
     unsafe { pg_sys::GetSessionUserId() }

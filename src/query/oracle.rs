@@ -15,6 +15,7 @@ use super::probe::{Against, Probe};
 use super::ranks::ranks;
 use super::side::{Column, Side};
 use crate::pg::memory::Memory;
+use crate::pg::privileges::User;
 
 pub struct Oracle<'a> {
     plan: &'a Plan,
@@ -26,6 +27,8 @@ pub struct Oracle<'a> {
     evaluations: Vec<Option<Evaluation<'a>>>,
     sides: &'a [Side],
     scratch: Memory,
+    /// Whose rights the look-ups are compiled with.
+    pub user: User,
 }
 
 impl<'a> Oracle<'a> {
@@ -52,6 +55,7 @@ impl<'a> Oracle<'a> {
             evaluations: plan.lookups.iter().map(|_| None).collect(),
             sides,
             scratch,
+            user: User::current(),
         }
     }
 
@@ -73,7 +77,7 @@ impl<'a> Oracle<'a> {
             let values: Vec<_> =
                 expression.operands.iter().map(|&own| self.operands[own]).collect::<Option<_>>()?;
             // SAFETY: the constructor's promise.
-            *evaluation = Some(unsafe { Evaluation::new(expression, &values) });
+            *evaluation = Some(self.user.acting(|| unsafe { Evaluation::new(expression, &values) }));
         }
         evaluation.as_ref()
     }

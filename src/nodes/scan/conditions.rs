@@ -6,6 +6,7 @@ use super::{DEVICE_CONDITIONS, Placement};
 use crate::pg::custom::Running;
 use crate::pg::eval::{Compiled, Evaluator};
 use crate::pg::node::Node;
+use crate::pg::privileges::User;
 
 struct Check {
     placement: Placement,
@@ -19,6 +20,7 @@ struct Check {
 /// Two copies of a hashed subquery would not both learn that a parameter has changed.
 pub struct Conditions {
     evaluator: Evaluator,
+    user: User,
     checks: Vec<Check>,
     /// The places of those that the device does not decide.
     in_postgres: Vec<usize>,
@@ -39,7 +41,7 @@ impl Conditions {
         let checks: Vec<_> = placements.iter().map(check).collect();
         let in_postgres =
             (0..checks.len()).filter(|&place| checks[place].placement != Placement::Device).collect();
-        Self { evaluator: node.evaluator(), checks, in_postgres }
+        Self { evaluator: node.evaluator(), user: node.user, checks, in_postgres }
     }
 
     /// Whether the row in focus passes. Unless it is `undecided`, it has passed the device's conditions.
@@ -68,6 +70,7 @@ impl Conditions {
     }
 
     fn passes(&self, check: &Check) -> bool {
-        self.evaluator.holds(*check.compiled.get_or_init(|| self.evaluator.compile_all(&[check.node])))
+        let compile = || self.user.acting(|| self.evaluator.compile_all(&[check.node]));
+        self.evaluator.holds(*check.compiled.get_or_init(compile))
     }
 }

@@ -56,6 +56,7 @@ impl Request<'_> {
     ) -> Result<T> {
         // SAFETY: the values are those of the plan's operands, and the sides those that it was made for.
         let oracle = &mut unsafe { Oracle::new(&self.spec.plan, self.values, self.sides) };
+        oracle.user = self.node.user;
         let result = with_device(self.optional, self.counters, |device| work(device, self.heap, oracle))?;
         // PostgreSQL's scans notice from the heap's pages that rows are missing. The index's do not tell.
         if self.node.snapshot().is_too_old_for(self.heap.table()) {
