@@ -312,12 +312,16 @@ impl Node {
         unsafe { pg_sys::expression_returns_set(self.raw()) }
     }
 
-    /// Whether it is a constant whose value takes more than so many bytes.
-    pub fn is_longer_than(self, bytes: usize) -> bool {
-        let Kind::Const(Some(value)) = self.kind() else { return false };
+    /// The size of its value if it is a constant of a type of variable length, and otherwise 0.
+    pub fn constant_bytes(self) -> usize {
+        let Kind::Const(Some(value)) = self.kind() else { return 0 };
         // SAFETY: it is a constant, and one of length -1 is a varlena.
         unsafe {
-            (*self.raw::<pg_sys::Const>()).constlen == -1 && pgrx::varsize_any(value.cast_mut_ptr()) > bytes
+            if (*self.raw::<pg_sys::Const>()).constlen == -1 {
+                pgrx::varsize_any(value.cast_mut_ptr())
+            } else {
+                0
+            }
         }
     }
 }

@@ -93,7 +93,7 @@ impl Node {
             NodeTag::T_Var => {
                 !matches!(node.kind(), Kind::Var { relation, .. } if relation == range_table_index)
             }
-            NodeTag::T_Const => node.is_longer_than(LONG_CONSTANT_BYTES),
+            NodeTag::T_Const => node.constant_bytes() > LONG_CONSTANT_BYTES,
             tag => matches!(
                 tag,
                 NodeTag::T_Param

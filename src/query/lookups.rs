@@ -19,6 +19,10 @@ const MAX_VALUES: f64 = 250_000.0;
 const USUAL_STEPS: f64 = 1000.0;
 /// Each cut repeats a part of the expression, so their size grows with the square of its own.
 const MAX_NODES: usize = 500;
+/// Of all a plan's look-ups and their cuts. A node takes about 200 bytes as text.
+pub(super) const MAX_TOTAL_NODES: usize = 50_000;
+/// A constant of so many bytes takes as much text as a node.
+const BYTES_PER_NODE: usize = 64;
 
 /// A column of a join's small side.
 pub struct SideColumn {
@@ -32,7 +36,8 @@ pub struct SideColumn {
 impl Translator {
     /// `node` as a look-up, if it reads one column through functions that are safe to try on any value.
     pub(super) fn lookup(&mut self, node: Node) -> Option<Lookup> {
-        let (rel, result) = (self.rel.filter(|_| self.excess.is_none())?, type_of(node)?);
+        let (rel, result) =
+            (self.rel.filter(|_| self.excess.is_none() && self.lookup_allowance > 0)?, type_of(node)?);
         let (before, node) = (self.operands.len(), self.with_subject(node)?);
         let lookup = self.template(node).and_then(|(template, column, inputs, operands)| {
             let own = type_of(column)?;
@@ -43,6 +48,7 @@ impl Translator {
                 None => (Subject::Column(own), self.column(column)?.0, None),
             };
             let cuts = if side.is_none() && !own.is_opaque() { Cuts::of(template) } else { Cuts::default() };
+            let mut evaluations = 0.0;
             if side.is_none() {
                 let (values, each) = (rel.distinct_values(column).0, cuts.enumerates || own.is_opaque());
                 if (each && values > (rel.tuples() / ROWS_PER_VALUE).clamp(FEW_VALUES, MAX_VALUES))
@@ -50,9 +56,11 @@ impl Translator {
                 {
                     return None;
                 }
-                self.evaluations += if each { values } else { values.min(USUAL_STEPS) };
+                evaluations = if each { values } else { values.min(USUAL_STEPS) };
             }
-            let nodes = Frozen::new(&[&inputs[..], &[template], &cuts.nodes].concat());
+            let nodes = [&inputs[..], &[template], &cuts.nodes].concat();
+            let nodes = self.allows(&nodes).then(|| Frozen::new(&nodes))?;
+            self.evaluations += evaluations;
             self.lookups.push(Expression {
                 subject,
                 operands,
@@ -65,6 +73,16 @@ impl Translator {
         });
         self.operands.truncate(if lookup.is_some() { usize::MAX } else { before });
         lookup
+    }
+
+    /// Takes the size of `nodes` from the allowance. False once that is used up.
+    fn allows(&mut self, nodes: &[Node]) -> bool {
+        let mut exhausts = |own: Node| {
+            let size = 1 + own.constant_bytes() / BYTES_PER_NODE;
+            self.lookup_allowance = self.lookup_allowance.saturating_sub(size);
+            self.lookup_allowance == 0
+        };
+        !nodes.iter().any(|node| node.contains(&mut exhausts))
     }
 
     /// `node`, with the subject of the enclosing CASE in place, unless it is too large for a look-up.
@@ -96,7 +114,7 @@ impl Translator {
         let template = self.within_branches_of(node, |this| {
             node.rewritten(&mut |own| {
                 let short_constant =
-                    own.tag() == NodeTag::T_Const && !own.is_longer_than(LONG_CONSTANT_BYTES);
+                    own.tag() == NodeTag::T_Const && own.constant_bytes() <= LONG_CONSTANT_BYTES;
                 if !sound || short_constant || own.tag() == NodeTag::T_CaseTestExpr {
                     return Some(own);
                 }

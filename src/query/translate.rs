@@ -6,7 +6,7 @@ use pgrx::pg_sys::{NodeTag, Oid};
 
 use super::Plan;
 use super::expression::Expression;
-use super::lookups::SideColumn;
+use super::lookups::{MAX_TOTAL_NODES, SideColumn};
 use super::operands::Operand;
 use super::operators::{Cast, Predicate, is_catchable, predicate, type_of, unlabelled};
 use super::probe::{Against, Side, Test};
@@ -41,6 +41,8 @@ pub struct Translator {
     tests: Vec<Test>,
     pub(super) operands: Vec<(Node, Operand)>,
     pub(super) lookups: Vec<Expression>,
+    /// How many more nodes the look-ups may have. Those of a look-up that is dropped are not given back.
+    pub(super) lookup_allowance: usize,
     /// About how often PostgreSQL will evaluate the look-ups.
     pub evaluations: f64,
     /// The subjects of the CASE expressions that enclose the node at hand.
@@ -66,6 +68,7 @@ impl Translator {
             tests,
             operands,
             lookups,
+            lookup_allowance: MAX_TOTAL_NODES,
             evaluations: 0.0,
             subjects,
             reach: Reach::default(),
