@@ -142,6 +142,7 @@ fn add_inputs(
 fn scans((table, star): (Rel, Option<&Star>), parts: &Parts, groups: f64) -> Option<(Vec<Path>, f64)> {
     let fusion = Fusion {
         keys: parts.fused_keys,
+        group_keys: parts.shape.keys.len(),
         folds: parts.shape.calls.iter().map(Call::fold).collect(),
         estimated_groups: groups as u64,
     };

@@ -19,6 +19,8 @@ use crate::types::Type;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Fusion {
     pub keys: usize,
+    /// How many of those are the query's own. The rest are arguments, such as that of `count(DISTINCT ...)`.
+    pub group_keys: usize,
     pub folds: Vec<Fold>,
     pub estimated_groups: u64,
 }
@@ -146,18 +148,30 @@ impl Division {
         translator.guard(rel.is_secured());
         let (keys, calls) = expressions.split_at(fusion.keys);
         let unknown = |node| Reason::Expression(rel, node, "cannot be computed from the index on the device");
-        let key = |&key: &Node| match key.kind() {
-            Kind::Var { .. } => {
-                translator.key(key).ok_or(Reason::Expression(rel, key, "is not a column of the index"))
+        let calls: &[[Node; 2]] = calls.as_chunks().0;
+        let key = |(place, &key): (usize, &Node)| {
+            if let Kind::Var { .. } = key.kind() {
+                return translator.key(key).ok_or(Reason::Expression(
+                    rel,
+                    key,
+                    "is not a column of the index",
+                ));
             }
-            _ => translator.key(key).ok_or(unknown(key)),
+            // An argument that serves as a key is evaluated only for the rows that pass one of its filters.
+            let filters: Vec<_> = calls.iter().filter(|call| call[0] == key).map(|call| call[1]).collect();
+            if place < fusion.group_keys || filters.iter().copied().any(is_true) {
+                return translator.key(key).ok_or(unknown(key));
+            }
+            let filters = filters.into_iter().map(|filter| translator.filter(filter).ok_or(unknown(filter)));
+            let reached = Condition::Any(filters.collect::<Result<_, _>>()?);
+            translator.provided(reached, |translator| translator.key(key)).ok_or(unknown(key))
         };
-        let keys = keys.iter().map(key).collect::<Result<_, _>>()?;
+        let keys = keys.iter().enumerate().map(key).collect::<Result<_, _>>()?;
         let measure = |(&fold, &[argument, filter]): (&Fold, &[Node; 2])| {
             let input = |translator: &mut Translator| {
                 translator.input(argument, fold == Fold::Count).ok_or(unknown(argument))
             };
-            let input = if matches!(filter.kind(), Kind::Const(Some(truth)) if truth.value() != 0) {
+            let input = if is_true(filter) {
                 input(translator)?
             } else {
                 let filter = translator.filter(filter).ok_or(unknown(filter))?;
@@ -165,9 +179,13 @@ impl Division {
             };
             Ok(Measure { fold, input })
         };
-        let measures = fusion.folds.iter().zip(calls.as_chunks().0).map(measure).collect::<Result<_, _>>()?;
+        let measures = fusion.folds.iter().zip(calls).map(measure).collect::<Result<_, _>>()?;
         Ok(Aggregation { keys, measures, estimated_groups: fusion.estimated_groups })
     }
+}
+
+fn is_true(filter: Node) -> bool {
+    matches!(filter.kind(), Kind::Const(Some(truth)) if truth.value() != 0)
 }
 
 pub fn heap_columns(rel: Rel, attributes: &[i16]) -> Vec<Node> {
