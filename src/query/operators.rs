@@ -104,7 +104,9 @@ const PURE: &str = "int2 int4 int8 float4 float8 numeric bool text bpchar varcha
 
 /// Whether this node, apart from those below it, may be tried on values that no visible row has.
 pub fn is_pure(node: Node) -> bool {
-    let known = |own: Node| type_of(own).is_some() || element_type(own.type_oid()) != Oid::INVALID;
+    // Arrays are compared by their elements' default class, which may be a user's.
+    let of_known = |element| Type::of(element).is_some() && defaults(element).built_in;
+    let known = |own: Node| type_of(own).is_some() || of_known(element_type(own.type_oid()));
     let operator = |own| predicate(own).is_some() || arithmetic(own).is_some() || operator_name(own) == "||";
     let pure = match node.kind() {
         Kind::Operation(operation) | Kind::Distinct(operation) | Kind::Quantified { operation, .. } => {
