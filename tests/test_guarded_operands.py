@@ -39,9 +39,10 @@ GUARDED = [
 def tables(db: Session) -> None:
     db.run_each(
         f"""CREATE TABLE t AS
-        SELECT g AS k, g % 10 AS a, 's' || g % 4 AS s, g % 10 * interval '1 day' AS age, g AS unindexed
+        SELECT g AS k, g % 10 AS a, 's' || g % 4 AS s, g % 10 * interval '1 day' AS age,
+            NULL::int AS nothing, g AS unindexed
         FROM generate_series(1, {ROWS}) g;
-        CREATE INDEX ON t USING opencl (k, a, s, age);
+        CREATE INDEX ON t USING opencl (k, a, s, age, nothing);
         CREATE TABLE names AS SELECT g AS id, 'n' || g AS name FROM generate_series(0, 5) g;
         CREATE TABLE divisor AS SELECT 0 AS x;
         SET test.divisor = 0;
@@ -76,7 +77,8 @@ def test_no_row_reaches_it(db: Session, operand: str) -> None:
 def test_only_dead_rows_reach_it(db: Session, operand: str) -> None:
     db.run(f"DELETE FROM t WHERE k > {ROWS - 20}")
     for sql in queries(operand, ROWS - 20):
-        if "(SELECT 5980" not in sql:
+        # That guard reads no row, so every row passes it.
+        if f"= {ROWS})" not in sql:
             check_answer(db, sql)
 
 
@@ -95,6 +97,15 @@ def test_one_that_does_not_raise_is_used_by_the_device(db: Session, operand: str
         assert not plan.fallbacks(), sql
         assert not any("Filter" in scan or scan["Rows Rechecked"] for scan in plan.all(SCAN) if "Alias" in scan), sql
         assert not any(node["Rows Aggregated by PostgreSQL"] for node in plan.all(AGGREGATE)), sql
+
+
+def test_an_argument_that_two_filters_share(db: Session) -> None:
+    sql = """SELECT count(DISTINCT a + quotient()) FILTER (WHERE k < 0),
+        sum(DISTINCT a + quotient()) FILTER (WHERE k > {n}) FROM t"""
+    assert check_answer(db, sql.format(n=ROWS)).rows == [("0", None)]
+    db.run("UPDATE divisor SET x = 25")
+    plan = check_aggregate(db, sql.format(n=ROWS - 100))
+    assert plan.one(AGGREGATE)["Rows Aggregated by PostgreSQL"] == 0
 
 
 def test_a_guard_that_only_postgres_can_check(db: Session) -> None:
@@ -123,6 +134,24 @@ def test_a_parameter_that_guards_itself(db: Session, guard: str) -> None:
         with on_device(db):
             assert db.value(f"EXECUTE q({argument})") == count
         assert analyze(db, f"EXECUTE q({argument})").decided_on_device()
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT count(*) FROM t WHERE nothing > 1 / $1",
+        "SELECT count(*) FROM t WHERE abs(nothing + 1 / $1) > 0",
+        "SELECT count(*) FROM t WHERE nothing + 1 / $1 IS NOT NULL",
+        "SELECT count(nothing * (1 / $1)) FROM t",
+        "SELECT nothing + 1 / $1, count(*) FROM t GROUP BY 1",
+        "SELECT sum(CASE WHEN a > 1 / $1 THEN 1 ELSE 1 END) FROM t",
+        "SELECT name || 1 / $1, count(*) FROM t JOIN names ON id = a GROUP BY 1",
+    ],
+)
+def test_an_error_that_could_not_change_the_result(db: Session, sql: str) -> None:
+    db.run(f"SET plan_cache_mode = force_generic_plan; PREPARE q(int) AS {sql}")
+    with on_device(db):
+        assert db.error("EXECUTE q(0)").sqlstate == "22012"
 
 
 def test_more_subqueries_than_are_worth_a_search(db: Session) -> None:

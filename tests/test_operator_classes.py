@@ -20,7 +20,7 @@ def classes(db: Session) -> None:
         for strategy, symbol in enumerate(["<", "<=", "=", ">=", ">"], 1):
             db.run(f"""
                 CREATE FUNCTION {compare}{strategy}({own}, {own}) RETURNS bool IMMUTABLE STRICT LANGUAGE sql
-                    AS 'SELECT {compare}($1, $2) {symbol} 0';
+                    AS 'SELECT scratch.{compare}($1, $2) {symbol} 0';
                 CREATE OPERATOR #{symbol}# (LEFTARG = {own}, RIGHTARG = {own}, FUNCTION = {compare}{strategy})""")
             members += f"OPERATOR {strategy} #{symbol}#, "
         db.run(f"""
