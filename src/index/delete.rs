@@ -42,6 +42,7 @@ impl Maintainer<'_> {
             hooks::pause("requeue");
             crate::pg::check_for_interrupts();
             self.store.requeue_first(*read, kept)?;
+            hooks::pause("requeued");
         }
         Ok(removed)
     }

@@ -4,7 +4,6 @@
 //! another has just removed. Readers and inserters never wait for it. Each step writes its blobs to
 //! free pages and then publishes them in one record, so a crash or a cancel leaves only free pages.
 
-use opencl_ext_core::Result;
 use opencl_ext_core::format::builder::Builder;
 use opencl_ext_core::format::directory::{Entry, META_BLOCK, Meta};
 use opencl_ext_core::format::merge::{Effort, next_merge};
@@ -13,6 +12,7 @@ use opencl_ext_core::format::reserve::reserve_pages;
 use opencl_ext_core::format::segment::MAX_ROWS;
 use opencl_ext_core::format::space::Extents;
 use opencl_ext_core::format::tail::decode_entries;
+use opencl_ext_core::{Error, Result};
 
 use super::store::meta_of;
 use super::tail::restock;
@@ -126,6 +126,28 @@ impl Maintainer<'_> {
         }
     }
 
+    /// Runs `step`, and if the disk is full, again with all the unused pages at its disposal.
+    pub fn with_all_room(&self, step: impl Fn(&Self) -> Result<()>) -> Result<()> {
+        match step(self) {
+            Err(Error::NoSpace(_)) => {}
+            outcome => return outcome,
+        }
+        // A seal begins by adding a page to the tail, so that keeps one, unless it would come from the reserve.
+        let Layout { entries, free, .. } = self.layout()?;
+        self.store.update_meta(|meta| {
+            let kept = meta.spare.get(0).or(free.get(reserve_pages(&entries)));
+            meta.set_spare(kept.into_iter());
+        })?;
+        let outcome = step(self);
+        self.share_unused().and(outcome)
+    }
+
+    /// Divides the unused pages anew between the reserve, the tail and later maintenance.
+    pub(super) fn share_unused(&self) -> Result<()> {
+        let Layout { entries, free, .. } = self.layout()?;
+        self.store.update_meta(|meta| restock(meta, free.blocks(), reserve_pages(&entries)))
+    }
+
     /// Gives its reserve to an index that lacks it, as one does that release 0.1 wrote.
     pub fn replenish(&self) -> Result<()> {
         let Layout { entries, free, .. } = self.layout()?;
@@ -133,7 +155,7 @@ impl Maintainer<'_> {
         if free.len() >= reserve {
             return Ok(());
         }
-        self.store.update_meta(|meta| restock(meta, free.blocks(), reserve))?;
+        self.share_unused()?;
         self.store.provide(&mut self.layout()?.free, reserve)
     }
 }

@@ -10,7 +10,7 @@ use opencl_ext_core::format::space::Extents;
 use super::Index;
 use super::maintain::{Layout, Maintainer};
 use super::store::page_content;
-use super::tail::{SEAL_PAGES, restock};
+use super::tail::SEAL_PAGES;
 use crate::hooks;
 use crate::pg::background::is_autovacuum;
 use crate::pg::page::{Change, Writable};
@@ -74,8 +74,7 @@ impl Maintainer<'_> {
             self.move_below(goal, blob, &mut free)?;
         }
         self.store.publish(&entries, &mut free, 0, |_, _| {})?;
-        let free = self.layout()?.free;
-        self.store.update_meta(|meta| restock(meta, free.blocks(), reserve_pages(&entries)))?;
+        self.share_unused()?;
         Ok(Some(goal))
     }
 

@@ -103,8 +103,8 @@ fn tidy(index: &Index) {
         }
         outcome => index.or_raise(outcome),
     };
-    unless_full("seal", index.maintain(|own| own.seal()));
-    unless_full("merge", index.maintain(|own| own.merge(Effort::Vacuum)));
+    unless_full("seal", index.maintain(|own| own.with_all_room(|own| own.seal())));
+    unless_full("merge", index.maintain(|own| own.with_all_room(|own| own.merge(Effort::Vacuum))));
     unless_full("reserve pages in", index.maintain(|own| own.replenish()));
     if Relation::with(index.relation().indexed_table(), pg_sys::NoLock, vacuum_may_truncate) {
         unless_full("truncate", index.shrink());
