@@ -2,7 +2,8 @@
 //!
 //! Rust's hook for failed allocations raises the error, which covers every collection in every crate. So any
 //! allocation may unwind: none belongs in a destructor or a critical section, and whatever outlives the query
-//! must be left usable.
+//! must be left usable. A `thread_local!` must have no destructor: glibc allocates to register one, and aborts
+//! if it cannot.
 
 use std::alloc::Layout;
 use std::ffi::CStr;
