@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.cluster import NewCluster
 from tests.support.installation import UNDER_TEST
-from tests.support.oracle import assert_same, check_answer, expected, on_device
+from tests.support.oracle import assert_same, check_answer, check_device, expected, on_device
 from tests.support.plans import analyze
 from tests.support.processes import wait_until
 from tests.support.session import Session
@@ -67,7 +67,9 @@ def test_old_snapshot_threshold(new_cluster: NewCluster) -> None:
             assert reading.error(sql).sqlstate == SNAPSHOT_TOO_OLD, sql
             reading.run("ROLLBACK TO old")
         # PostgreSQL answers for a table that has not changed.
-        check_answer(reading, "SELECT count(*) FROM still WHERE k < 7")
+        counted = check_answer(reading, "SELECT count(*) FROM still WHERE k < 7")
+        check_device(reading, "SELECT * FROM cl_select(NULL::still, 'k', '<', 7)", "SELECT * FROM still WHERE k < 7")
+        assert reading.answer("SELECT * FROM cl_approx_count(NULL::still, 'k', '<', 7)").rows == [counted.rows[0] * 2]
         reading.run("COMMIT")
         check_items(reading)
 

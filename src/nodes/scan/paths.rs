@@ -237,8 +237,10 @@ fn explicit_path(rel: Rel, indexes: impl Iterator<Item = IndexInfo>) -> Option<P
         let on_device = Division::new(rel, index, false, columns, &clauses).except(Placement::Postgres);
         on_device.into_iter().filter(|&clause| !rel.is_secured() || rel.is_untrusted(clause)).count()
     };
+    // Only the heap can tell an old snapshot whether rows are missing, and this scan has no fallback.
+    let too_old = rel.with_table(|table| Snapshot::active().is_too_old_for(table));
     let indexed = indexes
-        .filter(|index| index.covers_query())
+        .filter(|index| index.covers_query() && !too_old)
         .filter(|index| !Relation::with(index.oid(), pg_sys::NoLock, |own| Snapshot::active().predates(own)))
         .map(|index| (score(Some(index), &index.columns()), index.oid()));
     let origin = match indexed.max_by_key(|&(score, _)| score) {
