@@ -18,6 +18,8 @@ pub enum Error {
     /// The worker could not be started, or stopped answering.
     #[error("the OpenCL worker {0}")]
     Worker(String),
+    #[error("out of memory while starting the OpenCL worker")]
+    NoMemoryForWorker,
     #[error("the device failed a moment ago")]
     BackingOff,
     #[error("the OpenCL kernels are still being built")]
@@ -55,7 +57,7 @@ impl Error {
             | Self::SnapshotTooOld
             | Self::Unsettled => Severity::Limit,
             Self::Index(_) | Self::Device(Failure::NoMatch { .. }) => Severity::Fatal,
-            Self::Device(_) | Self::Worker(_) => Severity::Fault,
+            Self::Device(_) | Self::Worker(_) | Self::NoMemoryForWorker => Severity::Fault,
         }
     }
 
@@ -84,6 +86,7 @@ impl Error {
                 Code::ERRCODE_T_R_SERIALIZATION_FAILURE,
                 format!("index \"{index}\" is newer than this transaction's snapshot"),
             ),
+            Self::NoMemoryForWorker => plain(Code::ERRCODE_OUT_OF_MEMORY),
             Self::SnapshotTooOld => plain(Code::ERRCODE_SNAPSHOT_TOO_OLD),
             Self::Device(Failure::NoMatch { devices, .. }) => plain(Code::ERRCODE_INVALID_PARAMETER_VALUE)
                 .detail(format!("The devices are: {}.", devices.join("; ")))

@@ -205,7 +205,10 @@ pub fn unexpected() -> Error {
 }
 
 pub fn failed_to_start(error: io::Error) -> Error {
-    Error::Worker(format!("could not be started: {error}"))
+    match error.kind() {
+        io::ErrorKind::OutOfMemory => Error::NoMemoryForWorker,
+        _ => Error::Worker(format!("could not be started: {error}")),
+    }
 }
 
 /// Asks a worker of its own, so that listing devices leaves nothing behind and sees new drivers.

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io::{self, Write};
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -25,7 +26,7 @@ const LONGEST_STOP: Duration = Duration::from_secs(2);
 
 thread_local! {
     /// Workers that have not been reaped, and whether each has been killed.
-    static CHILDREN: RefCell<Vec<(Pid, bool)>> = const { RefCell::new(Vec::new()) };
+    static CHILDREN: RefCell<ManuallyDrop<Vec<(Pid, bool)>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
     static EXIT_HOOKED: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -136,8 +137,6 @@ fn reap_killed(patience: Duration) {
 
 /// Where the postmaster is process 1, it would take an orphan's death for a backend's crash.
 extern "C-unwind" fn at_exit(_code: i32, _argument: pg_sys::Datum) {
-    if CHILDREN.try_with(|_| ()).is_ok() {
-        kill(|_| true);
-        reap_killed(PATIENCE_AT_EXIT);
-    }
+    kill(|_| true);
+    reap_killed(PATIENCE_AT_EXIT);
 }

@@ -1,6 +1,7 @@
 //! A segment as queries use it, whether it is on an index's pages or only in memory.
 
 use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -202,9 +203,9 @@ impl Source<'_> {
         let item = Rc::new(make()?);
         if self.store.is_some() {
             // If memory runs out in the middle of adding, the error drops the whole cache.
-            let mut cache = DECODED.take().unwrap_or_else(Decoded::new);
+            let mut cache = DECODED.take().map_or_else(Decoded::new, ManuallyDrop::into_inner);
             cache.add(chunk, item.clone(), memory(&item));
-            DECODED.set(Some(cache));
+            DECODED.set(Some(ManuallyDrop::new(cache)));
         }
         Ok(item)
     }
@@ -238,7 +239,7 @@ struct Decoded {
 }
 
 thread_local! {
-    static DECODED: RefCell<Option<Decoded>> = const { RefCell::new(None) };
+    static DECODED: RefCell<Option<ManuallyDrop<Decoded>>> = const { RefCell::new(None) };
 }
 
 impl Decoded {
@@ -260,7 +261,7 @@ impl Decoded {
 pub(super) fn forget(blobs: &[Id]) {
     let blobs: foldhash::HashSet<_> = blobs.iter().collect();
     DECODED.with_borrow_mut(|cache| {
-        let Some(cache) = cache else { return };
+        let Some(cache) = cache.as_deref_mut() else { return };
         let stale: Vec<Chunk> =
             cache.items.iter().map(|(chunk, _)| *chunk).filter(|chunk| blobs.contains(&chunk.blob)).collect();
         stale.iter().for_each(|chunk| cache.bytes -= cache.items.pop(chunk).map_or(0, |old| old.1));

@@ -4,6 +4,7 @@
 //! on a stamp; [`Index::read`] then starts again, unless nothing has changed, which means damage.
 
 use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
 use foldhash::HashMap;
@@ -58,9 +59,9 @@ impl Known {
 }
 
 thread_local! {
-    static KNOWN: RefCell<HashMap<Oid, Known>> = RefCell::default();
+    static KNOWN: RefCell<ManuallyDrop<HashMap<Oid, Known>>> = RefCell::default();
     /// Blobs that no index has any more, and that a device may still hold.
-    static GONE: RefCell<Vec<Id>> = const { RefCell::new(Vec::new()) };
+    static GONE: RefCell<ManuallyDrop<Vec<Id>>> = RefCell::default();
     static INVALIDATED: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -89,7 +90,7 @@ pub fn take_gone() -> (Vec<Id>, bool) {
             GONE.with_borrow_mut(|gone| gone.extend(known.iter().flat_map(Known::blobs)));
         }
     }
-    let gone = GONE.take();
+    let gone = ManuallyDrop::into_inner(GONE.take());
     if !gone.is_empty() {
         super::segment::forget(&gone);
     }

@@ -1,6 +1,7 @@
 //! Why a query did not use an index, for `opencl.explain_declined`.
 
 use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 
 use pgrx::pg_sys::{self, Oid};
 
@@ -73,7 +74,7 @@ struct Verdict {
 }
 
 thread_local! {
-    static VERDICTS: RefCell<Vec<Verdict>> = const { RefCell::new(Vec::new()) };
+    static VERDICTS: RefCell<ManuallyDrop<Vec<Verdict>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
 /// Records a reason, or with `None` that the index is in the plan. The last word counts.
@@ -96,7 +97,7 @@ pub fn record_all(rel: Rel, purpose: Use, reason: &Reason) {
 
 /// Of each index, tells why it was not used for the most that it was considered for.
 pub fn announce() {
-    let verdicts = VERDICTS.take();
+    let verdicts = ManuallyDrop::into_inner(VERDICTS.take());
     for verdict in verdicts.iter().filter(|own| own.statement == statement()) {
         let mut own = verdicts.iter().filter(|own| own.index == verdict.index);
         let Some(reason) =

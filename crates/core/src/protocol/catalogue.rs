@@ -20,14 +20,19 @@ pub enum Property {
 /// Bounds the recursion, so that a garbled reply cannot overflow the backend's stack.
 fn nested<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
     thread_local!(static DEPTH: Cell<u8> = const { Cell::new(0) });
+    /// A failed allocation unwinds, and the backend lives on.
+    struct Restore(u8);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            DEPTH.set(self.0);
+        }
+    }
     let depth = DEPTH.get();
     if depth == MAX_DEPTH {
         return Err(serde::de::Error::custom("a property is nested too deeply"));
     }
-    DEPTH.set(depth + 1);
-    let inner = T::deserialize(deserializer);
-    DEPTH.set(depth);
-    inner
+    let _restore = Restore(DEPTH.replace(depth + 1));
+    T::deserialize(deserializer)
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
