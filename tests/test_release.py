@@ -11,6 +11,7 @@ from tests.support.installation import UNDER_TEST, Installation
 from tests.support.oracle import assert_same, check_aggregate, check_scan
 from tests.support.session import Session
 from tests.support.tables import ITEM_TOTALS, check_index, check_items, create_items, index_info, insert_items
+from tests.support.workers import MODES
 
 RELEASED = sorted((Path(__file__).parents[1] / "sql" / "released").glob("opencl_ext--*.sql"))
 
@@ -123,6 +124,10 @@ def test_pg_upgrade_keeps_an_index_whole(new_cluster: NewCluster) -> None:
         session.run("CREATE INDEX items_narrow ON items USING opencl (spare opencl_ops (device_bits = 4))")
         session.run_each(sample.TABLE, sample.rows(1, 1000), sample.INDEX)
         assert index_info(session, "deleted_rows") > 0 and index_info(session, "tail_rows") > 0
+        # Workers of both kinds leave their files in the old data directory.
+        for mode in MODES:
+            session.run(f"SET opencl.context = {mode}; SELECT cl_release_context()")
+            check_items(session)
         before, totals = session.rows(layout), session.answer(ITEM_TOTALS)
         file = session.value("SELECT pg_relation_filepath('items_cl')")
         # PostgreSQL 15.20 marks every column with this option. An older minor release of 18, such as 18.6, would dump

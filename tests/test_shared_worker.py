@@ -1,7 +1,8 @@
 """opencl.context = shared: one worker for all backends, which lives and ends with its server."""
 
+import os
 import signal
-import stat
+import socket
 from pathlib import Path
 
 import pytest
@@ -60,21 +61,19 @@ def test_it_is_started_once_on_demand_by_a_background_worker(new_cluster: NewClu
         assert keepers == [(int(status(worker)["PPid"]),)]
 
 
-def test_only_the_servers_user_can_reach_it(new_cluster: NewCluster) -> None:
-    """Even where a group may read the data directory."""
-    cluster = new_cluster(SHARED)
-    cluster.create()
-    cluster.data.chmod(0o750)
-    cluster.restart()
-    with cluster.connect() as session:
-        create_items(session)
-        check_items(session)
-        sockets = [cluster.data / name for name in socket_names(session.context()["worker_pid"])]
-        assert sockets
-        for socket in sockets:
-            assert socket.is_socket() and socket.is_relative_to(cluster.data)
-            folder = socket.parent.stat()
-            assert (folder.st_uid, stat.S_IMODE(folder.st_mode)) == (cluster.data.stat().st_uid, 0o700)
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root runs the server as another user")
+def test_only_the_servers_user_can_reach_it(db: Session) -> None:
+    check_device(db, QUERY)
+    before = shared_worker(db)
+    names = socket_names(before["pid"])
+    assert len(names) == 2
+    for name in names:
+        with socket.socket(socket.AF_UNIX) as stranger:
+            stranger.settimeout(60)
+            stranger.connect(name.replace("@", "\0"))
+            assert stranger.recv(1) == b""
+    assert shared_worker(db) == before
+    check_device(db, QUERY)
 
 
 def test_a_session_changes_mode(fresh: Session) -> None:

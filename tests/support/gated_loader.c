@@ -1,4 +1,4 @@
-/* Stands between the worker and the OpenCL loader, to hold a call or to run short of memory. Files in
+/* Stands between the worker and the OpenCL loader, to hold a call, fail a command or run short of memory. Files in
  * the folder $GATES steer it. Calls that are not defined here are found in the loader, to which it is linked. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -8,7 +8,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { ALLOCATION_FAILURE = -4, READ_ONLY = 1 << 2, LONG_WRITE = 1 << 16, PATH = 4096 };
+enum { ALLOCATION_FAILURE = -4, OUT_OF_RESOURCES = -5, QUEUE_CONTEXT = 0x1090 };
+enum { READ_ONLY = 1 << 2, LONG_WRITE = 1 << 16, PATH = 4096 };
 
 #define REAL(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
 
@@ -25,6 +26,24 @@ static void pass(const char *gate) {
             usleep(1000);
 }
 
+int clGetCommandQueueInfo(void *queue, unsigned name, size_t size, void *value, size_t *written);
+void *clCreateUserEvent(void *context, int *error);
+int clSetUserEventStatus(void *event, int status);
+
+/* A doomed command is accepted and never carried out. Only its event tells, if the caller asks for one. */
+static int is_doomed(const char *command, void *queue, void **event) {
+    char doomed[PATH];
+    void *context;
+    if (unlink(path(doomed, command, ".doomed")) != 0)
+        return 0;
+    if (event) {
+        clGetCommandQueueInfo(queue, QUEUE_CONTEXT, sizeof context, &context, NULL);
+        *event = clCreateUserEvent(context, NULL);
+        clSetUserEventStatus(*event, OUT_OF_RESOURCES);
+    }
+    return 1;
+}
+
 int clBuildProgram(void *program, unsigned count, void *devices, const char *options, void *notify, void *data) {
     pass("build");
     return REAL(clBuildProgram)(program, count, devices, options, notify, data);
@@ -34,13 +53,31 @@ int clEnqueueWriteBuffer(void *queue, void *buffer, unsigned blocking, size_t of
                          unsigned waits, void *wait_list, void *event) {
     if (size >= LONG_WRITE)
         pass("upload");
+    if (is_doomed(size >= LONG_WRITE ? "upload" : "request", queue, event))
+        return 0;
     return REAL(clEnqueueWriteBuffer)(queue, buffer, blocking, offset, size, from, waits, wait_list, event);
 }
 
 int clEnqueueNDRangeKernel(void *queue, void *kernel, unsigned dimensions, void *offset, void *global, void *local,
                            unsigned waits, void *wait_list, void *event) {
     pass("scan");
+    if (is_doomed("scan", queue, event))
+        return 0;
     return REAL(clEnqueueNDRangeKernel)(queue, kernel, dimensions, offset, global, local, waits, wait_list, event);
+}
+
+int clEnqueueFillBuffer(void *queue, void *buffer, const void *pattern, size_t width, size_t offset, size_t size,
+                        unsigned waits, void *wait_list, void *event) {
+    if (is_doomed("fill", queue, event))
+        return 0;
+    return REAL(clEnqueueFillBuffer)(queue, buffer, pattern, width, offset, size, waits, wait_list, event);
+}
+
+int clEnqueueReadBuffer(void *queue, void *buffer, unsigned blocking, size_t offset, size_t size, void *into,
+                        unsigned waits, void *wait_list, void *event) {
+    if (is_doomed("read", queue, event))
+        return 0;
+    return REAL(clEnqueueReadBuffer)(queue, buffer, blocking, offset, size, into, waits, wait_list, event);
 }
 
 /* The file `memory` has the bytes that the device has left. Only read-only buffers, the slabs, use them up. */

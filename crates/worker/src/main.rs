@@ -54,6 +54,6 @@ fn run() -> io::Result<()> {
     arguments.next().map(|path| server.report_on(path.as_ref())).transpose()?;
     match mode {
         Mode::Backend => session::serve(socket.into(), server),
-        Mode::Shared => server.accept(&socket.into()),
+        Mode::Shared => server.accept(socket.into()),
     }
 }

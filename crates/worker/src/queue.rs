@@ -9,10 +9,10 @@ use opencl_ext_core::protocol::catalogue::DeviceKind;
 use opencl_ext_core::protocol::{ALIGNMENT, Budget, Chunk, Failure, OUTCOME_BYTES, Ran, Run};
 use opencl3::command_queue::{self as cl, CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::error_codes::ClError;
-use opencl3::event::Event;
+use opencl3::event::{CL_COMPLETE, Event};
 use opencl3::kernel::Kernel;
 use opencl3::memory::{Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
-use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_mem};
+use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_mem};
 
 use crate::arena::{Block, SLABS};
 use crate::context::Context;
@@ -123,6 +123,20 @@ impl Queue {
         let staged = self.stages.iter_mut().filter_map(|stage| Some((stage.busy.take()?, WRITE)));
         self.unchecked.extend(staged);
         self.unchecked.drain(..).try_for_each(|(event, call)| outcome(&event).during(call))
+    }
+
+    /// The copies and fills that have not ended. Fails if one has failed: PoCL would wait for it for ever.
+    fn pending_copies(&self) -> Result<Vec<cl_event>> {
+        let staged = self.stages.iter().filter_map(|stage| Some((stage.busy.as_ref()?, WRITE)));
+        let mut pending = Vec::new();
+        for (event, call) in self.unchecked.iter().map(|(event, call)| (event, *call)).chain(staged) {
+            match event.command_execution_status().during(call)?.0 {
+                CL_COMPLETE => {}
+                error @ ..0 => return Err(ClError(error)).during(call),
+                _ => pending.push(event.get()),
+            }
+        }
+        Ok(pending)
     }
 
     /// Waits for all commands so far, fails if one of them has, and gives the kernels' time.
@@ -249,8 +263,10 @@ impl Queue {
                 self.kernel.set_arg(3 + number as u32, &slab).during("clSetKernelArg")?;
             }
             let items = launch.work_groups as usize * size;
+            // After a failed copy it would run whatever the buffer held before, and write anywhere.
+            let copies = self.pending_copies()?;
             let event =
-                self.queue.enqueue_nd_range_kernel(self.kernel.get(), 1, ptr::null(), &items, &size, &[]);
+                self.queue.enqueue_nd_range_kernel(self.kernel.get(), 1, ptr::null(), &items, &size, &copies);
             self.kernels.push(event.during("clEnqueueNDRangeKernel")?);
             Ok(out)
         }

@@ -3,11 +3,14 @@
 use std::io::{self, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use opencl_ext_core::protocol::{Client, Mode, WorkerStatus, socket};
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{Shutdown, shutdown};
 
 use crate::context::Context;
 use crate::opening::Opening;
@@ -21,6 +24,8 @@ pub struct Server {
     pub mode: Mode,
     pub opening: Opening,
     clients: Mutex<Clients>,
+    listener: OnceLock<UnixListener>,
+    retired: AtomicBool,
 }
 
 struct Clients {
@@ -35,7 +40,8 @@ impl Server {
     pub fn new(mode: Mode, cache: PathBuf) -> Self {
         let clients =
             Mutex::new(Clients { count: 0, owner: None, deadline: Some(Instant::now() + FIRST_CLIENT) });
-        Self { mode, opening: Opening::new(mode, cache), clients }
+        let (listener, retired) = Default::default();
+        Self { mode, opening: Opening::new(mode, cache), clients, listener, retired }
     }
 
     /// Notes whose worker this is, unless it is shared.
@@ -44,7 +50,8 @@ impl Server {
     }
 
     /// Serves each backend that connects in a thread of its own, until none has for a while.
-    pub fn accept(&'static self, listener: &UnixListener) -> io::Result<()> {
+    pub fn accept(&'static self, listener: UnixListener) -> io::Result<()> {
+        let listener = self.listener.get_or_init(|| listener);
         loop {
             if poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&TICK)).unwrap_or(0) == 0 {
                 let clients = self.clients.lock();
@@ -53,6 +60,10 @@ impl Server {
                     return Ok(());
                 }
                 continue;
+            }
+            // The session that retired it is about to end the process.
+            while self.is_retired() {
+                std::thread::park();
             }
             // A client that cannot be served sees its connection closed; the others go on.
             if let Err(error) =
@@ -72,6 +83,16 @@ impl Server {
             self.clients.lock().count -= 1;
         });
         spawned.map(drop).inspect_err(|_| self.clients.lock().count -= 1)
+    }
+
+    /// Refuses new backends, so that one which hears of a fault and tries again starts another worker.
+    pub fn retire(&self) {
+        self.retired.store(true, SeqCst);
+        let _ = self.listener.get().map(|listener| shutdown(listener, Shutdown::Read));
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.retired.load(SeqCst)
     }
 
     /// Notes until when a departing session would have kept the context; `None` for ever.

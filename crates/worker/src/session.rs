@@ -28,6 +28,10 @@ const CLAIM_BYTES: u64 = 32 << 20;
 /// How long to wait for chunks that another client has been told to upload, in case it has been cancelled.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(1);
 
+fn opened(context: &Context) -> Reply {
+    Reply::Opened(Opened { room: context.arena.lock().room(), ..context.opened.clone() })
+}
+
 pub fn serve(socket: UnixStream, server: &'static Server) -> io::Result<()> {
     let mut channel = Channel::accept(socket)?;
     let (mut session, mut last_use, mut made_context) = (None::<Session>, Instant::now(), false);
@@ -50,22 +54,29 @@ pub fn serve(socket: UnixStream, server: &'static Server) -> io::Result<()> {
                     Progress::Building(building) => Reply::Building(building),
                     Progress::Ready(context) => {
                         session = Some(Session::new(context, made_context));
-                        Reply::Opened(Opened { room: context.arena.lock().room(), ..context.opened.clone() })
+                        opened(context)
                     }
                 })
             }
+            // The backend may have run out of memory while it read the first reply.
+            (Request::Open { .. }, Some(session)) => Ok(opened(session.context)),
             (request, Some(session)) => session.answer(request, channel.bulk()),
             (_, None) => Err(Failure::Refused("there is no context".into())),
         };
+        // After a driver's error the context cannot be trusted. A backend ends its own worker itself.
+        if let (Mode::Shared, Err(failure)) = (server.mode, &response)
+            && (session.is_none() || matches!(failure, Failure::Driver { .. }))
+        {
+            server.retire();
+            let _ = channel.reply(&response);
+            give_up(failure);
+        }
+        if server.is_retired() {
+            return Ok(());
+        }
         channel.reply(&response)?;
         if let Some(session) = &mut session {
             session.run_postponed(channel.bulk());
-        }
-        // After a driver's error the context cannot be trusted. A backend ends its own worker itself.
-        if let (Mode::Shared, Err(failure)) = (server.mode, response)
-            && (session.is_none() || matches!(failure, Failure::Driver { .. }))
-        {
-            give_up(&failure);
         }
         if uses_device {
             last_use = Instant::now();
