@@ -53,7 +53,7 @@ fn run() -> io::Result<()> {
     let server: &'static Server = Box::leak(Box::new(Server::new(mode, cache)));
     arguments.next().map(|path| server.report_on(path.as_ref())).transpose()?;
     match mode {
-        Mode::Backend => session::serve(socket.into(), server),
+        Mode::Backend => process::end_with(&socket).and_then(|()| session::serve(socket.into(), server)),
         Mode::Shared => server.accept(socket.into()),
     }
 }

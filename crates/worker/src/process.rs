@@ -19,6 +19,11 @@ pub fn detach(socket: &OwnedFd) -> io::Result<()> {
     // A shared worker has a descriptor for each backend.
     let files = rustix::process::getrlimit(Resource::Nofile);
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    Ok(())
+}
+
+/// Ends the process when the backend closes `socket`, even while the driver is at work.
+pub fn end_with(socket: &OwnedFd) -> io::Result<()> {
     let watched = socket.try_clone()?;
     std::thread::Builder::new().name("watchdog".into()).spawn(move || {
         while poll(&mut [PollFd::new(&watched, PollFlags::RDHUP)], None).is_err() {}
