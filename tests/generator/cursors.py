@@ -59,7 +59,8 @@ def current_of(predicates: Predicates) -> Query:
         write = rng.choice(["DELETE FROM t", "UPDATE t SET spare = 1", "UPDATE t SET c0 = NULL"])
         count = rng.choice([1, 1, 2, predicates.table.size // 3 + 1])
         steps += [f"FETCH {count} FROM c", f"{write} WHERE CURRENT OF c RETURNING id"]
-    sql = f"DECLARE c {rng.choice(['', 'NO SCROLL'])} CURSOR FOR {rows}"
+    locking = " FOR UPDATE" if rng.random() < 0.1 else ""
+    sql = f"DECLARE c {rng.choice(['', 'NO SCROLL'])} CURSOR FOR {rows}{locking}"
     features = {"partitioned" if predicates.table.partitioned else "plain"}
     return Query("current of", sql, features=features, steps=[*steps, "FETCH ALL FROM c"], raises=("24000",))
 

@@ -67,7 +67,7 @@ def is_same(query: Query, got: Error, want: Error) -> bool:
 
     Even then, only what describes the row's fault may differ.
     """
-    if query.raises or got.message == want.message:
+    if want.sqlstate.startswith(query.raises) or got.message == want.message:
         return got == want
     of_another_row = replace(want, sqlstate=got.sqlstate, message=got.message, detail=got.detail, hint=got.hint)
     return got == of_another_row and got.sqlstate.startswith(ROW_ERRORS if query.fallible else want.sqlstate)

@@ -3,8 +3,10 @@
 Each role is created in the query's own transaction, which is rolled back, so nothing of it outlasts the query.
 """
 
+from tests.generator.aggregates import Aggregates
 from tests.generator.clauses import maybe_condition, where
 from tests.generator.exact import Selects
+from tests.generator.literals import quote
 from tests.generator.operands import Operands
 from tests.generator.predicates import Predicates
 from tests.generator.query import Query
@@ -109,13 +111,29 @@ def _revoked(predicates: Predicates, sides: list[Side], role: str) -> tuple[list
     return setup, sql
 
 
-WRITERS = {"privileges": _privileges, "policies": _policies, "EXECUTE": _revoked}
+def _any_revoked(predicates: Predicates, sides: list[Side], role: str) -> tuple[list[str], str]:
+    """The role may not execute one of the functions that a random query calls."""
+    rng = predicates.rng
+    predicates.operands.prepared = False
+    if rng.random() < 0.4:
+        sql = str(Selects(predicates, []).any())
+    else:
+        # Neither the key nor the aggregate is shown, since each may have several right spellings.
+        key = predicates.expressions.infallible(rng.choice(predicates.columns))
+        source = f"FROM t{where(predicates, *maybe_condition(predicates, 0.6))}"
+        sql = f"SELECT count(*), {Aggregates(predicates).call()} IS NULL {source} GROUP BY {key}"
+    # No partial index evaluates the condition that its predicate implies.
+    spared = "{int4mod, int4ne}" if predicates.table.index_predicate else "{}"
+    return [f"GRANT SELECT ON t TO {role}", f"SELECT revoke_one({quote(sql)}, {rng.randrange(1000)}, '{spared}')"], sql
+
+
+WRITERS = {"privileges": _privileges, "policies": _policies, "EXECUTE": _revoked, "any EXECUTE": _any_revoked}
 
 
 def as_role(predicates: Predicates, sides: list[Side]) -> Query:
     rng = predicates.rng
     role = f"opencl_generator_{rng.getrandbits(64):016x}"
-    [feature] = rng.choices(list(WRITERS), [1, 2, 2])
+    [feature] = rng.choices(list(WRITERS), [1, 2, 1, 2])
     setup, sql = WRITERS[feature](predicates, sides, role)
     setup = [f"CREATE ROLE {role}", *setup, f"SET LOCAL ROLE {role}"]
     return Query("role", sql, Plan.uses_device, features={feature}, setup=setup, raises=("42501",))

@@ -13,6 +13,9 @@ MOST_KEYS = 1500
 # Enough for a side to be read from its own opencl index alone. For each type, keys that few facts have.
 PADDING = 13_000
 PADDING_KEYS = {"text": "'padding ' || g", "date": "date '2100-01-01' + g"} | {k.base: "2000 + g" for k in INTEGERS}
+# These are never joined to a timestamptz. Around a clock change the two orders disagree, so that PostgreSQL's own merge
+# join fails with "mergejoin input data is out of order".
+LOCAL_MOMENTS = [kind for kind in MOMENTS if kind.base != "timestamptz"]
 
 
 @dataclass
@@ -95,7 +98,7 @@ def _key_kind(rng: Random, kind: Kind) -> Kind:
         return TEXT if kind.collation or rng.random() < 0.3 else kind
     if kind in INTEGERS:
         return rng.choice(INTEGERS * 20 + NUMBERS)
-    return rng.choice(MOMENTS) if kind.family == "moment" and rng.random() < 0.15 else kind
+    return rng.choice(LOCAL_MOMENTS) if kind in LOCAL_MOMENTS and rng.random() < 0.2 else kind
 
 
 def _keys(rng: Random, foreign_key: Column, kind: Kind) -> list[Value]:

@@ -32,15 +32,15 @@ USUAL = {
     "sets": {"on device": 0.33},
     "aliased": {"on device": 0.4},
     "cursor": {"on device": 0.5},
-    "current of": {"on device": 0.25},
-    "role": {"on device": 0.3},
+    "current of": {"on device": 0.22},
+    "role": {"on device": 0.24},
 }
 # The same for each feature of a shape. Each side of a join may be empty or have a key twice, and some features mostly
 # raise an error.
 USUAL_FOR_FEATURES = {"scan": 0.45, "distinct": 0.4, "top rows": 0.45, "top groups": 0.45}
 LEAST_USUAL = 0.1
-# Some features of this shape never launch a kernel, so it is judged only as a whole.
-UNJUDGED = "guarded: "
+# Some features of these shapes seldom or never launch a kernel, so each is judged only as a whole.
+UNJUDGED = ("guarded: ", "role: ")
 # A share is too low only if a working device would show it less often than this.
 CHANCE = 1e-8
 # A run that has no query of some shape after this many tables will never have one.
