@@ -271,11 +271,14 @@ pub unsafe fn scan_for_index(
     // SAFETY: the table is a heap, whose method has this function; it ends a scan that it is given.
     // A synchronised scan would start in the middle, and spoil the segments' heap order.
     unsafe {
-        let (scan, first, count) =
-            only.map_or((ptr::null_mut(), 0, pg_sys::InvalidBlockNumber), |(snapshot, blocks)| {
-                (*info).ii_Concurrent = true;
-                (begin_scan(table, snapshot), blocks.start, blocks.len() as u32)
-            });
+        let scan = only.map_or(ptr::null_mut(), |(snapshot, blocks)| {
+            (*info).ii_Concurrent = true;
+            let scan = begin_scan(table, snapshot);
+            pg_sys::heap_setscanlimits(scan, blocks.start, blocks.len() as u32);
+            scan
+        });
+        // A scan that is given keeps its own flags and limits, and PostgreSQL asserts that none are asked for.
+        let (allow_sync, first, count) = (!scan.is_null(), 0, pg_sys::InvalidBlockNumber);
         let run = (*(*table.raw()).rd_tableam).index_build_range_scan.expect("a heap can be scanned");
         let (progress, state) = (scan.is_null(), (&raw mut visit).cast());
         pg_sys::ffi::pg_guard_ffi_boundary(|| {
@@ -283,7 +286,7 @@ pub unsafe fn scan_for_index(
                 table.raw(),
                 index.raw(),
                 info,
-                false,
+                allow_sync,
                 false,
                 progress,
                 first,
