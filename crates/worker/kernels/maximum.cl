@@ -7,6 +7,9 @@
 
 #if defined(CHECKED_RACES)
 #define DEFINE_FLOOR(name, space, fence) INLINE ulong name(space ulong *cell) { return atom_add(cell, 0); }
+#elif defined(NVIDIA)
+/* PTX reads an aligned volatile word of 64 bits in one access, which is much quicker with many groups. */
+#define DEFINE_FLOOR(name, space, fence) INLINE ulong name(volatile space const ulong *cell) { return *cell; }
 #else
 #define DEFINE_FLOOR(name, space, fence)                                        \
     INLINE ulong name(space ulong *cell)                                        \
