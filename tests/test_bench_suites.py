@@ -88,6 +88,7 @@ def node(name: str, *children: Node, rows: int = 10, loops: int = 1, **more: obj
         (node("Aggregate", node("OpenCLScan")), Place.PARTLY, ("Aggregate",)),
         (node("Result", node("OpenCLScan", loops=7)), Place.PARTLY, ("running OpenCLScan 7 times",)),
         (node("OpenCLScan", Fallback="too many groups"), Place.FELL_BACK, ("too many groups",)),
+        ({"Node Type": "Custom Scan", "Custom Plan Provider": "OpenCLScan"}, Place.CUT_OFF, ()),
         (node("Seq Scan"), Place.NOT_AT_ALL, ("it costs more",)),
     ],
 )

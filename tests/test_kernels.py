@@ -57,7 +57,7 @@ def test_generated_queries_in_the_gpu_shape_on_a_cpu(new_cluster: NewCluster) ->
     with cluster.connect() as device, cluster.connect() as plain:
         runner = Runner(device, plain, effort.SEED + 1)
         runner.run(effort.GENERATED_QUERIES // 8)
-        assert runner.tally.counts["all"]["on device"] > runner.tally.cases / 3, f"\n{runner.tally}"
+        assert runner.conclude() == [], f"\n{runner.tally}"
         assert device.rows("SELECT name FROM cl_programs()") == [("scan_gpu",)]
 
 

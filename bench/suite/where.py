@@ -25,6 +25,7 @@ _ROW_COUNTERS = {
 class Place(StrEnum):
     WHOLLY = "wholly on the device"
     PARTLY = "partly on the device"
+    CUT_OFF = "planned on the device, and cut off"
     FELL_BACK = "fell back"
     NOT_AT_ALL = "not on the device"
 
@@ -50,7 +51,7 @@ def plan_with_reasons(session: Connection, sql: str) -> tuple[Plan, list[str]]:
 
 
 def locate(plan: Plan, declined: list[str]) -> Where:
-    """A plan that was not run shows neither fallbacks nor counts of rows, so it is judged by its nodes alone."""
+    """A plan that was not run shows neither fallbacks nor counts of rows, so it never counts as wholly there."""
     if fallbacks := plan.values("Fallback"):
         return Where(Place.FELL_BACK, tuple(dict.fromkeys(fallbacks)))
     if not plan.uses_device:
@@ -59,7 +60,9 @@ def locate(plan: Plan, declined: list[str]) -> Where:
     if not any(map(is_device_node, nodes)):
         return Where(Place.NOT_AT_ALL, ("the device's nodes were never executed",))
     left = tuple(dict.fromkeys(step for node in nodes for step in _left_to_postgres(node)))
-    return Where(Place.PARTLY if left else Place.WHOLLY, left)
+    if left:
+        return Where(Place.PARTLY, left)
+    return Where(Place.WHOLLY if "Actual Loops" in nodes[0] else Place.CUT_OFF)
 
 
 def _left_to_postgres(node: Node) -> Iterator[str]:
