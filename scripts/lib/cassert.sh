@@ -28,8 +28,8 @@ build_cassert() {
   mkdir "$work/build"
   (
     cd "$work/build" || exit
-    CFLAGS=-O1 "$work/postgresql-$major"-*/configure --prefix "$folder" --enable-cassert --enable-debug --with-icu \
-      --without-readline --without-zlib
+    sh "$work/postgresql-$major"-*/configure --prefix "$folder" --enable-cassert --enable-debug --with-icu \
+      --without-readline --without-zlib CFLAGS=-O1
     for module in . contrib; do make --jobs "$(nproc)" --directory "$module" install; done
   ) >"$folder.log" 2>&1 || die "the build failed; see $folder.log"
 }
