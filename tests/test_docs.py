@@ -61,6 +61,8 @@ def test_the_examples_run_and_print_what_is_shown(new_cluster: NewCluster, page:
         session.run_each("CREATE DATABASE docs", "CREATE DATABASE shop")
     with cluster.connect("shop") as session:
         session.run(SHARD)
+        # This waits for the kernels. While they are being built, the examples would run on PostgreSQL's plans.
+        session.run("SELECT cl_filter(ARRAY[1], '=', 1)")
 
     # Every page goes on from the README's table.
     steps = examples(README) + (examples(page) if page != README else [])
