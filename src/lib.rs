@@ -1,17 +1,20 @@
 //! Filters and aggregates of PostgreSQL tables on OpenCL devices.
 //!
-//! Imports run one way: `sql` → `nodes` → `query` → `index` and `client` → `types` → `pg`.
-//! `docs/design.md` gives the reasons.
+//! Imports run one way: `sql` → `nodes` → `exec` → `device` and `eval`. Of those, `device` uses `index` and
+//! `client`, and `eval` uses `plan`. Below all of them lie `types` and `pg`. `docs/design.md` gives the reasons.
 
 #![feature(alloc_error_hook)]
 
 mod client;
+mod device;
 mod error;
-mod hooks;
+mod eval;
+mod exec;
 mod index;
+mod injection_points;
 mod nodes;
 mod pg;
-mod query;
+mod plan;
 mod settings;
 mod sql;
 mod types;

@@ -142,7 +142,7 @@ pub fn define() {
         Suset,
         GucFlags::UNIT_MS,
     );
-    crate::hooks::define_settings();
+    crate::injection_points::define_settings();
     // SAFETY: the prefix is a static string.
     unsafe { pgrx::pg_sys::MarkGUCPrefixReserved(c"opencl".as_ptr()) };
 }

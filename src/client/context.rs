@@ -10,7 +10,8 @@ use opencl_ext_core::protocol::{
 
 use super::channel::{Channel, unexpected};
 use crate::error::{Error, Result};
-use crate::pg::{background, privileges};
+use crate::pg::background;
+use crate::pg::executor::privileges;
 use crate::settings;
 
 /// How long to poll for a GPU's reply before sleeping: waking takes as long as a short kernel.

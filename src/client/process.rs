@@ -33,7 +33,7 @@ thread_local! {
 /// A digest of the worker's sources, which tells this library's workers from those of another build.
 pub fn identity() -> u32 {
     const BUILT_WITH: u32 = include!(concat!(env!("OUT_DIR"), "/identity"));
-    if crate::hooks::guarded("same_build") { BUILT_WITH } else { !BUILT_WITH }
+    if crate::injection_points::guarded("same_build") { BUILT_WITH } else { !BUILT_WITH }
 }
 
 pub struct Process {

@@ -10,11 +10,11 @@ use pgrx::{PgSqlErrorCode as Code, pg_sys};
 use super::Index;
 use super::store::{meta_content, page_content};
 use crate::pg::entry::enter;
-use crate::pg::heap::{self, Entry};
 use crate::pg::memory::{Memory, copy_value};
-use crate::pg::page::{Change, Writable};
-use crate::pg::relation::Relation;
 use crate::pg::report::Report;
+use crate::pg::storage::heap::{self, Entry};
+use crate::pg::storage::page::{Change, Writable};
+use crate::pg::storage::relation::Relation;
 use crate::{settings, types};
 
 const SCANNING: i64 = 2;

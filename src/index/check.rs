@@ -16,10 +16,11 @@ use super::Index;
 use super::segment::Source;
 use super::view::View;
 use crate::error::{Result, corrupted};
-use crate::pg::heap::{self, Entry, Snapshot};
 use crate::pg::memory::Memory;
-use crate::pg::relation::Relation;
-use crate::pg::visibility_map::unsettled_blocks;
+use crate::pg::storage::heap::{self, Entry};
+use crate::pg::storage::relation::Relation;
+use crate::pg::storage::snapshot::Snapshot;
+use crate::pg::storage::visibility_map::not_all_visible_blocks;
 use crate::{settings, types};
 
 /// More would take long to free after a cancel.
@@ -66,24 +67,25 @@ impl Index {
         let capacity = (settings::maintenance_memory() / size_of::<Digest>()).clamp(1 << 16, MAX_DIGESTS);
         while start < u32::MAX {
             // The order is that of an aggregate: entries, visibility map, deletions.
-            let (mut digests, end, unsettled) = self.read(|view, attempt| {
+            let (mut digests, end, not_all_visible) = self.read(|view, attempt| {
                 let (digests, end) = self.digests(view, &hasher, start, capacity)?;
-                let unsettled = unsettled_blocks(table, digests.last().map_or(0, |last| last.tid.block + 1));
+                let not_all_visible =
+                    not_all_visible_blocks(table, digests.last().map_or(0, |last| last.tid.block + 1));
                 let current = self.is_current(view)?;
-                Ok((current || attempt >= 3).then(|| (digests, end, current.then_some(unsettled))))
+                Ok((current || attempt >= 3).then(|| (digests, end, current.then_some(not_all_visible))))
             })?;
             if let Some(pair) = digests.windows(2).find(|pair| pair[0].tid == pair[1].tid) {
                 self.differs(pair[0].tid, "has two entries");
             }
             self.compare(table, &hasher, start..end, &mut digests);
-            if let Some(unsettled) = unsettled {
-                let settled = |block| {
-                    unsettled
-                        .get(unsettled.partition_point(|range| range.end <= block))
+            if let Some(not_all_visible) = not_all_visible {
+                let all_visible = |block| {
+                    not_all_visible
+                        .get(not_all_visible.partition_point(|range| range.end <= block))
                         .is_none_or(|range| block < range.start)
                 };
                 if let Some(stray) =
-                    digests.iter().find(|digest| pace.after(!digest.seen) && settled(digest.tid.block))
+                    digests.iter().find(|digest| pace.after(!digest.seen) && all_visible(digest.tid.block))
                 {
                     self.differs(stray.tid, "has an entry but is not in the table");
                 }

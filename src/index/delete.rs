@@ -9,7 +9,7 @@ use opencl_ext_core::format::tids::{Tid, TidMap};
 use opencl_ext_core::{Error, Id, Result};
 
 use super::maintain::{Layout, Maintainer};
-use crate::hooks;
+use crate::injection_points;
 
 /// Is shown some rows, and calls its second argument with the place of each that is dead.
 pub type IsDead<'a> = &'a mut dyn FnMut(&[Tid], &mut dyn FnMut(usize));
@@ -39,10 +39,10 @@ impl Maintainer<'_> {
         })?;
         let changed = pages.iter().rposition(|(read, kept)| kept.len() < *read).map_or(0, |last| last + 1);
         for (read, kept) in &pages[..changed] {
-            hooks::pause("requeue");
+            injection_points::pause("requeue");
             crate::pg::check_for_interrupts();
             self.store.requeue_first(*read, kept)?;
-            hooks::pause("requeued");
+            injection_points::pause("requeued");
         }
         Ok(removed)
     }
@@ -72,7 +72,7 @@ impl Maintainer<'_> {
             let mask = (entry.live() > 0).then(|| self.store.write(Id::random(), mask.as_bytes(), &mut free));
             entry.mask = mask.transpose()?;
         }
-        hooks::pause("delete");
+        injection_points::pause("delete");
         if published < removed {
             self.publish_live(&entries, &mut free)?;
         }

@@ -7,9 +7,9 @@ use pgrx::pg_sys;
 use super::Index;
 use super::tail::End;
 use crate::pg::entry::enter;
-use crate::pg::heap::Entry;
 use crate::pg::memory::Memory;
-use crate::pg::relation::Relation;
+use crate::pg::storage::heap::Entry;
+use crate::pg::storage::relation::Relation;
 use crate::types;
 
 /// What one statement keeps between its rows.
@@ -66,7 +66,7 @@ impl Inserter {
         scratch.reset();
         let due = index.or_raise(index.store.append(end, entry));
         // A reader takes its predicate lock and then reads the tail: it sees the entry, or we see the lock.
-        if crate::hooks::guarded("insert_conflict") {
+        if crate::injection_points::guarded("insert_conflict") {
             relation.check_serializable_write();
         }
         if due {

@@ -17,8 +17,8 @@ use opencl_ext_core::{Error, Result};
 use super::store::meta_of;
 use super::tail::restock;
 use super::{Index, Store};
-use crate::pg::page::Locked;
-use crate::{hooks, settings};
+use crate::pg::storage::page::Locked;
+use crate::{injection_points, settings};
 
 /// Proof that the maintenance lock is held.
 pub struct Maintainer<'a> {
@@ -38,7 +38,7 @@ pub struct Layout {
 impl Index {
     pub fn maintain<T>(&self, work: impl FnOnce(&Maintainer) -> T) -> T {
         let maintainer = Maintainer { index: self, store: &self.store };
-        if !hooks::guarded("maintenance_lock") {
+        if !injection_points::guarded("maintenance_lock") {
             return work(&maintainer);
         }
         self.relation()
@@ -85,7 +85,7 @@ impl Maintainer<'_> {
             decode_entries(payload, &mut builder)
         })?;
         entries.extend(self.store.write_segment(&mut builder, &mut free)?);
-        hooks::pause("seal");
+        injection_points::pause("seal");
         let reserve = reserve_pages(&entries);
         self.store.publish(&entries, &mut free, reserve.saturating_sub(sealed.len()), |meta, free| {
             meta.tail_first = closed.tail_last;
@@ -112,7 +112,7 @@ impl Maintainer<'_> {
             let released: usize =
                 old.map(|entry| entry.blobs().map(|blob| blob.pages.len()).sum::<usize>()).sum();
             entries.splice(chosen[0]..chosen[0], self.store.write_segment(&mut builder, &mut free)?);
-            hooks::pause("merge");
+            injection_points::pause("merge");
             self.store.publish(
                 &entries,
                 &mut free,

@@ -22,8 +22,8 @@ pub use options::{ALL_BITS, declare_for_column};
 pub use store::Store;
 
 use crate::error::Error;
-use crate::pg::relation::Relation;
 use crate::pg::report::Report;
+use crate::pg::storage::relation::Relation;
 use crate::pg::text::{readable, type_name};
 use crate::types::{SUPPORTED, Type};
 

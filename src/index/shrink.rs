@@ -11,10 +11,10 @@ use super::Index;
 use super::maintain::{Layout, Maintainer};
 use super::store::page_content;
 use super::tail::SEAL_PAGES;
-use crate::hooks;
+use crate::injection_points;
 use crate::pg::background::is_autovacuum;
-use crate::pg::page::{Change, Writable};
-use crate::pg::truncation::{Cutter, Exclusive};
+use crate::pg::storage::page::{Change, Writable};
+use crate::pg::storage::truncation::{Cutter, Exclusive};
 
 /// Fewer free pages than this are not worth moving anything for.
 const MIN_FREE_PAGES: usize = 16;
@@ -46,7 +46,7 @@ fn insist(cutter: Cutter) -> Option<Exclusive> {
             return Some(lock);
         }
         if cutter.users().is_disjoint(&before) {
-            hooks::pause("queue");
+            injection_points::pause("queue");
             return cutter.queue(PATIENCE);
         }
     }

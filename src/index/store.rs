@@ -13,9 +13,9 @@ use opencl_ext_core::value::Class;
 use opencl_ext_core::{Error, Id, Result};
 
 use crate::pg::check_for_interrupts;
-use crate::pg::heap::prefetch;
-use crate::pg::page::{Change, Locked, Writable};
-use crate::pg::relation::Relation;
+use crate::pg::storage::heap::prefetch;
+use crate::pg::storage::page::{Change, Locked, Writable};
+use crate::pg::storage::relation::Relation;
 
 pub struct Store {
     pub relation: Relation,

@@ -10,7 +10,7 @@ use opencl_ext_core::{Error, Result};
 
 use super::Store;
 use super::store::{meta_content, page_content, write_meta};
-use crate::pg::page::{Change, Writable};
+use crate::pg::storage::page::{Change, Writable};
 
 /// The tail is sealed when it has this many pages.
 pub const SEAL_PAGES: u64 = 256;

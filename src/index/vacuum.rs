@@ -8,11 +8,11 @@ use pgrx::pg_sys;
 use super::Index;
 use crate::pg::compat::vacuum_delay_point;
 use crate::pg::entry::enter;
-use crate::pg::heap::pointer_to;
 use crate::pg::memory::copy_value;
-use crate::pg::relation::Relation;
 use crate::pg::report::notice;
-use crate::pg::truncation::vacuum_may_truncate;
+use crate::pg::storage::heap::pointer_to;
+use crate::pg::storage::relation::Relation;
+use crate::pg::storage::truncation::vacuum_may_truncate;
 
 /// Rows between two checks for a cancel, and for a cost-based delay.
 const ROWS_PER_CHECK: usize = 4096;

@@ -19,7 +19,7 @@ use pgrx::pg_sys::{self, Oid};
 use super::Index;
 use super::segment::{Segment, Source};
 use crate::error::{self, Error};
-use crate::pg::relation::file_of;
+use crate::pg::storage::relation::file_of;
 
 /// The tail is kept in pieces of this many pages, so that an insert makes only the last one stale.
 const PIECE_PAGES: u64 = 16;

@@ -3,7 +3,7 @@
 use pgrx::pg_sys;
 
 use crate::client;
-use crate::pg::planner::{IndexInfo, Rel};
+use crate::pg::planner::rel::{IndexInfo, Rel};
 
 /// A round trip to the worker, with a launch.
 const LAUNCH: f64 = 25.0;

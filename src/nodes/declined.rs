@@ -5,11 +5,11 @@ use std::mem::ManuallyDrop;
 
 use pgrx::pg_sys::{self, Oid};
 
-use crate::pg::node::Node;
-use crate::pg::planner::Rel;
-use crate::pg::relation::relation_name;
+use crate::pg::nodes::node::Node;
+use crate::pg::planner::rel::Rel;
 use crate::pg::report::notice;
 use crate::pg::statement;
+use crate::pg::storage::relation::relation_name;
 use crate::settings;
 
 pub enum Reason {

@@ -1,8 +1,8 @@
 //! PostgreSQL's own plan, which a node keeps for when the device cannot answer.
 
 use crate::error::{Error, Severity};
-use crate::pg::custom::{Child, Running};
-use crate::pg::explain::Explain;
+use crate::pg::executor::custom::{Child, Running};
+use crate::pg::executor::explain::Explain;
 use crate::settings;
 
 /// Whether a query that the planner has sent to the device may go on without it.

@@ -1,9 +1,9 @@
 //! How many rows the Limit above a node will ask for.
 
-use crate::pg::custom::Running;
-use crate::pg::eval::{Compiled, Evaluator};
-use crate::pg::explain::Explain;
-use crate::pg::node::Node;
+use crate::pg::executor::custom::Running;
+use crate::pg::executor::evaluator::{Compiled, Evaluator};
+use crate::pg::executor::explain::Explain;
+use crate::pg::nodes::node::Node;
 
 pub struct Wanted {
     /// The count and any offset; none if the node has no limit.

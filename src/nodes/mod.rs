@@ -14,11 +14,11 @@ use pgrx::pg_sys;
 
 pub use scan::{plan_explicitly, tally};
 
-use crate::pg::custom;
 use crate::pg::entry::enter;
-use crate::pg::grouping::Grouping;
-use crate::pg::join::{self, Join};
-use crate::pg::planner::{IndexInfo, Rel};
+use crate::pg::executor::custom;
+use crate::pg::planner::grouping::Grouping;
+use crate::pg::planner::join::{self, Join};
+use crate::pg::planner::rel::{IndexInfo, Rel};
 
 thread_local! {
     static NEXT_PATHS: Cell<pg_sys::set_rel_pathlist_hook_type> = const { Cell::new(None) };

@@ -1,44 +1,26 @@
 //! Thin wrappers around PostgreSQL's own structures, and its macros ported by hand.
 //!
+//! Imports run one way: `executor` → `planner` → `storage` → `fmgr` → `nodes` → the files in this folder.
+//!
 //! A wrapper is made from a raw pointer by an `unsafe` constructor, whose caller vouches that the
 //! structure outlives it; its methods are then safe. No `Drop` here calls PostgreSQL while an error
 //! unwinds: the transaction's abort releases pins, locks and memory.
 
-pub mod array;
 pub mod background;
-pub mod call;
-pub mod callees;
 pub mod catch;
 pub mod compat;
-pub mod custom;
 pub mod entry;
 mod error_stacks;
-mod estimates;
-pub mod eval;
-pub mod explain;
-pub mod function;
-pub mod grouping;
-pub mod heap;
-pub mod join;
-pub mod limit;
-pub mod list;
-mod members;
+pub mod executor;
+pub mod fmgr;
 pub mod memory;
-pub mod node;
+pub mod nodes;
 pub mod out_of_memory;
-mod own_paths;
-pub mod page;
-pub mod path;
 pub mod planner;
-pub mod privileges;
-pub mod relation;
 pub mod report;
 mod reserve;
-pub mod select;
-pub mod template;
+pub mod storage;
 pub mod text;
-pub mod truncation;
-pub mod visibility_map;
 pub mod zone;
 
 /// A value that may be NULL.

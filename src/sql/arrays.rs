@@ -8,20 +8,21 @@ use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::{self, Datum};
 
 use super::bounds::Form;
+use crate::device::{Counters, with_device};
 use crate::error::Result;
-use crate::pg::array::{Array, Storage};
-use crate::pg::call::Call;
-use crate::pg::eval::{Evaluator, Slot};
-use crate::pg::relation::Attribute;
+use crate::eval::host::HostEvaluator;
+use crate::eval::operands::Operands;
+use crate::exec::select::select_in_batch;
+use crate::pg::executor::evaluator::Evaluator;
+use crate::pg::executor::select::comparison;
+use crate::pg::fmgr::array::{Array, Storage};
+use crate::pg::fmgr::call::Call;
 use crate::pg::report::Report;
-use crate::pg::select::comparison;
+use crate::pg::storage::relation::Attribute;
+use crate::pg::storage::slot::Slot;
 use crate::pg::text::type_name;
 use crate::pg::{Nullable, check_for_interrupts};
-use crate::query::Counters;
-use crate::query::operands::Operands;
-use crate::query::oracle::Oracle;
-use crate::query::run::with_device;
-use crate::query::translate::Translator;
+use crate::plan::translate::Translator;
 use crate::types::{SUPPORTED, Type};
 
 /// Few enough that a batch stays in the processor's cache.
@@ -78,7 +79,7 @@ fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Optio
         Slot::for_values_of(&[element]),
     );
     // SAFETY: the values are those of the plan's operands.
-    let mut oracle = unsafe { Oracle::new(&plan, &values, &[]) };
+    let mut host = unsafe { HostEvaluator::new(&plan, &values, &[]) };
     let passes = |element| {
         row.set(0, Some(element));
         evaluator.focus(row);
@@ -98,7 +99,7 @@ fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Optio
         // SAFETY: the elements are of this type.
         let image = unsafe { encoded(own, &batch) }?;
         let mut matches = with_device(false, &mut Counters::default(), |device| {
-            device.select_in_batch(image, &[own.class()], &plan.condition, &mut oracle)
+            select_in_batch(device, image, &[own.class()], &plan.condition, &mut host)
         })?;
         while matches.as_mut().is_some_and(|matches| matches.next_page(&mut page).is_some()) {
             let elements =

@@ -2,9 +2,9 @@
 
 use pgrx::PgSqlErrorCode as Code;
 
-use crate::pg::call::Call;
+use crate::pg::executor::select::Bound;
+use crate::pg::fmgr::call::Call;
 use crate::pg::report::Report;
-use crate::pg::select::Bound;
 use crate::pg::text::excerpt;
 
 #[derive(Clone, Copy)]

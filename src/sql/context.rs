@@ -1,10 +1,11 @@
 //! `cl_context`, `cl_programs`, `cl_workers` and `cl_release_context`.
 
 use crate::client::{self, Context};
+use crate::device::release_gone;
 use crate::error::Result;
-use crate::pg::call::{Call, Sql};
-use crate::pg::{Nullable, privileges};
-use crate::query::run::release_gone;
+use crate::pg::Nullable;
+use crate::pg::executor::privileges;
+use crate::pg::fmgr::call::{Call, Sql};
 
 /// Runs `work` if this backend has a context.
 fn inspect<T>(work: impl FnOnce(&mut Context) -> Result<T>) -> Option<T> {

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use crate::client;
 use crate::error::{Error, INSTALL_HINT};
 use crate::pg::Nullable;
-use crate::pg::call::{Call, Sql};
+use crate::pg::fmgr::call::{Call, Sql};
 use crate::pg::report::notice;
 use crate::pg::text::representable;
 

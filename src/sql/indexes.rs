@@ -7,19 +7,20 @@ use opencl_ext_core::value::Class;
 use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::{self, Datum, Oid};
 
+use crate::device::residence::held;
+use crate::device::{Counters, with_device};
 use crate::error::Error;
 use crate::index::segment::Source;
 use crate::index::{self, Index};
 use crate::pg::Nullable;
-use crate::pg::call::{Call, Sql};
-use crate::pg::heap::Snapshot;
+use crate::pg::executor::privileges;
+use crate::pg::fmgr::call::{Call, Sql};
 use crate::pg::memory::varlena;
-use crate::pg::privileges;
-use crate::pg::relation::{Relation, in_read_only_transaction, in_recovery, relation_name, table_of_index};
 use crate::pg::report::Report;
-use crate::query::Counters;
-use crate::query::residence::held;
-use crate::query::run::with_device;
+use crate::pg::storage::relation::{
+    Relation, in_read_only_transaction, in_recovery, relation_name, table_of_index,
+};
+use crate::pg::storage::snapshot::Snapshot;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Right {

@@ -5,11 +5,11 @@ use pgrx::{PgSqlErrorCode as Code, pg_sys};
 use super::bounds::{Form, required};
 use crate::nodes::{plan_explicitly, tally};
 use crate::pg::Nullable;
-use crate::pg::call::{Call, Sql};
-use crate::pg::privileges;
-use crate::pg::relation::{Relation, table_of_row_type};
+use crate::pg::executor::privileges;
+use crate::pg::executor::select::{Bound, Select};
+use crate::pg::fmgr::call::{Call, Sql};
 use crate::pg::report::Report;
-use crate::pg::select::{Bound, Select};
+use crate::pg::storage::relation::{Relation, table_of_row_type};
 use crate::pg::text::{excerpt, readable, type_name};
 
 /// Checks the table and the column that the first two arguments name, and runs `work` on them.

@@ -17,15 +17,15 @@ use serde::{Deserialize, Serialize};
 use super::fallback::{self, Fallback};
 use super::limit::Wanted;
 use super::scan::{Scan, Shared};
-use crate::pg::callees::Callees;
+use crate::exec::combine::{Combiner, Shape};
+use crate::exec::top_groups::{Ranking, TopGroups};
 use crate::pg::check_for_interrupts;
-use crate::pg::custom::{Child, Custom, Described, Running};
-use crate::pg::eval::Slot;
-use crate::pg::explain::Explain;
-use crate::pg::node::Node;
-use crate::pg::planner::{Clause, Rel};
-use crate::query::combine::{Combiner, Shape};
-use crate::query::leaders::{Leaders, Ranking};
+use crate::pg::executor::callees::Callees;
+use crate::pg::executor::custom::{Child, Custom, Described, Running};
+use crate::pg::executor::explain::Explain;
+use crate::pg::nodes::node::Node;
+use crate::pg::planner::rel::{Clause, Rel};
+use crate::pg::storage::slot::Slot;
 
 #[derive(Serialize, Deserialize)]
 struct Spec {
@@ -47,7 +47,7 @@ enum Phase {
     /// The number of the next group.
     Groups(usize),
     Sorted(std::vec::IntoIter<u32>),
-    Leaders(Leaders),
+    TopGroups(TopGroups),
     Fallback(Child),
 }
 
@@ -89,9 +89,9 @@ impl Aggregate {
             let groups = self.combiner.borrow().sorted(&self.sorted_by);
             return Phase::Sorted(groups.unwrap_or_else(|error| error.report("").raise()).into_iter());
         }
-        let leaders =
-            self.ranking.and_then(|ranking| self.combiner.borrow().leaders(ranking, self.wanted.rows()?));
-        leaders.map_or(Phase::Groups(0), Phase::Leaders)
+        let top_groups =
+            self.ranking.and_then(|ranking| self.combiner.borrow().top_groups(ranking, self.wanted.rows()?));
+        top_groups.map_or(Phase::Groups(0), Phase::TopGroups)
     }
 }
 
@@ -157,7 +157,7 @@ impl Custom for Aggregate {
                 }
                 Phase::Groups(next) => std::mem::replace(next, *next + 1),
                 Phase::Sorted(groups) => groups.next()? as usize,
-                Phase::Leaders(leaders) => leaders.next()?,
+                Phase::TopGroups(top_groups) => top_groups.next()?,
             };
             check_for_interrupts();
             row.clear();
@@ -166,8 +166,8 @@ impl Custom for Aggregate {
             finished.unwrap_or_else(|error| error.report("").raise()).then_some(())?;
             evaluator.focus(row);
             if evaluator.holds(evaluator.own_conditions()) {
-                if let Phase::Leaders(leaders) = &mut self.phase {
-                    leaders.count_last();
+                if let Phase::TopGroups(top_groups) = &mut self.phase {
+                    top_groups.count_last();
                 }
                 return Some(evaluator.project(row));
             }

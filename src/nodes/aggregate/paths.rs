@@ -3,25 +3,25 @@
 use pgrx::pg_sys::NodeTag;
 
 use super::{Aggregate, Spec};
+use crate::eval::accumulator::{self, Call};
+use crate::exec::combine::Shape;
+use crate::exec::top_groups::Ranking;
 use crate::index;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::scan::star::Star;
 use crate::nodes::scan::{Fusion, fused};
 use crate::nodes::{cost, indexes_of};
 use crate::pg::check_for_interrupts;
-use crate::pg::custom::{self, Offer};
-use crate::pg::function::defaults;
-use crate::pg::grouping::Grouping;
-use crate::pg::join::Join;
-use crate::pg::limit::{Limit, Sorting};
-use crate::pg::node::{Kind, Node};
-use crate::pg::path::Path;
-use crate::pg::planner::Rel;
-use crate::query::combine::Shape;
-use crate::query::functions::{self, Call};
-use crate::query::keys::Key;
-use crate::query::leaders::Ranking;
-use crate::query::operators::type_of;
+use crate::pg::executor::custom::{self, Offer};
+use crate::pg::fmgr::function::defaults;
+use crate::pg::nodes::node::{Kind, Node};
+use crate::pg::planner::grouping::Grouping;
+use crate::pg::planner::join::Join;
+use crate::pg::planner::limit::{Limit, Sorting};
+use crate::pg::planner::path::Path;
+use crate::pg::planner::rel::Rel;
+use crate::plan::key::Key;
+use crate::plan::operators::type_of;
 
 /// No more fit in the device's table of groups.
 const MAX_GROUPS: f64 = 16e6;
@@ -92,10 +92,10 @@ fn take_apart(grouping: &Grouping, rel: Rel) -> Result<Parts, Reason> {
             .filter(|_| aggregate.plain);
         let mut call =
             call.ok_or(Reason::Expression(rel, node, "is not an aggregate that the device computes"))?;
-        if aggregate.distinct && !matches!(call.kind, functions::Kind::Min | functions::Kind::Max) {
+        if aggregate.distinct && !matches!(call.kind, accumulator::Kind::Min | accumulator::Kind::Max) {
             call.distinct = Some(Key::of(argument).ok_or(ungroupable(argument))?);
         }
-        if call.distinct.is_some() || (call.input.is_opaque() && call.kind != functions::Kind::Count) {
+        if call.distinct.is_some() || (call.input.is_opaque() && call.kind != accumulator::Kind::Count) {
             call.key = Some(fused_keys.iter().position(|&key| key == argument).unwrap_or_else(|| {
                 fused_keys.push(argument);
                 fused_keys.len() - 1

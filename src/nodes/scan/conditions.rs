@@ -3,10 +3,10 @@
 use std::cell::OnceCell;
 
 use super::{DEVICE_CONDITIONS, Placement};
-use crate::pg::custom::Running;
-use crate::pg::eval::{Compiled, Evaluator};
-use crate::pg::node::Node;
-use crate::pg::privileges::User;
+use crate::pg::executor::custom::Running;
+use crate::pg::executor::evaluator::{Compiled, Evaluator};
+use crate::pg::executor::privileges::User;
+use crate::pg::nodes::node::Node;
 
 struct Check {
     placement: Placement,

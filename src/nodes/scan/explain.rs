@@ -1,9 +1,9 @@
 //! What EXPLAIN shows of the scan of one table.
 
 use super::{DEVICE_CONDITIONS, Origin, Spec};
-use crate::pg::custom::Running;
-use crate::pg::explain::Explain;
-use crate::query::Counters;
+use crate::device::Counters;
+use crate::pg::executor::custom::Running;
+use crate::pg::executor::explain::Explain;
 
 pub fn plan(explain: &Explain, node: Running, spec: &Spec) {
     if let Origin::Index(oid) = spec.choice.origin {

@@ -23,15 +23,15 @@ use serde::{Deserialize, Serialize};
 pub use paths::{fused, offer, plan_explicitly};
 pub use planning::Fusion;
 
-use crate::pg::custom::{Custom, Described, Running};
-use crate::pg::eval::Slot;
-use crate::pg::explain::Explain;
-use crate::pg::node::Node;
-use crate::pg::planner::{Clause, IndexInfo, Rel};
-use crate::query::Plan;
-use crate::query::combine::Combiner;
-use crate::query::loader::Loader;
-use crate::query::side::Side;
+use crate::eval::build_side::BuildSide;
+use crate::eval::loader::Loader;
+use crate::exec::combine::Combiner;
+use crate::pg::executor::custom::{Custom, Described, Running};
+use crate::pg::executor::explain::Explain;
+use crate::pg::nodes::node::Node;
+use crate::pg::planner::rel::{Clause, IndexInfo, Rel};
+use crate::pg::storage::slot::Slot;
+use crate::plan::Plan;
 use crate::types::Type;
 
 /// What a node shares with the scans below it.
@@ -63,7 +63,7 @@ impl Scan {
         }
     }
 
-    fn give_sides(&mut self, sides: &Shared<Vec<Side>>) {
+    fn give_sides(&mut self, sides: &Shared<Vec<BuildSide>>) {
         if let Self::Table(own) = self {
             own.sides = sides.clone();
         }
@@ -118,7 +118,7 @@ struct Choice {
     fallback: Option<Vec<i16>>,
     joins: Option<planning::Joins>,
     fusion: Option<Fusion>,
-    first: Option<planning::First>,
+    top_n: Option<planning::TopN>,
     /// Whether it hands a star join above the values of the expressions that travel beside it, for all
     /// rows but those that it returns.
     feeds: bool,
@@ -133,7 +133,7 @@ impl Choice {
             fallback: None,
             joins: None,
             fusion: None,
-            first: None,
+            top_n: None,
             feeds: false,
             estimates: false,
         }

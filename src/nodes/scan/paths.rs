@@ -5,19 +5,19 @@ use std::ptr;
 
 use pgrx::pg_sys;
 
-use super::planning::{Division, First, Fusion, Probing, heap_columns};
+use super::planning::{Fusion, Probing, Pushdown, TopN, heap_columns};
 use super::{Choice, Origin, Placement, Scan};
 use crate::nodes::cost;
 use crate::nodes::declined::{self, Reason, Use};
-use crate::pg::custom::{self, Offer};
-use crate::pg::heap::Snapshot;
-use crate::pg::limit::{Limit, Sorting};
-use crate::pg::node::{Node, add_attributes};
-use crate::pg::path::Path;
-use crate::pg::planner::{Clause, IndexInfo, Outer, Rel};
-use crate::pg::relation::Relation;
-use crate::pg::select::{Planned, Select};
-use crate::query::operators::type_of;
+use crate::pg::executor::custom::{self, Offer};
+use crate::pg::executor::select::{Planned, Select};
+use crate::pg::nodes::node::{Node, add_attributes};
+use crate::pg::planner::limit::{Limit, Sorting};
+use crate::pg::planner::path::Path;
+use crate::pg::planner::rel::{Clause, IndexInfo, Outer, Rel};
+use crate::pg::storage::relation::Relation;
+use crate::pg::storage::snapshot::Snapshot;
+use crate::plan::operators::type_of;
 use crate::types::Type;
 use crate::{index, settings};
 
@@ -94,14 +94,19 @@ fn outputs(rel: Rel) -> Result<Vec<i16>, Reason> {
     Ok(attributes)
 }
 
-fn divided(rel: Rel, index: IndexInfo, outer: Outer, probing: Option<&Probing>) -> Result<Division, Reason> {
-    let mut division = Division::new(rel, Some(index), true, &index.columns(), &rel.clauses(outer));
-    probing.map_or(Ok(()), |probing| division.join(rel, &probing.joins, probing.expressions))?;
-    division.translator.excess.take().map_or(Ok(division), |limit| Err(Reason::TooLarge(limit)))
+fn push_down(
+    rel: Rel,
+    index: IndexInfo,
+    outer: Outer,
+    probing: Option<&Probing>,
+) -> Result<Pushdown, Reason> {
+    let mut pushdown = Pushdown::new(rel, Some(index), true, &index.columns(), &rel.clauses(outer));
+    probing.map_or(Ok(()), |probing| pushdown.join(rel, &probing.joins, probing.expressions))?;
+    pushdown.translator.excess.take().map_or(Ok(pushdown), |limit| Err(Reason::TooLarge(limit)))
 }
 
-fn candidates(rel: Rel, index: IndexInfo, division: &Division) -> f64 {
-    (rel.tuples() * rel.selectivity(&division.except(Placement::Postgres))).min(index.rows()).max(1.0)
+fn candidates(rel: Rel, index: IndexInfo, pushdown: &Pushdown) -> f64 {
+    (rel.tuples() * rel.selectivity(&pushdown.except(Placement::Postgres))).min(index.rows()).max(1.0)
 }
 
 /// A scan that fetches rows through an index, and has a fallback.
@@ -129,14 +134,14 @@ impl Fetching {
     }
 
     /// The device keeps a `share` of the rows that pass the conditions, in so many `launches`.
-    fn path(&self, outer: Outer, division: &Division, (share, launches): (f64, f64), notes: &[Node]) -> Path {
+    fn path(&self, outer: Outer, pushdown: &Pushdown, (share, launches): (f64, f64), notes: &[Node]) -> Path {
         let Self { rel, index, .. } = *self;
-        let candidates = (candidates(rel, index, division) * share).max(1.0);
+        let candidates = (candidates(rel, index, pushdown) * share).max(1.0);
         let residual = rel.evaluation_cost(
-            &division.except(Placement::Device).into_iter().map(Clause::node).collect::<Vec<_>>(),
+            &pushdown.except(Placement::Device).into_iter().map(Clause::node).collect::<Vec<_>>(),
         );
         let startup_cost =
-            cost::device(index, launches, division.operations(), division.translator.evaluations)
+            cost::device(index, launches, pushdown.operations(), pushdown.translator.evaluations)
                 + residual.startup;
         let pages = cost::heap_pages(rel, candidates, 1.0) * cost::serial_penalty(rel);
         let offer = Offer {
@@ -151,12 +156,12 @@ impl Fetching {
     }
 
     /// The scan that gives little more than the rows that come first, if the query wants only those.
-    fn first_rows(mut self, mut division: Division) -> Option<Path> {
+    fn top_n_path(mut self, mut pushdown: Pushdown) -> Option<Path> {
         let rel = self.rel;
         let limit = Limit::on_scan(rel)
-            .filter(|_| division.except(Placement::Device).is_empty() && rel.least_outer().is_empty())?;
+            .filter(|_| pushdown.except(Placement::Device).is_empty() && rel.least_outer().is_empty())?;
         let ranked = |key: &&Sorting| {
-            let column = division.translator.column(key.node);
+            let column = pushdown.translator.column(key.node);
             column.is_some_and(|(_, own)| {
                 !own.is_opaque() || rel.distinct_values(key.node).0 < MAX_SORTED_ENTRIES
             })
@@ -165,33 +170,33 @@ impl Fetching {
         let nodes: Vec<_> = keys.iter().map(|key| key.node).collect();
         let all_ties = !limit.complete || keys.len() < limit.keys.len();
         let directions = keys.iter().map(|key| (key.descending, key.nulls_first)).collect();
-        self.choice.first = Some((!keys.is_empty()).then_some(First { directions, all_ties })?);
+        self.choice.top_n = Some((!keys.is_empty()).then_some(TopN { directions, all_ties })?);
         // PostgreSQL sorts each dictionary's entries, and a comparison is about half an evaluation.
         let entries = nodes
             .iter()
             .filter(|&&node| type_of(node).is_some_and(Type::is_opaque))
             .map(|&node| rel.distinct_values(node).0);
-        division.translator.evaluations += entries.map(|count| count * count.log2() / 2.0).sum::<f64>();
+        pushdown.translator.evaluations += entries.map(|count| count * count.log2() / 2.0).sum::<f64>();
         // PostgreSQL's own guess at a limit that is a parameter is a tenth of the rows.
         let wanted = Limit::estimate(rel).unwrap_or(rel.rows() / 10.0);
         let ties = if all_ties { rel.rows() / rel.groups_among(rel.rows(), &nodes) } else { 0.0 };
         let share = ((wanted + ties) / rel.rows()).min(1.0);
-        Some(self.path(rel.least_outer(), &division, (share, 3.0), &[nodes, limit.amounts].concat()))
+        Some(self.path(rel.least_outer(), &pushdown, (share, 3.0), &[nodes, limit.amounts].concat()))
     }
 }
 
 fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
-    let (fetching, own) = (Fetching::new(rel, index)?, divided(rel, index, rel.least_outer(), None)?);
+    let (fetching, own) = (Fetching::new(rel, index)?, push_down(rel, index, rel.least_outer(), None)?);
     let mut paths = Vec::new();
     paths.extend((own.operations() > 0.0).then(|| fetching.path(rel.least_outer(), &own, (1.0, 1.0), &[])));
     for outer in rel.useful_outers(&index.columns()) {
-        let division = divided(rel, index, outer, None)?;
+        let pushdown = push_down(rel, index, outer, None)?;
         paths.extend(
-            (division.operations() > own.operations())
-                .then(|| fetching.path(outer, &division, (1.0, 1.0), &[])),
+            (pushdown.operations() > own.operations())
+                .then(|| fetching.path(outer, &pushdown, (1.0, 1.0), &[])),
         );
     }
-    paths.extend(fetching.first_rows(own));
+    paths.extend(fetching.top_n_path(own));
     if paths.is_empty() { Err(Reason::NoCondition) } else { Ok(paths) }
 }
 
@@ -199,8 +204,8 @@ fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
 pub fn joined(rel: Rel, index: IndexInfo, probing: &Probing) -> Result<Path, Reason> {
     let mut fetching = Fetching::new(rel, index)?;
     fetching.choice.joins = Some(probing.joins.clone());
-    let division = divided(rel, index, rel.least_outer(), Some(probing))?;
-    Ok(fetching.path(rel.least_outer(), &division, (probing.share, 1.0), probing.expressions))
+    let pushdown = push_down(rel, index, rel.least_outer(), Some(probing))?;
+    Ok(fetching.path(rel.least_outer(), &pushdown, (probing.share, 1.0), probing.expressions))
 }
 
 /// The scan of a join's small side through its index, where PostgreSQL would read the whole table. It
@@ -208,13 +213,13 @@ pub fn joined(rel: Rel, index: IndexInfo, probing: &Probing) -> Result<Path, Rea
 /// a table is in the cache, so the planner's price for scattered pages does not apply.
 pub fn small_side(rel: Rel, outputs: &[Node]) -> Option<Path> {
     let path = |index| {
-        let (mut fetching, division) =
-            (Fetching::new(rel, index).ok()?, divided(rel, index, rel.least_outer(), None).ok()?);
-        let unsettled = 1.0 - rel.all_visible_fraction();
-        fetching.choice.feeds = division.undecided().is_none() && division.columns(outputs).is_some();
-        let (share, notes) = if fetching.choice.feeds { (unsettled, outputs) } else { (1.0, &[][..]) };
-        let pays = candidates(rel, index, &division) * share < rel.tuples() / 2.0;
-        pays.then(|| fetching.path(rel.least_outer(), &division, (share, 1.0), notes))
+        let (mut fetching, pushdown) =
+            (Fetching::new(rel, index).ok()?, push_down(rel, index, rel.least_outer(), None).ok()?);
+        let not_all_visible = 1.0 - rel.all_visible_fraction();
+        fetching.choice.feeds = pushdown.undecided().is_none() && pushdown.columns(outputs).is_some();
+        let (share, notes) = if fetching.choice.feeds { (not_all_visible, outputs) } else { (1.0, &[][..]) };
+        let pays = candidates(rel, index, &pushdown) * share < rel.tuples() / 2.0;
+        pays.then(|| fetching.path(rel.least_outer(), &pushdown, (share, 1.0), notes))
     };
     let indexes = rel.indexes(index::estimator()).filter(|_| rel.tuples() >= LARGE_SIDE && rel.is_heap());
     Path::cheapest(indexes.filter_map(path)).filter(|_| rel.best_path().reads_whole_table())
@@ -234,7 +239,7 @@ fn explicit_path(rel: Rel, indexes: impl Iterator<Item = IndexInfo>) -> Option<P
     attributes.truncate(pg_sys::INDEX_MAX_KEYS as usize);
     // Row security's own conditions make no index the better one.
     let score = |index, columns: &[Node]| {
-        let on_device = Division::new(rel, index, false, columns, &clauses).except(Placement::Postgres);
+        let on_device = Pushdown::new(rel, index, false, columns, &clauses).except(Placement::Postgres);
         on_device.into_iter().filter(|&clause| !rel.is_secured() || rel.is_untrusted(clause)).count()
     };
     // Only the heap can tell an old snapshot whether rows are missing, and this scan has no fallback.
@@ -270,24 +275,24 @@ pub fn fused(
     probing: Option<&Probing>,
 ) -> Result<Path, Reason> {
     admit(rel, index)?;
-    let mut division = divided(rel, index, rel.least_outer(), probing)?;
-    if let Some(condition) = division.undecided() {
+    let mut pushdown = push_down(rel, index, rel.least_outer(), probing)?;
+    if let Some(condition) = pushdown.undecided() {
         return Err(Reason::Expression(rel, condition, "cannot be evaluated on the device"));
     }
-    let aggregation = division.aggregation(rel, fusion, expressions);
-    if let Some(limit) = division.translator.excess.take() {
+    let aggregation = pushdown.aggregation(rel, fusion, expressions);
+    if let Some(limit) = pushdown.translator.excess.take() {
         return Err(Reason::TooLarge(limit));
     }
     aggregation?;
     let share = probing.map_or(1.0, |probing| probing.share);
     let operations =
-        division.operations() + expressions.len() as f64 * share * rel.rows() / rel.tuples().max(1.0);
-    let unsettled = 1.0 - rel.all_visible_fraction();
-    let checked = candidates(rel, index, &division) * share * unsettled;
+        pushdown.operations() + expressions.len() as f64 * share * rel.rows() / rel.tuples().max(1.0);
+    let not_all_visible = 1.0 - rel.all_visible_fraction();
+    let checked = candidates(rel, index, &pushdown) * share * not_all_visible;
     // Only visibility is read of these rows, which is quicker than a scan's visit.
-    let heap = cost::heap_pages(rel, checked, unsettled) * (cost::serial_penalty(rel) / 2.0).max(1.0)
+    let heap = cost::heap_pages(rel, checked, not_all_visible) * (cost::serial_penalty(rel) / 2.0).max(1.0)
         + checked * cost::units().0;
-    let total_cost = cost::device(index, 1.0, operations, division.translator.evaluations) + heap;
+    let total_cost = cost::device(index, 1.0, operations, pushdown.translator.evaluations) + heap;
     let joins = probing.map(|probing| probing.joins.clone());
     let choice = Choice { joins, fusion: Some(fusion.clone()), ..Choice::of(index) };
     let notes =

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 use super::{Choice, Origin, Placement, Spec};
 use crate::index;
 use crate::nodes::declined::{self, Reason, Use};
-use crate::pg::callees::Callees;
-use crate::pg::custom::Described;
-use crate::pg::node::{Kind, Node};
-use crate::pg::planner::{Clause, IndexInfo, Rel};
-use crate::query::keys::Key;
-use crate::query::translate::Translator;
+use crate::pg::executor::callees::Callees;
+use crate::pg::executor::custom::Described;
+use crate::pg::nodes::node::{Kind, Node};
+use crate::pg::planner::rel::{Clause, IndexInfo, Rel};
+use crate::plan::key::Key;
+use crate::plan::translate::Translator;
 use crate::types::Type;
 
 /// The aggregation that a fused scan runs. Its expressions travel beside it: the keys, and then an
@@ -28,7 +28,7 @@ pub struct Fusion {
 /// The order in which a scan's first rows are wanted. Its expressions travel beside it: the keys, and
 /// then the limit and any offset.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct First {
+pub struct TopN {
     /// For each key, whether it descends and whether NULLs come first.
     pub directions: Vec<(bool, bool)>,
     pub all_ties: bool,
@@ -57,7 +57,7 @@ pub struct Probing<'a> {
     pub share: f64,
 }
 
-pub struct Division {
+pub struct Pushdown {
     pub translator: Translator,
     conditions: Vec<Condition>,
     pub placed: Vec<(Clause, Placement)>,
@@ -65,7 +65,7 @@ pub struct Division {
     undecided_join: Option<Node>,
 }
 
-impl Division {
+impl Pushdown {
     /// `index` is the one that has `columns`, if any does. A scan is `optional` if it, or a node above, has a fallback.
     pub fn new(
         rel: Rel,
@@ -123,13 +123,13 @@ impl Division {
         expressions.iter().map(|&node| self.translator.column(node)).collect()
     }
 
-    fn order(&self, first: &First, keys: &[Node]) -> Option<Order> {
+    fn order(&self, top_n: &TopN, keys: &[Node]) -> Option<Order> {
         let key = |(&node, &(descending, nulls_first))| {
             Some(SortKey { column: self.translator.column(node)?.0, descending, nulls_first })
         };
         Some(Order {
-            keys: keys.iter().zip(&first.directions).map(key).collect::<Option<_>>()?,
-            all_ties: first.all_ties,
+            keys: keys.iter().zip(&top_n.directions).map(key).collect::<Option<_>>()?,
+            all_ties: top_n.all_ties,
         })
     }
 
@@ -213,30 +213,30 @@ pub fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
         Origin::Heap(attributes) => (None, heap_columns(rel, attributes)),
     };
     let optional = choice.fallback.is_some() || choice.fusion.is_some();
-    let (mut division, mut notes) = (Division::new(rel, index, optional, &columns, clauses), &notes[1..]);
+    let (mut pushdown, mut notes) = (Pushdown::new(rel, index, optional, &columns, clauses), &notes[1..]);
     let mut joined = true;
     if let Some(joins) = &choice.joins {
         let count = joins.sides.iter().map(|side| side.columns + 1).sum::<usize>() + joins.conditions;
-        joined = division.join(rel, joins, notes.split_off(..count).expect("the path has its notes")).is_ok();
+        joined = pushdown.join(rel, joins, notes.split_off(..count).expect("the path has its notes")).is_ok();
     }
-    // A scan that cannot aggregate, or tell which rows come first, just returns all its rows.
-    let decided = joined && division.undecided().is_none();
+    // A scan that cannot aggregate, or tell which rows come top_n, just returns all its rows.
+    let decided = joined && pushdown.undecided().is_none();
     let fusion = choice.fusion.as_ref().filter(|_| decided);
-    let aggregation = fusion.and_then(|fusion| division.aggregation(rel, fusion, notes).ok());
-    let first = choice.first.as_ref().filter(|_| decided);
-    let (keys, amounts) = first.map_or((&[][..], &[][..]), |first| notes.split_at(first.directions.len()));
-    let order = first.and_then(|first| division.order(first, keys));
-    let fed = (choice.feeds && decided).then(|| division.columns(notes)).flatten();
+    let aggregation = fusion.and_then(|fusion| pushdown.aggregation(rel, fusion, notes).ok());
+    let top_n = choice.top_n.as_ref().filter(|_| decided);
+    let (keys, amounts) = top_n.map_or((&[][..], &[][..]), |top_n| notes.split_at(top_n.directions.len()));
+    let order = top_n.and_then(|top_n| pushdown.order(top_n, keys));
+    let fed = (choice.feeds && decided).then(|| pushdown.columns(notes)).flatten();
 
     let nodes = |clauses: Vec<Clause>| clauses.into_iter().map(Clause::node).collect::<Vec<_>>();
     let (on_device, in_postgres) =
-        (nodes(division.except(Placement::Postgres)), nodes(division.except(Placement::Device)));
+        (nodes(pushdown.except(Placement::Postgres)), nodes(pushdown.except(Placement::Device)));
     // Those that the index's predicate implies count too, since a sequential scan would check them.
-    let checked: foldhash::HashSet<_> = division.except(Placement::Device).into_iter().collect();
+    let checked: foldhash::HashSet<_> = pushdown.except(Placement::Device).into_iter().collect();
     let callees = Callees::of(&nodes(clauses.iter().copied().filter(|own| !checked.contains(own)).collect()));
-    let (mut plan, operands) = division.translator.finish(division.conditions);
+    let (mut plan, operands) = pushdown.translator.finish(pushdown.conditions);
     plan.sorted_by = keys.iter().filter_map(|&key| Key::of(key)).collect();
-    let placements = division.placed.iter().map(|&(_, placement)| placement).collect();
+    let placements = pushdown.placed.iter().map(|&(_, placement)| placement).collect();
     let spec = Spec { choice, plan, aggregation, order, fed, placements, secured: rel.is_secured() };
     Described {
         columns: None,

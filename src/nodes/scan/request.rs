@@ -4,30 +4,34 @@ use opencl_ext_core::Error::TooLarge;
 
 use super::conditions::Conditions;
 use super::{Placement, Shared, Spec, tally};
+use crate::device::{Counters, Device, with_device};
 use crate::error::{Error, Result};
+use crate::eval::build_side::BuildSide;
+use crate::eval::host::HostEvaluator;
+use crate::eval::loader::Loader;
+use crate::eval::operands::{OperandValue, Operands};
+use crate::exec::aggregate::{aggregate, estimate};
+use crate::exec::combine::Combiner;
+use crate::exec::matches::Matches;
+use crate::exec::read::read;
+use crate::exec::select::{select_in_index, witnesses};
+use crate::exec::top_n::top_n;
 use crate::index::Index;
 use crate::nodes::limit::Wanted;
 use crate::pg::check_for_interrupts;
-use crate::pg::custom::Running;
-use crate::pg::eval::Slot;
-use crate::pg::heap::Fetcher;
-use crate::query::Counters;
-use crate::query::combine::Combiner;
-use crate::query::loader::Loader;
-use crate::query::operands::{Guard, OperandValue, Operands};
-use crate::query::oracle::Oracle;
-use crate::query::run::{Device, with_device};
-use crate::query::select::Matches;
-use crate::query::side::Side;
+use crate::pg::executor::custom::Running;
+use crate::pg::storage::heap::Fetcher;
+use crate::pg::storage::slot::Slot;
+use crate::plan::operand::Guard;
 
 /// With a larger limit, sorting all rows is quicker.
-const MAX_FIRST_ROWS: u64 = 1 << 20;
+const MAX_TOP_N_ROWS: u64 = 1 << 20;
 
 pub struct Request<'a> {
     pub node: Running,
     pub spec: &'a Spec,
     pub index: &'a Index,
-    pub sides: &'a [Side],
+    pub sides: &'a [BuildSide],
     pub values: &'a mut [OperandValue],
     pub heap: &'a mut Fetcher,
     pub counters: &'a mut Counters,
@@ -42,9 +46,9 @@ impl Request<'_> {
         if snapshot.predates(index) {
             return Err(Error::IndexTooNew);
         }
-        if crate::hooks::guarded("predicate_lock") {
-            self.heap.table().lock_predicate(snapshot);
-            index.lock_predicate(snapshot);
+        if crate::injection_points::guarded("predicate_lock") {
+            snapshot.lock_predicate(self.heap.table());
+            snapshot.lock_predicate(index);
         }
         index.count_index_use(1, 0, 0);
         Ok(())
@@ -52,12 +56,12 @@ impl Request<'_> {
 
     fn on_device<T>(
         &mut self,
-        work: impl FnOnce(&mut Device, &mut Fetcher, &mut Oracle) -> Result<T>,
+        work: impl FnOnce(&mut Device, &mut Fetcher, &mut HostEvaluator) -> Result<T>,
     ) -> Result<T> {
         // SAFETY: the values are those of the plan's operands, and the sides those that it was made for.
-        let oracle = &mut unsafe { Oracle::new(&self.spec.plan, self.values, self.sides) };
-        oracle.user = self.node.user;
-        let result = with_device(self.optional, self.counters, |device| work(device, self.heap, oracle))?;
+        let host = &mut unsafe { HostEvaluator::new(&self.spec.plan, self.values, self.sides) };
+        host.user = self.node.user;
+        let result = with_device(self.optional, self.counters, |device| work(device, self.heap, host))?;
         // PostgreSQL's scans notice from the heap's pages that rows are missing. The index's do not tell.
         if self.node.snapshot().is_too_old_for(self.heap.table()) {
             Err(Error::SnapshotTooOld)
@@ -92,9 +96,8 @@ impl Request<'_> {
         let mut found = false;
         for sample in [true, false] {
             if !found && conditions.first_are_repeatable(guard.clauses) {
-                let rows = self.on_device(|device, _, oracle| {
-                    device.witnesses(index, &guard.condition, sample, oracle)
-                })?;
+                let rows = self
+                    .on_device(|device, _, host| witnesses(device, index, &guard.condition, sample, host))?;
                 found = rows
                     .into_iter()
                     .any(|rows| self.any_passes(rows, staging, || conditions.first_hold(guard.clauses)));
@@ -136,33 +139,31 @@ impl Request<'_> {
         let (spec, index) = (self.spec, self.index);
         let condition = &spec.plan.condition;
         if spec.choice.estimates && spec.placements.iter().all(|&own| own == Placement::Device) {
-            let estimate = self.on_device(|device, heap, oracle| {
-                device.estimate((index, heap.table()), condition, oracle)
-            })?;
+            let estimate = self
+                .on_device(|device, heap, host| estimate(device, (index, heap.table()), condition, host))?;
             tally::add(estimate.at_least, estimate.at_most);
             return Ok(estimate.undecided);
         }
         if let Some(((columns, types), loader)) = spec.fed.as_ref().zip(loader) {
-            let (batches, undecided) = self
-                .on_device(|device, heap, oracle| device.read((index, heap), condition, columns, oracle))?;
+            let (batches, undecided) =
+                self.on_device(|device, heap, host| read(device, (index, heap), condition, columns, host))?;
             self.counters.rows_read += batches.iter().map(|batch| u64::from(batch.rows)).sum::<u64>();
             // SAFETY: the path has made these the columns that the loader expects.
             unsafe { loader.borrow_mut().add_batches(&batches, types) };
             return Ok(undecided);
         }
         if let Some(order) = &spec.order {
-            let count = wanted.rows().filter(|&count| count <= MAX_FIRST_ROWS);
+            let count = wanted.rows().filter(|&count| count <= MAX_TOP_N_ROWS);
             let count = count.ok_or(TooLarge("the limit is too large"))?;
-            return self.on_device(|device, heap, oracle| {
-                device.first_in_index((index, heap), condition, (order, count), oracle)
+            return self.on_device(|device, heap, host| {
+                top_n(device, (index, heap), condition, (order, count), host)
             });
         }
         let Some((aggregation, combiner)) = spec.aggregation.as_ref().zip(combiner) else {
-            return self.on_device(|device, _, oracle| device.select_in_index(index, condition, oracle));
+            return self.on_device(|device, _, host| select_in_index(device, index, condition, host));
         };
-        let partial = self.on_device(|device, heap, oracle| {
-            device.aggregate((index, heap), condition, aggregation, oracle)
-        })?;
+        let partial = self
+            .on_device(|device, heap, host| aggregate(device, (index, heap), condition, aggregation, host))?;
         partial.groups.into_iter().try_for_each(|groups| combiner.borrow_mut().add_groups(groups))?;
         Ok(partial.undecided)
     }

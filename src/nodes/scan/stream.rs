@@ -5,10 +5,11 @@ use opencl_ext_core::format::builder::Builder;
 use opencl_ext_core::format::segment::Image;
 use opencl_ext_core::value::{Class, Value};
 
-use crate::pg::eval::Slot;
-use crate::pg::heap::{Snapshot, TableScan};
 use crate::pg::memory::Memory;
-use crate::pg::relation::Relation;
+use crate::pg::storage::heap::TableScan;
+use crate::pg::storage::relation::Relation;
+use crate::pg::storage::slot::Slot;
+use crate::pg::storage::snapshot::Snapshot;
 use crate::types::Type;
 
 const BATCH_MEMORY: usize = 16 << 20;

@@ -9,26 +9,26 @@ use super::conditions::Conditions;
 use super::request::Request;
 use super::stream::Stream;
 use super::{LIMITS, OPERANDS, Origin, Shared, Spec, explain};
+use crate::device::{Counters, with_device};
 use crate::error::Result;
+use crate::eval::build_side::BuildSide;
+use crate::eval::host::HostEvaluator;
+use crate::eval::loader::Loader;
+use crate::eval::operands::{OperandValue, Operands};
+use crate::exec::combine::Combiner;
+use crate::exec::matches::{Candidate, Matches};
+use crate::exec::select::select_in_batch;
 use crate::index::Index;
 use crate::nodes::fallback::{self, Fallback};
 use crate::nodes::limit::Wanted;
 use crate::pg::check_for_interrupts;
-use crate::pg::custom::{Child, Running};
-use crate::pg::eval::Slot;
-use crate::pg::explain::Explain;
-use crate::pg::heap::Fetcher;
+use crate::pg::executor::custom::{Child, Running};
+use crate::pg::executor::explain::Explain;
 use crate::pg::memory::Memory;
-use crate::pg::node::add_attributes;
-use crate::pg::relation::Relation;
-use crate::query::Counters;
-use crate::query::combine::Combiner;
-use crate::query::loader::Loader;
-use crate::query::operands::{OperandValue, Operands};
-use crate::query::oracle::Oracle;
-use crate::query::run::with_device;
-use crate::query::select::{Candidate, Matches};
-use crate::query::side::Side;
+use crate::pg::nodes::node::add_attributes;
+use crate::pg::storage::heap::Fetcher;
+use crate::pg::storage::relation::Relation;
+use crate::pg::storage::slot::Slot;
 
 enum Phase {
     Fresh,
@@ -43,7 +43,7 @@ pub struct TableScan {
     index: Option<Index>,
     stream: Option<Stream>,
     combiner: Option<Shared<Combiner>>,
-    pub sides: Shared<Vec<Side>>,
+    pub sides: Shared<Vec<BuildSide>>,
     pub loader: Option<Shared<Loader>>,
     wanted: Wanted,
     fallback: Fallback,
@@ -120,9 +120,9 @@ impl TableScan {
         let Some(batch) = stream.next_batch(self.staging, scratch)? else { return Ok(false) };
         let matches = scratch.within(|| {
             // SAFETY: the values are those of the plan's operands.
-            let oracle = &mut unsafe { Oracle::new(&self.spec.plan, &self.values, &[]) };
+            let host = &mut unsafe { HostEvaluator::new(&self.spec.plan, &self.values, &[]) };
             with_device(false, &mut self.counters, |device| {
-                device.select_in_batch(batch, stream.classes(), &self.spec.plan.condition, oracle)
+                select_in_batch(device, batch, stream.classes(), &self.spec.plan.condition, host)
             })
         });
         self.matches.extend(matches?);

@@ -15,23 +15,24 @@ use serde::{Deserialize, Serialize};
 
 use super::{Scan, Shared};
 use crate::error::Result;
+use crate::eval::build_side::BuildSide;
+use crate::eval::loader::Loader;
+use crate::exec::combine::Combiner;
 use crate::nodes::fallback::{self, Fallback};
-use crate::pg::callees::Callees;
 use crate::pg::check_for_interrupts;
-use crate::pg::custom::{Child, Described, Running};
-use crate::pg::eval::{Compiled, Slot};
-use crate::pg::explain::Explain;
-use crate::pg::join::Manner;
+use crate::pg::executor::callees::Callees;
+use crate::pg::executor::custom::{Child, Described, Running};
+use crate::pg::executor::evaluator::Compiled;
+use crate::pg::executor::explain::Explain;
 use crate::pg::memory::Memory;
-use crate::pg::node::Node;
-use crate::query::combine::Combiner;
-use crate::query::loader::Loader;
-use crate::query::side::Side;
+use crate::pg::nodes::node::Node;
+use crate::pg::planner::join::JoinType;
+use crate::pg::storage::slot::Slot;
 use crate::types::Type;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct SideSpec {
-    manner: Manner,
+    join_type: JoinType,
     /// The operator that joins it.
     equality: u32,
     /// The types of the fact table's key, of the side's, and of the side's columns that are read.
@@ -83,7 +84,7 @@ pub struct StarScan {
     facts: Child,
     keys: Vec<Compiled>,
     inputs: Vec<Child>,
-    sides: Shared<Vec<Side>>,
+    sides: Shared<Vec<BuildSide>>,
     /// Where the sides' values are.
     memory: Memory,
     combiner: Option<Shared<Combiner>>,
@@ -116,7 +117,7 @@ impl StarScan {
         self.facts.each(&mut |scan: &mut Scan| scan.attach(combiner));
     }
 
-    fn load(&self) -> Result<Vec<Side>> {
+    fn load(&self) -> Result<Vec<BuildSide>> {
         let load = |(spec, input): (&SideSpec, &Child)| {
             let loader = Rc::new(RefCell::new(Loader::new(spec.key, &spec.columns, self.memory)));
             input.each(&mut |scan: &mut Scan| scan.give_loader(&loader));
@@ -124,7 +125,7 @@ impl StarScan {
                 // SAFETY: the path has made the child give the key and these columns.
                 unsafe { loader.borrow_mut().add_row(row) }?;
             }
-            Ok(loader.borrow_mut().finish(spec.manner == Manner::Inner)?)
+            Ok(loader.borrow_mut().finish(spec.join_type == JoinType::Inner)?)
         };
         self.spec.sides.iter().zip(&self.inputs).map(load).collect()
     }
@@ -156,7 +157,7 @@ impl StarScan {
                 row.set(place, value);
                 place += 1;
             }
-            (found > 0) != (spec.manner == Manner::Anti)
+            (found > 0) != (spec.join_type == JoinType::Anti)
         })
     }
 

@@ -5,27 +5,27 @@ use opencl_ext_core::value::Class;
 use pgrx::pg_sys::Oid;
 
 use super::{SideSpec, Spec};
+use crate::eval::loader::MAX_ROWS;
 use crate::index;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::scan::Scan;
 use crate::nodes::scan::paths::{joined, small_side};
 use crate::nodes::scan::planning::{Joins, Probe, Probing};
 use crate::nodes::{cost, indexes_of};
-use crate::pg::custom::{self, Offer};
-use crate::pg::function::is_deterministic;
-use crate::pg::join::{Join, Manner};
-use crate::pg::node::{Kind, Node};
-use crate::pg::path::Path;
-use crate::pg::planner::{Clause, Rel};
-use crate::query::loader::MAX_ROWS;
-use crate::query::operators::{Predicate, predicate, type_of};
+use crate::pg::executor::custom::{self, Offer};
+use crate::pg::fmgr::function::is_deterministic;
+use crate::pg::nodes::node::{Kind, Node};
+use crate::pg::planner::join::{Join, JoinType};
+use crate::pg::planner::path::Path;
+use crate::pg::planner::rel::{Clause, Rel};
+use crate::plan::operators::{Predicate, predicate, type_of};
 use crate::types::Type;
 
 const MAX_SIDES: usize = 4;
 
-struct Side {
+struct BuildSide {
     rel: Rel,
-    manner: Manner,
+    join_type: JoinType,
     /// The equality that joins it, and its two sides.
     equality: Oid,
     fact_key: (Node, Type),
@@ -38,7 +38,7 @@ pub struct Star {
     join: Join,
     pub fact: Rel,
     /// The most selective first.
-    sides: Vec<Side>,
+    sides: Vec<BuildSide>,
     /// The conditions between the tables, other than the keys'.
     conditions: Vec<Node>,
 }
@@ -61,7 +61,7 @@ impl Star {
         let members = join
             .members()
             .into_iter()
-            .filter(|&member| !join.0.is_empty() && join.manner(member) == Manner::Inner);
+            .filter(|&member| !join.0.is_empty() && join.join_type(member) == JoinType::Inner);
         members.filter(indexed).max_by(|&a, &b| size(a).total_cmp(&size(b)))
     }
 
@@ -72,19 +72,19 @@ impl Star {
             return Err(Reason::NotAStar);
         }
         let mut clauses = join.clauses(fact);
-        let sides = others.into_iter().map(|rel| Side::new(join, fact, rel, &mut clauses));
+        let sides = others.into_iter().map(|rel| BuildSide::new(join, fact, rel, &mut clauses));
         let mut sides = sides.collect::<Result<Vec<_>, _>>()?;
         let conditions: Vec<_> = clauses.iter().map(|clause| clause.node()).collect();
         for side in &mut sides {
             side.columns = join.columns_of(side.rel, &[outputs, &conditions].concat());
             let read = !side.columns.is_empty() || clauses.iter().any(|clause| clause.needs(side.rel));
-            if (read && side.manner != Manner::Inner)
+            if (read && side.join_type != JoinType::Inner)
                 || conditions.iter().any(|condition| condition.is_volatile())
             {
                 return Err(Reason::NotAStar);
             }
         }
-        let share = |side: &Side| side.rel.rows() / size(side.rel).max(1.0);
+        let share = |side: &BuildSide| side.rel.rows() / size(side.rel).max(1.0);
         sides.sort_by(|a, b| share(a).total_cmp(&share(b)));
         Ok(Self { join, fact, sides, conditions })
     }
@@ -100,9 +100,9 @@ impl Star {
     }
 
     pub fn probing<'a>(&self, expressions: &'a [Node]) -> Probing<'a> {
-        let probe = |side: &Side| Probe {
+        let probe = |side: &BuildSide| Probe {
             alias: side.rel.alias(),
-            anti: side.manner == Manner::Anti,
+            anti: side.join_type == JoinType::Anti,
             columns: side.columns.len(),
         };
         let joins =
@@ -144,8 +144,8 @@ impl Star {
         let place = |output| {
             columns.iter().position(|&column| column == output).expect("a join gives its tables' columns")
         };
-        let side_spec = |side: &Side| SideSpec {
-            manner: side.manner,
+        let side_spec = |side: &BuildSide| SideSpec {
+            join_type: side.join_type,
             equality: side.equality.to_u32(),
             fact_key: side.fact_key.1,
             key: side.key.1,
@@ -172,10 +172,10 @@ impl Star {
     }
 }
 
-impl Side {
+impl BuildSide {
     /// Takes the equality that joins `rel` out of `clauses`.
     fn new(join: Join, fact: Rel, rel: Rel, clauses: &mut Vec<Clause>) -> Result<Self, Reason> {
-        let manner = join.manner(rel);
+        let join_type = join.join_type(rel);
         if !rel.has_plain_leaves() || rel.all_clauses().iter().any(|clause| clause.node().is_volatile()) {
             return Err(Reason::Relation(rel, "is not a plain table"));
         }
@@ -197,10 +197,10 @@ impl Side {
                     .members()
                     .iter()
                     .all(|&other| [fact.raw, rel.raw].contains(&other.raw) || !clause.needs(other))
-                && !(manner == Manner::Anti && clause.is_pushed_down());
+                && !(join_type == JoinType::Anti && clause.is_pushed_down());
             let side = Self {
                 rel,
-                manner,
+                join_type,
                 equality: equality.operator,
                 fact_key: (fact_key, own),
                 key: (key, other),
@@ -211,7 +211,7 @@ impl Side {
         let best = clauses.iter().enumerate().filter_map(side).max_by(|a, b| a.0.0.total_cmp(&b.0.0));
         let ((values, guessed), place, side) =
             best.ok_or(Reason::Relation(rel, "is not joined to it by an equality that the device knows"))?;
-        if manner == Manner::Inner && !guessed && values < rel.rows() / 2.0 {
+        if join_type == JoinType::Inner && !guessed && values < rel.rows() / 2.0 {
             return Err(Reason::Relation(rel, "is joined by a key that is not unique"));
         }
         if rel.rows() > MAX_ROWS as f64 {

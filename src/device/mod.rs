@@ -1,0 +1,97 @@
+//! Transport and residency: runs bound programs on the device, and decides what the device holds.
+
+mod counters;
+mod launch;
+mod morsel;
+pub mod residence;
+mod run;
+
+use opencl_ext_core::protocol::{Budget, Failure, Mode, Owner, Reply, Request};
+use pgrx::pg_sys::Oid;
+
+pub use counters::Counters;
+pub use morsel::Morsel;
+
+use crate::client::{self, Context};
+use crate::error::{Error, Result};
+use crate::index::Index;
+use crate::index::view::take_gone;
+use crate::pg::storage::relation::{database, file_of};
+
+/// The device, for the length of one query's work on it.
+pub struct Device<'a> {
+    pub context: &'a mut Context,
+    pub counters: &'a mut Counters,
+    /// The index's `device_bits` for each column; empty where there is no index.
+    bits: Vec<u8>,
+    owner: Option<Owner>,
+    /// If set, rows that need refining are only counted here.
+    pub unrefined: Option<u64>,
+}
+
+/// Runs `work` on the device. See [`client::with_context`] for `optional`.
+pub fn with_device<T>(
+    optional: bool,
+    counters: &mut Counters,
+    work: impl FnOnce(&mut Device) -> Result<T>,
+) -> Result<T> {
+    client::with_context(optional, |context| {
+        counters.device.get_or_insert_with(|| context.opened().device.description());
+        let result = work(&mut Device { context, counters, bits: Vec::new(), owner: None, unrefined: None });
+        // Afterwards, because it is reading an index that finds out what is gone.
+        result.and_then(|result| release_gone(context).map(|()| result))
+    })
+}
+
+fn owner(index: Oid, (tablespace, file): (Oid, Oid)) -> Owner {
+    Owner { database: database().to_u32(), index: index.to_u32(), file: (tablespace.to_u32(), file.to_u32()) }
+}
+
+/// Has the device drop what no index has any more.
+pub fn release_gone(context: &mut Context) -> Result<()> {
+    let (blobs, invalidated) = take_gone();
+    context.forget(&blobs)?;
+    // A shared worker also holds indexes that only backends now gone have read.
+    if context.opened().mode == Mode::Shared && (context.take_newness() || invalidated) {
+        let Reply::Owners(mut owners) = context.call(&Request::Owners { database: database().to_u32() })?
+        else {
+            return Err(client::unexpected());
+        };
+        owners
+            .retain(|own| file_of(own.index.into()).is_none_or(|file| owner(own.index.into(), file) != *own));
+        if !owners.is_empty() {
+            context.call(&Request::Disown { owners })?;
+        }
+    }
+    Ok(())
+}
+
+impl Device<'_> {
+    /// Prepares for a query on `index`.
+    pub fn turn_to(&mut self, index: &Index) {
+        self.context.mark_warm(index.relation().oid());
+        self.bits = index.device_bits();
+        self.owner = Some(owner(index.relation().oid(), index.relation().file()));
+    }
+
+    pub fn budget(&self) -> Budget {
+        Budget::new(self.context.memory_limit())
+    }
+
+    /// Less than the arena has, since chunks leave gaps in it.
+    fn resident_budget(&self) -> u64 {
+        self.budget().chunks.min(self.context.opened().room.unwrap_or(u64::MAX)) / 16 * 15
+    }
+
+    /// Runs `work` with the bytes that it may make resident, and again with fewer while they do not fit.
+    fn within_budget<T>(&mut self, mut work: impl FnMut(&mut Self, u64) -> Result<T>) -> Result<T> {
+        // The worker empties a full arena, so the same budget gets a second try.
+        for eighths in [8, 8, 6, 3] {
+            match work(self, self.resident_budget() / 8 * eighths) {
+                Err(Error::Device(Failure::Full)) => {}
+                outcome => return outcome,
+            }
+        }
+        work(self, 0)
+    }
+}

@@ -1,0 +1,195 @@
+//! The aggregate functions that the device path knows, and how their partial results are combined
+//! and finished. That is done with PostgreSQL's own arithmetic, so types and scales are its own.
+
+use opencl_ext_core::Error::TooLarge;
+use opencl_ext_core::bind::{Folded, MAX_FLOAT};
+use opencl_ext_core::plan::Fold;
+use opencl_ext_core::value::Number;
+use pgrx::pg_sys::{self, Datum, Oid};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::pg::Nullable;
+use crate::pg::fmgr::array::Storage;
+use crate::pg::fmgr::function::{Function, defaults, function_name};
+use crate::plan::key::Key;
+use crate::types::{Type, numeric};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Count,
+    Sum,
+    Average,
+    Min,
+    Max,
+}
+
+/// One aggregate call.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Call {
+    pub kind: Kind,
+    /// Of no meaning for a count.
+    pub input: Type,
+    pub result_type: u32,
+    pub collation: u32,
+    /// The distinct values of an argument, or the extremes of an opaque one, are found by also grouping
+    /// by it, as this key.
+    pub key: Option<usize>,
+    /// The argument, if each of its values counts once.
+    pub distinct: Option<Key>,
+}
+
+impl Call {
+    pub fn new(function: Oid, input: Option<Type>, result_type: Oid, collation: Oid) -> Option<Self> {
+        let number = input.is_some_and(|own| own.is_exact_number() || own.is_float());
+        let kind = match function_name(function).as_str() {
+            "count" => Kind::Count,
+            "sum" if number || input == Some(Type::Money) => Kind::Sum,
+            "avg" if number => Kind::Average,
+            "min" | "bool_and" | "every" => Kind::Min,
+            "max" | "bool_or" => Kind::Max,
+            _ => return None,
+        };
+        let input = if kind == Kind::Count { Type::Bool } else { input? };
+        Some(Self {
+            kind,
+            input,
+            result_type: result_type.to_u32(),
+            collation: collation.to_u32(),
+            key: None,
+            distinct: None,
+        })
+    }
+
+    pub fn fold(&self) -> Fold {
+        match self.kind {
+            _ if self.key.is_some() => Fold::Count,
+            Kind::Count => Fold::Count,
+            Kind::Sum | Kind::Average => Fold::Sum,
+            Kind::Min => Fold::Min,
+            Kind::Max => Fold::Max,
+        }
+    }
+
+    /// The type of a partial result.
+    fn state_type(&self) -> Type {
+        match (self.kind, self.input) {
+            (Kind::Count | Kind::Min | Kind::Max, input) => input,
+            (_, Type::Float4 | Type::Float8) => Type::Float8,
+            (Kind::Sum, Type::Int2 | Type::Int4) => Type::Int8,
+            _ => Type::Numeric,
+        }
+    }
+}
+
+/// How many inputs were not NULL, and their sum, minimum or maximum.
+#[derive(Clone, Copy, Default)]
+pub struct State {
+    pub count: u64,
+    pub value: Nullable,
+}
+
+/// A call, with what has been looked up for it. Datums are made in the current context.
+pub struct Accumulator {
+    pub call: Call,
+    /// Addition, or else comparison.
+    combine: Function,
+    pub storage: Storage,
+}
+
+fn float(datum: Datum) -> f64 {
+    f64::from_bits(datum.value() as u64)
+}
+
+fn whole(number: i64) -> Datum {
+    numeric::datum(number.into(), 0, 0)
+}
+
+impl Accumulator {
+    pub fn new(call: Call) -> Self {
+        let (combine, state_type) = match (call.kind, call.state_type()) {
+            (Kind::Min | Kind::Max, _) => {
+                (defaults(call.input.oid()).compare.to_u32(), call.result_type.into())
+            }
+            (_, Type::Float8) => (pg_sys::F_FLOAT8PL, pg_sys::FLOAT8OID),
+            (_, Type::Numeric) => (pg_sys::F_NUMERIC_ADD, pg_sys::NUMERICOID),
+            _ => (pg_sys::F_INT8PL, pg_sys::INT8OID),
+        };
+        Self { call, combine: Function::new(combine, call.collation), storage: Storage::of(state_type) }
+    }
+
+    /// The partial result that the device's is.
+    pub fn of_device(&self, folded: Folded) -> Result<Datum> {
+        Ok(match (folded, self.call.state_type()) {
+            (Folded::Float(value), Type::Float4) => Type::Float4.number_datum(Number::from_f32(value as f32)),
+            (Folded::Float(value), _) => value.to_bits().into(),
+            (Folded::Exact { key, scale, display }, Type::Numeric) => numeric::datum(key, scale, display),
+            (Folded::Exact { key, .. }, own) => own.number_datum(Number::integer(
+                key.try_into().map_err(|_| TooLarge("a sum is beyond bigint"))?,
+            )),
+        })
+    }
+
+    /// The partial result of one row. That of a DISTINCT call is the value itself.
+    pub fn of_row(&self, input: Nullable) -> Result<State> {
+        match self.call.distinct {
+            Some(_) => Ok(State { count: input.is_some().into(), value: input }),
+            None => self.of_value(input),
+        }
+    }
+
+    /// The partial result of one value that counts.
+    pub fn of_value(&self, input: Nullable) -> Result<State> {
+        let Some(datum) = input else { return Ok(State::default()) };
+        let bits = datum.value();
+        let value = match (self.call.input, self.call.state_type()) {
+            (Type::Int2, Type::Int8) => i64::from(bits as i16).into(),
+            (Type::Int4, Type::Int8) => i64::from(bits as i32).into(),
+            (Type::Int2, Type::Numeric) => whole((bits as i16).into()),
+            (Type::Int4, Type::Numeric) => whole((bits as i32).into()),
+            (Type::Int8 | Type::Money, Type::Numeric) => whole(bits as i64),
+            (Type::Float4, Type::Float8) => f64::from(f32::from_bits(bits as u32)).to_bits().into(),
+            _ => datum,
+        };
+        // Whether PostgreSQL overflows on such values depends on details that are its own.
+        if matches!(self.call.kind, Kind::Sum | Kind::Average)
+            && self.call.input.is_float()
+            && float(value).is_finite()
+            && float(value).abs() > MAX_FLOAT
+        {
+            return Err(TooLarge("a floating-point sum may overflow").into());
+        }
+        Ok(State { count: 1, value: (self.call.kind != Kind::Count).then_some(value) })
+    }
+
+    /// The partial result of both, or `None` if that is `held`.
+    pub fn combined(&self, held: Datum, new: Datum) -> Option<Datum> {
+        // SAFETY: both are partial results, which is what the function takes.
+        let result = unsafe { self.combine.call2(held, new) };
+        match self.call.kind {
+            Kind::Min => (result.value() as i32 >= 0).then_some(new),
+            Kind::Max => (result.value() as i32 <= 0).then_some(new),
+            _ => Some(result),
+        }
+    }
+
+    pub fn finish(&self, State { count, value }: State) -> Nullable {
+        let call = |function, arguments: &[Nullable]| {
+            // SAFETY: each use below gives the function its argument types.
+            unsafe { pgrx::direct_function_call_as_datum(function, arguments) }
+        };
+        if self.call.kind == Kind::Count {
+            return Some((count as i64).into());
+        }
+        match (self.call.kind, self.call.input, value?) {
+            // PostgreSQL's average starts from zero, so it is never a negative zero.
+            (Kind::Average, Type::Float4 | Type::Float8, sum) => {
+                Some(((0.0 + float(sum)) / count as f64).to_bits().into())
+            }
+            (Kind::Average, ..) => call(pg_sys::numeric_div, &[value, Some(whole(count as i64))]),
+            (Kind::Sum, Type::Float4, _) => call(pg_sys::dtof, &[value]),
+            (Kind::Sum, Type::Money, _) => call(pg_sys::numeric_int8, &[value]),
+            _ => value,
+        }
+    }
+}

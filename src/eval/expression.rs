@@ -1,0 +1,157 @@
+//! Has PostgreSQL evaluate a look-up's expression, for values that no visible row need have.
+
+use opencl_ext_core::Result;
+use opencl_ext_core::bind::Image;
+use opencl_ext_core::value::Value;
+
+use crate::pg::catch::{catch, is_about_values};
+use crate::pg::executor::evaluator::{Compiled, Evaluator};
+use crate::pg::fmgr::array::Storage;
+use crate::pg::fmgr::function::Function;
+use crate::pg::storage::slot::Slot;
+use crate::pg::zone::{EPOCH_SECONDS, Zone};
+use crate::pg::{Nullable, check_for_interrupts};
+use crate::plan::breakpoints::{Breakpoint, Clock};
+use crate::plan::expression::{Expression, Subject};
+
+/// Quotients of keys beyond this may be rounded out of order.
+const LONG_KEY: u64 = 10u64.pow(15);
+
+enum CompiledBreakpoint {
+    Value(Compiled, Storage),
+    Order(Compiled, Compiled, Function),
+    Time(Compiled, Option<Zone>, Option<i64>),
+}
+
+pub struct Evaluation<'a> {
+    expression: &'a Expression,
+    evaluator: Evaluator,
+    row: Slot,
+    compiled: Compiled,
+    breakpoints: Vec<CompiledBreakpoint>,
+}
+
+impl<'a> Evaluation<'a> {
+    /// It allocates in the current context, which must outlive it.
+    ///
+    /// # Safety
+    /// `operands` are the values of the expression's operands, and outlive it.
+    pub unsafe fn new(expression: &'a Expression, operands: &[Nullable]) -> Self {
+        let (nodes, evaluator) = (expression.nodes.thawed(), Evaluator::standalone());
+        let (inputs, rest) = nodes.split_at(1 + expression.operands.len());
+        let row = Slot::for_values_of(inputs);
+        operands.iter().zip(1..).for_each(|(&value, place)| row.set(place, value));
+        evaluator.focus(row);
+        let mut rest = rest.iter().copied();
+        let mut next = || {
+            rest.next().map(|node| (evaluator.compile(node), node)).expect("each breakpoint has its values")
+        };
+        let compiled = next().0;
+        let compile = |breakpoint: &Breakpoint| {
+            let (value, node) = next();
+            match breakpoint {
+                Breakpoint::Value => CompiledBreakpoint::Value(value, Storage::of(node.type_oid())),
+                Breakpoint::Order(compare) => {
+                    CompiledBreakpoint::Order(value, next().0, Function::new(*compare, 0))
+                }
+                Breakpoint::Time(Clock::Local, period) => CompiledBreakpoint::Time(value, None, *period),
+                Breakpoint::Time(Clock::Session, period) => {
+                    CompiledBreakpoint::Time(value, Some(Zone::of_session()), *period)
+                }
+                Breakpoint::Time(Clock::Named(name), period) => {
+                    CompiledBreakpoint::Time(value, Zone::named(name), *period)
+                }
+            }
+        };
+        Self {
+            expression,
+            evaluator,
+            row,
+            compiled,
+            breakpoints: expression.breakpoints.iter().map(compile).collect(),
+        }
+    }
+
+    /// The image of a value of the index, and for a number its breakpoints.
+    pub fn of_value(&self, value: Value, mut breakpoints: Option<&mut Vec<u8>>) -> Result<Image> {
+        let Subject::Column(own) = self.expression.subject else {
+            unreachable!("a side's values are datums")
+        };
+        if let (Some(breakpoints), Value::Number(number)) = (&mut breakpoints, value) {
+            breakpoints.push(own.region(number.key));
+            if self.expression.divides && own.is_exact_number() && number.key.unsigned_abs() > LONG_KEY {
+                breakpoints.extend(number.key.to_le_bytes());
+            }
+        }
+        let memory = self.evaluator.row_memory();
+        let datum = memory.within(|| own.datum(value))?;
+        // SAFETY: the datum is of the subject's type.
+        Ok(unsafe { self.of_datum(datum, breakpoints) })
+    }
+
+    /// # Safety
+    /// The datum is of the subject's type.
+    pub unsafe fn of_datum(&self, datum: Nullable, breakpoints: Option<&mut Vec<u8>>) -> Image {
+        check_for_interrupts();
+        self.row.set(0, datum);
+        let evaluate = || {
+            let breakpoint = |breakpoints: &mut Vec<u8>| {
+                self.breakpoints.iter().try_for_each(|compiled| self.breakpoint(compiled, breakpoints))
+            };
+            breakpoints.map_or(Some(()), breakpoint).map_or(Image::Unknown, |()| self.image())
+        };
+        let memory = self.evaluator.row_memory();
+        // SAFETY: the functions are built in, and hold no resource when they refuse a value.
+        let image = memory.within(|| unsafe { catch(is_about_values, evaluate) }).unwrap_or(Image::Unknown);
+        memory.reset();
+        image
+    }
+
+    fn image(&self) -> Image {
+        let (Some(datum), own) = (self.evaluator.value(self.compiled), self.expression.result) else {
+            return Image::Null;
+        };
+        // SAFETY: the result is of that type.
+        unsafe {
+            match own.value(&datum) {
+                _ if own.is_opaque() => Image::Bytes(own.bytes(&datum, None).into()),
+                Value::Number(number) => Image::Number(number),
+                _ => Image::Unknown,
+            }
+        }
+    }
+
+    /// Adds one breakpoint, or nothing but its end if it is of a NULL. `None` if it cannot be told.
+    fn breakpoint(&self, compiled: &CompiledBreakpoint, breakpoints: &mut Vec<u8>) -> Option<()> {
+        let value = |compiled: &Compiled| self.evaluator.value(*compiled);
+        let start = breakpoints.len();
+        match compiled {
+            CompiledBreakpoint::Value(own, storage) => {
+                if let Some(own) = value(own) {
+                    breakpoints.push(0);
+                    // SAFETY: the value is of that type.
+                    breakpoints.extend(unsafe { storage.bytes(&own) });
+                }
+            }
+            CompiledBreakpoint::Order(left, right, compare) => {
+                // SAFETY: the function compares these two types.
+                let order =
+                    value(left).zip(value(right)).map(|(a, b)| unsafe { compare.call2(a, b) }.value() as i32);
+                breakpoints.extend(order.map(|order| order.signum() as u8));
+            }
+            CompiledBreakpoint::Time(own, zone, period) => {
+                let finite = |time: &i64| ![i64::MIN, i64::MAX].contains(time);
+                if let Some(time) = value(own).map(|time| time.value() as i64).filter(finite) {
+                    let unix = time.div_euclid(1_000_000) + EPOCH_SECONDS;
+                    let (offset, change) = zone.map_or(Some((0, None)), |zone| zone.offset_at(unix))?;
+                    let local = time + offset * 1_000_000;
+                    let parts =
+                        [change.unwrap_or(i64::MAX), period.map_or(0, |period| local.div_euclid(period))];
+                    breakpoints.extend(parts.into_iter().flat_map(i64::to_le_bytes));
+                }
+            }
+        }
+        breakpoints.extend(((breakpoints.len() - start) as u32).to_le_bytes());
+        Some(())
+    }
+}

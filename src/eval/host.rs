@@ -1,0 +1,163 @@
+//! Answers the core's questions about a plan's constants, expressions and joined tables.
+
+use std::rc::Rc;
+
+use opencl_ext_core::Result;
+use opencl_ext_core::bind::{self, Image, Verdict};
+use opencl_ext_core::format::dictionary::Dictionary;
+use opencl_ext_core::side::SideKeys;
+use opencl_ext_core::value::{Class, Value};
+
+use super::build_side::{BuildSide, Column};
+use super::expression::Evaluation;
+use super::operands::OperandValue;
+use super::probe::Probe;
+use super::sort_ranks::ranks;
+use crate::pg::executor::privileges::User;
+use crate::pg::memory::Memory;
+use crate::plan::Plan;
+use crate::plan::expression::Subject;
+use crate::plan::test::Against;
+
+pub struct HostEvaluator<'a> {
+    plan: &'a Plan,
+    operands: &'a [OperandValue],
+    /// `None` for a test whose operand is withheld.
+    probes: Vec<Option<Probe<'a>>>,
+    /// For each test, its verdict at each scale that has been met.
+    verdicts: Vec<Vec<(u8, Verdict)>>,
+    evaluations: Vec<Option<Evaluation<'a>>>,
+    sides: &'a [BuildSide],
+    scratch: Memory,
+    /// Whose rights the look-ups are compiled with.
+    pub user: User,
+}
+
+impl<'a> HostEvaluator<'a> {
+    /// It allocates in the current context, which must outlive it.
+    ///
+    /// # Safety
+    /// `operands` are the values of the expressions that the plan was translated with, and `sides`
+    /// are the tables that it joins.
+    pub unsafe fn new(plan: &'a Plan, operands: &'a [OperandValue], sides: &'a [BuildSide]) -> Self {
+        let scratch = Memory::child();
+        let probes = plan.tests.iter().map(|test| {
+            let (value, own) = match &test.against {
+                Against::Operand { operand, .. } => (operands[*operand]?, plan.operands[*operand].own),
+                Against::Column(side) => (None, side.stored),
+            };
+            // SAFETY: the caller's promise.
+            Some(unsafe { Probe::new(test, value, own, scratch) })
+        });
+        Self {
+            plan,
+            operands,
+            probes: probes.collect(),
+            verdicts: vec![Vec::new(); plan.tests.len()],
+            evaluations: plan.lookups.iter().map(|_| None).collect(),
+            sides,
+            scratch,
+            user: User::current(),
+        }
+    }
+
+    fn side_column(&self, lookup: usize) -> &'a Column {
+        let Subject::Side { side, place } = self.plan.lookups[lookup].subject else {
+            unreachable!("the look-up is of a side")
+        };
+        &self.sides[side].columns[place]
+    }
+
+    fn probe(&mut self, test: usize) -> &mut Probe<'a> {
+        self.probes[test].as_mut().expect("a withheld test is not asked")
+    }
+
+    /// `None` if one of its operands is withheld.
+    fn evaluation(&mut self, lookup: usize) -> Option<&Evaluation<'a>> {
+        let (evaluation, expression) = (&mut self.evaluations[lookup], &self.plan.lookups[lookup]);
+        if evaluation.is_none() {
+            let values: Vec<_> =
+                expression.operands.iter().map(|&own| self.operands[own]).collect::<Option<_>>()?;
+            // SAFETY: the constructor's promise.
+            *evaluation = Some(self.user.acting(|| unsafe { Evaluation::new(expression, &values) }));
+        }
+        evaluation.as_ref()
+    }
+}
+
+impl bind::Oracle for HostEvaluator<'_> {
+    fn is_withheld(&self, test: usize) -> bool {
+        self.probes[test].is_none()
+    }
+
+    fn test_numbers(&mut self, test: usize, scale: u8) -> Verdict {
+        if let Some((_, verdict)) = self.verdicts[test].iter().find(|(own, _)| *own == scale) {
+            return verdict.clone();
+        }
+        let verdict = self.probe(test).numbers(scale);
+        self.verdicts[test].push((scale, verdict.clone()));
+        verdict
+    }
+
+    fn test_entries(&mut self, test: usize, dictionary: &Dictionary) -> Result<Verdict> {
+        self.probe(test).entries(dictionary)
+    }
+
+    fn test_pair(&mut self, test: usize, left: &[u8], right: &[u8]) -> Result<bool> {
+        self.probe(test).pair(left, right)
+    }
+
+    fn operand(&mut self, operand: usize) -> (Class, Value<'static>) {
+        let own = self.plan.operands[operand].own;
+        let Some(datum) = self.operands[operand] else { return (own.class(), Value::Unknown) };
+        // SAFETY: the constructor's promise.
+        let value = match datum.as_ref().map(|datum| unsafe { own.value(datum) }) {
+            None => Value::Null,
+            Some(Value::Number(number)) => Value::Number(number),
+            Some(_) => Value::Unknown,
+        };
+        (own.class(), value)
+    }
+
+    fn looks_up_numbers(&self) -> bool {
+        self.plan
+            .lookups
+            .iter()
+            .any(|lookup| matches!(lookup.subject, Subject::Column(own) if !own.is_opaque()))
+    }
+
+    fn image(&mut self, lookup: usize, value: Value, cuts: Option<&mut Vec<u8>>) -> Result<Image> {
+        self.evaluation(lookup).map_or(Ok(Image::Unknown), |own| own.of_value(value, cuts))
+    }
+
+    fn side_keys(&self, side: usize) -> Rc<SideKeys> {
+        self.sides[side].keys.clone()
+    }
+
+    fn side_row(&self, side: usize, entry: &[u8]) -> u32 {
+        self.sides[side].row_of_entry(entry)
+    }
+
+    fn side_values(&self, lookup: usize) -> (usize, Rc<[u32]>) {
+        let column = self.side_column(lookup);
+        (column.values.len(), column.places.clone())
+    }
+
+    fn side_image(&mut self, lookup: usize, place: usize) -> Image {
+        let value = self.side_column(lookup).values[place];
+        // SAFETY: the value is of the column that the look-up reads.
+        self.evaluation(lookup).map_or(Image::Unknown, |own| unsafe { own.of_datum(value, None) })
+    }
+
+    fn ranks(&mut self, place: usize, entries: &[&[u8]]) -> Result<Vec<u32>> {
+        let key = self.plan.sorted_by[place];
+        let ranks = self.scratch.within(|| {
+            let values =
+                entries.iter().map(|entry| key.own.entry_datum(entry)).collect::<Result<Vec<_>>>()?;
+            // SAFETY: the entries are of the sort column's dictionaries.
+            Ok(unsafe { ranks(key, &values) })
+        });
+        self.scratch.reset();
+        ranks
+    }
+}

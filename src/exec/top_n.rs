@@ -1,0 +1,113 @@
+//! Finds the rows that come first in an order, and checks in the heap that enough of them are visible.
+
+use opencl_ext_core::bind::{self, Binder, Program, Runner, Tables};
+use opencl_ext_core::plan::{Condition, Order};
+use opencl_ext_core::program::{GroupTable, Hit};
+
+use super::matches::Matches;
+use super::segments::{Surviving, collect_matches, prune, with_entries};
+use crate::client;
+use crate::device::{Device, Morsel};
+use crate::error::{Error, Result};
+use crate::eval::host::HostEvaluator;
+use crate::index::Index;
+use crate::pg::check_for_interrupts;
+use crate::pg::storage::heap::Fetcher;
+
+struct TopN<'a, 'b> {
+    device: &'a mut Device<'b>,
+    survivors: &'a [Surviving<'a>],
+    heap: &'a mut Fetcher,
+    /// For each segment.
+    taken: Vec<Vec<Hit>>,
+}
+
+impl TopN<'_, '_> {
+    fn run(
+        &mut self,
+        programs: &[(usize, Program)],
+        tables: &Tables,
+        table: &GroupTable,
+    ) -> Result<Vec<Vec<Hit>>> {
+        let morsels = programs.iter().map(|(place, program)| Morsel {
+            source: self.survivors[*place].source,
+            program,
+            excluded: None,
+        });
+        let morsels: Vec<_> = morsels.collect();
+        self.device.run(&morsels, tables, table)?.ok_or_else(client::unexpected)
+    }
+
+    /// Keeps the visible rows of a segment's hits, until `enough` of them are decided. Gives how many are.
+    fn keep(&mut self, place: usize, hits: Vec<Hit>, enough: u64) -> Result<u64> {
+        if hits.is_empty() {
+            return Ok(0);
+        }
+        let mut matches = Matches::new(self.survivors[place].source.tids()?, hits);
+        let (mut page, mut decided) = (Vec::new(), 0);
+        while let Some(block) = matches.next_page(&mut page).filter(|_| decided < enough) {
+            check_for_interrupts();
+            self.heap.visit(block, page.iter().map(|candidate| candidate.offset));
+            for (at, candidate) in page.iter().enumerate() {
+                if !self.heap.is_visible(at) {
+                    self.device.counters.heap_fetches += 1;
+                } else if decided < enough {
+                    decided += u64::from(!candidate.undecided);
+                    self.taken[place].push(Hit::of_row(candidate.row, candidate.undecided));
+                }
+            }
+        }
+        self.heap.release();
+        Ok(decided)
+    }
+}
+
+impl Runner for TopN<'_, '_> {
+    type Error = Error;
+
+    fn count(
+        &mut self,
+        programs: &[(usize, Program)],
+        tables: &Tables,
+        table: &GroupTable,
+    ) -> Result<Vec<u64>> {
+        self.run(programs, tables, table)?;
+        Ok(self.device.groups(table).to_vec())
+    }
+
+    fn take(&mut self, mut programs: &[(usize, Program)], tables: &Tables, enough: u64) -> Result<u64> {
+        // Of many rows that tie, the first segment usually has enough.
+        let (mut kept, mut size) = (0, if enough == u64::MAX { programs.len() } else { 1 });
+        while kept < enough && !programs.is_empty() {
+            let batch;
+            (batch, programs) = programs.split_at(size.min(programs.len()));
+            for (&(place, _), hits) in batch.iter().zip(self.run(batch, tables, &GroupTable::default())?) {
+                kept += self.keep(place, hits, enough - kept)?;
+            }
+            size *= 4;
+        }
+        Ok(kept)
+    }
+}
+
+/// Rows that pass `condition`, or might, among which are the first `count` visible ones in `order`.
+pub fn top_n(
+    device: &mut Device,
+    (index, heap): (&Index, &mut Fetcher),
+    condition: &Condition,
+    (order, count): (&Order, u64),
+    host: &mut HostEvaluator,
+) -> Result<Vec<Matches>> {
+    with_entries(device, index, |device, view, _| {
+        let mut binder = Binder::new(&index.classes, host);
+        let survivors = prune(device, &mut binder, condition, index.sources(view))?;
+        let segments: Vec<&dyn bind::Segment> = survivors.iter().map(|own| &own.source as _).collect();
+        let filters: Vec<_> = survivors.iter().map(|own| &own.filter).collect();
+        let mut top_n =
+            TopN { device, survivors: &survivors, heap, taken: vec![Vec::new(); survivors.len()] };
+        binder.first_rows((order, count), &segments, &filters, &mut top_n)?;
+        let mut taken = top_n.taken;
+        taken.iter_mut().for_each(Hit::coalesce);
+        collect_matches(device, survivors.iter().map(|own| own.source).zip(taken)).map(Some)
+    })
+}

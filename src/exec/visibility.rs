@@ -1,0 +1,128 @@
+//! Finds which of an index's rows a snapshot sees, with few looks at the heap.
+//!
+//! An index also holds dead and uncommitted rows. Rows on all-visible pages need no look at the heap,
+//! but only if these steps follow the snapshot, in this order:
+//!
+//! 1. Read the entries. An insert clears its page's bit before it adds its entry, so any entry seen
+//!    here that is too new for the snapshot is on a page that step 2 finds not all-visible.
+//! 2. Read the visibility map.
+//! 3. Check that no entry has been removed since step 1. VACUUM removes an entry before it sets the
+//!    page's bit, so otherwise a bit seen in step 2 could vouch for a dead row seen in step 1.
+
+use std::ops::Range;
+
+use opencl_ext_core::bind::Binder;
+use opencl_ext_core::bitmap::Bitmap;
+use opencl_ext_core::plan::Condition;
+use opencl_ext_core::program::Hit;
+
+use super::matches::Matches;
+use super::segments::{Surviving, find_hits, prune, with_entries};
+use crate::device::Device;
+use crate::error::Result;
+use crate::eval::host::HostEvaluator;
+use crate::index::Index;
+use crate::index::segment::Source;
+use crate::injection_points::{guarded, pause};
+use crate::pg::check_for_interrupts;
+use crate::pg::storage::heap::Fetcher;
+use crate::pg::storage::relation::Relation;
+use crate::pg::storage::visibility_map::not_all_visible_blocks;
+
+/// After this many attempts under a changing index, every matching row is checked in the heap.
+const ATTEMPTS_WITH_MAP: u32 = 3;
+/// Up to this many rows on pages that are not all-visible are checked without first asking which of them match.
+const FEW_ROWS: u32 = 512;
+
+/// The segments that a query reads, and for each the rows that lie on pages that are not all-visible.
+pub(super) struct Reading<'a, 'b> {
+    pub binder: Binder<'b>,
+    pub survivors: Vec<Surviving<'a>>,
+    pub not_all_visible: Vec<Option<Bitmap>>,
+    /// How many rows the index has.
+    pub rows: u64,
+}
+
+/// Takes the three steps, and runs `work` on what they give.
+pub(super) fn with_visibility<T>(
+    device: &mut Device,
+    (index, table): (&Index, Relation),
+    condition: &Condition,
+    host: &mut HostEvaluator,
+    mut work: impl FnMut(&mut Device, Reading) -> Result<T>,
+) -> Result<T> {
+    let early_map = (!guarded("entries_first"))
+        .then(|| (not_all_visible_blocks(table, table.blocks()), pause("early_map")).0);
+    with_entries(device, index, |device, view, attempt| {
+        let end =
+            view.segments().map(|segment| segment.header.last_block.saturating_add(1)).max().unwrap_or(0);
+        let trusts_map = attempt < ATTEMPTS_WITH_MAP;
+        let blocks =
+            if trusts_map { not_all_visible_blocks(table, end) } else { std::iter::once(0..end).collect() };
+        pause("map");
+        if trusts_map && guarded("deletions_last") && !index.is_current(view)? {
+            return Ok(None);
+        }
+        pause("deletions");
+        let mut binder = Binder::new(&index.classes, host);
+        let survivors = prune(device, &mut binder, condition, index.sources(view))?;
+        let blocks = early_map.as_ref().unwrap_or(&blocks);
+        let not_all_visible =
+            survivors.iter().map(|own| rows_on(own.source, blocks)).collect::<Result<_>>()?;
+        let rows = view.segments().map(|segment| u64::from(segment.header.rows)).sum();
+        work(device, Reading { binder, survivors, not_all_visible, rows }).map(Some)
+    })
+}
+
+/// For each segment, the rows on pages that are not all-visible that may match and that the snapshot does not see.
+pub(super) fn invisible_rows(
+    device: &mut Device,
+    Reading { binder, survivors, not_all_visible, .. }: &mut Reading,
+    heap: &mut Fetcher,
+) -> Result<Vec<Option<Bitmap>>> {
+    let mut invisible = vec![None; survivors.len()];
+    let (mut direct, mut filtered) = (Vec::new(), Vec::new());
+    for (place, rows) in
+        not_all_visible.iter().enumerate().filter_map(|(place, rows)| Some((place, rows.as_ref()?)))
+    {
+        if rows.count() <= FEW_ROWS || survivors[place].filter.admits_all() {
+            direct.push((place, Hit::all(rows)));
+        } else {
+            filtered.push((place, rows.inverted()));
+        }
+    }
+    let morsels: Vec<_> =
+        filtered.iter().map(|(place, all_visible)| (&survivors[*place], Some(all_visible))).collect();
+    let matching = filtered.iter().map(|(place, _)| *place).zip(find_hits(device, binder, &morsels)?);
+
+    let mut candidates = Vec::new();
+    for (place, hits) in direct.into_iter().chain(matching) {
+        let source = survivors[place].source;
+        let mut matches = Matches::new(source.tids()?, hits);
+        while let Some(block) = matches.next_page(&mut candidates) {
+            check_for_interrupts();
+            heap.visit(block, candidates.iter().map(|candidate| candidate.offset));
+            matches.peek().inspect(|&next| heap.expect(next));
+            device.counters.heap_fetches += candidates.len() as u64;
+            for (_, candidate) in candidates.iter().enumerate().filter(|&(at, _)| !heap.is_visible(at)) {
+                invisible[place]
+                    .get_or_insert_with(|| Bitmap::new(source.segment.header.rows))
+                    .set(candidate.row);
+            }
+        }
+        heap.release();
+    }
+    Ok(invisible)
+}
+
+/// The rows of a segment that lie in any of the sorted ranges of `blocks`, if there are any.
+fn rows_on(source: Source, blocks: &[Range<u32>]) -> Result<Option<Bitmap>> {
+    let header = &source.segment.header;
+    let own = &blocks[blocks.partition_point(|range| range.end <= header.first_block)..];
+    let own = &own[..own.partition_point(|range| range.start <= header.last_block)];
+    if own.is_empty() {
+        return Ok(None);
+    }
+    check_for_interrupts();
+    Ok(Some(source.tids()?.rows_in(own)).filter(|rows| rows.count() > 0))
+}

@@ -1,0 +1,408 @@
+//! The callbacks of a custom plan node, written once, behind a trait.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::marker::PhantomData;
+use std::ptr;
+
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, NodeTag};
+
+use super::callees::Callees;
+use super::evaluator::Evaluator;
+use super::explain::Explain;
+use super::privileges::User;
+use crate::pg::entry::enter;
+use crate::pg::memory::{Memory, make_node};
+use crate::pg::nodes::list::{items, list_of};
+use crate::pg::nodes::node::{Node, target_list};
+use crate::pg::planner::path::Path;
+use crate::pg::planner::rel::{Clause, Outer, Rel};
+use crate::pg::storage::relation::Relation;
+use crate::pg::storage::slot::Slot;
+use crate::pg::storage::snapshot::Snapshot;
+
+/// A path that is offered to the planner.
+pub struct Offer {
+    pub outer: Option<Outer>,
+    pub rows: f64,
+    pub startup_cost: f64,
+    pub total_cost: f64,
+    pub children: Vec<Path>,
+    /// What [`Custom::plan`] is given.
+    pub notes: Vec<Node>,
+}
+
+/// A plan node, as [`Custom::plan`] describes it.
+pub struct Described {
+    /// The columns of its rows; `None` if they are its relation's.
+    pub columns: Option<Vec<Node>>,
+    /// What PostgreSQL checks of each row.
+    pub conditions: Vec<Node>,
+    /// Lists of expressions that the node evaluates or shows. The planner replaces any part of them that is
+    /// equal to one of `columns` by a reference to the node's row.
+    pub expressions: Vec<Vec<Node>>,
+    /// What the device computes in PostgreSQL's place.
+    pub callees: Callees,
+    pub private: Node,
+}
+
+pub trait Custom: Sized + 'static {
+    const NAME: &CStr;
+    /// Whether the planner may give it any target list.
+    const PROJECTS: bool;
+
+    /// `clauses` are in the order in which they must be checked.
+    fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described;
+    fn begin(node: Running) -> Self;
+    fn next(&mut self) -> Option<Slot>;
+    fn rescan(&mut self);
+    /// Not called after an error, when the value is only dropped.
+    fn end(&mut self);
+    fn explain(&self, explain: &Explain);
+}
+
+pub fn register<C: Custom>() {
+    // SAFETY: the methods are static.
+    unsafe { pg_sys::RegisterCustomScanMethods(Methods::<C>::PLAN) }
+}
+
+/// A path of `rel`, which gives that relation's target.
+pub fn path<C: Custom>(rel: Rel, offer: Offer) -> Path {
+    // SAFETY: the struct is that of its tag, and is filled with the planner's own.
+    unsafe {
+        let custom = &mut *make_node::<pg_sys::CustomPath>(NodeTag::T_CustomPath);
+        let path = &mut custom.path;
+        (path.pathtype, path.parent, path.pathtarget) =
+            (NodeTag::T_CustomScan, rel.raw, (*rel.raw).reltarget);
+        path.param_info = offer.outer.map_or(ptr::null_mut(), |outer| rel.parameters(outer));
+        (path.rows, path.startup_cost, path.total_cost) = (offer.rows, offer.startup_cost, offer.total_cost);
+        custom.flags = if C::PROJECTS { pg_sys::CUSTOMPATH_SUPPORT_PROJECTION } else { 0 };
+        custom.custom_paths = list_of(offer.children.iter().map(|child| child.raw()));
+        (custom.custom_private, custom.methods) = (Node::list(&offer.notes), Methods::<C>::PATH);
+        Path::new(custom)
+    }
+}
+
+#[repr(C)]
+struct State<C> {
+    base: pg_sys::CustomScanState,
+    own: *mut C,
+}
+
+struct Methods<C>(PhantomData<C>);
+
+// SAFETY, for every callback: PostgreSQL passes the structs that the others have made.
+impl<C: Custom> Methods<C> {
+    const PATH: &pg_sys::CustomPathMethods = &pg_sys::CustomPathMethods {
+        CustomName: C::NAME.as_ptr(),
+        PlanCustomPath: Some(Self::plan),
+        ReparameterizeCustomPathByChild: None,
+    };
+    const PLAN: &pg_sys::CustomScanMethods = &pg_sys::CustomScanMethods {
+        CustomName: C::NAME.as_ptr(),
+        CreateCustomScanState: Some(Self::create),
+    };
+    const EXECUTION: &pg_sys::CustomExecMethods = &pg_sys::CustomExecMethods {
+        CustomName: C::NAME.as_ptr(),
+        BeginCustomScan: Some(Self::begin),
+        ExecCustomScan: Some(Self::next),
+        EndCustomScan: Some(Self::end),
+        ReScanCustomScan: Some(Self::rescan),
+        ExplainCustomScan: Some(Self::explain),
+        MarkPosCustomScan: None,
+        RestrPosCustomScan: None,
+        EstimateDSMCustomScan: None,
+        InitializeDSMCustomScan: None,
+        ReInitializeDSMCustomScan: None,
+        InitializeWorkerCustomScan: None,
+        ShutdownCustomScan: None,
+    };
+
+    unsafe extern "C-unwind" fn plan(
+        root: *mut pg_sys::PlannerInfo,
+        raw: *mut pg_sys::RelOptInfo,
+        path: *mut pg_sys::CustomPath,
+        targets: *mut pg_sys::List,
+        clauses: *mut pg_sys::List,
+        children: *mut pg_sys::List,
+    ) -> *mut pg_sys::Plan {
+        // SAFETY: see above.
+        unsafe {
+            enter(|| {
+                let described =
+                    C::plan(Rel { root, raw }, &Node::all((*path).custom_private), &Clause::all(clauses));
+                let plan = &mut *make_node::<pg_sys::CustomScan>(NodeTag::T_CustomScan);
+                (plan.scan.plan.targetlist, plan.scan.plan.qual) =
+                    (targets, Node::list(&described.conditions));
+                match described.columns {
+                    Some(columns) => plan.custom_scan_tlist = target_list(&columns),
+                    None => plan.scan.scanrelid = (*raw).relid,
+                }
+                plan.custom_exprs = list_of(described.expressions.iter().map(|list| Node::list(list)));
+                (plan.flags, plan.custom_plans) = ((*path).flags, children);
+                let private = [described.private, Node::packed(&described.callees)];
+                (plan.custom_private, plan.methods) = (Node::list(&private), Self::PLAN);
+                ptr::from_mut(plan).cast()
+            })
+        }
+    }
+
+    unsafe extern "C-unwind" fn create(_plan: *mut pg_sys::CustomScan) -> *mut pg_sys::Node {
+        // SAFETY: the struct begins with that of its tag.
+        unsafe {
+            enter(|| {
+                let state = make_node::<State<C>>(NodeTag::T_CustomScanState);
+                (*state).base.methods = Self::EXECUTION;
+                state.cast()
+            })
+        }
+    }
+
+    unsafe extern "C-unwind" fn begin(
+        state: *mut pg_sys::CustomScanState,
+        _executor: *mut pg_sys::EState,
+        flags: c_int,
+    ) {
+        // SAFETY: see above. The value ends with the query's memory, also after an error.
+        unsafe {
+            enter(|| {
+                let node = Running { state, flags, user: User::current() };
+                (*state.cast::<State<C>>()).own = node.memory().keep(C::begin(node));
+                Node::all(node.plan().custom_private)[1].unpacked::<Callees>().require_execute();
+            })
+        }
+    }
+
+    unsafe fn with<T>(state: *mut pg_sys::CustomScanState, work: impl FnOnce(&mut C) -> T) -> T {
+        // SAFETY: `begin` has run, and the executor does not re-enter a node.
+        unsafe { enter(|| work(&mut *(*state.cast::<State<C>>()).own)) }
+    }
+
+    unsafe extern "C-unwind" fn next(state: *mut pg_sys::CustomScanState) -> *mut pg_sys::TupleTableSlot {
+        // SAFETY: see above.
+        unsafe { Self::with(state, |own| own.next().map_or(ptr::null_mut(), Slot::raw)) }
+    }
+
+    unsafe extern "C-unwind" fn rescan(state: *mut pg_sys::CustomScanState) {
+        // SAFETY: see above.
+        unsafe { Self::with(state, C::rescan) }
+    }
+
+    unsafe extern "C-unwind" fn end(state: *mut pg_sys::CustomScanState) {
+        // SAFETY: see above.
+        unsafe { Self::with(state, C::end) }
+    }
+
+    unsafe extern "C-unwind" fn explain(
+        state: *mut pg_sys::CustomScanState,
+        ancestors: *mut pg_sys::List,
+        output: *mut pg_sys::ExplainState,
+    ) {
+        // SAFETY: see above.
+        unsafe { Self::with(state, |own| own.explain(&Explain::new(output, (*state).ss.ps.plan, ancestors))) }
+    }
+}
+
+/// A custom node in a running query.
+#[derive(Clone, Copy)]
+pub struct Running {
+    state: *mut pg_sys::CustomScanState,
+    flags: c_int,
+    /// Who started the query.
+    pub user: User,
+}
+
+impl Running {
+    fn state(&self) -> &pg_sys::CustomScanState {
+        // SAFETY: it lives as long as the query.
+        unsafe { &*self.state }
+    }
+
+    fn plan(&self) -> &pg_sys::CustomScan {
+        // SAFETY: it lives as long as the query.
+        unsafe { &*self.state().ss.ps.plan.cast() }
+    }
+
+    fn executor(&self) -> &pg_sys::EState {
+        // SAFETY: it lives as long as the query.
+        unsafe { &*self.state().ss.ps.state }
+    }
+
+    pub fn memory(self) -> Memory {
+        // SAFETY: it lives as long as the query.
+        unsafe { Memory::new(self.executor().es_query_cxt) }
+    }
+
+    pub fn snapshot(self) -> Snapshot {
+        // SAFETY: it lives as long as the query.
+        unsafe { Snapshot::new(self.executor().es_snapshot) }
+    }
+
+    pub fn evaluator(self) -> Evaluator {
+        // SAFETY: a custom node has its expression context.
+        unsafe { Evaluator::of(self.state.cast()) }
+    }
+
+    pub fn private(self) -> Node {
+        // SAFETY: `plan` made this list.
+        unsafe { Node::all(self.plan().custom_private)[0] }
+    }
+
+    pub fn expressions(self, list: usize) -> Vec<Node> {
+        // SAFETY: `plan` made this list of lists.
+        unsafe {
+            Node::all(
+                items::<pg_sys::List>(self.plan().custom_exprs).nth(list).expect("the plan has the list"),
+            )
+        }
+    }
+
+    pub fn conditions(self) -> Vec<Node> {
+        // SAFETY: it is a list of expressions.
+        unsafe { Node::all(self.plan().scan.plan.qual) }
+    }
+
+    pub fn targets(self) -> Vec<Node> {
+        // SAFETY: it is a target list.
+        unsafe { Node::of_targets(self.plan().scan.plan.targetlist) }
+    }
+
+    /// The columns that [`Described`] named.
+    pub fn columns(self) -> Vec<Node> {
+        // SAFETY: it is a target list.
+        unsafe { Node::of_targets(self.plan().custom_scan_tlist) }
+    }
+
+    pub fn has_table(self) -> bool {
+        self.plan().scan.scanrelid > 0
+    }
+
+    /// Of a scan: its table, and that table's place in the range table.
+    pub fn table(self) -> (Relation, u32) {
+        // SAFETY: the executor has opened it for the query.
+        (unsafe { Relation::new(self.state().ss.ss_currentRelation) }, self.plan().scan.scanrelid)
+    }
+
+    /// The virtual slot for its rows before projection.
+    pub fn row(self) -> Slot {
+        // SAFETY: it lives as long as the query.
+        unsafe { Slot::new(self.state().ss.ss_ScanTupleSlot) }
+    }
+
+    /// The virtual slot for its output.
+    pub fn output(self) -> Slot {
+        // SAFETY: it lives as long as the query.
+        unsafe { Slot::new(self.state().ss.ps.ps_ResultTupleSlot) }
+    }
+
+    /// A new slot for heap tuples of its table.
+    pub fn heap_slot(self) -> Slot {
+        // SAFETY: the executor releases it at the end.
+        unsafe {
+            Slot::new(pg_sys::ExecInitExtraTupleSlot(
+                self.state().ss.ps.state,
+                self.table().0.descriptor(),
+                &raw const pg_sys::TTSOpsHeapTuple,
+            ))
+        }
+    }
+
+    /// Adds to "Rows Removed by Filter".
+    pub fn count_filtered(self) {
+        // SAFETY: it is NULL or this node's.
+        if let Some(instrument) = unsafe { self.state().ss.ps.instrument.as_mut() } {
+            instrument.nfiltered1 += 1.0;
+        }
+    }
+
+    /// Starts one of the offer's children. EXPLAIN shows only those that have been started.
+    pub fn start_child(self, number: usize) -> Child {
+        // SAFETY: the plan is this node's child, and is made in the query's memory.
+        self.memory().within(|| unsafe {
+            let plan = items(self.plan().custom_plans).nth(number).expect("the plan has the child");
+            let child = pg_sys::ExecInitNode(plan, self.state().ss.ps.state, self.flags);
+            (*self.state).custom_ps = pg_sys::lappend((*self.state).custom_ps, child.cast());
+            Child { own: child, parent: self.state.cast() }
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Child {
+    own: *mut pg_sys::PlanState,
+    parent: *mut pg_sys::PlanState,
+}
+
+impl Child {
+    /// `ExecProcNode`.
+    pub fn next(self) -> Option<Slot> {
+        // SAFETY: the child has been started.
+        unsafe {
+            if !(*self.own).chgParam.is_null() {
+                pg_sys::ExecReScan(self.own);
+            }
+            let run = (*self.own).ExecProcNode.expect("a node has its function");
+            Slot::filled(pg_sys::ffi::pg_guard_ffi_boundary(|| run(self.own)))
+        }
+    }
+
+    pub fn rescan(self) {
+        // SAFETY: the child has been started. With changed parameters, `next` rescans it.
+        unsafe {
+            if !(*self.parent).chgParam.is_null() {
+                pg_sys::UpdateChangedParamSet(self.own, (*self.parent).chgParam);
+            }
+            if (*self.own).chgParam.is_null() {
+                pg_sys::ExecReScan(self.own);
+            }
+        }
+    }
+
+    pub fn end(self) {
+        // SAFETY: the child has been started.
+        unsafe { pg_sys::ExecEndNode(self.own) }
+    }
+
+    /// Whether it, or a node below it, keeps a subquery's result in a hash table.
+    pub fn has_hashed_subplan(self) -> bool {
+        #[pg_guard]
+        unsafe extern "C-unwind" fn walker(state: *mut pg_sys::PlanState, _context: *mut c_void) -> bool {
+            // SAFETY: PostgreSQL passes a started node.
+            unsafe { search(state) }
+        }
+        unsafe fn search(state: *mut pg_sys::PlanState) -> bool {
+            // SAFETY: the node has been started, and its list is of these structs.
+            unsafe {
+                items::<pg_sys::SubPlanState>((*state).subPlan).any(|own| (*(*own).subplan).useHashTable)
+                    || pg_sys::planstate_tree_walker(state, Some(walker), ptr::null_mut())
+            }
+        }
+        // SAFETY: the child has been started.
+        unsafe { search(self.own) }
+    }
+
+    /// Calls `visit` with each node of kind `C` that this one is or draws its rows from.
+    pub fn each<C: Custom>(self, visit: &mut dyn FnMut(&mut C)) {
+        // SAFETY: each struct is that of its tag; a custom node's name tells which kind it is.
+        unsafe {
+            let below: Vec<*mut pg_sys::PlanState> = match (*self.own).type_ {
+                NodeTag::T_ResultState => {
+                    Some((*self.own).lefttree).filter(|own| !own.is_null()).into_iter().collect()
+                }
+                NodeTag::T_AppendState => {
+                    let append = &*self.own.cast::<pg_sys::AppendState>();
+                    (0..append.as_nplans as usize).map(|place| *append.appendplans.add(place)).collect()
+                }
+                NodeTag::T_CustomScanState => {
+                    let state = &*self.own.cast::<pg_sys::CustomScanState>();
+                    if CStr::from_ptr((*state.methods).CustomName) == C::NAME {
+                        visit(&mut *(*self.own.cast::<State<C>>()).own);
+                    }
+                    Vec::new()
+                }
+                _ => Vec::new(),
+            };
+            below.into_iter().for_each(|own| Self { own, ..self }.each(visit));
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The evaluation of expressions.
+
+use std::ptr;
+
+use pgrx::pg_sys;
+
+use crate::pg::Nullable;
+use crate::pg::compat::PROJECTION_RETURNS_NOTHING;
+use crate::pg::memory::Memory;
+use crate::pg::nodes::node::Node;
+use crate::pg::storage::slot::Slot;
+
+/// A compiled expression, or list of conditions.
+#[derive(Clone, Copy)]
+pub struct Compiled(*mut pg_sys::ExprState);
+
+/// Compiles and evaluates expressions, for a plan node or on its own.
+#[derive(Clone, Copy)]
+pub struct Evaluator {
+    parent: *mut pg_sys::PlanState,
+    context: *mut pg_sys::ExprContext,
+}
+
+impl Evaluator {
+    /// # Safety
+    /// The node has its expression context, and outlives the wrapper.
+    pub unsafe fn of(parent: *mut pg_sys::PlanState) -> Self {
+        // SAFETY: the caller's promise.
+        Self { parent, context: unsafe { (*parent).ps_ExprContext } }
+    }
+
+    /// One that lives in the current memory context.
+    pub fn standalone() -> Self {
+        // SAFETY: no precondition.
+        Self { parent: ptr::null_mut(), context: unsafe { pg_sys::CreateStandaloneExprContext() } }
+    }
+
+    fn query_memory(self) -> Memory {
+        // SAFETY: the expression context outlives the wrapper.
+        unsafe { Memory::new((*self.context).ecxt_per_query_memory) }
+    }
+
+    /// Where results are made. Its user resets it for each row.
+    pub fn row_memory(self) -> Memory {
+        // SAFETY: the expression context outlives the wrapper.
+        unsafe { Memory::new((*self.context).ecxt_per_tuple_memory) }
+    }
+
+    pub fn compile(self, expression: Node) -> Compiled {
+        // SAFETY: it is a planned expression.
+        Compiled(
+            self.query_memory().within(|| unsafe { pg_sys::ExecInitExpr(expression.raw(), self.parent) }),
+        )
+    }
+
+    pub fn compile_all(self, conditions: &[Node]) -> Compiled {
+        // SAFETY: they are planned expressions.
+        Compiled(
+            self.query_memory()
+                .within(|| unsafe { pg_sys::ExecInitQual(Node::list(conditions), self.parent) }),
+        )
+    }
+
+    /// Makes `row` the one that columns are read from.
+    #[inline]
+    pub fn focus(self, row: Slot) {
+        // SAFETY: the expression context is alive.
+        unsafe { (*self.context).ecxt_scantuple = row.raw() }
+    }
+
+    /// `ExecEvalExpr`, in the current memory context.
+    #[inline]
+    pub fn value(self, expression: Compiled) -> Nullable {
+        let mut null = false;
+        // SAFETY: the expression was compiled for this context.
+        let datum = unsafe {
+            let evaluate = (*expression.0).evalfunc.expect("a compiled expression has its function");
+            pg_sys::ffi::pg_guard_ffi_boundary(|| evaluate(expression.0, self.context, &mut null))
+        };
+        (!null).then_some(datum)
+    }
+
+    /// `ExecQual`.
+    #[inline]
+    pub fn holds(self, conditions: Compiled) -> bool {
+        conditions.0.is_null()
+            || self
+                .row_memory()
+                .within(|| self.value(conditions))
+                .is_some_and(|truth| truth.value() as u8 != 0)
+    }
+
+    /// Whether asking for this parameter would run a subquery.
+    pub fn is_pending(self, parameter: usize) -> bool {
+        // SAFETY: a plan that has such a parameter has the array, with a place for each.
+        unsafe { !(*(*self.context).ecxt_param_exec_vals.add(parameter)).execPlan.is_null() }
+    }
+
+    /// The plan node's own conditions.
+    pub fn own_conditions(self) -> Compiled {
+        // SAFETY: the node outlives the wrapper.
+        Compiled(unsafe { self.parent.as_ref() }.map_or(ptr::null_mut(), |parent| parent.qual))
+    }
+
+    /// The plan node's output for `row`, which is in focus: `ExecProject`, where one is needed.
+    #[inline]
+    pub fn project(self, row: Slot) -> Slot {
+        // SAFETY: the node outlives the wrapper, and its projection has a virtual result slot.
+        unsafe {
+            let Some(projection) = self.parent.as_ref().and_then(|parent| parent.ps_ProjInfo.as_mut()) else {
+                return row;
+            };
+            let result = Slot::new(projection.pi_state.resultslot);
+            result.clear();
+            let (state, mut null) = (&raw mut projection.pi_state, false);
+            let null = if PROJECTION_RETURNS_NOTHING { ptr::null_mut() } else { &raw mut null };
+            let evaluate = (*state).evalfunc.expect("a compiled expression has its function");
+            self.row_memory()
+                .within(|| pg_sys::ffi::pg_guard_ffi_boundary(|| evaluate(state, self.context, null)));
+            result.mark_filled();
+            result
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Adds lines to EXPLAIN.
+
+use std::ffi::CStr;
+use std::ptr;
+use std::time::Duration;
+
+use pgrx::pg_sys;
+
+use crate::pg::nodes::node::{Kind, Node};
+use crate::pg::text::{c_string, name};
+
+pub struct Explain {
+    state: *mut pg_sys::ExplainState,
+    plan: *mut pg_sys::Plan,
+    ancestors: *mut pg_sys::List,
+}
+
+impl Explain {
+    /// # Safety
+    /// These are what PostgreSQL gave the node's callback, during which the wrapper is used.
+    pub unsafe fn new(
+        state: *mut pg_sys::ExplainState,
+        plan: *mut pg_sys::Plan,
+        ancestors: *mut pg_sys::List,
+    ) -> Self {
+        Self { state, plan, ancestors }
+    }
+
+    fn state(&self) -> &pg_sys::ExplainState {
+        // SAFETY: the constructor's promise.
+        unsafe { &*self.state }
+    }
+
+    pub fn is_analyzing(&self) -> bool {
+        self.state().analyze
+    }
+
+    pub fn text(&self, label: &CStr, value: &str) {
+        // SAFETY: both are C strings.
+        unsafe { pg_sys::ExplainPropertyText(label.as_ptr(), c_string(value).as_ptr(), self.state) }
+    }
+
+    pub fn relation(&self, label: &CStr, relation: pg_sys::Oid) {
+        // SAFETY: a relation that a plan uses is locked, so it has a name.
+        unsafe { pg_sys::ExplainPropertyText(label.as_ptr(), pg_sys::get_rel_name(relation), self.state) }
+    }
+
+    pub fn count(&self, label: &CStr, value: u64) {
+        // SAFETY: the label is a C string.
+        unsafe { pg_sys::ExplainPropertyUInteger(label.as_ptr(), ptr::null(), value, self.state) }
+    }
+
+    /// Left out under `TIMING OFF`.
+    pub fn time(&self, label: &CStr, value: Duration) {
+        if self.state().timing {
+            // SAFETY: label and unit are C strings.
+            unsafe {
+                pg_sys::ExplainPropertyFloat(
+                    label.as_ptr(),
+                    c"ms".as_ptr(),
+                    value.as_secs_f64() * 1e3,
+                    3,
+                    self.state,
+                )
+            }
+        }
+    }
+
+    fn deparse(&self, expression: *mut pg_sys::Node) -> *mut std::ffi::c_char {
+        // SAFETY: the expression belongs to the plan node.
+        unsafe {
+            let context =
+                pg_sys::set_deparse_context_plan(self.state().deparse_cxt, self.plan, self.ancestors);
+            pg_sys::deparse_expression(expression, context, self.state().verbose, false)
+        }
+    }
+
+    /// The AND of `conditions`, if there are any.
+    pub fn conditions(&self, label: &CStr, conditions: &[Node]) {
+        if !conditions.is_empty() {
+            // SAFETY: they are boolean expressions.
+            unsafe {
+                let all = self.deparse(pg_sys::make_ands_explicit(Node::list(conditions)).cast());
+                pg_sys::ExplainPropertyText(label.as_ptr(), all, self.state);
+            }
+        }
+    }
+
+    pub fn names<'a>(&self, label: &CStr, names: impl Iterator<Item = &'a str>) {
+        let names: Vec<_> = names.map(c_string).collect();
+        let list = crate::pg::nodes::list::list_of(names.iter().map(|name| name.as_ptr().cast_mut()));
+        // SAFETY: the list is one of C strings.
+        unsafe { pg_sys::ExplainPropertyList(label.as_ptr(), list, self.state) }
+    }
+
+    /// The sum of `terms`, which are of type bigint, if there are any.
+    pub fn sum(&self, label: &CStr, terms: &[Node]) {
+        let term = |term: &Node| match term.kind() {
+            Kind::Const(Some(value)) => (value.value() as i64).to_string(),
+            // SAFETY: it is a C string.
+            _ => unsafe { name(self.deparse(term.raw())) },
+        };
+        if !terms.is_empty() {
+            self.text(label, &terms.iter().map(term).collect::<Vec<_>>().join(" + "));
+        }
+    }
+
+    pub fn expressions(&self, label: &CStr, expressions: &[Node]) {
+        if !expressions.is_empty() {
+            let texts = crate::pg::nodes::list::list_of(
+                expressions.iter().map(|expression| self.deparse(expression.raw())),
+            );
+            // SAFETY: the list is one of C strings.
+            unsafe { pg_sys::ExplainPropertyList(label.as_ptr(), texts, self.state) }
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! Reads and makes arrays.
+
+use pgrx::pg_sys::{self, Datum, Oid};
+
+use crate::pg::Nullable;
+
+/// How values of a type are laid out.
+#[derive(Clone, Copy)]
+pub struct Storage {
+    pub type_oid: Oid,
+    length: i16,
+    by_value: bool,
+    align: std::ffi::c_char,
+}
+
+impl Storage {
+    pub fn of(type_oid: Oid) -> Self {
+        let mut storage = Self { type_oid, length: 0, by_value: false, align: 0 };
+        // SAFETY: it fills the fields or raises.
+        unsafe {
+            pg_sys::get_typlenbyvalalign(
+                type_oid,
+                &mut storage.length,
+                &mut storage.by_value,
+                &mut storage.align,
+            )
+        };
+        storage
+    }
+
+    /// A copy in the current context, detoasted.
+    ///
+    /// # Safety
+    /// `value` is of this type.
+    pub unsafe fn copy(self, value: Datum) -> Datum {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.length {
+                _ if self.by_value => value,
+                -1 => pg_sys::pg_detoast_datum_copy(value.cast_mut_ptr()).into(),
+                length => crate::pg::memory::copy_bytes(std::slice::from_raw_parts(
+                    value.cast_mut_ptr(),
+                    length as usize,
+                ))
+                .into(),
+            }
+        }
+    }
+
+    /// Bytes that are equal only for equal values. It may detoast into the current context.
+    ///
+    /// # Safety
+    /// `value` is of this type; what it points to, and the current context, outlive the result.
+    #[inline]
+    pub unsafe fn bytes(self, value: &Datum) -> &[u8] {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.length {
+                -1 => crate::pg::memory::varlena_content(*value, None),
+                length if self.by_value => {
+                    std::slice::from_raw_parts(std::ptr::from_ref(value).cast(), length as usize)
+                }
+                length => std::slice::from_raw_parts(value.cast_mut_ptr(), length as usize),
+            }
+        }
+    }
+
+    pub fn is_by_value(self) -> bool {
+        self.by_value
+    }
+
+    /// The bytes that a table would hold of a value: compressed, or as a pointer to its TOAST rows, if it is so.
+    ///
+    /// # Safety
+    /// As for [`Self::bytes`].
+    #[inline]
+    pub unsafe fn stored(self, value: &Datum) -> &[u8] {
+        // SAFETY: the caller's promise; an external value's second byte says where it is.
+        unsafe {
+            if self.length != -1 {
+                return self.bytes(value);
+            }
+            let mut own = value.cast_mut_ptr::<u8>();
+            if *own == 1 && u32::from(*own.add(1)) != pg_sys::vartag_external::VARTAG_ONDISK {
+                own = pg_sys::detoast_external_attr(own.cast()).cast();
+            }
+            std::slice::from_raw_parts(own, pgrx::varsize_any(own.cast()))
+        }
+    }
+
+    /// # Safety
+    /// `value` came from [`Self::copy`], and is not used again.
+    pub unsafe fn free(self, value: Datum) {
+        if !self.by_value {
+            // SAFETY: the caller's promise.
+            unsafe { pg_sys::pfree(value.cast_mut_ptr()) }
+        }
+    }
+
+    /// An array of one dimension.
+    ///
+    /// # Safety
+    /// The elements are of this type.
+    pub unsafe fn array(self, elements: &mut [Datum]) -> Datum {
+        let count = elements.len() as i32;
+        // SAFETY: the caller's promise.
+        unsafe {
+            pg_sys::construct_array(
+                elements.as_mut_ptr(),
+                count,
+                self.type_oid,
+                self.length.into(),
+                self.by_value,
+                self.align,
+            )
+            .into()
+        }
+    }
+}
+
+/// A detoasted array.
+#[derive(Clone, Copy)]
+pub struct Array {
+    array: *mut pg_sys::ArrayType,
+    pub element: Storage,
+}
+
+impl Array {
+    /// # Safety
+    /// `datum` is an array; it and the current memory context outlive the wrapper and its elements.
+    pub unsafe fn new(datum: Datum) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let array = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast::<pg_sys::ArrayType>();
+            Self { array, element: Storage::of((*array).elemtype) }
+        }
+    }
+
+    pub fn dimensions(self) -> usize {
+        // SAFETY: it is an array.
+        unsafe { (*self.array).ndim as usize }
+    }
+
+    /// The length of each dimension, then the lower bound of each.
+    fn bounds(&self) -> &[i32] {
+        // SAFETY: they follow the header.
+        unsafe { std::slice::from_raw_parts(self.array.add(1).cast(), 2 * self.dimensions()) }
+    }
+
+    pub fn len(self) -> usize {
+        self.bounds()[..self.dimensions()]
+            .iter()
+            .map(|&length| length as usize)
+            .reduce(|a, b| a * b)
+            .unwrap_or(0)
+    }
+
+    pub fn lower_bound(self) -> i32 {
+        self.bounds().get(self.dimensions()).copied().unwrap_or(1)
+    }
+
+    #[inline]
+    pub fn elements(self) -> impl ExactSizeIterator<Item = Nullable> {
+        let Storage { length, by_value, align, .. } = self.element;
+        let align = match align as u8 {
+            b'd' => 8,
+            b'i' => 4,
+            b's' => 2,
+            _ => 1,
+        };
+        let (base, header) =
+            (self.array.cast::<u8>(), size_of::<pg_sys::ArrayType>() + 8 * self.dimensions());
+        // SAFETY: it is an array. It has a bitmap of NULLs, after its bounds, if it has a data offset.
+        let offset = unsafe { (*self.array).dataoffset } as usize;
+        let mut at = if offset == 0 { header.next_multiple_of(8) } else { offset };
+        // SAFETY: this is PostgreSQL's own walk over the elements, each of which is aligned.
+        (0..self.len()).map(
+            #[inline(always)]
+            move |place| unsafe {
+                if offset != 0 && *base.add(header + place / 8) >> (place % 8) & 1 == 0 {
+                    return None;
+                }
+                let element = base.add(at);
+                let size = match length {
+                    -1 => pgrx::varsize_any(element.cast()),
+                    -2 => std::ffi::CStr::from_ptr(element.cast()).count_bytes() + 1,
+                    length => length as usize,
+                };
+                at = (at + size + align - 1) & !(align - 1);
+                Some(match length {
+                    _ if !by_value => element.into(),
+                    1 => element.read().into(),
+                    2 => element.cast::<i16>().read().into(),
+                    4 => element.cast::<i32>().read().into(),
+                    _ => element.cast::<i64>().read().into(),
+                })
+            },
+        )
+    }
+}
+
+/// The type of an array type's elements, through domains.
+pub fn element_type(array_type: Oid) -> Oid {
+    // SAFETY: no precondition.
+    unsafe { pg_sys::get_base_element_type(array_type) }
+}

@@ -1,0 +1,109 @@
+//! Calls of PostgreSQL's functions, and what the catalogue says of them.
+
+use pgrx::pg_sys::{self, Datum, Oid};
+
+use crate::pg::text;
+
+/// A strict function that has been looked up. It lives in the memory context of the look-up.
+#[derive(Clone, Copy)]
+pub struct Function {
+    info: *mut pg_sys::FmgrInfo,
+    collation: Oid,
+}
+
+impl Function {
+    pub fn new(function: impl Into<Oid>, collation: impl Into<Oid>) -> Self {
+        // SAFETY: `fmgr_info` fills the struct or raises.
+        unsafe {
+            let info = pg_sys::palloc0(size_of::<pg_sys::FmgrInfo>()).cast();
+            pg_sys::fmgr_info(function.into(), info);
+            Self { info, collation: collation.into() }
+        }
+    }
+
+    /// # Safety
+    /// The function takes one argument of this type.
+    pub unsafe fn call1(self, argument: Datum) -> Datum {
+        // SAFETY: the caller's promise.
+        unsafe { pg_sys::FunctionCall1Coll(self.info, self.collation, argument) }
+    }
+
+    /// # Safety
+    /// The function takes two arguments of these types.
+    pub unsafe fn call2(self, left: Datum, right: Datum) -> Datum {
+        // SAFETY: the caller's promise.
+        unsafe { pg_sys::FunctionCall2Coll(self.info, self.collation, left, right) }
+    }
+}
+
+/// Whether an object came with PostgreSQL, so that its name says what it does.
+pub fn is_built_in(oid: Oid) -> bool {
+    oid.to_u32() < pg_sys::FirstGenbkiObjectId
+}
+
+/// The name of a built-in operator; empty for any other.
+pub fn operator_name(operator: Oid) -> String {
+    // SAFETY: it returns NULL or a C string.
+    if is_built_in(operator) { unsafe { text::name(pg_sys::get_opname(operator)) } } else { String::new() }
+}
+
+/// The name of a built-in function; empty for any other.
+pub fn function_name(function: Oid) -> String {
+    // SAFETY: it returns NULL or a C string.
+    if is_built_in(function) { unsafe { text::name(pg_sys::get_func_name(function)) } } else { String::new() }
+}
+
+pub fn is_leakproof(function: Oid) -> bool {
+    // SAFETY: it raises for an unknown function.
+    unsafe { pg_sys::get_func_leakproof(function) }
+}
+
+/// Whether equal strings are equal in their bytes. True where there is no collation.
+pub fn is_deterministic(collation: Oid) -> bool {
+    // SAFETY: it raises for an unknown collation.
+    collation == Oid::INVALID || unsafe { pg_sys::get_collation_isdeterministic(collation) }
+}
+
+/// A type's default operators, and its comparison and hash functions.
+pub struct Defaults {
+    pub equality: Oid,
+    pub less: Oid,
+    pub greater: Oid,
+    pub compare: Oid,
+    pub hash: Oid,
+    /// False where a user has given the type, such as an enum or varchar, a B-tree class of its own. GROUP BY
+    /// and ORDER BY then follow that class, while the operators and `min` keep their meaning.
+    pub built_in: bool,
+}
+
+pub fn defaults(type_oid: Oid) -> Defaults {
+    let wanted = pg_sys::TYPECACHE_EQ_OPR
+        | pg_sys::TYPECACHE_LT_OPR
+        | pg_sys::TYPECACHE_GT_OPR
+        | pg_sys::TYPECACHE_CMP_PROC
+        | pg_sys::TYPECACHE_HASH_PROC;
+    // SAFETY: it returns an entry, which is never freed, or raises.
+    let entry = unsafe { &*pg_sys::lookup_type_cache(type_oid, wanted as i32) };
+    Defaults {
+        equality: entry.eq_opr,
+        less: entry.lt_opr,
+        greater: entry.gt_opr,
+        compare: entry.cmp_proc,
+        hash: entry.hash_proc,
+        built_in: is_built_in(entry.btree_opf),
+    }
+}
+
+/// The B-tree comparison of two built-in types that PostgreSQL's comparison operators accept together.
+pub fn comparison_function(left: Oid, right: Oid) -> Oid {
+    // SAFETY: it returns an entry, which is never freed, or raises.
+    unsafe {
+        let family = (*pg_sys::lookup_type_cache(left, pg_sys::TYPECACHE_BTREE_OPFAMILY as i32)).btree_opf;
+        pg_sys::get_opfamily_proc(family, left, right, 1)
+    }
+}
+
+pub fn operator_function(operator: Oid) -> Oid {
+    // SAFETY: no precondition.
+    unsafe { pg_sys::get_opcode(operator) }
+}

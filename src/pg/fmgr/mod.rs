@@ -1,0 +1,5 @@
+//! Calls of functions, and the layout of their values.
+
+pub mod array;
+pub mod call;
+pub mod function;

@@ -1,0 +1,125 @@
+//! Rewrites expressions, and carries them through a plan as text, out of the planner's reach.
+
+use std::ffi::{CStr, CString, c_void};
+
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, Datum, NodeTag, Oid};
+use serde::{Deserialize, Serialize};
+
+use super::node::{Kind, Node};
+use crate::pg::compat;
+
+/// A longer constant is not written as text, which takes four times its size and cannot be interrupted.
+pub const LONG_CONSTANT_BYTES: usize = 1 << 10;
+
+type Replace<'a> = &'a mut dyn FnMut(Node) -> Option<Node>;
+
+/// Expressions, as PostgreSQL writes them.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Frozen(CString);
+
+impl Frozen {
+    pub fn new(nodes: &[Node]) -> Self {
+        let list = Node::list(nodes).cast();
+        // SAFETY: it is a list of expressions, and the result is a C string.
+        unsafe {
+            pg_sys::fix_opfuncids(list);
+            Self(CStr::from_ptr(pg_sys::nodeToString(list.cast())).into())
+        }
+    }
+
+    /// The expressions, in the current context.
+    pub fn thawed(&self) -> Vec<Node> {
+        // SAFETY: `new` wrote the text of a list of expressions.
+        unsafe { Node::all(pg_sys::stringToNode(self.0.as_ptr()).cast()) }
+    }
+}
+
+impl Node {
+    /// A copy in which each outermost node for which `replace` gives another is that one.
+    pub fn rewritten(self, mut replace: Replace) -> Self {
+        /// # Safety
+        /// `replace` points to a [`Replace`], and `node` is NULL, a list, a branch or an expression.
+        unsafe fn rewrite(node: *mut pg_sys::Node, replace: *mut c_void) -> *mut pg_sys::Node {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let expression = Node::optional(node)
+                    .filter(|own| !matches!(own.tag(), NodeTag::T_List | NodeTag::T_CaseWhen));
+                match expression.and_then(&mut *replace.cast::<Replace>()) {
+                    Some(other) => other.raw(),
+                    None => compat::mutate_children(node, mutator, replace),
+                }
+            }
+        }
+        /// Only C may call this: an error leaves it by a jump.
+        #[pg_guard]
+        unsafe extern "C-unwind" fn mutator(
+            node: *mut pg_sys::Node,
+            replace: *mut c_void,
+        ) -> *mut pg_sys::Node {
+            // SAFETY: PostgreSQL passes on what `rewrite` gave it.
+            unsafe { rewrite(node, replace) }
+        }
+        // SAFETY: it is an expression, and so is its copy.
+        unsafe { Self::new(rewrite(self.raw(), (&raw mut replace).cast())) }
+    }
+
+    /// A reference to the column of a row at `place`, counted from 0, that has this node's type.
+    pub fn column_like(self, place: usize) -> Self {
+        self.attribute_like(place as i16 + 1)
+    }
+
+    fn attribute_like(self, number: i16) -> Self {
+        // SAFETY: it returns a new node.
+        unsafe {
+            Self::new(pg_sys::makeVar(1, number, self.type_oid(), self.type_modifier(), self.collation(), 0))
+        }
+    }
+
+    /// # Safety
+    /// `value` is of that type, and outlives the node.
+    pub unsafe fn constant(type_oid: Oid, value: Datum) -> Self {
+        let (mut length, mut by_value) = (0, false);
+        // SAFETY: the caller's promise.
+        unsafe {
+            pg_sys::get_typlenbyval(type_oid, &mut length, &mut by_value);
+            Self::new(pg_sys::makeConst(type_oid, -1, Oid::INVALID, length.into(), value, false, by_value))
+        }
+    }
+
+    /// The expression as SQL, for a message.
+    pub fn describe(self, relation: Oid, range_table_index: u32) -> String {
+        let mut inexpressible = |node: Self| match node.tag() {
+            NodeTag::T_Var => {
+                !matches!(node.kind(), Kind::Var { relation, .. } if relation == range_table_index)
+            }
+            NodeTag::T_Const => node.constant_bytes() > LONG_CONSTANT_BYTES,
+            tag => matches!(
+                tag,
+                NodeTag::T_Param
+                    | NodeTag::T_SubPlan
+                    | NodeTag::T_AlternativeSubPlan
+                    | NodeTag::T_PlaceHolderVar
+            ),
+        };
+        if relation == Oid::INVALID || self.contains(&mut inexpressible) {
+            return "an expression".into();
+        }
+        // Each column is made anew, since the query's own remembers the alias of a join that it was named by.
+        let copy = self.rewritten(&mut |node| match node.kind() {
+            Kind::Var { attribute, .. } => Some(node.attribute_like(attribute)),
+            _ => None,
+        });
+        // SAFETY: the copy refers to range-table entry 1 alone, which the context describes.
+        unsafe {
+            let context = pg_sys::deparse_context_for(pg_sys::get_rel_name(relation), relation);
+            crate::pg::text::name(pg_sys::deparse_expression(copy.raw(), context, false, false))
+        }
+    }
+
+    /// Whether a function in it might reveal a column's value through an error.
+    pub fn may_leak(self) -> bool {
+        // SAFETY: it is an expression.
+        unsafe { pg_sys::contain_leaked_vars(self.raw()) }
+    }
+}

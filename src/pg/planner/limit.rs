@@ -1,0 +1,101 @@
+//! A query's ORDER BY and LIMIT, as the planner has them.
+
+use pgrx::pg_sys::{self, NodeTag};
+
+use super::rel::Rel;
+use crate::pg::fmgr::function::defaults;
+use crate::pg::nodes::list::items;
+use crate::pg::nodes::node::Node;
+
+/// A sort key in its type's built-in order, or the reverse.
+#[derive(Clone, Copy)]
+pub struct Sorting {
+    pub node: Node,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+impl Sorting {
+    /// The first sort keys of the query of `rel`, as far as they are in a default order, and whether those are all.
+    pub fn of(rel: Rel) -> (Vec<Self>, bool) {
+        // SAFETY: each clause refers to an entry of the target list.
+        unsafe {
+            let sorting = |clause: *mut pg_sys::SortGroupClause| {
+                let node = Node::new(pg_sys::get_sortgroupclause_expr(clause, (*rel.root).processed_tlist));
+                let own = Some(defaults(node.type_oid())).filter(|own| own.built_in)?;
+                let descending =
+                    [own.less, own.greater].iter().position(|&operator| operator == (*clause).sortop)? == 1;
+                Some(Self { node, descending, nulls_first: (*clause).nulls_first })
+            };
+            let clauses = items(rel.query().sortClause);
+            let keys: Vec<_> = clauses.clone().map_while(sorting).collect();
+            let all = keys.len() == clauses.len();
+            (keys, all)
+        }
+    }
+}
+
+pub struct Limit {
+    /// The first sort keys, as far as they are in a default order.
+    pub keys: Vec<Sorting>,
+    /// Whether those are all, and no more rows are wanted for tying with the last.
+    pub complete: bool,
+    /// The count, and the offset if there is one. They can be evaluated twice.
+    pub amounts: Vec<Node>,
+}
+
+impl Limit {
+    /// The limit on the rows that the query of `rel` has after grouping, if nothing else lies between.
+    pub fn of(rel: Rel) -> Option<Self> {
+        let query = rel.query();
+        if query.hasWindowFuncs
+            || query.hasTargetSRFs
+            || !query.distinctClause.is_null()
+            || query.sortClause.is_null()
+        {
+            return None;
+        }
+        // SAFETY: each is NULL or an expression.
+        unsafe {
+            let amounts: Vec<_> = std::iter::once(Node::optional(query.limitCount)?)
+                .chain(Node::optional(query.limitOffset))
+                .collect();
+            let mut runs_a_query =
+                |node: Node| matches!(node.tag(), NodeTag::T_SubPlan | NodeTag::T_AlternativeSubPlan);
+            if amounts.iter().any(|amount| amount.is_volatile() || amount.contains(&mut runs_a_query)) {
+                return None;
+            }
+            let (keys, all) = Sorting::of(rel);
+            Some(Self {
+                keys,
+                complete: all && query.limitOption != pg_sys::LimitOption::LIMIT_OPTION_WITH_TIES,
+                amounts,
+            })
+        }
+    }
+
+    /// The limit on the rows of a relation, or of a member of one, if they go straight to the sort.
+    pub fn on_scan(rel: Rel) -> Option<Self> {
+        let query = rel.query();
+        // SAFETY: it lives as long as the planning.
+        let grouped = query.hasAggs
+            || unsafe { (*rel.root).hasHavingQual }
+            || !query.groupClause.is_null()
+            || !query.groupingSets.is_null();
+        let mut limit = Self::of(rel).filter(|_| !grouped && rel.base_relations().count() == 1)?;
+        // A branch of a UNION ALL may have another collation than the one that the query sorts by.
+        let inherited = |key: &Sorting| {
+            let node = rel.inherited(key.node);
+            (node.collation() == key.node.collation()).then_some(Sorting { node, ..*key })
+        };
+        let keys: Vec<_> = limit.keys.iter().map_while(inherited).collect();
+        (limit.complete, limit.keys) = (limit.complete && keys.len() == limit.keys.len(), keys);
+        Some(limit)
+    }
+
+    /// How many rows the planner expects a limit on the scan to let through, if it can tell.
+    pub fn estimate(rel: Rel) -> Option<f64> {
+        // SAFETY: it lives as long as the planning.
+        Some(unsafe { (*rel.root).limit_tuples }).filter(|&rows| rows >= 0.0)
+    }
+}

@@ -1,0 +1,86 @@
+//! The partitions, children or branches that a relation's rows come from.
+
+use std::ptr;
+
+use pgrx::pg_sys;
+
+use super::path::Path;
+use super::rel::Rel;
+use crate::pg::nodes::list::{items, list_of};
+use crate::pg::nodes::node::Node;
+
+impl Rel {
+    /// The relations that its rows come from, itself if it has no members, each with `expressions`
+    /// as they read there.
+    pub fn leaves(self, expressions: &[Node]) -> Vec<(Self, Vec<Node>)> {
+        if self.is_empty() {
+            return Vec::new();
+        }
+        if !self.entry().inh {
+            return vec![(self, expressions.to_vec())];
+        }
+        // SAFETY: the list is of `AppendRelInfo`, and a pruned member has no relation.
+        let members = unsafe { items::<pg_sys::AppendRelInfo>((*self.root).append_rel_list) }.filter_map(
+            |mut info| unsafe {
+                let raw = *(*self.root).simple_rel_array.add((*info).child_relid as usize);
+                ((*info).parent_relid == self.number() && !raw.is_null()).then(|| {
+                    let translated = pg_sys::adjust_appendrel_attrs(
+                        self.root,
+                        Node::list(expressions).cast(),
+                        1,
+                        &mut info,
+                    );
+                    Self { raw, ..self }.leaves(&Node::all(translated.cast()))
+                })
+            },
+        );
+        members.flatten().collect()
+    }
+
+    /// Whether its rows all come from tables and lists of values. Only of their paths can two plans be made:
+    /// a subquery's is finished in place.
+    pub fn has_plain_leaves(self) -> bool {
+        let plain = [pg_sys::RTEKind::RTE_RELATION, pg_sys::RTEKind::RTE_VALUES];
+        self.leaves(&[]).iter().all(|(leaf, _)| plain.contains(&leaf.entry().rtekind))
+    }
+
+    /// An expression of the relation that it is a member of, as it reads here.
+    pub fn inherited(self, expression: Node) -> Node {
+        // SAFETY: the array, if there is one, has an entry for each relation: NULL unless it is a member.
+        unsafe {
+            let infos = (*self.root).append_rel_array;
+            let mut info = if infos.is_null() { ptr::null_mut() } else { *infos.add(self.number() as usize) };
+            let Some(parent) =
+                info.as_ref().map(|info| *(*self.root).simple_rel_array.add(info.parent_relid as usize))
+            else {
+                return expression;
+            };
+            let above = Self { raw: parent, ..self }.inherited(expression);
+            Node::new(pg_sys::adjust_appendrel_attrs(self.root, above.raw(), 1, &mut info))
+        }
+    }
+
+    /// The paths of its leaves one after another, with pruning, or its own if it has no members.
+    pub fn appended(self, paths: &[Path], expressions: &[Node]) -> Path {
+        if !self.entry().inh {
+            return paths[0];
+        }
+        let (members, none) = (list_of(paths.iter().map(|path| path.0)), ptr::null_mut());
+        // SAFETY: each path gives the expressions, as they read in its leaf.
+        unsafe {
+            let append = pg_sys::create_append_path(
+                self.root,
+                self.raw,
+                members,
+                none,
+                none,
+                ptr::null_mut(),
+                0,
+                false,
+                -1.0,
+            );
+            (*append).path.pathtarget = self.target(expressions);
+            Path(append.cast())
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! The planner's relations, paths and clauses.
+
+mod estimates;
+pub mod grouping;
+pub mod join;
+pub mod limit;
+mod members;
+mod own_paths;
+pub mod path;
+pub mod rel;

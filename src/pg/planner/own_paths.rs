@@ -1,0 +1,79 @@
+//! PostgreSQL's own paths of a relation, as children of ours.
+
+use std::ptr;
+
+use pgrx::pg_sys;
+
+use super::path::Path;
+use super::rel::{Outer, Rel};
+use crate::pg::nodes::node::Node;
+
+impl Rel {
+    /// A copy of PostgreSQL's best way to scan it, with `columns` as the output.
+    pub fn own_scan(self, outer: Outer, columns: &[Node]) -> Path {
+        let (parameters, target) = (self.parameters(outer), self.target(columns));
+        // SAFETY: the lists are of this relation's paths, and only copies are changed.
+        unsafe {
+            // Under a condition that is checked once, a scan gives the table's own columns instead of
+            // its target, unless the query is known to need a system column.
+            if (*self.root).hasPseudoConstantQuals {
+                let ctid = pg_sys::SelfItemPointerAttributeNumber - i32::from(self.data().min_attr);
+                let needed = self.data().attr_needed.add(ctid as usize);
+                *needed = pg_sys::bms_add_member(*needed, 0);
+            }
+            let retargeted = |path: Path| path.copy().inspect(|copy| (*copy.0).pathtarget = target);
+            let usable = Path::all(self.data().pathlist)
+                .filter(|path| (*path.0).param_info == parameters && path.takes_any_target());
+            let serial = Path::cheapest(usable).and_then(retargeted).unwrap_or_else(|| {
+                let scan = pg_sys::create_seqscan_path(self.root, self.raw, outer.0, 0);
+                (*scan).pathtarget = target;
+                Path(scan)
+            });
+            if parameters.is_null() { self.or_parallel(serial, target) } else { serial }
+        }
+    }
+
+    /// `serial`, or a parallel way to give the same `target` if that costs less.
+    pub(super) fn or_parallel(self, serial: Path, target: *mut pg_sys::PathTarget) -> Path {
+        // SAFETY: the list is of this relation's paths, and only a copy is changed.
+        let gather = unsafe {
+            Path::all(self.data().partial_pathlist)
+                .find(|path| path.takes_any_target())
+                .and_then(Path::copy)
+                .map(|partial| {
+                    (*partial.0).pathtarget = target;
+                    Path::new(pg_sys::create_gather_path(
+                        self.root,
+                        self.raw,
+                        partial.0,
+                        target,
+                        ptr::null_mut(),
+                        ptr::null_mut(),
+                    ))
+                })
+        };
+        Path::cheapest([serial].into_iter().chain(gather)).unwrap_or(serial)
+    }
+
+    pub fn best_path(self) -> Path {
+        Path(self.data().cheapest_total_path)
+    }
+
+    pub fn target(self, expressions: &[Node]) -> *mut pg_sys::PathTarget {
+        // SAFETY: they are expressions of this query.
+        unsafe {
+            let target = pg_sys::create_empty_pathtarget();
+            (*target).exprs = Node::list(expressions);
+            pg_sys::set_pathtarget_cost_width(self.root, target)
+        }
+    }
+
+    /// A path of this relation, made to give `expressions`.
+    pub fn projected(self, path: Path, expressions: &[Node]) -> Path {
+        // SAFETY: the expressions read only what the path gives.
+        Path(
+            unsafe { pg_sys::create_projection_path(self.root, self.raw, path.0, self.target(expressions)) }
+                .cast(),
+        )
+    }
+}

@@ -1,0 +1,128 @@
+//! The planner's paths.
+
+use pgrx::pg_sys::{self, NodeTag};
+
+use crate::pg::compat;
+use crate::pg::memory::copy_bytes;
+use crate::pg::nodes::list::items;
+
+#[derive(Clone, Copy)]
+pub struct Path(pub(super) *mut pg_sys::Path);
+
+impl Path {
+    /// # Safety
+    /// The path lives as long as the planning.
+    pub unsafe fn new<T>(path: *mut T) -> Self {
+        Self(path.cast())
+    }
+
+    /// # Safety
+    /// `list` is a list of paths.
+    pub unsafe fn all(list: *mut pg_sys::List) -> impl Iterator<Item = Self> {
+        // SAFETY: the caller's promise.
+        unsafe { items(list) }.map(Self)
+    }
+
+    /// The first of those that the planner would like best.
+    pub fn cheapest(paths: impl Iterator<Item = Self>) -> Option<Self> {
+        paths.min_by(|a, b| a.disabled_nodes().cmp(&b.disabled_nodes()).then(a.cost().total_cmp(&b.cost())))
+    }
+
+    pub fn raw(self) -> *mut pg_sys::Path {
+        self.0
+    }
+
+    pub fn tag(self) -> NodeTag {
+        // SAFETY: it is a path.
+        unsafe { (*self.0).type_ }
+    }
+
+    pub fn cost(self) -> f64 {
+        // SAFETY: it is a path.
+        unsafe { (*self.0).total_cost }
+    }
+
+    pub fn startup_cost(self) -> f64 {
+        // SAFETY: it is a path.
+        unsafe { (*self.0).startup_cost }
+    }
+
+    /// Whether it is one of PostgreSQL's own that reads the heap, or joins, and so can give any column.
+    pub(super) fn takes_any_target(self) -> bool {
+        use NodeTag::{
+            T_BitmapHeapScan, T_HashJoin, T_IndexScan, T_MergeJoin, T_NestLoop, T_SeqScan, T_TidRangeScan,
+            T_TidScan,
+        };
+        // SAFETY: it is a path.
+        let kind = unsafe { (*self.0).pathtype };
+        matches!(
+            kind,
+            T_SeqScan
+                | T_IndexScan
+                | T_BitmapHeapScan
+                | T_TidScan
+                | T_TidRangeScan
+                | T_NestLoop
+                | T_MergeJoin
+                | T_HashJoin
+        )
+    }
+
+    /// Whether it goes through every row: sequentially, by one process or several, or on the device.
+    pub fn reads_whole_table(self) -> bool {
+        // SAFETY: it is a path, and its struct is that of its tag.
+        unsafe {
+            match (*self.0).pathtype {
+                NodeTag::T_Gather => Self((*self.0.cast::<pg_sys::GatherPath>()).subpath).reads_whole_table(),
+                NodeTag::T_IndexScan => (*self.0.cast::<pg_sys::IndexPath>()).indexclauses.is_null(),
+                kind => matches!(kind, NodeTag::T_SeqScan | NodeTag::T_CustomScan),
+            }
+        }
+    }
+
+    fn disabled_nodes(self) -> i32 {
+        // SAFETY: it is a path.
+        compat::disabled_nodes(unsafe { &*self.0 })
+    }
+
+    /// Charges it for the disabled nodes of a child that it always runs. A fallback's do not count.
+    pub fn drawing_on(self, child: Self) -> Self {
+        let count = self.disabled_nodes() + child.disabled_nodes();
+        // SAFETY: it is a path.
+        compat::set_disabled_nodes(unsafe { &mut *self.0 }, count);
+        self
+    }
+
+    pub fn rows(self) -> f64 {
+        // SAFETY: it is a path.
+        unsafe { (*self.0).rows }
+    }
+
+    /// A shallow copy, which survives when `add_path` frees the original; `None` for a kind of path
+    /// that cannot serve as a fallback.
+    pub fn copy(self) -> Option<Self> {
+        macro_rules! sizes {
+            ($($tag:ident => $path:ident,)*) => {
+                match self.tag() { $(NodeTag::$tag => size_of::<pg_sys::$path>(),)* _ => return None }
+            };
+        }
+        let size = sizes! {
+            T_Path => Path,
+            T_IndexPath => IndexPath,
+            T_BitmapHeapPath => BitmapHeapPath,
+            T_TidPath => TidPath,
+            T_TidRangePath => TidRangePath,
+            T_NestPath => NestPath,
+            T_MergePath => MergePath,
+            T_HashPath => HashPath,
+            T_AggPath => AggPath,
+            T_GroupPath => GroupPath,
+            T_AppendPath => AppendPath,
+            T_MergeAppendPath => MergeAppendPath,
+            T_GatherPath => GatherPath,
+            T_GatherMergePath => GatherMergePath,
+        };
+        // SAFETY: the struct has that size.
+        Some(Self(copy_bytes(unsafe { std::slice::from_raw_parts(self.0.cast(), size) }).cast()))
+    }
+}

@@ -1,0 +1,311 @@
+//! The planner's relations, indexes and conditions.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, NodeTag, Oid};
+
+use super::path::Path;
+use crate::pg::nodes::list::items;
+use crate::pg::nodes::node::{Kind, Node};
+use crate::pg::storage::relation::Relation;
+
+/// A relation, or a member of one, in the query that is being planned.
+#[derive(Clone, Copy)]
+pub struct Rel {
+    pub root: *mut pg_sys::PlannerInfo,
+    pub raw: *mut pg_sys::RelOptInfo,
+}
+
+/// One of the ANDed conditions on a relation.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Clause(*mut pg_sys::RestrictInfo);
+
+#[derive(Clone, Copy)]
+pub struct IndexInfo(*mut pg_sys::IndexOptInfo);
+
+/// The relations whose current row a parameterised path needs.
+#[derive(Clone, Copy)]
+pub struct Outer(pub(super) pg_sys::Relids);
+
+impl Clause {
+    /// # Safety
+    /// `list` is a list of `RestrictInfo` that outlives the wrappers.
+    pub unsafe fn all(list: *mut pg_sys::List) -> Vec<Self> {
+        // SAFETY: the caller's promise. Conditions that hold for all rows or none get a node of their own.
+        unsafe {
+            items::<pg_sys::RestrictInfo>(list)
+                .filter(|&clause| !(*clause).pseudoconstant)
+                .map(Self)
+                .collect()
+        }
+    }
+
+    pub(super) fn raw(self) -> *mut pg_sys::RestrictInfo {
+        self.0
+    }
+
+    pub fn node(self) -> Node {
+        // SAFETY: a clause has its expression.
+        unsafe { Node::new((*self.0).clause) }
+    }
+}
+
+impl IndexInfo {
+    fn data(&self) -> &pg_sys::IndexOptInfo {
+        // SAFETY: it lives as long as the planning.
+        unsafe { &*self.0 }
+    }
+
+    pub fn oid(self) -> Oid {
+        self.data().indexoid
+    }
+
+    pub fn pages(self) -> f64 {
+        self.data().pages.into()
+    }
+
+    pub fn rows(self) -> f64 {
+        self.data().tuples
+    }
+
+    pub fn is_partial(self) -> bool {
+        !self.data().indpred.is_null()
+    }
+
+    /// Whether it has every row that the query wants.
+    pub fn covers_query(self) -> bool {
+        !self.is_partial() || self.data().predOK
+    }
+
+    /// The conditions of its relation that the index's predicate makes true.
+    pub fn implied(self) -> foldhash::HashSet<Clause> {
+        if !self.is_partial() {
+            return Default::default();
+        }
+        // SAFETY: both are lists of clauses.
+        let [all, left] = unsafe {
+            [(*self.data().rel).baserestrictinfo, self.data().indrestrictinfo].map(|list| Clause::all(list))
+        };
+        &foldhash::HashSet::from_iter(all) - &left.into_iter().collect()
+    }
+
+    pub fn columns(self) -> Vec<Node> {
+        // SAFETY: it is a target list.
+        unsafe { Node::of_targets(self.data().indextlist) }
+    }
+}
+
+impl Rel {
+    pub(super) fn data(&self) -> &pg_sys::RelOptInfo {
+        // SAFETY: it lives as long as the planning.
+        unsafe { &*self.raw }
+    }
+
+    pub(super) fn entry(&self) -> &pg_sys::RangeTblEntry {
+        assert!(self.number() > 0, "only a base relation has an entry");
+        // SAFETY: a base relation has its entry.
+        unsafe { &**(*self.root).simple_rte_array.add(self.number() as usize) }
+    }
+
+    pub fn query(&self) -> &pg_sys::Query {
+        // SAFETY: it lives as long as the planning.
+        unsafe { &*(*self.root).parse }
+    }
+
+    /// Its place in the range table.
+    pub fn number(self) -> u32 {
+        self.data().relid
+    }
+
+    pub fn table(self) -> Oid {
+        self.entry().relid
+    }
+
+    pub fn pages(self) -> f64 {
+        self.data().pages.into()
+    }
+
+    pub fn tuples(self) -> f64 {
+        self.data().tuples
+    }
+
+    pub fn rows(self) -> f64 {
+        self.data().rows
+    }
+
+    pub fn all_visible_fraction(self) -> f64 {
+        self.data().allvisfrac
+    }
+
+    pub fn is_sampled(self) -> bool {
+        !self.entry().tablesample.is_null()
+    }
+
+    /// Whether its rows come from its own heap, and from nowhere else.
+    pub fn is_heap(self) -> bool {
+        let stored = matches!(self.entry().relkind as u8, pg_sys::RELKIND_RELATION | pg_sys::RELKIND_MATVIEW);
+        self.entry().rtekind == pg_sys::RTEKind::RTE_RELATION
+            && stored
+            && !self.entry().inh
+            && self.with_table(Relation::is_heap)
+    }
+
+    pub fn with_table<T>(self, work: impl FnOnce(Relation) -> T) -> T {
+        Relation::with(self.table(), pg_sys::NoLock, work)
+    }
+
+    /// Whether it is known to give no rows.
+    pub fn is_empty(self) -> bool {
+        // SAFETY: it is a relation.
+        unsafe { pg_sys::is_dummy_rel(self.raw) }
+    }
+
+    /// Whether the query changes or locks rows, and so may have to recheck a newer version of one.
+    pub fn may_recheck(self) -> bool {
+        // SAFETY: it lives as long as the planning.
+        let marks = unsafe { (*self.root).rowMarks };
+        !marks.is_null()
+            || !matches!(self.query().commandType, pg_sys::CmdType::CMD_SELECT | pg_sys::CmdType::CMD_INSERT)
+    }
+
+    /// Whether row security hides rows from this query.
+    pub fn is_secured(self) -> bool {
+        // SAFETY: it lives as long as the planning.
+        unsafe { (*self.root).qual_security_level > 0 }
+    }
+
+    /// Whether a condition must not be shown rows that another has yet to pass.
+    pub fn is_untrusted(self, clause: Clause) -> bool {
+        // SAFETY: it lives as long as the planning.
+        unsafe { (*clause.0).security_level > self.data().baserestrict_min_security }
+    }
+
+    /// Its usable indexes of the access method whose cost estimator is `estimator`.
+    pub fn indexes(self, estimator: usize) -> impl Iterator<Item = IndexInfo> + use<> {
+        // SAFETY: it is a list of `IndexOptInfo`.
+        let all = unsafe { items(self.data().indexlist) }.map(IndexInfo);
+        all.filter(move |index| {
+            !index.data().hypothetical
+                && index.data().amcostestimate.is_some_and(|own| own as usize == estimator)
+        })
+    }
+
+    /// Its conditions, with those that the current rows of `outer` add.
+    pub fn clauses(self, outer: Outer) -> Vec<Clause> {
+        // SAFETY: both are lists of clauses.
+        unsafe {
+            let joined =
+                self.parameters(outer).as_ref().map_or(ptr::null_mut(), |parameters| parameters.ppi_clauses);
+            [Clause::all(self.data().baserestrictinfo), Clause::all(joined)].concat()
+        }
+    }
+
+    /// Its own conditions, and those that join it to other relations.
+    pub fn all_clauses(self) -> Vec<Clause> {
+        // SAFETY: both are lists of clauses.
+        unsafe { [Clause::all(self.data().baserestrictinfo), Clause::all(self.data().joininfo)].concat() }
+    }
+
+    /// How many rows it gives for each row of `outer`.
+    pub fn rows_for(self, outer: Outer) -> f64 {
+        // SAFETY: it is NULL or the planner's own.
+        unsafe { self.parameters(outer).as_ref() }.map_or(self.rows(), |parameters| parameters.ppi_rows)
+    }
+
+    pub fn add_paths(self, paths: impl IntoIterator<Item = Path>) {
+        // SAFETY: the paths are this relation's.
+        paths.into_iter().for_each(|path| unsafe { pg_sys::add_path(self.raw, path.0) });
+    }
+
+    pub fn parameters(self, outer: Outer) -> *mut pg_sys::ParamPathInfo {
+        // SAFETY: `outer` includes the lateral references and excludes this relation.
+        unsafe { pg_sys::get_baserel_parampathinfo(self.root, self.raw, outer.0) }
+    }
+
+    /// What every path of it needs: its lateral references, which are usually none.
+    pub fn least_outer(self) -> Outer {
+        Outer(self.data().lateral_relids)
+    }
+
+    /// The sets of relations that join conditions on these columns would need.
+    pub fn useful_outers(self, mut columns: &[Node]) -> Vec<Outer> {
+        #[pg_guard]
+        unsafe extern "C-unwind" fn is_column(
+            _root: *mut pg_sys::PlannerInfo,
+            _rel: *mut pg_sys::RelOptInfo,
+            _class: *mut pg_sys::EquivalenceClass,
+            member: *mut pg_sys::EquivalenceMember,
+            columns: *mut c_void,
+        ) -> bool {
+            // SAFETY: the argument is the slice below.
+            unsafe { (*columns.cast::<&[Node]>()).contains(&Node::new((*member).em_expr)) }
+        }
+        let mut outers: Vec<Outer> = Vec::new();
+        // SAFETY: the lists are of clauses, and the sets are copied before they change.
+        unsafe {
+            let mut clauses = Clause::all(self.data().joininfo);
+            if self.data().has_eclass_joins {
+                let (state, prohibited) = ((&raw mut columns).cast(), self.data().lateral_referencers);
+                clauses.extend(Clause::all(pg_sys::generate_implied_equalities_for_column(
+                    self.root,
+                    self.raw,
+                    Some(is_column),
+                    state,
+                    prohibited,
+                )));
+            }
+            for clause in
+                clauses.into_iter().filter(|clause| pg_sys::join_clause_is_movable_to(clause.0, self.raw))
+            {
+                let needed = pg_sys::bms_union((*clause.0).clause_relids, self.data().lateral_relids);
+                let needed = pg_sys::bms_difference(needed, self.data().relids);
+                if !needed.is_null() && !outers.iter().any(|outer| pg_sys::bms_equal(outer.0, needed)) {
+                    outers.push(Outer(needed));
+                }
+            }
+        }
+        outers
+    }
+
+    /// The expressions that it must give.
+    pub fn outputs(self) -> Vec<Node> {
+        // SAFETY: a relation has its target.
+        unsafe { Node::all((*self.data().reltarget).exprs) }
+    }
+
+    /// A reference to its `ctid`.
+    pub fn ctid(self) -> Node {
+        let attribute = pg_sys::SelfItemPointerAttributeNumber as i16;
+        // SAFETY: it returns a new node.
+        unsafe {
+            Node::new(pg_sys::makeVar(self.number() as i32, attribute, pg_sys::TIDOID, -1, Oid::INVALID, 0))
+        }
+    }
+
+    /// Whether `node` is the same for all its rows within one scan.
+    pub fn is_constant_in(relation: u32, node: Node) -> bool {
+        let mut varies = |node: Node| match node.tag() {
+            NodeTag::T_Var => matches!(node.kind(), Kind::Var { relation: own, .. } if own == relation),
+            tag => matches!(
+                tag,
+                NodeTag::T_PlaceHolderVar
+                    | NodeTag::T_SubPlan
+                    | NodeTag::T_AlternativeSubPlan
+                    | NodeTag::T_CurrentOfExpr
+            ),
+        };
+        node.tag() == NodeTag::T_Const
+            || !(node.contains(&mut varies)
+                || node.uses_outer_subject()
+                || node.is_volatile()
+                || node.returns_set())
+    }
+}
+
+impl Outer {
+    pub fn is_empty(self) -> bool {
+        self.0.is_null()
+    }
+}

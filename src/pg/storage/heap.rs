@@ -1,0 +1,311 @@
+//! Reads the heap: the rows that an index names, or all of them.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use opencl_ext_core::format::tids::Tid;
+use pgrx::{pg_guard, pg_sys};
+
+use super::relation::Relation;
+use super::slot::Slot;
+use super::snapshot::Snapshot;
+use crate::pg::compat;
+
+// Declared again without pgrx's guard, so that a page's rows cross the guard once between them.
+unsafe extern "C-unwind" {
+    fn heap_hot_search_buffer(
+        tid: pg_sys::ItemPointer,
+        relation: pg_sys::Relation,
+        buffer: pg_sys::Buffer,
+        snapshot: pg_sys::Snapshot,
+        tuple: pg_sys::HeapTuple,
+        all_dead: *mut bool,
+        first_call: bool,
+    ) -> bool;
+    fn ExecStoreHeapTuple(
+        tuple: pg_sys::HeapTuple,
+        slot: *mut pg_sys::TupleTableSlot,
+        free: bool,
+    ) -> *mut pg_sys::TupleTableSlot;
+    fn slot_getsomeattrs_int(slot: *mut pg_sys::TupleTableSlot, attributes: i32);
+}
+
+pub fn tid_of(pointer: &pg_sys::ItemPointerData) -> Tid {
+    Tid {
+        block: u32::from(pointer.ip_blkid.bi_hi) << 16 | u32::from(pointer.ip_blkid.bi_lo),
+        offset: pointer.ip_posid,
+    }
+}
+
+pub fn pointer_to(tid: Tid) -> pg_sys::ItemPointerData {
+    let ip_blkid = pg_sys::BlockIdData { bi_hi: (tid.block >> 16) as u16, bi_lo: tid.block as u16 };
+    pg_sys::ItemPointerData { ip_blkid, ip_posid: tid.offset }
+}
+
+/// Asks the processor to load a line of memory.
+pub fn prefetch<T>(_address: *const T) {
+    // SAFETY: a prefetch reads nothing, and never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
+}
+
+/// Finds visible tuples one page at a time, and keeps that page pinned.
+pub struct Fetcher {
+    table: Relation,
+    snapshot: Snapshot,
+    blocks: u32,
+    buffer: Option<pg_sys::Buffer>,
+    /// The page that will be visited next, already pinned.
+    ahead: Option<(u32, pg_sys::Buffer)>,
+    /// For each offset asked for, its visible version; `t_data` is NULL where there is none.
+    tuples: Vec<pg_sys::HeapTupleData>,
+}
+
+impl Fetcher {
+    pub fn new(table: Relation, snapshot: Snapshot) -> Self {
+        Self { table, snapshot, blocks: 0, buffer: None, ahead: None, tuples: Vec::new() }
+    }
+
+    pub fn table(&self) -> Relation {
+        self.table
+    }
+
+    /// Follows the HOT chains that start at these offsets of a page.
+    pub fn visit(&mut self, block: u32, offsets: impl Iterator<Item = u16>) {
+        let ahead = self.ahead.take_if(|(own, _)| *own == block).map(|(_, buffer)| buffer);
+        self.release();
+        self.tuples.extend(offsets.map(|offset| pg_sys::HeapTupleData {
+            t_self: pointer_to(Tid { block, offset }),
+            ..Default::default()
+        }));
+        if block >= self.blocks {
+            self.blocks = self.table.blocks();
+        }
+        // VACUUM may have cut off the page before this query locked the table.
+        if block >= self.blocks {
+            return;
+        }
+        let (table, snapshot, tuples) = (self.table.raw(), self.snapshot.raw(), &mut self.tuples[..]);
+        // SAFETY: the block exists, and its page is locked while it is searched. The search checks
+        // each offset against the page. Nothing inside the boundary has a destructor.
+        unsafe {
+            let buffer = *self.buffer.insert(ahead.unwrap_or_else(|| pg_sys::ReadBuffer(table, block)));
+            pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as i32);
+            compat::test_for_old_snapshot(snapshot, table, buffer);
+            pg_sys::ffi::pg_guard_ffi_boundary(|| {
+                for tuple in tuples {
+                    let mut tid = tuple.t_self;
+                    if !heap_hot_search_buffer(
+                        &mut tid,
+                        table,
+                        buffer,
+                        snapshot,
+                        tuple,
+                        ptr::null_mut(),
+                        true,
+                    ) {
+                        tuple.t_data = ptr::null_mut();
+                    }
+                }
+            });
+            pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_UNLOCK as i32);
+        }
+    }
+
+    /// Says which row comes after this page's. Scattered rows are bound by the latency of memory, and
+    /// this lets the processor load the next while the current ones go to the client.
+    pub fn expect(&mut self, next: Tid) {
+        if next.block >= self.blocks || self.ahead.is_some() {
+            return;
+        }
+        // SAFETY: the block exists.
+        let (_, buffer) =
+            *self.ahead.insert((next.block, unsafe { pg_sys::ReadBuffer(self.table.raw(), next.block) }));
+        // SAFETY: the buffer is pinned.
+        let page = unsafe { pg_sys::BufferGetPage(buffer) };
+        // A page fills from its end, with tuples that are likely as long as this page's.
+        let (offset, length) = (
+            usize::from(next.offset),
+            self.tuples.first().map_or(0, |tuple| tuple.t_len as usize).next_multiple_of(8),
+        );
+        let tuple = (pg_sys::BLCKSZ as usize).saturating_sub(offset * length);
+        for at in [0, 24 + 4 * offset].into_iter().chain((tuple.saturating_sub(128)..tuple + 320).step_by(64))
+        {
+            prefetch(page.wrapping_add(at));
+        }
+    }
+
+    pub fn is_visible(&self, place: usize) -> bool {
+        !self.tuples[place].t_data.is_null()
+    }
+
+    /// Shows the first `attributes` columns of a visible tuple in `into`, a virtual slot, by way of
+    /// `staging`, a heap slot. Both are of the table's row type, and are good until the next visit.
+    pub fn load(&mut self, place: usize, attributes: usize, staging: Slot, into: Slot) {
+        assert!(self.is_visible(place) && attributes <= staging.width());
+        let tuple = &raw mut self.tuples[place];
+        into.clear();
+        // SAFETY: the pin keeps the tuple in place, and the slot is one for it.
+        unsafe {
+            pg_sys::ffi::pg_guard_ffi_boundary(|| {
+                ExecStoreHeapTuple(tuple, staging.raw(), false);
+                if attributes > 0 {
+                    slot_getsomeattrs_int(staging.raw(), attributes as i32);
+                }
+            });
+            into.show(staging, attributes);
+            into.set_table(self.table);
+            into.set_tid((*tuple).t_self);
+        }
+    }
+
+    /// Unpins the pages. After an error the abort does it.
+    pub fn release(&mut self) {
+        self.tuples.clear();
+        for buffer in self.buffer.take().into_iter().chain(self.ahead.take().map(|(_, buffer)| buffer)) {
+            // SAFETY: the buffer is pinned.
+            unsafe { pg_sys::ReleaseBuffer(buffer) };
+        }
+    }
+}
+
+/// The columns of an index entry.
+pub struct Entry<'a> {
+    pub tid: Tid,
+    pub values: &'a [pg_sys::Datum],
+    pub nulls: &'a [bool],
+}
+
+impl Entry<'_> {
+    /// # Safety
+    /// The pointers are those that PostgreSQL gives an access method for `index`.
+    pub unsafe fn new(
+        index: Relation,
+        tid: pg_sys::ItemPointer,
+        values: *mut pg_sys::Datum,
+        nulls: *mut bool,
+    ) -> Self {
+        use std::slice::from_raw_parts;
+        // SAFETY: the caller's promise.
+        unsafe {
+            Self {
+                tid: tid_of(&*tid),
+                values: from_raw_parts(values, index.width()),
+                nulls: from_raw_parts(nulls, index.width()),
+            }
+        }
+    }
+}
+
+/// Calls `visit` with the entry of each row that belongs in an index, and counts the table's rows.
+/// With `only` it sees just that snapshot's rows in those blocks; without, all that a build must include.
+///
+/// # Safety
+/// `info` describes `index`, which is on `table`.
+pub unsafe fn scan_for_index(
+    table: Relation,
+    index: Relation,
+    info: *mut pg_sys::IndexInfo,
+    only: Option<(Snapshot, std::ops::Range<u32>)>,
+    mut visit: &mut dyn FnMut(Entry),
+) -> f64 {
+    #[pg_guard]
+    unsafe extern "C-unwind" fn callback(
+        index: pg_sys::Relation,
+        tid: pg_sys::ItemPointer,
+        values: *mut pg_sys::Datum,
+        nulls: *mut bool,
+        _alive: bool,
+        visit: *mut c_void,
+    ) {
+        // SAFETY: the state is the closure below.
+        unsafe {
+            (*visit.cast::<&mut dyn FnMut(Entry)>())(Entry::new(Relation::new(index), tid, values, nulls))
+        }
+    }
+    // SAFETY: the table is a heap, whose method has this function; it ends a scan that it is given.
+    // A synchronised scan would start in the middle, and spoil the segments' heap order.
+    unsafe {
+        let scan = only.map_or(ptr::null_mut(), |(snapshot, blocks)| {
+            (*info).ii_Concurrent = true;
+            let scan = begin_scan(table, snapshot);
+            pg_sys::heap_setscanlimits(scan, blocks.start, blocks.len() as u32);
+            scan
+        });
+        // A scan that is given keeps its own flags and limits, and PostgreSQL asserts that none are asked for.
+        let (allow_sync, first, count) = (!scan.is_null(), 0, pg_sys::InvalidBlockNumber);
+        let run = (*(*table.raw()).rd_tableam).index_build_range_scan.expect("a heap can be scanned");
+        let (progress, state) = (scan.is_null(), (&raw mut visit).cast());
+        pg_sys::ffi::pg_guard_ffi_boundary(|| {
+            run(
+                table.raw(),
+                index.raw(),
+                info,
+                allow_sync,
+                false,
+                progress,
+                first,
+                count,
+                Some(callback),
+                state,
+                scan,
+            )
+        })
+    }
+}
+
+fn begin_scan(table: Relation, snapshot: Snapshot) -> pg_sys::TableScanDesc {
+    use pg_sys::ScanOptions::{SO_ALLOW_PAGEMODE, SO_ALLOW_STRAT, SO_TYPE_SEQSCAN};
+    let flags = SO_TYPE_SEQSCAN | SO_ALLOW_STRAT | SO_ALLOW_PAGEMODE;
+    // SAFETY: the table is an open heap.
+    unsafe { pg_sys::heap_beginscan(table.raw(), snapshot.raw(), 0, ptr::null_mut(), ptr::null_mut(), flags) }
+}
+
+/// A sequential scan.
+pub struct TableScan {
+    scan: pg_sys::TableScanDesc,
+    /// For one page, where the HOT chain of each tuple starts.
+    roots_block: Option<u32>,
+    roots: Vec<u16>,
+}
+
+impl TableScan {
+    pub fn begin(table: Relation, snapshot: Snapshot) -> Self {
+        Self {
+            scan: begin_scan(table, snapshot),
+            roots_block: None,
+            roots: vec![0; pg_sys::BLCKSZ as usize / 4],
+        }
+    }
+
+    /// Puts the next row's first `attributes` columns in `staging`, a heap slot, and gives the
+    /// address at which [`Fetcher`] finds that row.
+    pub fn next(&mut self, attributes: usize, staging: Slot) -> Option<Tid> {
+        // SAFETY: the scan is open, and pins the tuple's page until its next call.
+        unsafe {
+            let tuple =
+                pg_sys::heap_getnext(self.scan, pg_sys::ScanDirection::ForwardScanDirection).as_mut()?;
+            pg_sys::ExecStoreHeapTuple(tuple, staging.raw(), false);
+            pg_sys::slot_getsomeattrs_int(staging.raw(), attributes as i32);
+            let mut tid = tid_of(&tuple.t_self);
+            if pg_sys::htup::HeapTupleHeaderIsHeapOnly(tuple.t_data) {
+                let buffer = (*self.scan.cast::<pg_sys::HeapScanDescData>()).rs_cbuf;
+                if self.roots_block != Some(tid.block) {
+                    pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as i32);
+                    pg_sys::heap_get_root_tuples(pg_sys::BufferGetPage(buffer), self.roots.as_mut_ptr());
+                    pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_UNLOCK as i32);
+                    self.roots_block = Some(tid.block);
+                }
+                tid.offset = self.roots[usize::from(tid.offset) - 1];
+            }
+            Some(tid)
+        }
+    }
+
+    pub fn end(self) {
+        // SAFETY: the scan is open.
+        unsafe { pg_sys::heap_endscan(self.scan) }
+    }
+}

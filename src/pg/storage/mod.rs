@@ -1,0 +1,9 @@
+//! Relations, their pages and tuples, and snapshots.
+
+pub mod heap;
+pub mod page;
+pub mod relation;
+pub mod slot;
+pub mod snapshot;
+pub mod truncation;
+pub mod visibility_map;

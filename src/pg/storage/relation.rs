@@ -1,0 +1,299 @@
+//! Open tables and indexes.
+
+use std::ffi::CStr;
+use std::ptr;
+
+use pgrx::pg_sys::{self, Oid};
+
+use crate::pg::nodes::node::Node;
+use crate::pg::{compat, text};
+
+unsafe extern "C-unwind" {
+    fn CheckForSerializableConflictIn(
+        relation: pg_sys::Relation,
+        tid: pg_sys::ItemPointer,
+        block: pg_sys::BlockNumber,
+    );
+}
+
+#[derive(Clone, Copy)]
+pub struct Relation(pg_sys::Relation);
+
+/// A column that has not been dropped.
+pub struct Attribute {
+    pub number: i16,
+    pub name: Vec<u8>,
+    pub type_oid: Oid,
+    pub type_modifier: i32,
+    pub collation: Oid,
+}
+
+impl Attribute {
+    /// A reference to it in the relation at this place in the range table.
+    pub fn var(&self, relation: u32) -> Node {
+        // SAFETY: it returns a new node.
+        unsafe {
+            Node::new(pg_sys::makeVar(
+                relation as i32,
+                self.number,
+                self.type_oid,
+                self.type_modifier,
+                self.collation,
+                0,
+            ))
+        }
+    }
+}
+
+impl Relation {
+    /// # Safety
+    /// The relation stays open while the wrapper is used.
+    pub unsafe fn new(relation: pg_sys::Relation) -> Self {
+        Self(relation)
+    }
+
+    /// Opens a relation of any kind. The lock is kept to the end of the transaction.
+    pub fn open(oid: Oid, lock: u32) -> Self {
+        // SAFETY: it returns an open relation or raises.
+        Self(unsafe { pg_sys::relation_open(oid, lock as i32) })
+    }
+
+    /// Closes what [`Self::open`] opened; no copy of the wrapper may be used afterwards.
+    pub fn close(self) {
+        // SAFETY: the relation is open.
+        unsafe { pg_sys::relation_close(self.0, pg_sys::NoLock as i32) }
+    }
+
+    /// Runs `work` on a relation that is open only meanwhile.
+    pub fn with<T>(oid: Oid, lock: u32, work: impl FnOnce(Self) -> T) -> T {
+        let relation = Self::open(oid, lock);
+        let result = work(relation);
+        relation.close();
+        result
+    }
+
+    pub fn raw(self) -> pg_sys::Relation {
+        self.0
+    }
+
+    fn data(&self) -> &pg_sys::RelationData {
+        // SAFETY: the relation is open.
+        unsafe { &*self.0 }
+    }
+
+    fn class(&self) -> &pg_sys::FormData_pg_class {
+        // SAFETY: an open relation has its catalogue row.
+        unsafe { &*self.data().rd_rel }
+    }
+
+    pub fn oid(self) -> Oid {
+        self.data().rd_id
+    }
+
+    pub fn name(self) -> String {
+        // SAFETY: a name ends with a zero byte.
+        unsafe { text::name(self.class().relname.data.as_ptr()) }
+    }
+
+    pub fn kind(self) -> u8 {
+        self.class().relkind as u8
+    }
+
+    pub fn namespace(self) -> Oid {
+        self.class().relnamespace
+    }
+
+    pub fn owner(self) -> Oid {
+        self.class().relowner
+    }
+
+    /// Which file holds it.
+    pub fn file(self) -> (Oid, Oid) {
+        (self.class().reltablespace, self.class().relfilenode)
+    }
+
+    pub fn is_heap(self) -> bool {
+        // SAFETY: no precondition.
+        ptr::eq(self.data().rd_tableam, unsafe { pg_sys::GetHeapamTableAmRoutine() })
+    }
+
+    /// Whether its pages cannot be read here: it is another session's, or unlogged on a standby.
+    pub fn is_out_of_reach(self) -> bool {
+        match self.class().relpersistence as u8 {
+            pg_sys::RELPERSISTENCE_TEMP => !self.data().rd_islocaltemp,
+            pg_sys::RELPERSISTENCE_UNLOGGED => in_recovery(),
+            _ => false,
+        }
+    }
+
+    /// Of an index: whether it is complete.
+    pub fn is_valid_index(self) -> bool {
+        // SAFETY: the pointer is NULL or the index's catalogue row.
+        unsafe { self.data().rd_index.as_ref() }.is_some_and(|index| index.indisvalid)
+    }
+
+    /// Of an index: the transaction that wrote its row in pg_index.
+    pub fn index_row_xmin(self) -> pg_sys::TransactionId {
+        // SAFETY: the pointer is NULL or the index's catalogue row.
+        unsafe {
+            let row = self.data().rd_indextuple.as_ref().expect("it is an index");
+            pg_sys::htup::HeapTupleHeaderGetXmin(row.t_data)
+        }
+    }
+
+    /// The transaction that wrote its row in pg_class.
+    pub fn class_row_xmin(self) -> pg_sys::TransactionId {
+        // SAFETY: the tuple is read before its release.
+        unsafe {
+            let tuple = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::RELOID as i32, self.oid().into());
+            let xmin = pg_sys::htup::HeapTupleHeaderGetXmin(tuple.as_ref().expect("it is open").t_data);
+            pg_sys::ReleaseSysCache(tuple);
+            xmin
+        }
+    }
+
+    pub fn is_permanent(self) -> bool {
+        self.class().relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT
+    }
+
+    /// Of an index: the address of its access method's cost estimator.
+    pub fn estimator(self) -> usize {
+        // SAFETY: the pointer is NULL or the index's routine.
+        unsafe { self.data().rd_indam.as_ref() }
+            .and_then(|routine| routine.amcostestimate)
+            .map_or(0, |own| own as usize)
+    }
+
+    /// Of an index: its table.
+    pub fn indexed_table(self) -> Oid {
+        // SAFETY: the pointer is NULL or the index's catalogue row.
+        unsafe { self.data().rd_index.as_ref() }.map_or(Oid::INVALID, |index| index.indrelid)
+    }
+
+    pub fn descriptor(self) -> pg_sys::TupleDesc {
+        self.data().rd_att
+    }
+
+    /// How many columns it has, dropped ones included.
+    pub fn width(self) -> usize {
+        // SAFETY: an open relation has its descriptor.
+        unsafe { (*self.descriptor()).natts as usize }
+    }
+
+    pub fn attributes(self) -> Vec<Attribute> {
+        // SAFETY: an open relation has its descriptor, which is not released here.
+        let descriptor = unsafe { pgrx::PgTupleDesc::from_pg_unchecked(self.descriptor()) };
+        let describe = |attribute: &pg_sys::FormData_pg_attribute| Attribute {
+            number: attribute.attnum,
+            // SAFETY: a name ends with a zero byte.
+            name: unsafe { CStr::from_ptr(attribute.attname.data.as_ptr()) }.to_bytes().to_vec(),
+            type_oid: attribute.atttypid,
+            type_modifier: attribute.atttypmod,
+            collation: attribute.attcollation,
+        };
+        descriptor.iter().filter(|attribute| !attribute.attisdropped).map(describe).collect()
+    }
+
+    pub fn blocks(self) -> u32 {
+        // SAFETY: the relation is open.
+        unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.0, pg_sys::ForkNumber::MAIN_FORKNUM) }
+    }
+
+    /// `RelationNeedsWAL`.
+    pub fn needs_wal(self) -> bool {
+        let new = compat::has_new_file(self.data());
+        // SAFETY: a backend has one thread.
+        let archived = unsafe { pg_sys::wal_level } >= pg_sys::WalLevel::WAL_LEVEL_REPLICA as i32;
+        self.is_permanent() && (archived || !new)
+    }
+
+    /// Under SERIALIZABLE, records a conflict with those who have read the relation.
+    pub fn check_serializable_write(self) {
+        // SAFETY: the relation is open.
+        unsafe {
+            pg_sys::ffi::pg_guard_ffi_boundary(|| {
+                CheckForSerializableConflictIn(self.0, ptr::null_mut(), pg_sys::InvalidBlockNumber)
+            })
+        }
+    }
+
+    /// Adds to the counters behind `pg_stat_user_indexes`.
+    pub fn count_index_use(self, scans: u64, returned: u64, fetched: u64) {
+        // SAFETY: the relation is open; this is `pgstat_should_count_relation`.
+        unsafe {
+            if (*self.0).pgstat_info.is_null() && (*self.0).pgstat_enabled {
+                pg_sys::pgstat_assoc_relation(self.0);
+            }
+            if let Some(status) = (*self.0).pgstat_info.as_mut() {
+                for (counter, more) in
+                    compat::use_counters(status).into_iter().zip([scans, returned, fetched])
+                {
+                    *counter += more as i64;
+                }
+            }
+        }
+    }
+
+    /// Runs `work` under the heavyweight lock of block 0; without `wait`, only if the lock is free.
+    pub fn with_page_lock<T>(self, wait: bool, work: impl FnOnce() -> T) -> Option<T> {
+        let mode = pg_sys::ExclusiveLock as i32;
+        // SAFETY: the relation is open. An error in `work` releases the lock by aborting.
+        unsafe {
+            if wait {
+                pg_sys::LockPage(self.0, 0, mode);
+            } else if !pg_sys::ConditionalLockPage(self.0, 0, mode) {
+                return None;
+            }
+            let result = work();
+            pg_sys::UnlockPage(self.0, 0, mode);
+            Some(result)
+        }
+    }
+}
+
+pub fn in_recovery() -> bool {
+    // SAFETY: no precondition.
+    unsafe { pg_sys::RecoveryInProgress() }
+}
+
+pub fn in_read_only_transaction() -> bool {
+    // SAFETY: a backend has one thread.
+    unsafe { pg_sys::XactReadOnly }
+}
+
+/// The [`Relation::file`] of a relation, or `None` if it has been dropped. Takes no lock.
+pub fn file_of(oid: Oid) -> Option<(Oid, Oid)> {
+    // SAFETY: the tuple is a row of pg_class, and is read before its release.
+    unsafe {
+        let tuple = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::RELOID as i32, oid.into());
+        let class = pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(tuple).as_ref()?;
+        let file = (class.reltablespace, class.relfilenode);
+        pg_sys::ReleaseSysCache(tuple);
+        Some(file)
+    }
+}
+
+pub fn table_of_index(index: Oid) -> Option<Oid> {
+    // SAFETY: it gives the invalid OID for anything but an index.
+    Some(unsafe { pg_sys::IndexGetRelation(index, true) }).filter(|&table| table != Oid::INVALID)
+}
+
+/// The table, view or the like whose rows have this type.
+pub fn table_of_row_type(row_type: Oid) -> Option<Oid> {
+    // SAFETY: these give the invalid OID, or 0, where there is nothing.
+    unsafe {
+        let table = pg_sys::get_typ_typrelid(row_type);
+        (table != Oid::INVALID && pg_sys::get_rel_relkind(table) as u8 != pg_sys::RELKIND_COMPOSITE_TYPE)
+            .then_some(table)
+    }
+}
+
+pub fn relation_name(oid: Oid) -> String {
+    // SAFETY: it returns NULL or a C string.
+    unsafe { text::name(pg_sys::get_rel_name(oid)) }
+}
+
+pub fn database() -> Oid {
+    // SAFETY: a backend has one thread.
+    unsafe { pg_sys::MyDatabaseId }
+}

@@ -1,0 +1,60 @@
+//! Snapshots.
+
+use pgrx::pg_sys;
+
+use super::relation::Relation;
+use crate::pg::compat;
+
+unsafe extern "C-unwind" {
+    fn PredicateLockRelation(relation: pg_sys::Relation, snapshot: pg_sys::Snapshot);
+}
+
+#[derive(Clone, Copy)]
+pub struct Snapshot(pg_sys::Snapshot);
+
+impl Snapshot {
+    /// # Safety
+    /// The snapshot is an MVCC one, and outlives the wrapper.
+    pub unsafe fn new(snapshot: pg_sys::Snapshot) -> Self {
+        Self(snapshot)
+    }
+
+    /// The running statement's.
+    pub fn active() -> Self {
+        // SAFETY: a function is called under an active snapshot.
+        Self(unsafe { pg_sys::GetActiveSnapshot() })
+    }
+
+    pub fn raw(self) -> pg_sys::Snapshot {
+        self.0
+    }
+
+    /// Whether VACUUM may have removed rows of the table that it sees, under `old_snapshot_threshold`.
+    pub fn is_too_old_for(self, table: Relation) -> bool {
+        // SAFETY: the snapshot is alive.
+        table.is_permanent() && compat::is_past_threshold(unsafe { &*self.0 })
+    }
+
+    /// Whether an index may lack rows that it sees.
+    ///
+    /// The primary sees to it that its own snapshots are safe, by waiting for them or by `indcheckxmin`. It
+    /// knows nothing of a standby's. Those are safe once they see the index's rows in the catalogue, of
+    /// which a build changes at least one.
+    pub fn predates(self, index: Relation) -> bool {
+        // SAFETY: the snapshot is alive.
+        unsafe {
+            let checks_xmin = (*(*index.raw()).rd_index).indcheckxmin;
+            (checks_xmin && !pg_sys::TransactionIdPrecedes(index.index_row_xmin(), pg_sys::TransactionXmin))
+                || ((*self.0).takenDuringRecovery
+                    && [index.index_row_xmin(), index.class_row_xmin()]
+                        .into_iter()
+                        .any(|xmin| pg_sys::XidInMVCCSnapshot(xmin, self.0)))
+        }
+    }
+
+    /// Under SERIALIZABLE, records that the snapshot has read the whole relation.
+    pub fn lock_predicate(self, relation: Relation) {
+        // SAFETY: the relation is open and the snapshot alive.
+        unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| PredicateLockRelation(relation.raw(), self.0)) }
+    }
+}

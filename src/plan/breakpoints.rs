@@ -1,0 +1,282 @@
+//! Says where an expression of one number can change, so that it need not be evaluated for every number.
+//!
+//! The answer is a list of *breakpoints*, each a value computed from the number. Each rises or falls steadily
+//! wherever the earlier ones are constant, and so does the expression wherever all are. So if two
+//! numbers agree in all the breakpoints and in the expression, every number between them does.
+//!
+//! Only the course of a function is known here, never its result. One whose course is not known gets
+//! its arguments as breakpoints.
+
+use std::ffi::CString;
+
+use opencl_ext_core::plan::Operator;
+use opencl_ext_core::value::Number;
+use serde::{Deserialize, Serialize};
+
+use super::operators::{Predicate, arithmetic, predicate, type_of};
+use crate::pg::fmgr::function::{comparison_function, function_name};
+use crate::pg::nodes::node::{Kind, Node, Operation};
+use crate::pg::zone::Zone;
+use crate::types::{DAY_MICROSECONDS, Type};
+
+const MINUTE: i64 = 60_000_000;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Clock {
+    /// The value is a local time already.
+    Local,
+    Session,
+    Named(CString),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Breakpoint {
+    Value,
+    /// How one value compares with a second, by this B-tree function.
+    Order(u32),
+    /// Of a time: between which changes of the clock it lies, and in which period of so many microseconds.
+    Time(Clock, Option<i64>),
+}
+
+/// How a part of the expression goes wherever the breakpoints are constant.
+#[derive(Clone, Copy, PartialEq)]
+enum Course {
+    Level,
+    /// It never turns round. Unless it is `rounded`, it has about as many values as the number.
+    Steady {
+        rounded: bool,
+    },
+}
+
+#[derive(Default)]
+pub struct Breakpoints {
+    pub breakpoints: Vec<Breakpoint>,
+    /// The values that the breakpoints are of, one after another.
+    pub nodes: Vec<Node>,
+    /// Whether each number is likely to be a step of its own.
+    pub enumerates: bool,
+    /// Whether it divides decimals, whose quotients of 16 digits are rounded at scales that vary.
+    pub divides: bool,
+}
+
+impl Breakpoints {
+    /// The number is the first column that `expression` reads, and any others are constant.
+    pub fn of(expression: Node) -> Self {
+        let mut breakpoints = Self::default();
+        breakpoints.enumerates |= breakpoints.course(expression) == Course::Steady { rounded: false };
+        breakpoints
+    }
+
+    fn add(&mut self, breakpoint: Breakpoint, nodes: &[Node]) {
+        self.breakpoints.push(breakpoint);
+        self.nodes.extend(nodes);
+    }
+
+    fn level(&mut self, node: Node) {
+        let course = self.course(node);
+        self.hold(node, course);
+    }
+
+    fn hold(&mut self, node: Node, course: Course) {
+        if let Course::Steady { rounded } = course {
+            self.enumerates |= !rounded;
+            self.add(Breakpoint::Value, &[node]);
+        }
+    }
+
+    /// The course of a value that is always one of `parts`, and the same one.
+    fn one_of(&mut self, parts: impl IntoIterator<Item = Node>) -> Course {
+        parts.into_iter().fold(Course::Level, |all, part| match (all, self.course(part)) {
+            (Course::Steady { rounded: a }, Course::Steady { rounded: b }) => {
+                Course::Steady { rounded: a && b }
+            }
+            (Course::Level, course) | (course, _) => course,
+        })
+    }
+
+    fn course(&mut self, node: Node) -> Course {
+        match node.kind() {
+            Kind::Var { attribute: 1, .. } => Course::Steady { rounded: false },
+            Kind::Relabel(inner) if type_of(inner) == type_of(node) => self.course(inner),
+            // A steady value is NULL throughout or nowhere, but only evaluating it shows whether it raises.
+            Kind::NullTest { argument, .. } => {
+                if self.course(argument) != Course::Level {
+                    self.add(Breakpoint::Value, &[node]);
+                }
+                Course::Level
+            }
+            Kind::Coalesce(parts) => self.one_of(parts),
+            Kind::Case { subject, branches, otherwise } => {
+                subject
+                    .into_iter()
+                    .chain(branches.iter().map(|branch| branch.0))
+                    .for_each(|test| self.level(test));
+                self.one_of(branches.iter().map(|branch| branch.1).chain([otherwise]))
+            }
+            _ => self.call(node),
+        }
+    }
+
+    /// The course of a function or an operator. All arguments but the first steady one are held level.
+    fn call(&mut self, node: Node) -> Course {
+        let (arguments, mut steady) = (node.children(), None);
+        for (place, &argument) in arguments.iter().enumerate() {
+            match (self.course(argument), steady) {
+                (course @ Course::Steady { .. }, None) => steady = Some((place, course)),
+                (course, _) => self.hold(argument, course),
+            }
+        }
+        let Some((place, course)) = steady else { return Course::Level };
+        let known = type_of(arguments[place]).and_then(|own| match node.kind() {
+            Kind::Operation(operation) | Kind::Distinct(operation) => {
+                self.operation(operation, place == 0, own)
+            }
+            Kind::Prefix { operator, .. } => arithmetic(operator).map(|_| Course::Steady { rounded: false }),
+            Kind::Call { function, .. } => {
+                self.function(&function_name(function), &arguments, place, (own, type_of(node)?))
+            }
+            _ => None,
+        });
+        match (known, course) {
+            (Some(Course::Steady { rounded: false }), _) => course,
+            (Some(known), _) => known,
+            (None, _) => {
+                self.hold(arguments[place], course);
+                Course::Level
+            }
+        }
+    }
+
+    /// Zero is where a product can be undefined, and next to it is where one underflows.
+    fn add_sign(&mut self, node: Node, own: Type) {
+        // SAFETY: the datum is of that type.
+        let zero = unsafe { Node::constant(own.oid(), own.number_datum(Number::integer(0))) };
+        self.add(Breakpoint::Order(comparison_function(own.oid(), own.oid()).to_u32()), &[node, zero]);
+    }
+
+    fn operation(&mut self, operation: Operation, on_left: bool, own: Type) -> Option<Course> {
+        use Type::{Date, Interval, Numeric, Timestamp, TimestampTz};
+        let Operation { operator, left, right, .. } = operation;
+        let (steady, fixed) = if on_left { (left, right) } else { (right, left) };
+        let other = type_of(fixed)?;
+        if let Some(Predicate::Compare(_)) = predicate(operator) {
+            // Otherwise the steady side would be converted from local time.
+            let ordered = other != TimestampTz || own == TimestampTz;
+            let compare = comparison_function(own.oid(), other.oid()).to_u32();
+            return (ordered && compare != 0 && !fixed.uses_outer_subject()).then(|| {
+                self.add(Breakpoint::Order(compare), &[steady, fixed]);
+                Course::Level
+            });
+        }
+        let number = |own: Type| own.is_exact_number() || own.is_float();
+        let rounded = match (arithmetic(operator)?, own, other) {
+            (Operator::Add | Operator::Subtract, Date, Date | Type::Int4) => false,
+            (Operator::Add | Operator::Subtract, Timestamp | TimestampTz, Interval) => {
+                let Kind::Const(Some(interval)) = fixed.kind() else { return None };
+                // SAFETY: the constant is an interval: microseconds, and then days and months.
+                let (days, months) = unsafe { Interval.bytes(&interval, None) }[8..].split_at(4);
+                (months == [0; 4] && (days == [0; 4] || own == Timestamp)).then_some(false)?
+            }
+            _ if !(number(own) && number(other)) => return None,
+            (Operator::Add | Operator::Subtract, ..) => false,
+            (Operator::Multiply, ..) if own.is_integer() => false,
+            (Operator::Divide, ..) if on_left && own.is_integer() => true,
+            (operator @ (Operator::Multiply | Operator::Divide), ..)
+                if on_left || operator == Operator::Multiply =>
+            {
+                self.divides |= (operator, own) == (Operator::Divide, Numeric);
+                self.add_sign(steady, own);
+                false
+            }
+            _ => return None,
+        };
+        Some(Course::Steady { rounded })
+    }
+
+    fn function(
+        &mut self,
+        name: &str,
+        arguments: &[Node],
+        place: usize,
+        (own, result): (Type, Type),
+    ) -> Option<Course> {
+        use Type::{Date, Float8, Time, Timestamp, TimestampTz};
+        let (steady, number) = (arguments[place], own.is_exact_number() || own.is_float());
+        let rounded = match (name, place, own) {
+            ("int2" | "int4" | "int8" | "float4" | "float8" | "numeric", 0, _) if number => {
+                (result.is_integer() && !own.is_integer()) || arguments.len() > 1
+            }
+            ("round" | "trunc" | "floor" | "ceil" | "ceiling" | "sign" | "width_bucket", 0, _) if number => {
+                true
+            }
+            ("abs", 0, _) => {
+                self.add_sign(steady, own);
+                false
+            }
+            ("to_timestamp", 0, Float8) => false,
+            ("timestamp", 0, Date) if arguments.len() == 1 => false,
+            ("date_bin", 1, _) | ("date", 0, Timestamp) | ("date_trunc", 1, Timestamp) => true,
+            ("date" | "timestamp", 0, TimestampTz) => {
+                self.add(Breakpoint::Time(Clock::Session, None), &[steady]);
+                result == Date
+            }
+            ("date_trunc", 1, TimestampTz) => {
+                self.add(
+                    Breakpoint::Time(
+                        arguments.get(2).map_or(Some(Clock::Session), |&zone| clock(zone))?,
+                        None,
+                    ),
+                    &[steady],
+                );
+                true
+            }
+            ("timezone", 1, TimestampTz) => {
+                self.add(Breakpoint::Time(clock(arguments[0])?, None), &[steady]);
+                false
+            }
+            ("timezone", 1, Timestamp) if clock(arguments[0]) == Some(Clock::Local) => false,
+            ("extract" | "date_part", 1, Date | Time | Timestamp | TimestampTz) => {
+                return self.field(&literal(arguments[0])?.to_ascii_lowercase(), steady, own);
+            }
+            _ => return None,
+        };
+        Some(Course::Steady { rounded })
+    }
+
+    fn field(&mut self, field: &[u8], time: Node, own: Type) -> Option<Course> {
+        let steady = |rounded| Course::Steady { rounded };
+        let (period, course) = match field {
+            b"epoch" => return Some(steady(false)),
+            b"year" | b"isoyear" | b"decade" | b"century" | b"millennium" => (None, steady(true)),
+            b"month" | b"quarter" | b"week" | b"day" | b"dow" | b"isodow" | b"doy" => {
+                (Some(DAY_MICROSECONDS), Course::Level)
+            }
+            b"hour" => (Some(60 * MINUTE), Course::Level),
+            b"minute" => (Some(MINUTE), Course::Level),
+            b"second" | b"milliseconds" | b"microseconds" => (Some(MINUTE), steady(false)),
+            _ => return None,
+        };
+        match own {
+            Type::Date => return period.is_none().then_some(course),
+            Type::TimestampTz => self.add(Breakpoint::Time(Clock::Session, period), &[time]),
+            _ => self.add(Breakpoint::Time(Clock::Local, period), &[time]),
+        }
+        Some(course)
+    }
+}
+
+/// The bytes of a string constant.
+fn literal(node: Node) -> Option<Vec<u8>> {
+    let (Kind::Const(Some(text)), Some(Type::Text)) = (node.kind(), type_of(node)) else { return None };
+    // SAFETY: the constant is text.
+    Some(unsafe { Type::Text.bytes(&text, None) }.into())
+}
+
+/// The clock of a zone's name. One without a slash may be an abbreviation, whose meaning is a setting's.
+fn clock(zone: Node) -> Option<Clock> {
+    let name = CString::new(literal(zone)?).ok()?;
+    if name.as_bytes().eq_ignore_ascii_case(b"UTC") {
+        return Some(Clock::Local);
+    }
+    (name.as_bytes().contains(&b'/') && Zone::named(&name).is_some()).then_some(Clock::Named(name))
+}

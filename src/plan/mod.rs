@@ -1,0 +1,26 @@
+//! Translates PostgreSQL's expression nodes into a [`Plan`], which names columns and operands but no values.
+
+pub mod breakpoints;
+pub mod expression;
+pub mod key;
+mod lookups;
+pub mod operand;
+pub mod operators;
+mod reach;
+mod scalars;
+pub mod test;
+pub mod translate;
+
+use opencl_ext_core::plan::Condition;
+use serde::{Deserialize, Serialize};
+
+/// What the device is asked. It holds no pointer, so it survives copies of a plan.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Plan {
+    pub condition: Condition,
+    pub tests: Vec<test::Test>,
+    pub operands: Vec<operand::Operand>,
+    pub lookups: Vec<expression::Expression>,
+    /// The keys of the order, if only the first rows are wanted.
+    pub sorted_by: Vec<key::Key>,
+}

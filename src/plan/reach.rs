@@ -1,0 +1,45 @@
+//! Keeps track, during translation, of the rows for which PostgreSQL evaluates the node at hand.
+
+use opencl_ext_core::plan::Condition;
+
+use super::operand::Guard;
+
+/// Each guard repeats all conditions before it, and may cost a launch.
+const MAX_GUARDS: usize = 32;
+
+#[derive(Default)]
+pub struct Reach {
+    /// A row that passes all these is sure to get here.
+    conditions: Vec<Condition>,
+    /// How many of the scan's ANDed conditions come before.
+    pub clauses: usize,
+    guards: usize,
+}
+
+impl Reach {
+    /// From here on, only rows that pass `condition` count.
+    pub fn assume(&mut self, condition: Condition) {
+        self.conditions.push(condition);
+    }
+
+    pub fn depth(&self) -> usize {
+        self.conditions.len()
+    }
+
+    /// Forgets what has been assumed since it had that depth.
+    pub fn retreat(&mut self, depth: usize) {
+        self.conditions.truncate(depth);
+    }
+
+    /// Whether the device could ever tell that a row gets here.
+    pub fn can_be_shown(&self) -> bool {
+        self.conditions.iter().all(|condition| condition.can_be_known(true))
+    }
+
+    /// The guard of an operand that stands here, unless there have been too many.
+    pub fn guard(&mut self) -> Option<Guard> {
+        self.guards += 1;
+        (self.guards <= MAX_GUARDS)
+            .then(|| Guard { condition: Condition::All(self.conditions.clone()), clauses: self.clauses })
+    }
+}

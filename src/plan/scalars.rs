@@ -1,0 +1,153 @@
+//! Turns SQL arithmetic into the core's.
+
+use opencl_ext_core::plan::{Comparison, Condition, Operator, Scalar};
+
+use super::operators::{Cast, arithmetic, type_of};
+use super::translate::Translator;
+use crate::pg::nodes::node::{Kind, Node, Operation};
+use crate::types::{DATES, DAY_MICROSECONDS, Type};
+
+fn within(scalar: Scalar, (low, high): (i64, i64)) -> Scalar {
+    Scalar::Within(Box::new(scalar), low, high)
+}
+
+fn combined(operator: Operator, left: Scalar, right: Scalar) -> Scalar {
+    Scalar::Arithmetic(operator, Box::new(left), Box::new(right))
+}
+
+/// A result, held to what its type can take.
+fn typed(scalar: Scalar, own: Type) -> Scalar {
+    match own {
+        Type::Int2 | Type::Int4 => within(scalar, own.keys()),
+        Type::Date => within(scalar, DATES),
+        Type::Float4 => Scalar::ToSingle(Box::new(scalar)),
+        _ => scalar,
+    }
+}
+
+impl Translator {
+    /// `node` as a number: the key of its value, or a float.
+    pub fn scalar(&mut self, node: Node) -> Option<Scalar> {
+        self.nested(|this| {
+            let number = type_of(node).is_some_and(|own| !own.is_opaque());
+            this.number(this.resolved(node))
+                .or_else(|| number.then(|| this.lookup(node))?.map(Scalar::Lookup))
+        })
+    }
+
+    fn number(&mut self, node: Node) -> Option<Scalar> {
+        let own = type_of(node).filter(|own| !own.is_opaque())?;
+        if let Some((column, _)) = self.column(node) {
+            return Some(Scalar::Column(column));
+        }
+        if let Some(operand) = self.operand(node, own) {
+            return Some(Scalar::Operand(operand));
+        }
+        self.count();
+        match node.kind() {
+            Kind::Case { subject, branches, otherwise } => {
+                let case = self.case(subject, &branches, otherwise, Self::scalar, Scalar::case);
+                case.filter(Scalar::is_decidable)
+            }
+            Kind::Coalesce(parts) => {
+                let (&last, others) = parts.split_last()?;
+                let (assumed, mut translated) = (self.reach.depth(), Vec::new());
+                let mut part = |&part: &Node| {
+                    let (null, value) =
+                        (self.is_null(part).filter(Condition::is_decidable)?, self.scalar(part)?);
+                    self.assume(null.clone());
+                    translated.push((null, value));
+                    Some(())
+                };
+                let last = others.iter().try_for_each(&mut part).and_then(|()| self.scalar(last));
+                self.reach.retreat(assumed);
+                Some(
+                    translated
+                        .into_iter()
+                        .rev()
+                        .fold(last?, |rest, (null, value)| Scalar::case(null, rest, value)),
+                )
+            }
+            _ if own == Type::Bool => {
+                let no = Scalar::case(self.condition(node, false), Scalar::Integer(0), Scalar::Null);
+                Some(Scalar::case(self.condition(node, true), Scalar::Integer(1), no))
+                    .filter(Scalar::is_decidable)
+            }
+            Kind::Operation(operation) => self.arithmetic(operation, own),
+            Kind::Prefix { operator, argument } if own.is_exact_number() || own.is_float() => {
+                match arithmetic(operator)? {
+                    Operator::Add => self.scalar(argument),
+                    Operator::Subtract => {
+                        let minus_one = if own.is_float() {
+                            Scalar::ToFloat(Box::new(Scalar::Integer(-1)))
+                        } else {
+                            Scalar::Integer(-1)
+                        };
+                        Some(typed(combined(Operator::Multiply, self.scalar(argument)?, minus_one), own))
+                    }
+                    _ => None,
+                }
+            }
+            _ => self.cast(&Cast::of(node)?),
+        }
+    }
+
+    fn cast(&mut self, cast: &Cast) -> Option<Scalar> {
+        let argument = self.scalar(cast.argument)?;
+        match (cast.from, cast.to) {
+            (Type::Float4, Type::Float8) | (Type::Bool, Type::Int4) => Some(argument),
+            (from, to) if from.is_integer() && to.is_exact_number() => Some(typed(argument, to)),
+            (from, Type::Float8) if from.is_exact_number() => Some(Scalar::ToFloat(Box::new(argument))),
+            // A bigint would be rounded twice.
+            (Type::Int2 | Type::Int4, Type::Float4) => {
+                Some(typed(Scalar::ToFloat(Box::new(argument)), Type::Float4))
+            }
+            _ => None,
+        }
+    }
+
+    fn arithmetic(
+        &mut self,
+        Operation { operator, left, right, .. }: Operation,
+        result: Type,
+    ) -> Option<Scalar> {
+        let (operator, types) = (arithmetic(operator)?, [type_of(left)?, type_of(right)?]);
+        let exact = |own: &Type| own.is_exact_number() || matches!(own, Type::Date | Type::Money);
+        let divides = matches!(operator, Operator::Divide | Operator::Remainder);
+        if (divides && !types.iter().all(|own| own.is_integer()))
+            || !(types.iter().all(|own| own.is_float()) || (types.iter().all(exact) && exact(&result)))
+        {
+            return None;
+        }
+        // An infinite date is not a number of days.
+        let mut input = |node, own| {
+            self.scalar(node).map(|scalar| if own == Type::Date { within(scalar, DATES) } else { scalar })
+        };
+        Some(typed(combined(operator, input(left, types[0])?, input(right, types[1])?), result))
+    }
+
+    /// Two numbers of a row against each other.
+    pub(super) fn comparison(
+        &mut self,
+        left: Node,
+        comparison: Comparison,
+        right: Node,
+    ) -> Option<Condition> {
+        let (a, b) = (type_of(left)?, type_of(right)?);
+        let mut side = |node, own: Type, other: Type| {
+            let scalar = self.scalar(node)?;
+            let alike = own == other
+                || (own.is_exact_number() && other.is_exact_number())
+                || (own.is_float() && other.is_float());
+            Some(Box::new(match (own, other) {
+                (Type::Date, Type::Timestamp) => {
+                    let days = within(scalar, (DATES.0, Type::Timestamp.keys().1 / DAY_MICROSECONDS - 1));
+                    combined(Operator::Multiply, days, Scalar::Integer(DAY_MICROSECONDS))
+                }
+                (Type::Timestamp, Type::Date) => scalar,
+                _ => alike.then_some(scalar)?,
+            }))
+        };
+        Some(Condition::Compare { left: side(left, a, b)?, comparison, right: side(right, b, a)? })
+    }
+}

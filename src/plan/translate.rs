@@ -1,0 +1,479 @@
+//! Turns SQL conditions into the core's, over the columns of one index.
+
+use opencl_ext_core::plan::{Comparison, Condition, Key, Scalar};
+use opencl_ext_core::value::Class;
+use pgrx::pg_sys::{NodeTag, Oid};
+
+use super::Plan;
+use super::expression::Expression;
+use super::operand::Operand;
+use super::operators::{Cast, Predicate, is_catchable, predicate, type_of, unlabelled};
+use super::reach::Reach;
+use super::test::{Against, ColumnRef, Test};
+use crate::pg::fmgr::array::{Array, element_type};
+use crate::pg::fmgr::function::{is_deterministic, is_leakproof, operator_function};
+use crate::pg::nodes::node::{Kind, Node, Operation};
+use crate::pg::planner::rel::Rel;
+use crate::pg::{check_for_interrupts, check_stack_depth};
+use crate::types::Type;
+
+pub const MAX_CONDITIONS: usize = 1000;
+pub const MAX_LIST_VALUES: usize = 100_000;
+const MAX_DEPTH: u32 = 200;
+/// Of all parts, also those that come to no instruction or that PostgreSQL evaluates.
+const MAX_PARTS: usize = 16 * MAX_CONDITIONS;
+/// The most nodes in all of a plan's look-ups and their breakpoints. A node takes about 200 bytes as text.
+const MAX_TOTAL_NODES: usize = 50_000;
+
+/// A column of a join's small side.
+pub struct SideColumn {
+    pub node: Node,
+    pub side: usize,
+    /// Its place among the side's columns, and that of the side's key among the index's.
+    pub place: usize,
+    pub key: usize,
+}
+
+/// How large the translation is, counting a part that is copied at each use.
+#[derive(Clone, Copy, Default)]
+struct Size {
+    conditions: usize,
+    parts: usize,
+}
+
+pub struct Translator {
+    /// The place in the range table of the relation that is scanned.
+    relation: u32,
+    /// That relation, if the plan may have look-ups. They can turn out too large, so it needs a fallback.
+    pub(super) rel: Option<Rel>,
+    pub(super) columns: Vec<Node>,
+    pub(super) side_columns: Vec<SideColumn>,
+    tests: Vec<Test>,
+    pub(super) operands: Vec<(Node, Operand)>,
+    pub(super) lookups: Vec<Expression>,
+    /// How many more nodes the look-ups may have. Those of a look-up that is dropped are not given back.
+    pub(super) lookup_allowance: usize,
+    /// About how often PostgreSQL will evaluate the look-ups.
+    pub evaluations: f64,
+    /// The subjects of the CASE expressions that enclose the node at hand.
+    pub(super) subjects: Vec<Node>,
+    pub(super) reach: Reach,
+    /// Whether functions must not see the values of rows that row security hides.
+    pub(super) guarded: bool,
+    depth: u32,
+    size: Size,
+    /// The limit that the query has passed, if any.
+    pub excess: Option<String>,
+}
+
+impl Translator {
+    pub fn new(relation: u32, rel: Option<Rel>, columns: &[Node]) -> Self {
+        let columns = columns.iter().map(|&column| unlabelled(column)).collect();
+        let (side_columns, tests, operands, lookups, subjects) = Default::default();
+        Self {
+            relation,
+            rel,
+            columns,
+            side_columns,
+            tests,
+            operands,
+            lookups,
+            lookup_allowance: MAX_TOTAL_NODES,
+            evaluations: 0.0,
+            subjects,
+            reach: Reach::default(),
+            guarded: false,
+            depth: 0,
+            size: Size::default(),
+            excess: None,
+        }
+    }
+
+    /// The plan, and the expressions of its operands.
+    pub fn finish(self, conditions: Vec<Condition>) -> (Plan, Vec<Node>) {
+        let (expressions, operands) = self.operands.into_iter().unzip();
+        let (condition, sorted_by) = (Condition::All(conditions), Vec::new());
+        (Plan { condition, tests: self.tests, operands, lookups: self.lookups, sorted_by }, expressions)
+    }
+
+    /// One of a query's ANDed conditions, unless the device could rule out no row by it.
+    pub fn clause(&mut self, clause: Node, guarded: bool) -> Option<Condition> {
+        let before = (self.tests.len(), self.operands.len(), self.size, self.lookups.len());
+        self.guarded = guarded;
+        let condition =
+            if clause.is_volatile() { Condition::Undecidable } else { self.condition(clause, true) };
+        self.reach.clauses += 1;
+        if condition.can_be_known(false) {
+            if condition.is_decidable() {
+                self.assume(condition.clone());
+            }
+            return Some(condition);
+        }
+        self.tests.truncate(before.0);
+        self.operands.truncate(before.1);
+        self.lookups.truncate(before.3);
+        self.size = before.2;
+        None
+    }
+
+    /// Says that PostgreSQL evaluates what is translated from now on only for rows that pass `condition`.
+    pub fn assume(&mut self, condition: Condition) {
+        self.reach.assume(condition);
+    }
+
+    /// Prepares for an aggregate's expressions.
+    pub fn guard(&mut self, guarded: bool) {
+        self.guarded = guarded;
+    }
+
+    /// That the small table numbered `side` has a row with this key. Its `columns` can be read from now on.
+    pub fn join(&mut self, side: usize, key: Node, columns: &[Node]) -> Option<Condition> {
+        let (column, _) = self.side(key).filter(|(_, own)| own.exact)?;
+        self.side_columns.extend(columns.iter().zip(0..).map(|(&node, place)| SideColumn {
+            node,
+            side,
+            place,
+            key: column,
+        }));
+        Some(Condition::Joined { column, side })
+    }
+
+    /// What to group by.
+    pub fn key(&mut self, node: Node) -> Option<Key> {
+        if let Some((column, _)) = self.column(node) {
+            return Some(Key::Column(column));
+        }
+        let (own, lookups) = (type_of(node)?, self.lookups.len());
+        let whole =
+            (own.class() == Class::Exact && own != Type::Numeric).then(|| self.scalar(node)).flatten();
+        match whole {
+            Some(Scalar::Lookup(lookup)) => Some(Key::Lookup(lookup)),
+            Some(scalar) if self.lookups.len() == lookups => Some(Key::Whole(scalar)),
+            whole => self.lookup(node).map(Key::Lookup).or(whole.map(Key::Whole)),
+        }
+    }
+
+    /// An aggregate's FILTER, if the device can decide it.
+    pub fn filter(&mut self, filter: Node) -> Option<Condition> {
+        Some(self.condition(filter, true)).filter(Condition::is_decidable)
+    }
+
+    /// An aggregate's argument. For `counting`, only whether it is NULL matters.
+    pub fn input(&mut self, argument: Node, counting: bool) -> Option<Scalar> {
+        let presence = |null| Scalar::case(null, Scalar::Null, Scalar::Integer(1));
+        match self.column(argument) {
+            Some((column, _)) if counting => Some(presence(Condition::IsNull { column })),
+            _ => self.scalar(argument).or_else(|| {
+                self.is_null(argument).filter(|null| counting && null.is_decidable()).map(presence)
+            }),
+        }
+    }
+
+    /// Runs `work` one level further down, unless the expression is or becomes too large. What `work` has
+    /// assumed is forgotten afterwards.
+    pub(super) fn nested<T>(&mut self, work: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        check_for_interrupts();
+        check_stack_depth();
+        self.grow(Size { conditions: 0, parts: 1 });
+        if self.depth == MAX_DEPTH {
+            self.excess = Some(format!("an expression is nested more than {MAX_DEPTH} deep"));
+        }
+        if self.excess.is_some() {
+            return None;
+        }
+        let assumed = self.reach.depth();
+        self.depth += 1;
+        let result = work(self);
+        self.depth -= 1;
+        self.reach.retreat(assumed);
+        result.filter(|_| self.excess.is_none())
+    }
+
+    /// Runs `work` on a part that PostgreSQL evaluates only where `condition` holds.
+    pub fn provided<T>(&mut self, condition: Condition, work: impl FnOnce(&mut Self) -> T) -> T {
+        let assumed = self.reach.depth();
+        self.assume(condition);
+        let result = work(self);
+        self.reach.retreat(assumed);
+        result
+    }
+
+    /// Runs `work`, whose result will be copied, and so counts double. `None` if that is too much.
+    fn used_twice<T>(&mut self, work: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        let before = self.size;
+        let result = work(self);
+        let Size { conditions, parts } = self.size;
+        self.grow(Size { conditions: conditions - before.conditions + 1, parts: parts - before.parts });
+        result.filter(|_| self.excess.is_none())
+    }
+
+    /// Counts one more condition or operation.
+    pub(super) fn count(&mut self) {
+        self.grow(Size { conditions: 1, parts: 0 });
+    }
+
+    fn grow(&mut self, more: Size) {
+        if self.excess.is_some() {
+            return;
+        }
+        self.size.conditions += more.conditions;
+        self.size.parts += more.parts;
+        if self.size.conditions > MAX_CONDITIONS || self.size.parts > MAX_PARTS {
+            self.excess = Some(format!("it has more than {MAX_CONDITIONS} conditions"));
+        }
+    }
+
+    pub(super) fn resolved(&self, node: Node) -> Node {
+        let node = unlabelled(node);
+        self.subjects
+            .last()
+            .filter(|_| node.tag() == NodeTag::T_CaseTestExpr)
+            .map_or(node, |&subject| unlabelled(subject))
+    }
+
+    /// The index's column that `node` is.
+    pub fn column(&self, node: Node) -> Option<(usize, Type)> {
+        let node = self.resolved(node);
+        Some((self.columns.iter().position(|&column| column == node)?, type_of(node)?))
+    }
+
+    /// The number of `node` as an operand, if it can be evaluated once, ahead of all rows.
+    pub(super) fn operand(&mut self, node: Node, own: Type) -> Option<usize> {
+        let node = if node.tag() == NodeTag::T_CaseTestExpr { *self.subjects.last()? } else { node };
+        let mut of_side = |own| self.side_columns.iter().any(|column| column.node == own);
+        if !Rel::is_constant_in(self.relation, node)
+            || (!self.side_columns.is_empty() && node.contains(&mut of_side))
+        {
+            return None;
+        }
+        let catchable = node.tag() == NodeTag::T_Const || !node.contains(&mut |part| !is_catchable(part));
+        // Asking for a parameter of the executor's may run a subquery.
+        let risky = !catchable || node.contains(&mut |part| part.executor_parameter().is_some());
+        if risky && !self.reach.can_be_shown() {
+            return None;
+        }
+        let guard = risky.then(|| self.reach.guard()).flatten();
+        self.operands.push((node, Operand { own, catchable, guard }));
+        Some(self.operands.len() - 1)
+    }
+
+    /// The rows for which the SQL condition `node` has the value `truth`.
+    pub(super) fn condition(&mut self, node: Node, truth: bool) -> Condition {
+        let translate = |this: &mut Self| {
+            let (lookups, assumed) = (this.lookups.len(), this.reach.depth());
+            let known = this.known(node, truth);
+            this.reach.retreat(assumed);
+            // One look-up of the whole comes to ranges of the column, which skip segments and can be sieved.
+            let settled =
+                known.as_ref().is_some_and(Condition::is_decidable) && this.lookups.len() == lookups;
+            let whole = (!settled && node.tag() != NodeTag::T_BoolExpr).then(|| this.lookup(node)).flatten();
+            whole.map(|lookup| Condition::Lookup { lookup, is: truth }).or(known)
+        };
+        self.nested(translate).unwrap_or(Condition::Undecidable)
+    }
+
+    fn known(&mut self, node: Node, truth: bool) -> Option<Condition> {
+        if let Some(operand) = self.operand(node, Type::Bool) {
+            return Some(Condition::Operand { operand, is: truth });
+        }
+        if self.column(node).is_some() {
+            return self.operation_on_boolean(node, truth);
+        }
+        Some(match node.kind() {
+            kind @ (Kind::And(_) | Kind::Or(_)) => {
+                let all = matches!(kind, Kind::And(_)) == truth;
+                let (Kind::And(parts) | Kind::Or(parts)) = kind else { unreachable!() };
+                let translate = |part| {
+                    let part = self.condition(part, truth);
+                    // PostgreSQL goes on to the next part unless this one has settled the whole.
+                    self.assume(is(part.clone(), all));
+                    part
+                };
+                let parts = parts.into_iter().map(translate).collect();
+                if all { Condition::All(parts) } else { Condition::Any(parts) }
+            }
+            Kind::Not(inner) | Kind::Relabel(inner) => {
+                self.condition(inner, truth != matches!(node.kind(), Kind::Not(_)))
+            }
+            Kind::NullTest { argument, is_null } => is(self.is_null(argument)?, is_null == truth),
+            Kind::BooleanTest { argument, truth: Some(tested), negated } => {
+                is(self.condition(argument, tested), negated != truth)
+            }
+            Kind::BooleanTest { argument, truth: None, negated } => {
+                is(self.is_null(argument)?, negated != truth)
+            }
+            Kind::Distinct(operation) => {
+                let both_null =
+                    Condition::All(vec![self.is_null(operation.left)?, self.is_null(operation.right)?]);
+                is(Condition::Any(vec![self.operation(operation, None, true)?, both_null]), !truth)
+            }
+            Kind::Operation(operation) => self.operation(operation, None, truth)?,
+            Kind::Quantified { operation, any } => self.operation(operation, Some(any), truth)?,
+            Kind::Call { function, arguments } if function.to_u32() == pgrx::pg_sys::F_STARTS_WITH => {
+                let call = (function, node.input_collation(), Predicate::OtherText);
+                self.test(call, arguments[0], arguments[1], None, truth)?
+            }
+            Kind::Case { subject, branches, otherwise } => {
+                let choose = |when: Condition, then, otherwise| {
+                    Condition::Any(vec![
+                        Condition::All(vec![when.clone(), then]),
+                        Condition::All(vec![when.negated(), otherwise]),
+                    ])
+                };
+                self.case(
+                    subject,
+                    &branches,
+                    otherwise,
+                    |this, result| Some(this.condition(result, truth)),
+                    choose,
+                )?
+            }
+            _ => return None,
+        })
+    }
+
+    fn operation_on_boolean(&mut self, column: Node, truth: bool) -> Option<Condition> {
+        let call = (pgrx::pg_sys::F_BOOLEQ.into(), Oid::INVALID, Predicate::Compare(Comparison::Equal));
+        self.test(call, column, Node::boolean(true), None, truth)
+    }
+
+    /// Translates the branches of a CASE in order, and folds them from the last to the first.
+    pub(super) fn case<T>(
+        &mut self,
+        subject: Option<Node>,
+        branches: &[(Node, Node)],
+        otherwise: Node,
+        mut result: impl FnMut(&mut Self, Node) -> Option<T>,
+        choose: impl Fn(Condition, T, T) -> T,
+    ) -> Option<T> {
+        let (assumed, mut translated) = (self.reach.depth(), Vec::new());
+        let mut branch = |&(when, then): &(Node, Node)| {
+            let outer = self.subjects.len();
+            self.subjects.extend(subject.map(|subject| self.resolved_subject(subject)));
+            let when = self.used_twice(|this| Some(this.condition(when, true)));
+            self.subjects.truncate(outer);
+            let when = when?;
+            let then = self.provided(when.clone(), |this| result(this, then))?;
+            self.assume(when.clone().negated());
+            translated.push((when, then));
+            Some(())
+        };
+        let last = branches.iter().try_for_each(&mut branch).and_then(|()| result(self, otherwise));
+        self.reach.retreat(assumed);
+        Some(translated.into_iter().rev().fold(last?, |rest, (when, then)| choose(when, then, rest)))
+    }
+
+    fn resolved_subject(&self, subject: Node) -> Node {
+        if subject.tag() == NodeTag::T_CaseTestExpr { self.resolved(subject) } else { subject }
+    }
+
+    pub(super) fn is_null(&mut self, node: Node) -> Option<Condition> {
+        self.count();
+        if let Some((column, _)) = self.side(node) {
+            return Some(Condition::IsNull { column });
+        }
+        if let Some(operand) = self.operand(node.is_null_test(), Type::Bool) {
+            return Some(Condition::Operand { operand, is: true });
+        }
+        if type_of(node)? == Type::Bool {
+            return Some(
+                Condition::Any(vec![self.condition(node, true), self.condition(node, false)]).negated(),
+            );
+        }
+        if type_of(node)?.is_opaque() {
+            return Some(Condition::Lookup { lookup: self.lookup(node.is_null_test())?, is: true });
+        }
+        // A number equals itself unless it is NULL.
+        let number = Box::new(self.used_twice(|this| this.scalar(node))?);
+        Some(
+            Condition::Compare { left: number.clone(), comparison: Comparison::Equal, right: number }
+                .negated(),
+        )
+    }
+
+    /// A column, under casts that do no harm.
+    fn side(&self, node: Node) -> Option<(usize, ColumnRef)> {
+        let seen_as = type_of(node)?;
+        if let Some((column, stored)) = self.column(node) {
+            return Some((column, ColumnRef { stored, seen_as, casts: Vec::new(), exact: true }));
+        }
+        let cast = Cast::of(self.resolved(node)).filter(Cast::is_harmless)?;
+        let (column, mut side) = self.side(cast.argument)?;
+        side.casts.push(cast.function.to_u32());
+        Some((column, ColumnRef { seen_as, exact: side.exact && cast.keeps_value(), ..side }))
+    }
+
+    fn operation(&mut self, operation: Operation, any: Option<bool>, truth: bool) -> Option<Condition> {
+        let Operation { operator, collation, left, right } = operation;
+        let predicate = predicate(operator)?;
+        self.test((operator_function(operator), collation, predicate), left, right, any, truth).or_else(
+            || match (predicate, any) {
+                (Predicate::Compare(comparison), None) => {
+                    self.comparison(left, if truth { comparison } else { comparison.negated() }, right)
+                }
+                _ => None,
+            },
+        )
+    }
+
+    /// A column against an operand, a list of them or, if it is opaque, another column.
+    fn test(
+        &mut self,
+        call: (Oid, Oid, Predicate),
+        left: Node,
+        right: Node,
+        any: Option<bool>,
+        truth: bool,
+    ) -> Option<Condition> {
+        self.count();
+        let (function, collation, predicate) = call;
+        let comparing = matches!(predicate, Predicate::Compare(_));
+        // A pattern must be the operand: only then can it be checked before any value meets it.
+        let ((column, side), other, commuted) = match self.side(left) {
+            Some(side) => (side, right, false),
+            None => (self.side(right).filter(|_| comparing && any.is_none())?, left, true),
+        };
+        if side.stored.is_opaque() {
+            let collatable = !side.stored.is_string()
+                || (collation != Oid::INVALID && (comparing || is_deterministic(collation)));
+            if !collatable || (self.guarded && !is_leakproof(function)) {
+                return None;
+            }
+        }
+        if !comparing && !side.stored.is_string() {
+            return None;
+        }
+        let other_type =
+            if any.is_some() { Type::of(element_type(other.type_oid())) } else { type_of(other) }?;
+        if let (Some(_), Kind::Const(Some(list))) = (any, other.kind())
+            // SAFETY: the right side of ANY or ALL is an array.
+            && unsafe { Array::new(list) }.len() > MAX_LIST_VALUES
+        {
+            self.excess = Some(format!("a list has more than {MAX_LIST_VALUES} values"));
+            return None;
+        }
+        let test = self.tests.len();
+        let (against, condition) = match self.operand(other, other_type) {
+            Some(operand) => (Against::Operand { operand, any }, Condition::Test { column, test }),
+            None => {
+                let (right, other) =
+                    self.side(other).filter(|_| side.stored.is_opaque() && comparing && any.is_none())?;
+                (Against::Column(other), Condition::Pair { left: column, right, test })
+            }
+        };
+        self.tests.push(Test {
+            side,
+            function: function.to_u32(),
+            collation: collation.to_u32(),
+            predicate,
+            commuted,
+            against,
+            truth,
+        });
+        Some(condition)
+    }
+}
+
+fn is(condition: Condition, holds: bool) -> Condition {
+    if holds { condition } else { condition.negated() }
+}
