@@ -163,8 +163,11 @@ impl Accumulator {
     }
 
     /// The partial result of both, or `None` if that is `held`.
-    pub fn combined(&self, held: Datum, new: Datum) -> Option<Datum> {
-        // SAFETY: both are partial results, which is what the function takes.
+    ///
+    /// # Safety
+    /// Both values are partial results of this call.
+    pub unsafe fn combined(&self, held: Datum, new: Datum) -> Option<Datum> {
+        // SAFETY: the caller's promise; the function takes two partial results.
         let result = unsafe { self.combine.call2(held, new) };
         match self.call.kind {
             Kind::Min => (result.value() as i32 >= 0).then_some(new),
@@ -173,7 +176,9 @@ impl Accumulator {
         }
     }
 
-    pub fn finish(&self, State { count, value }: State) -> Nullable {
+    /// # Safety
+    /// The value is a partial result of this call.
+    pub unsafe fn finish(&self, State { count, value }: State) -> Nullable {
         let call = |function, arguments: &[Nullable]| {
             // SAFETY: each use below gives the function its argument types.
             unsafe { pgrx::direct_function_call_as_datum(function, arguments) }

@@ -40,7 +40,8 @@ impl<'a> Evaluation<'a> {
         let (nodes, evaluator) = (expression.nodes.thawed(), Evaluator::standalone());
         let (inputs, rest) = nodes.split_at(1 + expression.operands.len());
         let row = Slot::for_values_of(inputs);
-        operands.iter().zip(1..).for_each(|(&value, place)| row.set(place, value));
+        // SAFETY: the caller's promise.
+        operands.iter().zip(1..).for_each(|(&value, column)| unsafe { row.set(column, value) });
         evaluator.focus(row);
         let mut rest = rest.iter().copied();
         let mut next = || {
@@ -93,7 +94,8 @@ impl<'a> Evaluation<'a> {
     /// The datum is of the subject's type.
     pub unsafe fn of_datum(&self, datum: Nullable, breakpoints: Option<&mut Vec<u8>>) -> Image {
         check_for_interrupts();
-        self.row.set(0, datum);
+        // SAFETY: the caller's promise.
+        unsafe { self.row.set(0, datum) };
         let evaluate = || {
             let breakpoint = |breakpoints: &mut Vec<u8>| {
                 self.breakpoints.iter().try_for_each(|compiled| self.breakpoint(compiled, breakpoints))
@@ -103,7 +105,8 @@ impl<'a> Evaluation<'a> {
         let memory = self.evaluator.row_memory();
         // SAFETY: the functions are built in, and hold no resource when they refuse a value.
         let image = memory.within(|| unsafe { catch(is_about_values, evaluate) }).unwrap_or(Image::Unknown);
-        memory.reset();
+        // SAFETY: the image owns its bytes, and the subject is set anew before each evaluation.
+        unsafe { memory.reset() };
         image
     }
 

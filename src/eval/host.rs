@@ -157,7 +157,8 @@ impl bind::Oracle for HostEvaluator<'_> {
             // SAFETY: the entries are of the sort column's dictionaries.
             Ok(unsafe { ranks(key, &values) })
         });
-        self.scratch.reset();
+        // SAFETY: the ranks are plain numbers, and nothing else in the context is kept.
+        unsafe { self.scratch.reset() };
         ranks
     }
 }

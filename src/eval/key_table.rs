@@ -1,8 +1,10 @@
-//! Numbers rows of values, which are one where PostgreSQL's equality says so.
+//! A hash table that numbers the distinct rows of grouping keys, by PostgreSQL's equality.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 use opencl_ext_core::value::Value;
 
 use crate::pg::Nullable;
@@ -11,8 +13,6 @@ use crate::pg::fmgr::function::{Function, defaults};
 use crate::pg::memory::Memory;
 use crate::plan::key::Key;
 use crate::types::Type;
-
-const NONE: u32 = u32::MAX;
 
 struct Matcher {
     key: Key,
@@ -24,9 +24,9 @@ struct Matcher {
 pub struct KeyTable {
     matchers: Vec<Matcher>,
     keys: Vec<Nullable>,
-    /// The last row of each hash, and for each row the one before it.
-    heads: HashMap<u64, u32>,
-    earlier: Vec<u32>,
+    /// The hash and the number of each row. With the hash at hand, growing the table calls no hash function.
+    rows: HashTable<(u64, u32)>,
+    hasher: RandomState,
 }
 
 impl KeyTable {
@@ -43,17 +43,17 @@ impl KeyTable {
         Self {
             matchers: keys.iter().map(matcher).collect(),
             keys: Vec::new(),
-            heads: HashMap::default(),
-            earlier: Vec::new(),
+            rows: HashTable::new(),
+            hasher: RandomState::default(),
         }
     }
 
     pub fn clear(&mut self) {
-        (self.keys, self.heads, self.earlier) = Default::default();
+        (self.keys, self.rows) = Default::default();
     }
 
     pub fn len(&self) -> usize {
-        self.earlier.len()
+        self.rows.len()
     }
 
     pub fn types(&self) -> impl ExactSizeIterator<Item = Type> {
@@ -68,58 +68,67 @@ impl KeyTable {
         &self.keys[number * self.matchers.len()..][..self.matchers.len()]
     }
 
-    /// Besides the copies of the values.
+    /// The memory that the table takes, not counting the copies of the values.
     pub fn bytes(&self) -> usize {
         size_of_val(&self.keys[..]) + self.len() * 24
     }
 
-    /// The number of a row, which is copied into `memory` if it is new.
-    pub fn find_or_add(&mut self, keys: &[Nullable], memory: Memory) -> usize {
-        let mut hasher = self.heads.hasher().build_hasher();
-        self.matchers.iter().zip(keys).for_each(|(matcher, &key)| matcher.digest(key).hash(&mut hasher));
-        let head = self.heads.entry(hasher.finish()).or_insert(NONE);
-        let mut group = *head;
-        while group != NONE {
-            let held = &self.keys[group as usize * keys.len()..];
-            if self.matchers.iter().zip(held).zip(keys).all(|((matcher, &a), &b)| matcher.equal(a, b)) {
-                return group as usize;
-            }
-            group = self.earlier[group as usize];
+    /// Returns the number of the row `keys`. A new row is first copied into `memory`.
+    ///
+    /// # Safety
+    /// Each value is of its key's type, and the `memory` of earlier calls has not been reset since `clear`.
+    pub unsafe fn find_or_add(&mut self, keys: &[Nullable], memory: Memory) -> usize {
+        let mut hasher = self.hasher.build_hasher();
+        for (matcher, &key) in self.matchers.iter().zip(keys) {
+            // SAFETY: the caller's promise.
+            unsafe { matcher.digest(key) }.hash(&mut hasher);
         }
-        self.earlier.push(std::mem::replace(head, self.earlier.len() as u32));
-        // SAFETY: each key is of its matcher's type.
-        let copies = self
-            .matchers
-            .iter()
-            .zip(keys)
-            .map(|(matcher, key)| key.map(|key| unsafe { matcher.storage.copy(key) }));
-        memory.within(|| self.keys.extend(copies));
-        self.earlier.len() - 1
+        let (hash, next) = (hasher.finish(), self.rows.len());
+        let is_equal = |&(stored_hash, row): &(u64, u32)| {
+            let mut columns = self.matchers.iter().zip(&self.keys[row as usize * keys.len()..]).zip(keys);
+            // SAFETY: the caller's promise, for this row and the stored one.
+            stored_hash == hash && columns.all(|((matcher, &a), &b)| unsafe { matcher.equal(a, b) })
+        };
+        let vacant = match self.rows.entry(hash, is_equal, |&(hash, _)| hash) {
+            Entry::Occupied(found) => return found.get().1 as usize,
+            Entry::Vacant(vacant) => vacant,
+        };
+        // SAFETY: the caller's promise.
+        let copy =
+            |(matcher, key): (&Matcher, &Nullable)| key.map(|key| unsafe { matcher.storage.copy(key) });
+        memory.within(|| self.keys.extend(self.matchers.iter().zip(keys).map(copy)));
+        vacant.insert((hash, next as u32));
+        next
     }
 }
 
 impl Matcher {
-    /// Equal for equal values; for a type without `functions`, only for those.
-    fn digest(&self, key: Nullable) -> Option<i64> {
-        let key = key?;
-        // SAFETY: the key is of this type, which the hash function takes.
-        Some(
-            match self.functions.map_or_else(
-                || Err(unsafe { self.key.own.value(&key) }),
-                |(hash, _)| Ok(unsafe { hash.call1(key) }),
-            ) {
-                Ok(hash) => (hash.value() as i32).into(),
-                Err(Value::Number(number)) => number.key,
-                Err(_) => unreachable!("such a type has a key for every value"),
-            },
-        )
+    /// A number that equal values share. For a type without `functions`, only equal values share it.
+    ///
+    /// # Safety
+    /// The value is of the key's type.
+    unsafe fn digest(&self, value: Nullable) -> Option<i64> {
+        let value = value?;
+        if let Some((hash, _)) = self.functions {
+            // SAFETY: the caller's promise; the hash function takes that type.
+            return Some((unsafe { hash.call1(value) }.value() as i32).into());
+        }
+        // SAFETY: the caller's promise.
+        match unsafe { self.key.own.value(&value) } {
+            Value::Number(number) => Some(number.key),
+            _ => unreachable!("such a type has a key for every value"),
+        }
     }
 
-    fn equal(&self, a: Nullable, b: Nullable) -> bool {
-        match (self.functions, a, b) {
-            // SAFETY: both are of the type that the function compares.
-            (Some((_, compare)), Some(a), Some(b)) => (unsafe { compare.call2(a, b) }).value() as i32 == 0,
-            _ => a.is_some() == b.is_some() && self.digest(a) == self.digest(b),
+    /// # Safety
+    /// Both values are of the key's type.
+    unsafe fn equal(&self, a: Nullable, b: Nullable) -> bool {
+        // SAFETY: the caller's promise; the comparison function takes that type.
+        unsafe {
+            match (self.functions, a, b) {
+                (Some((_, compare)), Some(a), Some(b)) => compare.call2(a, b).value() as i32 == 0,
+                _ => a.is_some() == b.is_some() && self.digest(a) == self.digest(b),
+            }
         }
     }
 }

@@ -100,7 +100,8 @@ impl Loader {
             }
             Ok(())
         })?;
-        self.scratch.reset();
+        // SAFETY: the values that are kept have been copied to `memory`.
+        unsafe { self.scratch.reset() };
         self.check_size()
     }
 
@@ -138,7 +139,8 @@ impl Loader {
                 column.places.push(place);
             }
             if row % ROWS_PER_CHECK == 0 {
-                self.scratch.reset();
+                // SAFETY: the values that are kept have been copied to `memory`.
+                unsafe { self.scratch.reset() };
                 self.check_size()?;
             }
         }

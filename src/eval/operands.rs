@@ -64,7 +64,8 @@ impl Operands {
         match &self.prepared[number] {
             Prepared::Expression { catchable: false, .. } => None,
             Prepared::Expression { parameters, .. }
-                if parameters.iter().any(|&own| self.evaluator.is_pending(own)) =>
+                // SAFETY: the parameters are those of an expression of the plan.
+                if parameters.iter().any(|&parameter| unsafe { self.evaluator.is_pending(parameter) }) =>
             {
                 None
             }

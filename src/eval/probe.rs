@@ -138,7 +138,8 @@ impl<'a> Probe<'a> {
             Ok(if commuted { operator.call2(other, own) } else { operator.call2(own, other) }.value() as u8
                 != 0)
         });
-        scratch.reset();
+        // SAFETY: the result is a plain boolean, and the functions live in another context.
+        unsafe { scratch.reset() };
         result
     }
 
@@ -203,7 +204,8 @@ impl<'a> Probe<'a> {
         };
         let first_not_below = first_where(stored.keys().0.into(), |ordering| ordering >= 0);
         let located = (first_not_below, first_where(first_not_below, |ordering| ordering > 0));
-        scratch.reset();
+        // SAFETY: the results are plain numbers, and the functions live in another context.
+        unsafe { scratch.reset() };
         located
     }
 

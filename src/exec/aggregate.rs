@@ -13,7 +13,6 @@ use crate::error::Result;
 use crate::eval::host::HostEvaluator;
 use crate::index::Index;
 use crate::pg::storage::heap::Fetcher;
-use crate::pg::storage::relation::Relation;
 
 /// Beyond this many undecided rows, and a sixteenth of the table, PostgreSQL's own plan is quicker.
 const MANY_UNDECIDED: u64 = 100_000;
@@ -38,7 +37,7 @@ pub fn aggregate(
     aggregation: &Aggregation,
     host: &mut HostEvaluator,
 ) -> Result<Partial> {
-    with_visibility(device, (index, heap.table()), condition, host, |device, mut reading| {
+    with_visibility(device, (index, heap), condition, host, |device, heap, mut reading| {
         let invisible = invisible_rows(device, &mut reading, heap)?;
         let segments: Vec<_> = reading.survivors.iter().zip(invisible.iter().map(Option::as_ref)).collect();
         let partial = fold(device, &mut reading.binder, &segments, aggregation)?;
@@ -52,7 +51,7 @@ pub fn aggregate(
 /// Counts by what is resident, with no refining and no look at the heap.
 pub fn estimate(
     device: &mut Device,
-    target: (&Index, Relation),
+    target: (&Index, &mut Fetcher),
     condition: &Condition,
     host: &mut HostEvaluator,
 ) -> Result<Estimate> {
@@ -65,7 +64,7 @@ pub fn estimate(
         target,
         condition,
         host,
-        |device, Reading { mut binder, survivors, not_all_visible, .. }| {
+        |device, _, Reading { mut binder, survivors, not_all_visible, .. }| {
             device.unrefined = Some(0);
             let outside: Vec<_> = survivors.iter().zip(not_all_visible.iter().map(Option::as_ref)).collect();
             let visible = fold(device, &mut binder, &outside, &counting)?;

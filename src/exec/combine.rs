@@ -67,7 +67,8 @@ impl Combiner {
     pub fn clear(&mut self) {
         (self.unmerged, self.states, self.abandoned) = Default::default();
         self.seen.iter_mut().flatten().chain([&mut self.keys]).for_each(KeyTable::clear);
-        self.memory.reset();
+        // SAFETY: the keys and states that pointed into the context have just been dropped.
+        unsafe { self.memory.reset() };
     }
 
     pub fn add_groups(&mut self, groups: Groups) -> Result<()> {
@@ -85,7 +86,9 @@ impl Combiner {
         Ok(())
     }
 
-    pub fn add_row(&mut self, row: Slot) -> Result<()> {
+    /// # Safety
+    /// The row has the keys and then the arguments of the shape that the combiner was made for.
+    pub unsafe fn add_row(&mut self, row: Slot) -> Result<()> {
         let (mut keys, mut states) = (Vec::new(), Vec::new());
         if let Some(groups) = self.unmerged.take() {
             self.merge_groups(&groups, &mut keys, &mut states)?;
@@ -147,7 +150,8 @@ impl Combiner {
 
     fn merge(&mut self, keys: &[Nullable], states: &[State]) -> Result<()> {
         let (memory, scratch) = (self.memory, self.scratch);
-        let group = scratch.within(|| self.keys.find_or_add(keys, memory));
+        // SAFETY: the callers pass keys of the shape's types.
+        let group = scratch.within(|| unsafe { self.keys.find_or_add(keys, memory) });
         self.states.resize(self.keys.len() * states.len(), State::default());
         let calls = self.accumulators.iter().zip(&mut self.seen);
         for ((held, &(mut new)), (accumulator, seen)) in
@@ -155,12 +159,14 @@ impl Combiner {
         {
             if let Some(seen) = seen.as_mut().filter(|_| new.count > 0) {
                 let (known, pair) = (seen.len(), [Some(group.into()), new.value]);
-                let first = scratch.within(|| seen.find_or_add(&pair, memory)) == known;
+                // SAFETY: the pair is a group's number and a value of the call's argument.
+                let first = scratch.within(|| unsafe { seen.find_or_add(&pair, memory) }) == known;
                 new = scratch.within(|| accumulator.of_value(new.value.filter(|_| first)))?;
             }
             held.count += new.count;
             let value = match (held.value, new.value) {
-                (Some(old), Some(new)) => scratch.within(|| accumulator.combined(old, new)),
+                // SAFETY: both are partial results of this call.
+                (Some(old), Some(new)) => scratch.within(|| unsafe { accumulator.combined(old, new) }),
                 (_, new) => new,
             };
             // SAFETY: these are partial results, and the held one is a copy of our own.
@@ -172,7 +178,8 @@ impl Combiner {
                 }
             }
         }
-        scratch.reset();
+        // SAFETY: the keys and states that are kept have been copied to `memory`.
+        unsafe { scratch.reset() };
         self.merges += 1;
         let tables = || self.seen.iter().flatten().chain([&self.keys]).map(KeyTable::bytes).sum::<usize>();
         if self.merges.is_multiple_of(1024)
@@ -203,7 +210,8 @@ impl Combiner {
         let mut groups: Vec<u32> = (0..self.len() as u32).collect();
         for ranking in by.iter().rev() {
             let ranks = self.scratch.within(|| self.ranks(ranking.place))?;
-            self.scratch.reset();
+            // SAFETY: the ranks are plain numbers, and nothing else in the context is kept.
+            unsafe { self.scratch.reset() };
             let key = |group: u32| match ranks[group as usize] {
                 Some(rank) => (ranking.nulls_first, if ranking.descending { !rank } else { rank }),
                 None => (!ranking.nulls_first, 0),
@@ -249,22 +257,30 @@ impl Combiner {
     }
 
     /// Puts a finished group in `row`, in the current context. False after the last.
-    pub fn finish(&self, group: usize, row: Slot) -> Result<bool> {
+    ///
+    /// # Safety
+    /// The slot is a virtual one for the shape's results. It is not read after the current context is reset or
+    /// the combiner is cleared.
+    pub unsafe fn finish(&self, group: usize, row: Slot) -> Result<bool> {
         // Without GROUP BY there is one row, even of nothing.
         if group >= self.len().max(usize::from(self.keys.types().len() == 0)) {
             return Ok(false);
         }
         let width = self.keys.types().len();
-        let put = |place: usize, state| row.set(width + place, self.accumulators[place].finish(state));
+        // SAFETY: the caller's promise; each value below is of its column's type.
+        let set = |place, value| unsafe { row.set(place, value) };
+        // SAFETY: each state below is of the call at its position.
+        let put = |place: usize, state| set(width + place, unsafe { self.accumulators[place].finish(state) });
         if let Some(groups) = &self.unmerged {
-            self.read(groups, group, |place, key| row.set(place, key), put)?;
+            self.read(groups, group, set, put)?;
         } else {
-            (0..width).for_each(|place| row.set(place, self.keys.row(group)[place]));
+            (0..width).for_each(|place| set(place, self.keys.row(group)[place]));
             let states = self.states.get(group * self.accumulators.len()..).unwrap_or_default();
             (0..self.accumulators.len())
                 .for_each(|place| put(place, states.get(place).copied().unwrap_or_default()));
         }
-        row.mark_filled();
+        // SAFETY: every column has been set.
+        unsafe { row.mark_filled() };
         Ok(true)
     }
 }

@@ -24,7 +24,7 @@ pub fn read(
 ) -> Result<(Vec<Batch>, Vec<Matches>)> {
     let held = columns.iter().map(|&column| Condition::Held { column });
     let condition = Condition::All(std::iter::once(condition.clone()).chain(held).collect());
-    with_visibility(device, (index, heap.table()), &condition, host, |device, mut reading| {
+    with_visibility(device, (index, heap), &condition, host, |device, heap, mut reading| {
         let invisible = invisible_rows(device, &mut reading, heap)?;
         let segments: Vec<_> = reading.survivors.iter().zip(invisible.iter().map(Option::as_ref)).collect();
         let mut hits = find_hits(device, &mut reading.binder, &segments)?;

@@ -26,7 +26,6 @@ use crate::index::segment::Source;
 use crate::injection_points::{guarded, pause};
 use crate::pg::check_for_interrupts;
 use crate::pg::storage::heap::Fetcher;
-use crate::pg::storage::relation::Relation;
 use crate::pg::storage::visibility_map::not_all_visible_blocks;
 
 /// After this many attempts under a changing index, every matching row is checked in the heap.
@@ -46,19 +45,25 @@ pub(super) struct Reading<'a, 'b> {
 /// Takes the three steps, and runs `work` on what they give.
 pub(super) fn with_visibility<T>(
     device: &mut Device,
-    (index, table): (&Index, Relation),
+    (index, heap): (&Index, &mut Fetcher),
     condition: &Condition,
     host: &mut HostEvaluator,
-    mut work: impl FnMut(&mut Device, Reading) -> Result<T>,
+    mut work: impl FnMut(&mut Device, &mut Fetcher, Reading) -> Result<T>,
 ) -> Result<T> {
-    let early_map = (!guarded("entries_first"))
-        .then(|| (not_all_visible_blocks(table, table.blocks()), pause("early_map")).0);
+    let early_map = (!guarded("entries_first")).then(|| {
+        let blocks = not_all_visible_blocks(heap.table(), heap.table().blocks());
+        pause("early_map");
+        blocks
+    });
     with_entries(device, index, |device, view, attempt| {
         let end =
             view.segments().map(|segment| segment.header.last_block.saturating_add(1)).max().unwrap_or(0);
         let trusts_map = attempt < ATTEMPTS_WITH_MAP;
-        let blocks =
-            if trusts_map { not_all_visible_blocks(table, end) } else { std::iter::once(0..end).collect() };
+        let blocks = if trusts_map {
+            not_all_visible_blocks(heap.table(), end)
+        } else {
+            std::iter::once(0..end).collect()
+        };
         pause("map");
         if trusts_map && guarded("deletions_last") && !index.is_current(view)? {
             return Ok(None);
@@ -70,7 +75,7 @@ pub(super) fn with_visibility<T>(
         let not_all_visible =
             survivors.iter().map(|own| rows_on(own.source, blocks)).collect::<Result<_>>()?;
         let rows = view.segments().map(|segment| u64::from(segment.header.rows)).sum();
-        work(device, Reading { binder, survivors, not_all_visible, rows }).map(Some)
+        work(device, heap, Reading { binder, survivors, not_all_visible, rows }).map(Some)
     })
 }
 

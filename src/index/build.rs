@@ -70,7 +70,8 @@ unsafe fn fill(table: Relation, index: &Index, info: *mut pg_sys::IndexInfo) -> 
         let pushed =
             scratch.within(|| builder.push(tid, unsafe { types::values(&index.types, values, nulls) }));
         index.or_raise(pushed);
-        scratch.reset();
+        // SAFETY: the context holds only this row's detoasted values, which are no longer needed.
+        unsafe { scratch.reset() };
         if builder.is_full() {
             flush(&mut builder);
         }

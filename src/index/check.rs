@@ -59,7 +59,7 @@ impl Digest {
     }
 }
 
-impl Index {
+impl Index<'_> {
     /// Raises unless every row that the active snapshot sees has exactly one entry, with its values,
     /// and every entry on an all-visible page has its row.
     pub fn check(&self, table: Relation) -> Result<()> {
@@ -162,7 +162,8 @@ impl Index {
                 self.differs(tid, "has an entry with other values");
             }
             digests[place].seen = true;
-            scratch.reset();
+            // SAFETY: the context holds only this row's detoasted values, which are no longer needed.
+            unsafe { scratch.reset() };
         };
         let blocks = blocks.start..blocks.end.min(table.blocks());
         if !blocks.is_empty() {

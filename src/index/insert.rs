@@ -13,8 +13,8 @@ use crate::pg::storage::relation::Relation;
 use crate::types;
 
 /// What one statement keeps between its rows.
-struct Inserter {
-    index: Index,
+struct Inserter<'a> {
+    index: Index<'a>,
     end: End,
     entry: Vec<u8>,
     /// For detoasted values.
@@ -47,9 +47,9 @@ pub unsafe extern "C-unwind" fn insert(
     false
 }
 
-impl Inserter {
+impl<'a> Inserter<'a> {
     /// It allocates in the current context, which must outlive it.
-    fn new(relation: Relation) -> Self {
+    fn new(relation: Relation<'a>) -> Self {
         let index = Index::new(relation);
         let end = End::of(&index.or_raise(index.store.meta()));
         Self { index, end, entry: Vec::new(), scratch: Memory::child() }
@@ -57,13 +57,14 @@ impl Inserter {
 
     /// # Safety
     /// The entry's datums have the index's types.
-    unsafe fn add(&mut self, relation: Relation, Entry { tid, values, nulls }: Entry) {
+    unsafe fn add(&mut self, relation: Relation<'a>, Entry { tid, values, nulls }: Entry) {
         let Self { index, end, entry, scratch } = self;
         index.store.relation = relation;
         entry.clear();
         // SAFETY: the caller's promise.
         scratch.within(|| encode_entry(tid, unsafe { types::values(&index.types, values, nulls) }, entry));
-        scratch.reset();
+        // SAFETY: the context holds only this row's detoasted values, which are no longer needed.
+        unsafe { scratch.reset() };
         let due = index.or_raise(index.store.append(end, entry));
         // A reader takes its predicate lock and then reads the tail: it sees the entry, or we see the lock.
         if crate::injection_points::guarded("insert_conflict") {

@@ -22,8 +22,8 @@ use crate::{injection_points, settings};
 
 /// Proof that the maintenance lock is held.
 pub struct Maintainer<'a> {
-    pub(super) index: &'a Index,
-    pub(super) store: &'a Store,
+    pub(super) index: &'a Index<'a>,
+    pub(super) store: &'a Store<'a>,
 }
 
 /// The index as only its maintainer can see it: nobody else changes the segments or takes free pages.
@@ -35,7 +35,7 @@ pub struct Layout {
     pub blocks: u32,
 }
 
-impl Index {
+impl Index<'_> {
     pub fn maintain<T>(&self, work: impl FnOnce(&Maintainer) -> T) -> T {
         let maintainer = Maintainer { index: self, store: &self.store };
         if !injection_points::guarded("maintenance_lock") {

@@ -71,7 +71,7 @@ pub unsafe fn declare_for_column(options: *mut pg_sys::local_relopts) {
     }
 }
 
-impl Index {
+impl Index<'_> {
     /// The most bits of each column that a device may hold.
     pub fn device_bits(&self) -> Vec<u8> {
         let relation = self.relation().raw();

@@ -83,7 +83,7 @@ impl Segment {
 pub struct Source<'a> {
     pub segment: &'a Segment,
     /// `None` for a segment that no index has.
-    pub store: Option<&'a Store>,
+    pub store: Option<&'a Store<'a>>,
 }
 
 impl Source<'_> {

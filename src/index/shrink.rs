@@ -14,7 +14,7 @@ use super::tail::SEAL_PAGES;
 use crate::injection_points;
 use crate::pg::background::is_autovacuum;
 use crate::pg::storage::page::{Change, Writable};
-use crate::pg::storage::truncation::{Cutter, Exclusive};
+use crate::pg::storage::truncation::{Exclusive, Truncator};
 
 /// Fewer free pages than this are not worth moving anything for.
 const MIN_FREE_PAGES: usize = 16;
@@ -24,30 +24,30 @@ const PATIENCE: Duration = Duration::from_millis(100);
 /// then replace that write's count of dead rows with its own, and no VACUUM would follow.
 const AUTOVACUUM_ROUNDS: usize = 5;
 
-impl Index {
+impl Index<'_> {
     /// If a fifth of the file is free, moves what lies at its end down, and cuts it short.
     pub fn shrink(&self) -> Result<()> {
         let Some(goal) = self.maintain(|own| own.settle())? else { return Ok(()) };
         // Readers may still be after pages that have moved. The lock keeps them out, on standbys too,
         // as when VACUUM shortens a table.
-        let Some(cutter) = Cutter::new(self.relation()) else { return Ok(()) };
+        let Some(truncator) = Truncator::new(self.relation()) else { return Ok(()) };
         let is_bloated = self.relation().blocks() / 2 >= goal;
-        let lock = if is_autovacuum() && is_bloated { insist(cutter) } else { cutter.poll(PATIENCE) };
-        lock.map_or(Ok(()), |lock| lock.cut(self.maintain(|own| own.give_up_end())))
+        let lock = if is_autovacuum() && is_bloated { insist(truncator) } else { truncator.poll(PATIENCE) };
+        lock.map_or(Ok(()), |lock| lock.truncate(self.maintain(|own| own.give_up_end())))
     }
 }
 
 /// Transactions that always overlap leave no idle moment. If they are all short, queueing makes one
 /// and holds up later ones only briefly.
-fn insist(cutter: Cutter) -> Option<Exclusive> {
+fn insist(truncator: Truncator) -> Option<Exclusive> {
     for _ in 0..AUTOVACUUM_ROUNDS {
-        let before = cutter.users();
-        if let Some(lock) = cutter.poll(PATIENCE) {
+        let before = truncator.users();
+        if let Some(lock) = truncator.poll(PATIENCE) {
             return Some(lock);
         }
-        if cutter.users().is_disjoint(&before) {
+        if truncator.users().is_disjoint(&before) {
             injection_points::pause("queue");
-            return cutter.queue(PATIENCE);
+            return truncator.queue(PATIENCE);
         }
     }
     None

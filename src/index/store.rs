@@ -17,8 +17,8 @@ use crate::pg::storage::heap::prefetch;
 use crate::pg::storage::page::{Change, Locked, Writable};
 use crate::pg::storage::relation::Relation;
 
-pub struct Store {
-    pub relation: Relation,
+pub struct Store<'a> {
+    pub relation: Relation<'a>,
     /// The relation is known to have this many blocks.
     blocks: Cell<u32>,
     /// Whether [`Self::lock_meta`] has checked the spare pages.
@@ -45,8 +45,8 @@ pub fn meta_of(page: &Locked) -> Result<Meta> {
     Meta::decode(&Page::open(page.content(), META_BLOCK, Stamp::meta())?)
 }
 
-impl Store {
-    pub fn new(relation: Relation) -> Self {
+impl<'a> Store<'a> {
+    pub fn new(relation: Relation<'a>) -> Self {
         Self { relation, blocks: Cell::new(0), spare_checked: Cell::new(false), survives_full_disk: false }
     }
 
@@ -65,7 +65,7 @@ impl Store {
         read(&Page::open(Locked::shared(self.relation, block).content(), block, stamp)?)
     }
 
-    pub fn writable(&self, block: u32) -> Result<Writable> {
+    pub fn writable(&self, block: u32) -> Result<Writable<'_>> {
         self.check_exists(block).map(|()| Writable::existing(self.relation, block))
     }
 
@@ -127,7 +127,7 @@ impl Store {
     }
 
     /// A page to overwrite: the first of `free`, or else a new one.
-    pub fn allocate(&self, free: &mut Extents) -> Result<Writable> {
+    pub fn allocate(&self, free: &mut Extents) -> Result<Writable<'_>> {
         match free.pop_first() {
             Some(block) => self.writable(block),
             None if self.survives_full_disk => Writable::try_added(self.relation).map_err(Error::NoSpace),
@@ -195,7 +195,7 @@ impl Store {
     /// A crash can leave pages at the end of the file that were never logged. They are free, so a later
     /// seal may list them as spare, and a standby then has the list without the pages. They are struck
     /// off here, and so is any that such a standby has since added and used for a blob.
-    pub fn lock_meta(&self) -> Result<(Writable, Meta)> {
+    pub fn lock_meta(&self) -> Result<(Writable<'_>, Meta)> {
         let page = self.writable(META_BLOCK)?;
         let mut meta = meta_of(&page)?;
         if !self.spare_checked.get() && !meta.spare.is_empty() {

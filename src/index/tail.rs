@@ -28,7 +28,7 @@ impl End {
     }
 }
 
-impl Store {
+impl Store<'_> {
     /// Appends an entry, and says whether the tail is now due for sealing.
     pub fn append(&self, end: &mut End, entry: &[u8]) -> Result<bool> {
         if try_append(&self.writable(end.block)?, end.stamp, entry) {

@@ -36,7 +36,7 @@ fn describe(index: &Index, statistics: &mut pg_sys::IndexBulkDeleteResult) {
 
 /// # Safety
 /// `info` is what PostgreSQL has given the running call, for which it holds the index open.
-unsafe fn index_of(info: *mut pg_sys::IndexVacuumInfo) -> Index {
+unsafe fn index_of<'a>(info: *mut pg_sys::IndexVacuumInfo) -> Index<'a> {
     // SAFETY: the caller's promise.
     let mut index = Index::new(unsafe { Relation::new((*info).index) });
     index.store.survives_full_disk = true;

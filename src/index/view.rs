@@ -97,7 +97,7 @@ pub fn take_gone() -> (Vec<Id>, bool) {
     (gone, invalidated)
 }
 
-impl Index {
+impl Index<'_> {
     /// Runs `work` on a view of the index, and again if the index moved under it, which `work` can
     /// also ask for by giving `None`. It is told how many attempts came before.
     pub fn read<T>(&self, mut work: impl FnMut(&View, u32) -> error::Result<Option<T>>) -> error::Result<T> {

@@ -59,7 +59,7 @@ unsafe extern "C-unwind" fn add_paths(
         if let Some(next) = NEXT_PATHS.get() {
             next(root, raw, number, entry);
         }
-        enter(|| scan::offer(Rel { root, raw }));
+        enter(|| scan::offer(Rel::new(root, raw)));
     }
 }
 
@@ -72,7 +72,7 @@ unsafe extern "C-unwind" fn search_joins(
     // SAFETY: the planner calls this, and the search gets the same arguments.
     unsafe {
         let raw = NEXT_SEARCH.get().unwrap_or(join::own_search)(root, levels, rels);
-        enter(|| Join::new(Rel { root, raw }).map(scan::star::offer));
+        enter(|| Join::new(Rel::new(root, raw)).map(scan::star::offer));
         raw
     }
 }

@@ -37,9 +37,13 @@ impl Memory {
         result
     }
 
-    /// Frees what has been allocated here. Datums made in it must not be used afterwards.
+    /// Frees what has been allocated here.
+    ///
+    /// # Safety
+    /// Nothing that was allocated in the context is used afterwards: no Datum, node, slot, function or child
+    /// context. No lifetime can say that, because `palloc` allocates in whichever context is current.
     #[inline]
-    pub fn reset(self) {
+    pub unsafe fn reset(self) {
         // SAFETY: the context is alive.
         unsafe {
             if !(*self.0).isReset || !(*self.0).firstchild.is_null() {
@@ -54,7 +58,7 @@ impl Memory {
     }
 
     /// Keeps `value` until the context is reset or deleted, which also happens after an error.
-    pub fn keep<T>(self, value: T) -> *mut T {
+    pub fn keep<T: 'static>(self, value: T) -> *mut T {
         PgMemoryContexts::For(self.0).leak_and_drop_on_delete(value)
     }
 }

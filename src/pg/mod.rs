@@ -3,8 +3,15 @@
 //! Imports run one way: `executor` → `planner` → `storage` → `fmgr` → `nodes` → the files in this folder.
 //!
 //! A wrapper is made from a raw pointer by an `unsafe` constructor, whose caller vouches that the
-//! structure outlives it; its methods are then safe. No `Drop` here calls PostgreSQL while an error
-//! unwinds: the transaction's abort releases pins, locks and memory.
+//! structure outlives it. What this code opens itself, a relation or a page, is a guard that the other
+//! wrappers borrow. Wrappers of what PostgreSQL lends to a callback, such as planner nodes, have no
+//! lifetime, and must not be kept beyond the planning or the query.
+//!
+//! A Datum carries neither its type nor the lifetime of what it points to. So a function is `unsafe` if it
+//! reads or stores one, or if it frees memory that one may point into.
+//!
+//! No `Drop` here calls PostgreSQL while an error unwinds: the transaction's abort releases pins, locks
+//! and memory.
 
 pub mod background;
 pub mod catch;

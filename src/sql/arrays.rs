@@ -81,9 +81,11 @@ fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Optio
     // SAFETY: the values are those of the plan's operands.
     let mut host = unsafe { HostEvaluator::new(&plan, &values, &[]) };
     let passes = |element| {
-        row.set(0, Some(element));
+        // SAFETY: the slot has one column, of the element's type.
+        unsafe { row.set(0, Some(element)) };
         evaluator.focus(row);
-        evaluator.row_memory().reset();
+        // SAFETY: the context holds only what the previous recheck allocated.
+        unsafe { evaluator.row_memory().reset() };
         evaluator.holds(recheck)
     };
 

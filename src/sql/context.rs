@@ -18,35 +18,41 @@ pub fn context(call: Call) -> Nullable {
         release_gone(context)?;
         Ok((context.opened().clone(), context.memory_limit(), context.status()?))
     })?;
-    rows.push(&[
-        opened.device.platform.sql(),
-        opened.device.number.sql(),
-        opened.device.description().sql(),
-        opened.worker_pid.sql(),
-        opened.created_at.sql(),
-        status.kernel_launches.sql(),
-        status.programs_built.sql(),
-        status.bytes_uploaded.sql(),
-        status.usage.bytes_resident.sql(),
-        status.usage.bytes_allocated.sql(),
-        limit.sql(),
-        opened.mode.name().sql(),
-    ]);
+    // SAFETY: the values have the types that `install.sql` declares.
+    unsafe {
+        rows.push(&[
+            opened.device.platform.sql(),
+            opened.device.number.sql(),
+            opened.device.description().sql(),
+            opened.worker_pid.sql(),
+            opened.created_at.sql(),
+            status.kernel_launches.sql(),
+            status.programs_built.sql(),
+            status.bytes_uploaded.sql(),
+            status.usage.bytes_resident.sql(),
+            status.usage.bytes_allocated.sql(),
+            limit.sql(),
+            opened.mode.name().sql(),
+        ])
+    };
     None
 }
 
 pub fn programs(call: Call) -> Nullable {
     let rows = call.rows();
     for program in inspect(Context::status)?.programs {
-        rows.push(&[
-            program.name.sql(),
-            program.kernels.sql(),
-            program.options.sql(),
-            program.binary_bytes.sql(),
-            (program.build_time.as_secs_f64() * 1e3).sql(),
-            program.from_disk.sql(),
-            program.uses.sql(),
-        ]);
+        // SAFETY: the values have the types that `install.sql` declares.
+        unsafe {
+            rows.push(&[
+                program.name.sql(),
+                program.kernels.sql(),
+                program.options.sql(),
+                program.binary_bytes.sql(),
+                (program.build_time.as_secs_f64() * 1e3).sql(),
+                program.from_disk.sql(),
+                program.uses.sql(),
+            ])
+        };
     }
     None
 }
@@ -66,13 +72,16 @@ pub fn workers(call: Call) -> Nullable {
             worker.owner.map(|owner| owner.pid).sql(),
         ];
         let shown = privileges::may_watch(worker.owner.map(|owner| owner.role.into()));
-        rows.push(
-            &[
-                &[worker.pid.sql(), worker.mode.name().sql()],
-                &details.map(|value| value.filter(|_| shown))[..],
-            ]
-            .concat(),
-        );
+        // SAFETY: the values have the types that `install.sql` declares.
+        unsafe {
+            rows.push(
+                &[
+                    &[worker.pid.sql(), worker.mode.name().sql()],
+                    &details.map(|value| value.filter(|_| shown))[..],
+                ]
+                .concat(),
+            )
+        };
     }
     None
 }

@@ -38,7 +38,8 @@ fn for_each_device(call: Call, describe: impl Fn(&Platform, &Device) -> Vec<Vec<
     for platform in catalogue() {
         for device in &platform.devices {
             for row in describe(&platform, device) {
-                rows.push(&[&[device.platform.sql(), device.number.sql()], &row[..]].concat());
+                // SAFETY: the values have the types that `install.sql` declares.
+                unsafe { rows.push(&[&[device.platform.sql(), device.number.sql()], &row[..]].concat()) };
             }
         }
     }
@@ -52,7 +53,17 @@ pub fn devices(call: Call) -> Nullable {
 pub fn platforms(call: Call) -> Nullable {
     let rows = call.rows();
     for Platform { number, name, vendor, profile, version, extensions, .. } in catalogue() {
-        rows.push(&[number.sql(), name.sql(), vendor.sql(), profile.sql(), version.sql(), extensions.sql()]);
+        // SAFETY: the values have the types that `install.sql` declares.
+        unsafe {
+            rows.push(&[
+                number.sql(),
+                name.sql(),
+                vendor.sql(),
+                profile.sql(),
+                version.sql(),
+                extensions.sql(),
+            ])
+        };
     }
     None
 }

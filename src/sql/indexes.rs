@@ -36,7 +36,8 @@ fn with_index<T>(call: Call, right: Right, lock: u32, work: impl FnOnce(&Index, 
         Report::new(code, format!("\"{}\" {problem}", relation_name(oid))).raise()
     };
     let Some(table) = table_of_index(oid) else {
-        Relation::open(oid, pg_sys::AccessShareLock);
+        // This raises PostgreSQL's own error if the relation does not exist.
+        Relation::with(oid, pg_sys::AccessShareLock, |_| ());
         refuse(Code::ERRCODE_WRONG_OBJECT_TYPE, "is not an opencl index")
     };
     // Before the lock, so that nobody can queue for one on a table that is not theirs.
@@ -146,20 +147,23 @@ pub fn info(call: Call) -> Nullable {
                 Class::Opaque if hashed => "dictionary and hash",
                 Class::Opaque => "dictionary",
             };
-            rows.push(&[
-                Some(varlena(&attribute.name)),
-                encoding.sql(),
-                widest.sql(),
-                columns().map(|own| own.stored_bytes()).sum::<u64>().sql(),
-                widest.map(|widest| widest.min(bits[place].into())).sql(),
-                on_device().map(|chunk| u64::from(chunk.len)).sum::<u64>().sql(),
-                (sealed.len() as u32).sql(),
-                (stored - deleted).sql(),
-                deleted.sql(),
-                tail_rows.sql(),
-                free.sql(),
-                VERSION.sql(),
-            ]);
+            // SAFETY: the values have the types that `install.sql` declares.
+            unsafe {
+                rows.push(&[
+                    Some(varlena(&attribute.name)),
+                    encoding.sql(),
+                    widest.sql(),
+                    columns().map(|own| own.stored_bytes()).sum::<u64>().sql(),
+                    widest.map(|widest| widest.min(bits[place].into())).sql(),
+                    on_device().map(|chunk| u64::from(chunk.len)).sum::<u64>().sql(),
+                    (sealed.len() as u32).sql(),
+                    (stored - deleted).sql(),
+                    deleted.sql(),
+                    tail_rows.sql(),
+                    free.sql(),
+                    VERSION.sql(),
+                ])
+            };
         }
     });
     None

@@ -21,7 +21,7 @@ macro_rules! export {
             #[unsafe(export_name = stringify!($symbol))]
             unsafe extern "C-unwind" fn call(info: pgrx::pg_sys::FunctionCallInfo) -> pgrx::pg_sys::Datum {
                 let function: fn($crate::pg::fmgr::call::Call) -> $crate::pg::Nullable = $function;
-                // SAFETY: PostgreSQL passes the running call.
+                // SAFETY: PostgreSQL passes the running call, and each function returns its declared type.
                 unsafe {
                     let call = $crate::pg::fmgr::call::Call::new(info);
                     $crate::pg::entry::enter(|| call.result(function(call)))

@@ -54,7 +54,8 @@ pub fn select(call: Call, form: Form) -> Nullable {
                 .iter()
                 .enumerate()
                 .for_each(|(place, own)| row[own.number as usize - 1] = found.get(place));
-            rows.push(&row);
+            // SAFETY: the result has the table's row type, and the query's column types were checked above.
+            unsafe { rows.push(&row) };
         });
     })
 }
@@ -66,6 +67,7 @@ pub fn approximate_count(call: Call, form: Form) -> Nullable {
         let stored = table.kind() != pg_sys::RELKIND_VIEW;
         let (plan, mut returned) = (plan_explicitly(&Select::new(table, column, bounds, false), stored), 0);
         let (at_least, at_most) = tally::collect(|| plan.run(&mut |_| returned += 1));
-        call.rows().push(&[(at_least + returned).sql(), (at_most + returned).sql()]);
+        // SAFETY: the values have the types that `install.sql` declares.
+        unsafe { call.rows().push(&[(at_least + returned).sql(), (at_most + returned).sql()]) };
     })
 }

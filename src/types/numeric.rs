@@ -78,8 +78,15 @@ pub fn datum(key: i128, scale: u8, display: u16) -> Datum {
     let (mut words, mut start) = ([0u16; 13], 13);
     let mut rest = key.unsigned_abs();
     let mut take = |divisor: u16| match u64::try_from(rest) {
-        Ok(small) => (small % u64::from(divisor), rest = (small / u64::from(divisor)).into()).0 as u16,
-        Err(_) => (rest % u128::from(divisor), rest /= u128::from(divisor)).0 as u16,
+        Ok(small) => {
+            rest = (small / u64::from(divisor)).into();
+            (small % u64::from(divisor)) as u16
+        }
+        Err(_) => {
+            let remainder = rest % u128::from(divisor);
+            rest /= u128::from(divisor);
+            remainder as u16
+        }
     };
     let padding = 10u16.pow((4 - u32::from(scale) % 4) % 4);
     let mut digit = take(BASE / padding) * padding;

@@ -74,7 +74,9 @@ impl Aggregate {
             let mut combiner = self.combiner.borrow_mut();
             if combiner.abandoned.is_none() {
                 self.rows_added += 1;
-                combiner.abandoned = combiner.add_row(row).err().map(|error| fallback::excuse(&error, ""));
+                // SAFETY: the path has made the child give the keys and the arguments.
+                let added = unsafe { combiner.add_row(row) };
+                combiner.abandoned = added.err().map(|error| fallback::excuse(&error, ""));
             }
             if combiner.abandoned.is_some() {
                 break;
@@ -152,7 +154,8 @@ impl Custom for Aggregate {
                     // The parent expects the kind of slot that this node has declared.
                     let (own, output) = (child.next()?, self.node.output());
                     output.clear();
-                    output.show(own, output.width());
+                    // SAFETY: the fallback gives the node's output, and moves on only at the next call.
+                    unsafe { output.show(own, output.width()) };
                     return Some(output);
                 }
                 Phase::Groups(next) => std::mem::replace(next, *next + 1),
@@ -161,8 +164,11 @@ impl Custom for Aggregate {
             };
             check_for_interrupts();
             row.clear();
-            evaluator.row_memory().reset();
-            let finished = evaluator.row_memory().within(|| self.combiner.borrow().finish(group, row));
+            // SAFETY: the executor is done with the previous row once it asks for the next.
+            unsafe { evaluator.row_memory().reset() };
+            // SAFETY: the node's row has the shape's columns, and is cleared before the next reset.
+            let finish = || unsafe { self.combiner.borrow().finish(group, row) };
+            let finished = evaluator.row_memory().within(finish);
             finished.unwrap_or_else(|error| error.report("").raise()).then_some(())?;
             evaluator.focus(row);
             if evaluator.holds(evaluator.own_conditions()) {

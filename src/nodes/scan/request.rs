@@ -30,7 +30,7 @@ const MAX_TOP_N_ROWS: u64 = 1 << 20;
 pub struct Request<'a> {
     pub node: Running,
     pub spec: &'a Spec,
-    pub index: &'a Index,
+    pub index: &'a Index<'a>,
     pub sides: &'a [BuildSide],
     pub values: &'a mut [OperandValue],
     pub heap: &'a mut Fetcher,
@@ -118,8 +118,12 @@ impl Request<'_> {
             self.heap.visit(block, page.iter().map(|candidate| candidate.offset));
             for place in 0..page.len() {
                 if self.heap.is_visible(place) {
-                    evaluator.row_memory().reset();
-                    self.heap.load(place, row.width(), staging, row);
+                    // SAFETY: the context holds only what the previous check allocated. Both slots have the
+                    // table's row type, and only `passes` reads them.
+                    unsafe {
+                        evaluator.row_memory().reset();
+                        self.heap.load(place, row.width(), staging, row);
+                    }
                     if passes() {
                         return true;
                     }
@@ -139,8 +143,8 @@ impl Request<'_> {
         let (spec, index) = (self.spec, self.index);
         let condition = &spec.plan.condition;
         if spec.choice.estimates && spec.placements.iter().all(|&own| own == Placement::Device) {
-            let estimate = self
-                .on_device(|device, heap, host| estimate(device, (index, heap.table()), condition, host))?;
+            let estimate =
+                self.on_device(|device, heap, host| estimate(device, (index, heap), condition, host))?;
             tally::add(estimate.at_least, estimate.at_most);
             return Ok(estimate.undecided);
         }

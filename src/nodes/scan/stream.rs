@@ -23,7 +23,9 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn begin(table: Relation, snapshot: Snapshot, attributes: &[i16]) -> Self {
+    /// # Safety
+    /// The table stays open, and the snapshot alive, until the stream ends.
+    pub unsafe fn begin(table: Relation, snapshot: Snapshot, attributes: &[i16]) -> Self {
         let all = table.attributes();
         let column = |&number: &i16| {
             Some((number as usize - 1, Type::of(all.iter().find(|own| own.number == number)?.type_oid)?))
@@ -32,7 +34,8 @@ impl Stream {
             attributes.iter().map(column).collect::<Option<_>>().expect("the plan's columns are the table's");
         let classes: Vec<Class> = columns.iter().map(|(_, own)| own.class()).collect();
         Self {
-            scan: Some(TableScan::begin(table, snapshot)),
+            // SAFETY: the caller's promise.
+            scan: Some(unsafe { TableScan::begin(table, snapshot) }),
             columns,
             builder: Builder::new(&classes, BATCH_MEMORY),
         }
@@ -42,12 +45,17 @@ impl Stream {
         self.builder.classes()
     }
 
-    /// `staging` is a heap slot of the table; `scratch` is reset for each row.
-    pub fn next_batch(&mut self, staging: Slot, scratch: Memory) -> Result<Option<Image>> {
+    /// Encodes the next rows of the table. Returns `None` after the last.
+    ///
+    /// # Safety
+    /// `staging` is a heap slot of the table, and is not read afterwards. Nothing in `scratch` is used
+    /// afterwards.
+    pub unsafe fn next_batch(&mut self, staging: Slot, scratch: Memory) -> Result<Option<Image>> {
         let width = self.columns.iter().map(|(place, _)| place + 1).max().unwrap_or(1);
         let mut datums = Vec::new();
         while let Some(scan) = self.scan.as_mut().filter(|_| !self.builder.is_full()) {
-            let Some(tid) = scan.next(width, staging) else {
+            // SAFETY: the caller's promise; the values are encoded before the next call.
+            let Some(tid) = (unsafe { scan.next(width, staging) }) else {
                 self.end();
                 break;
             };
@@ -58,7 +66,8 @@ impl Stream {
                 datum.as_ref().map_or(Value::Null, |datum| unsafe { own.value(datum) })
             });
             scratch.within(|| self.builder.push(tid, values))?;
-            scratch.reset();
+            // SAFETY: the caller's promise.
+            unsafe { scratch.reset() };
         }
         Ok(self.builder.finish())
     }

@@ -18,7 +18,7 @@ use crate::eval::operands::{OperandValue, Operands};
 use crate::exec::combine::Combiner;
 use crate::exec::matches::{Candidate, Matches};
 use crate::exec::select::select_in_batch;
-use crate::index::Index;
+use crate::index::OpenIndex;
 use crate::nodes::fallback::{self, Fallback};
 use crate::nodes::limit::Wanted;
 use crate::pg::check_for_interrupts;
@@ -39,8 +39,7 @@ enum Phase {
 pub struct TableScan {
     node: Running,
     spec: Spec,
-    table: Relation,
-    index: Option<Index>,
+    index: Option<OpenIndex>,
     stream: Option<Stream>,
     combiner: Option<Shared<Combiner>>,
     pub sides: Shared<Vec<BuildSide>>,
@@ -67,6 +66,10 @@ pub struct TableScan {
 }
 
 impl TableScan {
+    fn table(&self) -> Relation<'_> {
+        self.node.table().0
+    }
+
     pub fn attach(&mut self, combiner: &Shared<Combiner>) {
         self.combiner = self.spec.choice.fusion.is_some().then(|| combiner.clone());
     }
@@ -80,7 +83,7 @@ impl TableScan {
         }
         self.values = self.memory.within(|| self.operands.tried());
         let Err(error) = self.memory.within(|| self.ask_device()) else { return Phase::Device };
-        let name = self.index.as_ref().map_or(self.table, Index::relation).name();
+        let name = self.index.as_ref().map_or(self.table(), |index| index.get().relation()).name();
         self.matches.clear();
         self.heap.release();
         match (&self.combiner, &self.spec.choice.fallback) {
@@ -93,9 +96,10 @@ impl TableScan {
 
     fn ask_device(&mut self) -> Result<()> {
         if let Origin::Heap(attributes) = &self.spec.choice.origin {
-            self.stream = Some(Stream::begin(self.table, self.node.snapshot(), attributes));
+            // SAFETY: the executor keeps both for the query, and `stop` ends the stream.
+            self.stream = Some(unsafe { Stream::begin(self.table(), self.node.snapshot(), attributes) });
         }
-        let Some(index) = &self.index else { return Ok(()) };
+        let Some(index) = self.index.as_ref().map(OpenIndex::get) else { return Ok(()) };
         let has_fallback = self.combiner.is_some() || self.spec.choice.fallback.is_some();
         let mut request = Request {
             node: self.node,
@@ -117,7 +121,8 @@ impl TableScan {
     fn next_batch(&mut self) -> Result<bool> {
         let scratch = self.node.evaluator().row_memory();
         let Some(stream) = &mut self.stream else { return Ok(false) };
-        let Some(batch) = stream.next_batch(self.staging, scratch)? else { return Ok(false) };
+        // SAFETY: `staging` is loaded anew for each row, and the executor is done with the previous row.
+        let Some(batch) = unsafe { stream.next_batch(self.staging, scratch) }? else { return Ok(false) };
         let matches = scratch.within(|| {
             // SAFETY: the values are those of the plan's operands.
             let host = &mut unsafe { HostEvaluator::new(&self.spec.plan, &self.values, &[]) };
@@ -146,7 +151,7 @@ impl TableScan {
                 Some(None) => drop(self.matches.pop_front()),
                 None if self
                     .next_batch()
-                    .unwrap_or_else(|error| error.report(&self.table.name()).raise()) => {}
+                    .unwrap_or_else(|error| error.report(&self.table().name()).raise()) => {}
                 None => {
                     self.heap.release();
                     return false;
@@ -167,9 +172,13 @@ impl TableScan {
                 continue;
             }
             self.counters.rows_fetched += 1;
-            evaluator.row_memory().reset();
+            // SAFETY: the executor is done with the previous row once it asks for the next.
+            unsafe { evaluator.row_memory().reset() };
             let undecided = self.page[place].undecided;
-            self.heap.load(place, if undecided { row.width() } else { self.needed }, self.staging, row);
+            let attributes = if undecided { row.width() } else { self.needed };
+            // SAFETY: both slots have the table's row type. The page stays pinned until `next` or `stop`,
+            // which clear the row first.
+            unsafe { self.heap.load(place, attributes, self.staging, row) };
             self.counters.rechecked += u64::from(undecided);
             if self.conditions.hold(undecided) {
                 return Some(());
@@ -182,11 +191,13 @@ impl TableScan {
 
     fn next_from_fallback(&self, child: Child, row: Slot) -> Option<()> {
         let own = child.next()?;
-        self.node.evaluator().row_memory().reset();
-        row.set_table(self.table);
+        // SAFETY: the executor is done with the previous row once it asks for the next.
+        unsafe { self.node.evaluator().row_memory().reset() };
+        row.set_table(self.table());
         for (place, &attribute) in self.spec.choice.fallback.iter().flatten().enumerate() {
             match (usize::try_from(attribute), own.get(place)) {
-                (Ok(number), value) => row.set(number - 1, value),
+                // SAFETY: the fallback gives this attribute here, and moves on only at the next call.
+                (Ok(number), value) => unsafe { row.set(number - 1, value) },
                 // SAFETY: the only system column that the fallback gives is `ctid`.
                 (Err(_), tid) => row.set_tid(
                     tid.map(|tid| unsafe { tid.cast_mut_ptr::<pg_sys::ItemPointerData>().read() })
@@ -194,7 +205,8 @@ impl TableScan {
                 ),
             }
         }
-        row.mark_filled();
+        // SAFETY: the columns that the query reads have been set, and the others are NULL.
+        unsafe { row.mark_filled() };
         Some(())
     }
 
@@ -217,14 +229,13 @@ impl TableScan {
             .max();
         let spec: Spec = node.private().unpacked();
         let index = match spec.choice.origin {
-            Origin::Index(oid) => Some(Index::new(Relation::open(oid.into(), pg_sys::AccessShareLock))),
+            Origin::Index(oid) => Some(OpenIndex::open(oid.into(), pg_sys::AccessShareLock)),
             Origin::Heap(_) => None,
         };
-        (0..row.width()).for_each(|place| row.set(place, None));
+        row.set_all_null();
         row.clear();
         Self {
             node,
-            table,
             index,
             stream: None,
             combiner: None,
@@ -240,7 +251,8 @@ impl TableScan {
             matches: VecDeque::new(),
             page: Vec::new(),
             place: 0,
-            heap: Fetcher::new(table, node.snapshot()),
+            // SAFETY: the executor keeps both for the query.
+            heap: unsafe { Fetcher::new(table, node.snapshot()) },
             staging: node.heap_slot(),
             needed: last.unwrap_or(0),
             conditions: Conditions::new(node, &spec.placements),
@@ -268,7 +280,8 @@ impl TableScan {
 
     pub fn rescan(&mut self) {
         self.stop();
-        self.memory.reset();
+        // SAFETY: the context holds the operands' values, which `start` evaluates again.
+        unsafe { self.memory.reset() };
         self.fallback.rescan();
         self.phase = Phase::Fresh;
     }
@@ -277,8 +290,8 @@ impl TableScan {
         self.stop();
         self.fallback.end();
         if let Some(index) = self.index.take() {
-            index.relation().count_index_use(0, self.counters.candidates, self.counters.rows_fetched);
-            index.relation().close();
+            index.get().relation().count_index_use(0, self.counters.candidates, self.counters.rows_fetched);
+            index.close();
         }
     }
 

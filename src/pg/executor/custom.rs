@@ -73,7 +73,7 @@ pub fn path<C: Custom>(rel: Rel, offer: Offer) -> Path {
         let custom = &mut *make_node::<pg_sys::CustomPath>(NodeTag::T_CustomPath);
         let path = &mut custom.path;
         (path.pathtype, path.parent, path.pathtarget) =
-            (NodeTag::T_CustomScan, rel.raw, (*rel.raw).reltarget);
+            (NodeTag::T_CustomScan, rel.raw(), (*rel.raw()).reltarget);
         path.param_info = offer.outer.map_or(ptr::null_mut(), |outer| rel.parameters(outer));
         (path.rows, path.startup_cost, path.total_cost) = (offer.rows, offer.startup_cost, offer.total_cost);
         custom.flags = if C::PROJECTS { pg_sys::CUSTOMPATH_SUPPORT_PROJECTION } else { 0 };
@@ -130,7 +130,7 @@ impl<C: Custom> Methods<C> {
         unsafe {
             enter(|| {
                 let described =
-                    C::plan(Rel { root, raw }, &Node::all((*path).custom_private), &Clause::all(clauses));
+                    C::plan(Rel::new(root, raw), &Node::all((*path).custom_private), &Clause::all(clauses));
                 let plan = &mut *make_node::<pg_sys::CustomScan>(NodeTag::T_CustomScan);
                 (plan.scan.plan.targetlist, plan.scan.plan.qual) =
                     (targets, Node::list(&described.conditions));
@@ -277,8 +277,9 @@ impl Running {
         self.plan().scan.scanrelid > 0
     }
 
-    /// Of a scan: its table, and that table's place in the range table.
-    pub fn table(self) -> (Relation, u32) {
+    /// The table of a scan, and its index in the range table.
+    pub fn table(&self) -> (Relation<'_>, u32) {
+        assert!(self.has_table());
         // SAFETY: the executor has opened it for the query.
         (unsafe { Relation::new(self.state().ss.ss_currentRelation) }, self.plan().scan.scanrelid)
     }

@@ -91,7 +91,10 @@ impl Evaluator {
     }
 
     /// Whether asking for this parameter would run a subquery.
-    pub fn is_pending(self, parameter: usize) -> bool {
+    ///
+    /// # Safety
+    /// The parameter is one that an expression of this evaluator's plan reads.
+    pub unsafe fn is_pending(self, parameter: usize) -> bool {
         // SAFETY: a plan that has such a parameter has the array, with a place for each.
         unsafe { !(*(*self.context).ecxt_param_exec_vals.add(parameter)).execPlan.is_null() }
     }

@@ -35,8 +35,19 @@ impl Call {
 
     /// An argument that is declared as text, in the server's encoding.
     pub fn text(self, place: usize) -> Option<Vec<u8>> {
+        assert_eq!(self.declared_types()[place], pg_sys::TEXTOID);
         // SAFETY: the argument is text.
         self.argument(place).map(|text| unsafe { varlena_content(text, None) }.to_vec())
+    }
+
+    /// The types of the arguments in the function's declaration.
+    fn declared_types(self) -> Vec<Oid> {
+        let (mut types, mut count) = (std::ptr::null_mut(), 0);
+        // SAFETY: the running function exists, and the call gives an array of `count` types.
+        unsafe {
+            pg_sys::get_func_signature((*(*self.0).flinfo).fn_oid, &mut types, &mut count);
+            std::slice::from_raw_parts(types, count as usize).to_vec()
+        }
     }
 
     /// An argument as a constant. Text becomes a literal of unknown type, which the parser reads as
@@ -45,7 +56,9 @@ impl Call {
         let (mut type_oid, mut value) = (self.argument_type(place), self.argument(place));
         if type_oid == pg_sys::TEXTOID {
             type_oid = pg_sys::UNKNOWNOID;
-            value = self.text(place).map(|text| copy_bytes(&[&text[..], &[0]].concat()).into());
+            // SAFETY: the argument is text.
+            value =
+                value.map(|text| copy_bytes(&[unsafe { varlena_content(text, None) }, &[0]].concat()).into());
         }
         // SAFETY: the datum is of the type.
         unsafe {
@@ -65,7 +78,10 @@ impl Call {
     }
 
     /// What the function returns for `value`.
-    pub fn result(self, value: Nullable) -> Datum {
+    ///
+    /// # Safety
+    /// The value has the function's result type.
+    pub unsafe fn result(self, value: Nullable) -> Datum {
         // SAFETY: the call is running.
         unsafe { (*self.0).isnull = value.is_none() };
         value.unwrap_or(Datum::null())
@@ -88,8 +104,11 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// The values must have the types that the function's declaration gives.
-    pub fn push(&self, row: &[Nullable]) {
+    /// Adds a row to the result.
+    ///
+    /// # Safety
+    /// The values have the types that the function's declaration gives its columns.
+    pub unsafe fn push(&self, row: &[Nullable]) {
         // SAFETY: the descriptor is the result's.
         assert_eq!(row.len(), unsafe { (*self.descriptor).natts } as usize, "a row fits its declaration");
         let mut values: Vec<_> = row.iter().map(|value| value.unwrap_or(Datum::null())).collect();

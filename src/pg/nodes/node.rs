@@ -384,7 +384,8 @@ impl Node {
     /// What [`Self::packed`] was given.
     pub fn unpacked<T: serde::de::DeserializeOwned>(self) -> T {
         let Kind::Const(Some(bytes)) = self.kind() else { unreachable!("a packed value is a constant") };
-        // SAFETY: `packed` made it a bytea.
+        assert_eq!(self.type_oid(), pg_sys::BYTEAOID);
+        // SAFETY: the constant is a bytea.
         postcard::from_bytes(unsafe { varlena_content(bytes, None) }).expect("a plan reads back")
     }
 }

@@ -56,7 +56,7 @@ pub enum JoinType {
 }
 
 #[derive(Clone, Copy)]
-pub struct Join(pub Rel);
+pub struct Join(Rel);
 
 /// The one member of a set.
 ///
@@ -74,6 +74,10 @@ impl Join {
         // SAFETY: both live as long as the planning.
         let whole = unsafe { pg_sys::bms_is_subset((*rel.root).all_baserels, (*rel.raw).relids) };
         (rel.is_join() && whole).then_some(Self(rel))
+    }
+
+    pub fn rel(self) -> Rel {
+        self.0
     }
 
     fn root(&self) -> &pg_sys::PlannerInfo {

@@ -12,10 +12,10 @@ use crate::pg::nodes::node::{Kind, Node};
 use crate::pg::storage::relation::Relation;
 
 /// A relation, or a member of one, in the query that is being planned.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Rel {
-    pub root: *mut pg_sys::PlannerInfo,
-    pub raw: *mut pg_sys::RelOptInfo,
+    pub(super) root: *mut pg_sys::PlannerInfo,
+    pub(super) raw: *mut pg_sys::RelOptInfo,
 }
 
 /// One of the ANDed conditions on a relation.
@@ -98,6 +98,16 @@ impl IndexInfo {
 }
 
 impl Rel {
+    /// # Safety
+    /// `raw` is a relation of the query that `root` plans, and the wrapper is used only during that planning.
+    pub unsafe fn new(root: *mut pg_sys::PlannerInfo, raw: *mut pg_sys::RelOptInfo) -> Self {
+        Self { root, raw }
+    }
+
+    pub fn raw(self) -> *mut pg_sys::RelOptInfo {
+        self.raw
+    }
+
     pub(super) fn data(&self) -> &pg_sys::RelOptInfo {
         // SAFETY: it lives as long as the planning.
         unsafe { &*self.raw }
@@ -149,7 +159,7 @@ impl Rel {
         self.entry().rtekind == pg_sys::RTEKind::RTE_RELATION
             && stored
             && !self.entry().inh
-            && self.with_table(Relation::is_heap)
+            && self.with_table(|table| table.is_heap())
     }
 
     pub fn with_table<T>(self, work: impl FnOnce(Relation) -> T) -> T {

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 
 use opencl_ext_core::format::tids::Tid;
-use pgrx::{pg_guard, pg_sys};
+use pgrx::{itemptr, pg_guard, pg_sys};
 
 use super::relation::Relation;
 use super::slot::Slot;
@@ -31,15 +31,14 @@ unsafe extern "C-unwind" {
 }
 
 pub fn tid_of(pointer: &pg_sys::ItemPointerData) -> Tid {
-    Tid {
-        block: u32::from(pointer.ip_blkid.bi_hi) << 16 | u32::from(pointer.ip_blkid.bi_lo),
-        offset: pointer.ip_posid,
-    }
+    let (block, offset) = itemptr::item_pointer_get_both(*pointer);
+    Tid { block, offset }
 }
 
 pub fn pointer_to(tid: Tid) -> pg_sys::ItemPointerData {
-    let ip_blkid = pg_sys::BlockIdData { bi_hi: (tid.block >> 16) as u16, bi_lo: tid.block as u16 };
-    pg_sys::ItemPointerData { ip_blkid, ip_posid: tid.offset }
+    let mut pointer = pg_sys::ItemPointerData::default();
+    itemptr::item_pointer_set_all(&mut pointer, tid.block, tid.offset);
+    pointer
 }
 
 /// Asks the processor to load a line of memory.
@@ -53,7 +52,8 @@ pub fn prefetch<T>(_address: *const T) {
 
 /// Finds visible tuples one page at a time, and keeps that page pinned.
 pub struct Fetcher {
-    table: Relation,
+    /// The constructor's caller vouches for this lifetime.
+    table: Relation<'static>,
     snapshot: Snapshot,
     blocks: u32,
     buffer: Option<pg_sys::Buffer>,
@@ -64,11 +64,15 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn new(table: Relation, snapshot: Snapshot) -> Self {
+    /// # Safety
+    /// The table stays open, and the snapshot alive, while the fetcher is used.
+    pub unsafe fn new(table: Relation, snapshot: Snapshot) -> Self {
+        // SAFETY: the caller's promise.
+        let table = unsafe { Relation::new(table.raw()) };
         Self { table, snapshot, blocks: 0, buffer: None, ahead: None, tuples: Vec::new() }
     }
 
-    pub fn table(&self) -> Relation {
+    pub fn table(&self) -> Relation<'_> {
         self.table
     }
 
@@ -142,8 +146,12 @@ impl Fetcher {
     }
 
     /// Shows the first `attributes` columns of a visible tuple in `into`, a virtual slot, by way of
-    /// `staging`, a heap slot. Both are of the table's row type, and are good until the next visit.
-    pub fn load(&mut self, place: usize, attributes: usize, staging: Slot, into: Slot) {
+    /// `staging`, a heap slot.
+    ///
+    /// # Safety
+    /// Both slots have the table's row type. They point into the pinned page, so neither they nor their values
+    /// are read after the next [`Self::visit`] or [`Self::release`].
+    pub unsafe fn load(&mut self, place: usize, attributes: usize, staging: Slot, into: Slot) {
         assert!(self.is_visible(place) && attributes <= staging.width());
         let tuple = &raw mut self.tuples[place];
         into.clear();
@@ -272,7 +280,9 @@ pub struct TableScan {
 }
 
 impl TableScan {
-    pub fn begin(table: Relation, snapshot: Snapshot) -> Self {
+    /// # Safety
+    /// The table stays open, and the snapshot alive, until the scan ends.
+    pub unsafe fn begin(table: Relation, snapshot: Snapshot) -> Self {
         Self {
             scan: begin_scan(table, snapshot),
             roots_block: None,
@@ -282,7 +292,11 @@ impl TableScan {
 
     /// Puts the next row's first `attributes` columns in `staging`, a heap slot, and gives the
     /// address at which [`Fetcher`] finds that row.
-    pub fn next(&mut self, attributes: usize, staging: Slot) -> Option<Tid> {
+    ///
+    /// # Safety
+    /// The slot has the table's row type. It points into the pinned page, so neither it nor its values are read
+    /// after the next call or the end of the scan.
+    pub unsafe fn next(&mut self, attributes: usize, staging: Slot) -> Option<Tid> {
         // SAFETY: the scan is open, and pins the tuple's page until its next call.
         unsafe {
             let tuple =

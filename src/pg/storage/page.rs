@@ -17,13 +17,13 @@ const SIZE: usize = pg_sys::BLCKSZ as usize;
 const _: () = assert!(SIZE == 8192 && HEADER == 24, "the format is for pages of 8 kB");
 
 /// A pinned and locked page.
-pub struct Locked {
-    relation: Relation,
+pub struct Locked<'a> {
+    relation: Relation<'a>,
     buffer: pg_sys::Buffer,
     block: u32,
 }
 
-impl Drop for Locked {
+impl Drop for Locked<'_> {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             // SAFETY: the buffer is pinned and locked.
@@ -32,12 +32,12 @@ impl Drop for Locked {
     }
 }
 
-impl Locked {
-    pub fn shared(relation: Relation, block: u32) -> Self {
+impl<'a> Locked<'a> {
+    pub fn shared(relation: Relation<'a>, block: u32) -> Self {
         Self::new(relation, block, pg_sys::BUFFER_LOCK_SHARE)
     }
 
-    fn new(relation: Relation, block: u32, mode: u32) -> Self {
+    fn new(relation: Relation<'a>, block: u32, mode: u32) -> Self {
         // SAFETY: the relation is open; a block beyond its end raises.
         unsafe {
             let buffer = pg_sys::ReadBuffer(relation.raw(), block);
@@ -65,12 +65,12 @@ impl Locked {
 }
 
 /// A page that is locked for writing.
-pub struct Writable(Locked);
+pub struct Writable<'a>(Locked<'a>);
 
-impl std::ops::Deref for Writable {
-    type Target = Locked;
+impl<'a> std::ops::Deref for Writable<'a> {
+    type Target = Locked<'a>;
 
-    fn deref(&self) -> &Locked {
+    fn deref(&self) -> &Locked<'a> {
         &self.0
     }
 }
@@ -84,18 +84,18 @@ pub enum Change<'a> {
     Front(&'a [u8]),
 }
 
-impl Writable {
-    pub fn existing(relation: Relation, block: u32) -> Self {
+impl<'a> Writable<'a> {
+    pub fn existing(relation: Relation<'a>, block: u32) -> Self {
         Self(Locked::new(relation, block, pg_sys::BUFFER_LOCK_EXCLUSIVE))
     }
 
     /// A new page at the end of the relation.
-    pub fn added(relation: Relation) -> Self {
+    pub fn added(relation: Relation<'a>) -> Self {
         Self::added_to(relation, ForkNumber::MAIN_FORKNUM)
     }
 
     /// The same, but gives the operating system's complaint if the file cannot grow.
-    pub fn try_added(relation: Relation) -> Result<Self, String> {
+    pub fn try_added(relation: Relation<'a>) -> Result<Self, String> {
         #[repr(align(4096))]
         struct Zeros([u8; SIZE]);
         // A full disk has a code of its own; a quota or a limit on the size of files has none.
@@ -116,7 +116,7 @@ impl Writable {
         added.map(|block| Self::existing(relation, block))
     }
 
-    fn added_to(relation: Relation, fork: ForkNumber::Type) -> Self {
+    fn added_to(relation: Relation<'a>, fork: ForkNumber::Type) -> Self {
         let (raw, mode) = (relation.raw(), pg_sys::ExclusiveLock as i32);
         // SAFETY: the relation is open, and the extension lock keeps others from adding the same block.
         unsafe {
@@ -135,7 +135,7 @@ impl Writable {
     }
 
     /// Adds a page to the fork from which an unlogged relation is reset, which is always logged.
-    pub fn add_initial(relation: Relation, parts: &[&[u8]]) {
+    pub fn add_initial(relation: Relation<'a>, parts: &[&[u8]]) {
         let page = Self::added_to(relation, ForkNumber::INIT_FORKNUM);
         Self::commit([(&page, Change::Replace(parts))]);
         // SAFETY: the buffer is locked for writing and dirty.

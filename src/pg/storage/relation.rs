@@ -1,6 +1,7 @@
 //! Open tables and indexes.
 
 use std::ffi::CStr;
+use std::marker::PhantomData;
 use std::ptr;
 
 use pgrx::pg_sys::{self, Oid};
@@ -16,8 +17,32 @@ unsafe extern "C-unwind" {
     );
 }
 
+/// A relation that stays open for `'a`.
 #[derive(Clone, Copy)]
-pub struct Relation(pg_sys::Relation);
+pub struct Relation<'a>(pg_sys::Relation, PhantomData<&'a pg_sys::RelationData>);
+
+/// A relation that this code has opened and must close.
+///
+/// It has no `Drop`. After an error the abort closes the relation, before a plan node's state is dropped.
+#[must_use]
+pub struct OpenRelation(pg_sys::Relation);
+
+impl OpenRelation {
+    /// Opens a relation of any kind. The lock is kept to the end of the transaction.
+    pub fn open(oid: Oid, lock: u32) -> Self {
+        // SAFETY: it returns an open relation or raises.
+        Self(unsafe { pg_sys::relation_open(oid, lock as i32) })
+    }
+
+    pub fn get(&self) -> Relation<'_> {
+        Relation(self.0, PhantomData)
+    }
+
+    pub fn close(self) {
+        // SAFETY: the relation is open, and nothing borrows it.
+        unsafe { pg_sys::relation_close(self.0, pg_sys::NoLock as i32) }
+    }
+}
 
 /// A column that has not been dropped.
 pub struct Attribute {
@@ -45,29 +70,17 @@ impl Attribute {
     }
 }
 
-impl Relation {
+impl Relation<'_> {
     /// # Safety
-    /// The relation stays open while the wrapper is used.
+    /// The relation stays open for the lifetime that the caller chooses.
     pub unsafe fn new(relation: pg_sys::Relation) -> Self {
-        Self(relation)
+        Self(relation, PhantomData)
     }
 
-    /// Opens a relation of any kind. The lock is kept to the end of the transaction.
-    pub fn open(oid: Oid, lock: u32) -> Self {
-        // SAFETY: it returns an open relation or raises.
-        Self(unsafe { pg_sys::relation_open(oid, lock as i32) })
-    }
-
-    /// Closes what [`Self::open`] opened; no copy of the wrapper may be used afterwards.
-    pub fn close(self) {
-        // SAFETY: the relation is open.
-        unsafe { pg_sys::relation_close(self.0, pg_sys::NoLock as i32) }
-    }
-
-    /// Runs `work` on a relation that is open only meanwhile.
-    pub fn with<T>(oid: Oid, lock: u32, work: impl FnOnce(Self) -> T) -> T {
-        let relation = Self::open(oid, lock);
-        let result = work(relation);
+    /// Opens a relation, runs `work` on it, and closes it.
+    pub fn with<T>(oid: Oid, lock: u32, work: impl FnOnce(Relation) -> T) -> T {
+        let relation = OpenRelation::open(oid, lock);
+        let result = work(relation.get());
         relation.close();
         result
     }

@@ -60,20 +60,33 @@ impl Slot {
     }
 
     /// Sets a column of a virtual slot, which thereby counts as filled.
+    ///
+    /// # Safety
+    /// The slot is virtual, and the value is of the column's type and stays valid while the slot is read. Each
+    /// other column that is read has been set too.
     #[inline]
-    pub fn set(self, place: usize, value: Nullable) {
+    pub unsafe fn set(self, place: usize, value: Nullable) {
         assert!(place < self.width());
-        // SAFETY: the column exists.
+        // SAFETY: the caller's promise, and the column exists.
         unsafe {
             *(*self.0).tts_values.add(place) = value.unwrap_or(pg_sys::Datum::null());
             *(*self.0).tts_isnull.add(place) = value.is_none();
+            self.mark_filled();
         }
-        self.mark_filled();
+    }
+
+    /// Sets every column to NULL.
+    pub fn set_all_null(self) {
+        // SAFETY: NULL is a valid value of every type.
+        (0..self.width()).for_each(|column| unsafe { self.set(column, None) });
     }
 
     /// `ExecStoreVirtualTuple`.
+    ///
+    /// # Safety
+    /// Each column that is read afterwards has been set to a value that is still valid.
     #[inline]
-    pub fn mark_filled(self) {
+    pub unsafe fn mark_filled(self) {
         // SAFETY: the slot is alive.
         unsafe {
             (*self.0).tts_flags &= !(pg_sys::TTS_FLAG_EMPTY as u16);
@@ -82,8 +95,11 @@ impl Slot {
     }
 
     /// Makes this virtual slot show the first `count` columns of `other`, without copying their data.
+    ///
+    /// # Safety
+    /// Those columns have the same types in both slots, and this slot is not read after `other` has changed.
     #[inline]
-    pub fn show(self, other: Self, count: usize) {
+    pub unsafe fn show(self, other: Self, count: usize) {
         assert!(count <= self.width());
         if count > 0 {
             other.get(count - 1);
@@ -92,8 +108,8 @@ impl Slot {
         unsafe {
             (*self.0).tts_values.copy_from_nonoverlapping((*other.0).tts_values, count);
             (*self.0).tts_isnull.copy_from_nonoverlapping((*other.0).tts_isnull, count);
+            self.mark_filled();
         }
-        self.mark_filled();
     }
 
     /// Sets what `tableoid` gives.

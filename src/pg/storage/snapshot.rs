@@ -41,9 +41,9 @@ impl Snapshot {
     /// knows nothing of a standby's. Those are safe once they see the index's rows in the catalogue, of
     /// which a build changes at least one.
     pub fn predates(self, index: Relation) -> bool {
-        // SAFETY: the snapshot is alive.
+        // SAFETY: the snapshot is alive, and the pointer is NULL or the index's catalogue row.
         unsafe {
-            let checks_xmin = (*(*index.raw()).rd_index).indcheckxmin;
+            let checks_xmin = (*index.raw()).rd_index.as_ref().expect("it is an index").indcheckxmin;
             (checks_xmin && !pg_sys::TransactionIdPrecedes(index.index_row_xmin(), pg_sys::TransactionXmin))
                 || ((*self.0).takenDuringRecovery
                     && [index.index_row_xmin(), index.class_row_xmin()]

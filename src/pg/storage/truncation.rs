@@ -37,13 +37,13 @@ pub fn vacuum_may_truncate(table: Relation) -> bool {
 
 /// A relation that this backend could lock and cut.
 #[derive(Clone, Copy)]
-pub struct Cutter(Relation);
+pub struct Truncator<'a>(Relation<'a>);
 
 /// Proof that nobody else has the relation open.
-pub struct Exclusive(Relation);
+pub struct Exclusive<'a>(Relation<'a>);
 
-impl Cutter {
-    pub fn new(relation: Relation) -> Option<Self> {
+impl<'a> Truncator<'a> {
+    pub fn new(relation: Relation<'a>) -> Option<Self> {
         // The lock would not stop another statement of this backend's. And it needs a transaction id,
         // which parallel mode forbids.
         // SAFETY: the relation is open.
@@ -69,7 +69,7 @@ impl Cutter {
     }
 
     /// Looks for a moment when the lock is free. Nobody waits meanwhile.
-    pub fn poll(self, patience: Duration) -> Option<Exclusive> {
+    pub fn poll(self, patience: Duration) -> Option<Exclusive<'a>> {
         let start = Instant::now();
         // SAFETY: the relation is open.
         while !unsafe { pg_sys::ConditionalLockRelation(self.0.raw(), MODE) } {
@@ -82,7 +82,7 @@ impl Cutter {
     }
 
     /// Queues for the lock, and those who come later queue behind.
-    pub fn queue(self, patience: Duration) -> Option<Exclusive> {
+    pub fn queue(self, patience: Duration) -> Option<Exclusive<'a>> {
         // SAFETY: the relation is open, and a backend has one thread. A lock timeout leaves the queue
         // before it raises, and nothing else is under way, so it can be caught without a subtransaction.
         unsafe {
@@ -107,9 +107,9 @@ impl Cutter {
     }
 }
 
-impl Exclusive {
+impl Exclusive<'_> {
     /// Cuts the file to so many blocks, and unlocks it. Whatever gives up the rest must have been logged.
-    pub fn cut<E>(self, length: Result<u32, E>) -> Result<(), E> {
+    pub fn truncate<E>(self, length: Result<u32, E>) -> Result<(), E> {
         // SAFETY: the relation is open and locked.
         unsafe {
             if let Ok(blocks) = length

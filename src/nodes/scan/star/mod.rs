@@ -97,7 +97,7 @@ impl StarScan {
         let (spec, facts): (Spec, _) = (node.private().unpacked(), node.start_child(0));
         let sides = Rc::new(RefCell::new(Vec::new()));
         facts.each(&mut |scan: &mut Scan| scan.give_sides(&sides));
-        (0..node.row().width()).for_each(|place| node.row().set(place, None));
+        node.row().set_all_null();
         Self {
             node,
             facts,
@@ -141,7 +141,8 @@ impl StarScan {
             }
             Err(error) => fallback::excuse(&error, ""),
         };
-        self.memory.reset();
+        // SAFETY: the build sides that were being loaded have been dropped.
+        unsafe { self.memory.reset() };
         let Some(combiner) = &self.combiner else { return Phase::Fallback(self.fallback.start(error)) };
         combiner.borrow_mut().abandoned = Some(error);
         Phase::Abandoned
@@ -154,7 +155,8 @@ impl StarScan {
             // SAFETY: the key is of that type, which the planner has matched with the side's.
             let found = evaluator.value(key).map_or(0, |key| unsafe { side.row_of(spec.fact_key, key) });
             for value in (found > 0).then(|| side.values(found)).into_iter().flatten() {
-                row.set(place, value);
+                // SAFETY: the row has the side's columns here, and their values last until the next rescan.
+                unsafe { row.set(place, value) };
                 place += 1;
             }
             (found > 0) != (spec.join_type == JoinType::Anti)
@@ -166,24 +168,26 @@ impl StarScan {
         loop {
             check_for_interrupts();
             row.clear();
-            evaluator.row_memory().reset();
+            // SAFETY: the executor is done with the previous row once it asks for the next.
+            unsafe { evaluator.row_memory().reset() };
             evaluator.focus(row);
             match self.phase {
                 Phase::Fresh => self.phase = self.start(),
                 Phase::Abandoned => return None,
                 Phase::Fallback(child) => {
                     let own = child.next()?;
-                    self.spec
-                        .fallback
-                        .iter()
-                        .flatten()
-                        .zip(0..)
-                        .for_each(|(&place, at)| row.set(place, own.get(at)));
-                    row.mark_filled();
+                    // SAFETY: the fallback gives these columns of the row, and moves on only at the next call.
+                    unsafe {
+                        for (at, &column) in self.spec.fallback.iter().flatten().enumerate() {
+                            row.set(column, own.get(at));
+                        }
+                        row.mark_filled();
+                    }
                     return Some(evaluator.project(row));
                 }
                 Phase::Joining => {
-                    row.show(self.facts.next()?, self.spec.fact_columns);
+                    // SAFETY: the row begins with the fact table's columns, and is cleared before the child moves on.
+                    unsafe { row.show(self.facts.next()?, self.spec.fact_columns) };
                     if evaluator.row_memory().within(|| self.join(row))
                         && evaluator.holds(evaluator.own_conditions())
                     {
@@ -202,7 +206,8 @@ impl StarScan {
         self.children().for_each(Child::rescan);
         self.fallback.rescan();
         self.sides.take();
-        self.memory.reset();
+        // SAFETY: the build sides have been dropped, and the scans below read them only after the next load.
+        unsafe { self.memory.reset() };
         self.phase = Phase::Fresh;
     }
 

@@ -45,7 +45,7 @@ pub struct Star {
 
 pub fn offer(join: Join) {
     let Some(fact) = Star::fact_of(join) else { return };
-    let path = Star::new(join, fact, &join.0.outputs()).and_then(|star| star.scan_path());
+    let path = Star::new(join, fact, &join.rel().outputs()).and_then(|star| star.scan_path());
     declined::record_all(fact, Use::Join, path.as_ref().err().unwrap_or(&Reason::Dearer));
     path.into_iter().for_each(|path| join.add_path(path));
 }
@@ -61,13 +61,13 @@ impl Star {
         let members = join
             .members()
             .into_iter()
-            .filter(|&member| !join.0.is_empty() && join.join_type(member) == JoinType::Inner);
+            .filter(|&member| !join.rel().is_empty() && join.join_type(member) == JoinType::Inner);
         members.filter(indexed).max_by(|&a, &b| size(a).total_cmp(&size(b)))
     }
 
     /// `outputs` are what will be computed from its rows.
     pub fn new(join: Join, fact: Rel, outputs: &[Node]) -> Result<Self, Reason> {
-        let others: Vec<_> = join.members().into_iter().filter(|member| member.raw != fact.raw).collect();
+        let others: Vec<_> = join.members().into_iter().filter(|member| *member != fact).collect();
         if !join.is_plain() || !fact.has_plain_leaves() || others.len() > MAX_SIDES {
             return Err(Reason::NotAStar);
         }
@@ -107,7 +107,7 @@ impl Star {
         };
         let joins =
             Joins { sides: self.sides.iter().map(probe).collect(), conditions: self.conditions.len() };
-        Probing { joins, expressions, share: (self.join.0.rows() / self.fact.rows().max(1.0)).min(1.0) }
+        Probing { joins, expressions, share: (self.join.rel().rows() / self.fact.rows().max(1.0)).min(1.0) }
     }
 
     fn scan_path(&self) -> Result<Path, Reason> {
@@ -154,7 +154,7 @@ impl Star {
         let spec = Spec {
             fact_columns: fact_columns.len(),
             sides: self.sides.iter().map(side_spec).collect(),
-            fallback: fallback.map(|_| self.join.0.outputs().into_iter().map(place).collect()),
+            fallback: fallback.map(|_| self.join.rel().outputs().into_iter().map(place).collect()),
         };
         let keys: Vec<_> = self.sides.iter().map(|side| side.fact_key.0).collect();
         let each = tuple_cost
@@ -162,13 +162,13 @@ impl Star {
             + keys.len() as f64 * operator_cost;
         let offer = Offer {
             outer: None,
-            rows: if fallback.is_some() { self.join.0.rows() } else { facts.rows() },
+            rows: if fallback.is_some() { self.join.rel().rows() } else { facts.rows() },
             startup_cost,
             total_cost: startup_cost + facts.cost() - facts.startup_cost() + facts.rows() * each,
             children: children.iter().copied().chain(fallback).collect(),
             notes: [&[Node::packed(&spec)], &columns[..], &keys, &self.conditions].concat(),
         };
-        children.into_iter().fold(custom::path::<Scan>(self.join.0, offer), Path::drawing_on)
+        children.into_iter().fold(custom::path::<Scan>(self.join.rel(), offer), Path::drawing_on)
     }
 }
 
@@ -193,10 +193,7 @@ impl BuildSide {
                 || (own.is_exact_number() && other.is_exact_number());
             let joins = predicate(equality.operator) == Some(Predicate::Compare(Comparison::Equal))
                 && is_deterministic(equality.collation)
-                && join
-                    .members()
-                    .iter()
-                    .all(|&other| [fact.raw, rel.raw].contains(&other.raw) || !clause.needs(other))
+                && join.members().iter().all(|&other| [fact, rel].contains(&other) || !clause.needs(other))
                 && !(join_type == JoinType::Anti && clause.is_pushed_down());
             let side = Self {
                 rel,
