@@ -28,14 +28,14 @@ mod present {
         }
     }
 
-    fn place(setting: &Names, name: &str) -> Option<usize> {
-        setting.get()?.to_string_lossy().split(',').position(|own| own == name)
+    fn position(setting: &Names, name: &str) -> Option<usize> {
+        setting.get()?.to_string_lossy().split(',').position(|listed| listed == name)
     }
 
-    /// Waits while another session holds advisory lock 4242, plus the point's place in the setting.
+    /// Waits while another session holds advisory lock 4242, plus the point's position in the setting.
     pub fn pause(point: &str) {
-        if let Some(place) = place(&PAUSE, point) {
-            let key = [Some(pg_sys::Datum::from(4242 + place))];
+        if let Some(position) = position(&PAUSE, point) {
+            let key = [Some(pg_sys::Datum::from(4242 + position))];
             // SAFETY: both functions take one bigint.
             unsafe {
                 pgrx::direct_function_call_as_datum(pg_sys::pg_advisory_lock_shared_int8, &key);
@@ -45,7 +45,7 @@ mod present {
     }
 
     pub fn guarded(guard: &str) -> bool {
-        place(&WITHOUT, guard).is_none()
+        position(&WITHOUT, guard).is_none()
     }
 }
 

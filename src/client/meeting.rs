@@ -24,17 +24,17 @@ const STATUS_PATIENCE: Duration = Duration::from_millis(200);
 /// The folder of this run of the server. Making it removes those of earlier runs.
 pub fn folder() -> io::Result<PathBuf> {
     // SAFETY: the postmaster sets it before it starts any backend.
-    let own = Path::new(ROOT).join(unsafe { pgrx::pg_sys::PgStartTime }.to_string());
-    if !own.exists() {
-        fs::create_dir_all(&own)?;
+    let current = Path::new(ROOT).join(unsafe { pgrx::pg_sys::PgStartTime }.to_string());
+    if !current.exists() {
+        fs::create_dir_all(&current)?;
         // Release 0.1 closed it to the group.
-        fs::set_permissions(ROOT, fs::metadata(&own)?.permissions())?;
+        fs::set_permissions(ROOT, fs::metadata(&current)?.permissions())?;
         fs::read_dir(ROOT)?
             .flatten()
-            .filter(|entry| entry.path() != own)
+            .filter(|entry| entry.path() != current)
             .for_each(|entry| _ = fs::remove_dir_all(entry.path()));
     }
-    Ok(own)
+    Ok(current)
 }
 
 /// The lock of that name, unless another process has it.
@@ -77,5 +77,8 @@ pub fn workers() -> io::Result<Vec<WorkerStatus>> {
         postcard::from_bytes(&bytes).ok()
     };
     let paths = fs::read_dir(folder()?)?.flatten().map(|entry| entry.path());
-    Ok(paths.filter(|path| path.extension().is_some_and(|own| own == STATUS)).filter_map(ask).collect())
+    Ok(paths
+        .filter(|path| path.extension().is_some_and(|extension| extension == STATUS))
+        .filter_map(ask)
+        .collect())
 }

@@ -101,7 +101,7 @@ impl State {
                 // A shared worker may have died of another's query, so its first death costs no pause.
                 builder::note_unfinished(None);
                 let opened = self.context.take().and_then(|context| context.opened);
-                let first = if opened.is_some_and(|own| own.mode == Mode::Shared) {
+                let first = if opened.is_some_and(|opened| opened.mode == Mode::Shared) {
                     Duration::ZERO
                 } else {
                     FIRST_BACK_OFF

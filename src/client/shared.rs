@@ -90,7 +90,7 @@ pub fn reach(wanted: &str) -> Result<(UnixStream, String)> {
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn opencl_shared_worker(argument: pg_sys::Datum) {
     let serve = |address| {
-        if let Err(error) = folder().and_then(|folder| own(socket_file(&folder, address))) {
+        if let Err(error) = folder().and_then(|folder| own_worker(socket_file(&folder, address))) {
             notice(format!("the shared OpenCL worker could not be started: {error}")).log();
         }
     };
@@ -98,7 +98,7 @@ pub unsafe extern "C-unwind" fn opencl_shared_worker(argument: pg_sys::Datum) {
     unsafe { enter(|| helper::begin(argument).map(serve)) };
 }
 
-fn own(path: PathBuf) -> io::Result<()> {
+fn own_worker(path: PathBuf) -> io::Result<()> {
     // The last owner may not yet have noticed that its worker has ended.
     let _lock = loop {
         match try_lock(&path)? {

@@ -16,7 +16,8 @@ pub struct Counters {
     pub rows_fetched: u64,
     pub bytes_uploaded: u64,
     pub bytes_streamed: u64,
-    /// Of segments that the device held in part: the fewest bits, and what became of their rows.
+    /// The fewest resident bits of any sketched column. The next three fields count the rows of segments that
+    /// the device held only in part.
     pub bits_resident: Option<u8>,
     pub rows_decided: u64,
     pub rows_undecided: u64,

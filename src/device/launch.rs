@@ -21,7 +21,7 @@ pub const MAX_BATCH_CHUNKS: usize = 1 << 16;
 
 /// One program of a launch.
 pub struct Task<'a> {
-    /// The place of the morsel that it is part of.
+    /// The index of the morsel that the task is part of.
     pub morsel: usize,
     pub source: Source<'a>,
     pub instructions: Cow<'a, [Instruction]>,
@@ -69,7 +69,7 @@ struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    /// Also fills in the run's lists. The tasks are all resident or all streamed.
+    /// Lays out `batch`, and fills in the lists of `run`. The tasks are either all resident or all streamed.
     fn new(batch: &[Task<'a>], run: &mut Run) -> Self {
         let mut layout = Self::default();
         for task in batch {
@@ -101,9 +101,9 @@ impl<'a> Layout<'a> {
                     }
                 }
             }
-            let renumbered = |&own: &Instruction| Instruction {
-                place: own.place + own.chunk().map_or(0, |_| first_chunk),
-                ..own
+            let renumbered = |&instruction: &Instruction| Instruction {
+                place: instruction.place + instruction.chunk().map_or(0, |_| first_chunk),
+                ..instruction
             };
             layout.instructions.extend(task.instructions.iter().map(renumbered));
             run.programs
@@ -140,9 +140,9 @@ impl Device<'_> {
                 .ok_or_else(client::unexpected)?;
             hits[usize::from(hit.program)].push(hit);
         }
-        for own in &mut hits {
+        for task_hits in &mut hits {
             check_for_interrupts();
-            own.sort_unstable_by_key(|hit| hit.word);
+            task_hits.sort_unstable_by_key(|hit| hit.word);
         }
         Ok(Some(hits))
     }
@@ -179,7 +179,7 @@ impl Device<'_> {
             }
             match self.context.call(request)? {
                 Reply::Ran(ran) => return Ok(ran),
-                Reply::Missing(places) => self.upload(&places, &run.chunks, &layout.owners)?,
+                Reply::Missing(missing) => self.upload(&missing, &run.chunks, &layout.owners)?,
                 _ => return Err(client::unexpected()),
             }
         }
@@ -202,8 +202,8 @@ impl Device<'_> {
         for (chunks, owners) in chunks.chunks(MAX_BATCH_CHUNKS).zip(owners.chunks(MAX_BATCH_CHUNKS)) {
             for _ in 0..=chunks.len() {
                 match self.context.call(&Request::Reserve { chunks: chunks.into(), memory_limit })? {
-                    Reply::Missing(places) if places.is_empty() => break,
-                    Reply::Missing(places) => self.upload(&places, chunks, owners)?,
+                    Reply::Missing(missing) if missing.is_empty() => break,
+                    Reply::Missing(missing) => self.upload(&missing, chunks, owners)?,
                     _ => return Err(client::unexpected()),
                 }
             }
@@ -212,15 +212,15 @@ impl Device<'_> {
         Ok(chunks.iter().map(|chunk| u64::from(chunk.len)).sum())
     }
 
-    fn upload(&mut self, places: &[u32], all: &[Chunk], owners: &[Source]) -> Result<()> {
+    fn upload(&mut self, missing: &[u32], all: &[Chunk], owners: &[Source]) -> Result<()> {
         let (mut chunks, mut used) = (Vec::new(), 0);
-        for (number, &place) in places.iter().enumerate() {
+        for (number, &index) in missing.iter().enumerate() {
             let (&chunk, owner) =
-                all.get(place as usize).zip(owners.get(place as usize)).ok_or_else(client::unexpected)?;
+                all.get(index as usize).zip(owners.get(index as usize)).ok_or_else(client::unexpected)?;
             owner.read_into(chunk, &mut self.context.bulk()[used..][..chunk.len as usize])?;
             chunks.push(chunk);
             used += chunk.len as usize;
-            if used >= UPLOAD_BYTES || number + 1 == places.len() {
+            if used >= UPLOAD_BYTES || number + 1 == missing.len() {
                 self.context
                     .call(&Request::Upload { chunks: std::mem::take(&mut chunks), owner: self.owner })?;
                 self.counters.bytes_uploaded += std::mem::take(&mut used) as u64;

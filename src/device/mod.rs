@@ -38,7 +38,7 @@ pub fn with_device<T>(
     client::with_context(optional, |context| {
         counters.device.get_or_insert_with(|| context.opened().device.description());
         let result = work(&mut Device { context, counters, bits: Vec::new(), owner: None, unrefined: None });
-        // Afterwards, because it is reading an index that finds out what is gone.
+        // This comes after the work, because reading an index is what discovers the blobs that are gone.
         result.and_then(|result| release_gone(context).map(|()| result))
     })
 }
@@ -57,8 +57,9 @@ pub fn release_gone(context: &mut Context) -> Result<()> {
         else {
             return Err(client::unexpected());
         };
-        owners
-            .retain(|own| file_of(own.index.into()).is_none_or(|file| owner(own.index.into(), file) != *own));
+        owners.retain(|known| {
+            file_of(known.index.into()).is_none_or(|file| owner(known.index.into(), file) != *known)
+        });
         if !owners.is_empty() {
             context.call(&Request::Disown { owners })?;
         }
@@ -78,7 +79,8 @@ impl Device<'_> {
         Budget::new(self.context.memory_limit())
     }
 
-    /// Less than the arena has, since chunks leave gaps in it.
+    /// Returns the bytes that a query may make resident. That is less than the arena's size, because chunks
+    /// leave gaps in it.
     fn resident_budget(&self) -> u64 {
         self.budget().chunks.min(self.context.opened().room.unwrap_or(u64::MAX)) / 16 * 15
     }

@@ -29,7 +29,7 @@ pub struct Held {
 pub fn held(segment: &Segment, span: Span, limit: impl Fn(usize) -> u8) -> Held {
     let Header { rows, columns, .. } = &segment.header;
     let whole = segment.chunk(span);
-    match columns.iter().position(|column| column.codes == span).map(|place| (&columns[place], limit(place)))
+    match columns.iter().position(|column| column.codes == span).map(|index| (&columns[index], limit(index)))
     {
         Some((column, limit)) if limit < column.width * 8 => {
             let needed = bits_for(column.last_code(*rows));
@@ -57,11 +57,9 @@ impl Residence {
     /// `None` if the device could decide nothing by what it would hold.
     fn new(morsel: &Morsel, configured: &[u8], step: u8) -> Option<Self> {
         let reads = |chunk: usize, sieve: bool| {
-            morsel
-                .program
-                .instructions
-                .iter()
-                .any(|own| own.chunk() == Some(chunk) && op_of(own).is_sieve() == sieve)
+            morsel.program.instructions.iter().any(|instruction| {
+                instruction.chunk() == Some(chunk) && op_of(instruction).is_sieve() == sieve
+            })
         };
         let hold = |(number, &span)| {
             let limit = |column| configured.get(column).copied().unwrap_or(ALL_BITS);
@@ -72,12 +70,12 @@ impl Residence {
         let sieve_only = held
             .iter()
             .enumerate()
-            .any(|(number, own)| own.is_some_and(|own| own.lossy) && reads(number, false));
+            .any(|(number, chunk)| chunk.is_some_and(|chunk| chunk.lossy) && reads(number, false));
         if sieve_only {
             held.iter_mut()
                 .enumerate()
                 .filter(|(number, _)| !reads(*number, true))
-                .for_each(|(_, own)| *own = None);
+                .for_each(|(_, chunk)| *chunk = None);
         }
         (!sieve_only || held.iter().any(Option::is_some)).then_some(Self { held, sieve_only })
     }
@@ -128,28 +126,34 @@ impl Residence {
             return Ok(Cow::Borrowed(&morsel.program.instructions));
         }
         let mut instructions = Vec::new();
-        for &own in morsel.program.instructions.iter().filter(|own| op_of(own).is_sieve() || !self.sieve_only)
+        for &instruction in morsel
+            .program
+            .instructions
+            .iter()
+            .filter(|instruction| op_of(instruction).is_sieve() || !self.sieve_only)
         {
             let Some((number, Held { chunk, .. })) =
-                own.chunk().and_then(|number| Some((number, self.held[number]?)))
+                instruction.chunk().and_then(|number| Some((number, self.held[number]?)))
             else {
-                instructions.push(own);
+                instructions.push(instruction);
                 continue;
             };
-            let mut own = Instruction { place: self.held[..number].iter().flatten().count() as u64, ..own };
+            let mut instruction =
+                Instruction { place: self.held[..number].iter().flatten().count() as u64, ..instruction };
             if chunk.bits > 0 {
-                (own.source, own.bits) = (Place::Planes as u8, chunk.bits);
+                (instruction.source, instruction.bits) = (Place::Planes as u8, chunk.bits);
             }
-            if chunk.bits > 0 && op_of(&own).is_sieve() {
+            if chunk.bits > 0 && op_of(&instruction).is_sieve() {
                 let buckets = morsel
                     .source
                     .sketch(chunk)?
-                    .buckets(own.base as u64, own.base.wrapping_add(own.step) as u64);
-                (own.base, own.step) = (buckets.low as i64, (buckets.high - buckets.low) as i64);
-                own.argument = u32::from(buckets.low_is_mixed) * LOW_IS_MIXED
+                    .buckets(instruction.base as u64, instruction.base.wrapping_add(instruction.step) as u64);
+                (instruction.base, instruction.step) =
+                    (buckets.low as i64, (buckets.high - buckets.low) as i64);
+                instruction.argument = u32::from(buckets.low_is_mixed) * LOW_IS_MIXED
                     + u32::from(buckets.high_is_mixed) * HIGH_IS_MIXED;
             }
-            instructions.push(own);
+            instructions.push(instruction);
         }
         instructions.extend(self.sieve_only.then(|| Instruction::new(Op::RefineAll, Place::Zero, 0)));
         Ok(instructions.into())
@@ -167,11 +171,17 @@ pub fn choose(
     let at = |step| -> Vec<_> {
         morsels
             .iter()
-            .map(|morsel| Residence::new(morsel, configured, step).filter(|own| fits(morsel, own)))
+            .map(|morsel| {
+                Residence::new(morsel, configured, step).filter(|residence| fits(morsel, residence))
+            })
             .collect()
     };
     let total = |all: &[Option<Residence>]| {
-        morsels.iter().zip(all).filter_map(|(morsel, own)| Some(own.as_ref()?.bytes(morsel))).sum::<u64>()
+        morsels
+            .iter()
+            .zip(all)
+            .filter_map(|(morsel, residence)| Some(residence.as_ref()?.bytes(morsel)))
+            .sum::<u64>()
     };
     let mut whole = at(ALL_BITS);
     if total(&whole) <= budget {
@@ -179,14 +189,18 @@ pub fn choose(
     }
     // The same segments stay for each such query, where evicting by age would keep none.
     let (mut used, mut streamed) = (0, 0);
-    for (morsel, own) in morsels.iter().zip(&mut whole) {
-        used += own.as_ref().map_or(0, |own| own.bytes(morsel));
-        own.take_if(|_| used > budget);
-        streamed += if own.is_none() { program_bytes(morsel) } else { 0 };
+    for (morsel, residence) in morsels.iter().zip(&mut whole) {
+        used += residence.as_ref().map_or(0, |residence| residence.bytes(morsel));
+        residence.take_if(|_| used > budget);
+        streamed += if residence.is_none() { program_bytes(morsel) } else { 0 };
     }
     // Refining reads whole pages, so it pays only while it touches fewer than streaming would.
     let refined = |all: &[Option<Residence>]| -> Option<u64> {
-        morsels.iter().zip(all).map(|(morsel, own)| Some(own.as_ref()?.refined_bytes(morsel))).sum()
+        morsels
+            .iter()
+            .zip(all)
+            .map(|(morsel, residence)| Some(residence.as_ref()?.refined_bytes(morsel)))
+            .sum()
     };
     let fitting = STEPS.into_iter().map(at).find(|all| total(all) <= budget);
     fitting.filter(|all| refined(all).is_some_and(|bytes| bytes < streamed)).unwrap_or(whole)

@@ -36,12 +36,12 @@ impl Pipeline<'_> {
     fn fitting(&self, tasks: &[Task]) -> usize {
         let (mut bytes, mut hits, mut rows, mut chunks) = (0, 0, 0, 0);
         let fitting = tasks.iter().take(MAX_RUN_PROGRAMS).take_while(|task| {
-            let (own, limit) = match &task.inputs {
+            let (task_chunks, limit) = match &task.inputs {
                 Inputs::Resident { chunks, .. } => (chunks.len() + 1, self.request_bytes),
                 Inputs::Streamed { chunks, .. } => (chunks.len(), self.request_bytes.min(STREAM_BYTES)),
             };
             (bytes, hits) = (bytes + task.request_bytes(), hits + task.possible_hits());
-            (rows, chunks) = (rows + u64::from(task.rows), chunks + own);
+            (rows, chunks) = (rows + u64::from(task.rows), chunks + task_chunks);
             bytes <= limit
                 && hits <= self.template.hit_capacity
                 && rows <= MAX_RUN_ROWS
@@ -86,18 +86,18 @@ impl Device<'_> {
         }
         let (request_bytes, hit_limit) =
             (budget.request - fixed, (budget.hits / size_of::<Hit>() as u64) as u32);
-        let reports = |morsel: &Morsel, own: Option<&Residence>| {
-            morsel.program.reports() || own.is_some_and(Residence::is_approximate)
+        let reports = |morsel: &Morsel, residence: Option<&Residence>| {
+            morsel.program.reports() || residence.is_some_and(Residence::is_approximate)
         };
-        let residences = residence::choose(morsels, &self.bits, resident_bytes, |morsel, own| {
+        let residences = residence::choose(morsels, &self.bits, resident_bytes, |morsel, resident| {
             let mask = morsel.excluded.map_or(0, |rows| rows.as_bytes().len() as u64);
             mask <= request_bytes / 2
-                && (morsel.rows().div_ceil(Hit::ROWS) <= hit_limit || !reports(morsel, Some(own)))
+                && (morsel.rows().div_ceil(Hit::ROWS) <= hit_limit || !reports(morsel, Some(resident)))
         });
         let possible = morsels
             .iter()
             .zip(&residences)
-            .filter(|(morsel, own)| reports(morsel, own.as_ref()))
+            .filter(|(morsel, residence)| reports(morsel, residence.as_ref()))
             .map(|(morsel, _)| u64::from(morsel.rows().div_ceil(Hit::ROWS)));
         let hit_capacity = possible.sum::<u64>().min(hit_limit.into()) as u32;
         let template = Run {
@@ -111,19 +111,21 @@ impl Device<'_> {
             Pipeline { tables, template, request_bytes, may_refine, hits: vec![Vec::new(); morsels.len()] };
 
         let mut resident = Vec::new();
-        for (place, (morsel, own)) in morsels.iter().zip(&residences).enumerate() {
-            if let Some(own) = own {
-                let inputs = Inputs::Resident { chunks: own.chunks().collect(), excluded: morsel.excluded };
-                let (instructions, reports) = (own.instructions(morsel)?, reports(morsel, Some(own)));
+        for (index, (morsel, residence)) in morsels.iter().zip(&residences).enumerate() {
+            if let Some(residence) = residence {
+                let inputs =
+                    Inputs::Resident { chunks: residence.chunks().collect(), excluded: morsel.excluded };
+                let (instructions, reports) =
+                    (residence.instructions(morsel)?, reports(morsel, Some(residence)));
                 resident.push(Task {
-                    morsel: place,
+                    morsel: index,
                     source: morsel.source,
                     instructions,
                     rows: morsel.rows(),
                     reports,
                     inputs,
                 });
-                if let Some(bits) = own.lossy_bits() {
+                if let Some(bits) = residence.lossy_bits() {
                     self.counters.bits_resident =
                         Some(self.counters.bits_resident.map_or(bits, |fewest| fewest.min(bits)));
                 }
@@ -135,13 +137,15 @@ impl Device<'_> {
         }
 
         let mut streamed = Vec::new();
-        for (place, (morsel, own)) in morsels.iter().zip(&residences).enumerate() {
-            let runs = match own {
+        for (index, (morsel, residence)) in morsels.iter().zip(&residences).enumerate() {
+            let runs = match residence {
                 None => morsel.included()?,
-                Some(own) if own.is_approximate() => self.undecided_runs(morsel, &mut pipeline.hits[place]),
+                Some(residence) if residence.is_approximate() => {
+                    self.undecided_runs(morsel, &mut pipeline.hits[index])
+                }
                 Some(_) => continue,
             };
-            slice(&mut streamed, place, morsel, runs, &pipeline);
+            slice(&mut streamed, index, morsel, runs, &pipeline);
             if !self.run_tasks(&mut pipeline, &mut streamed, false, false)? {
                 return Ok(None);
             }
@@ -164,8 +168,9 @@ impl Device<'_> {
         Ok(complete.then_some(pipeline.hits))
     }
 
-    /// Launches the tasks, but for a last batch that more could join, unless `all`. The last launch
-    /// brings back the groups if `finish`. False if they overflowed.
+    /// Launches the tasks in batches. Unless `all` is set, a last batch that has room for more tasks stays in
+    /// `tasks`. If `finish` is set, the last launch brings back the groups. Returns false if the table of
+    /// groups overflowed.
     fn run_tasks(
         &mut self,
         pipeline: &mut Pipeline,
@@ -216,7 +221,7 @@ impl Device<'_> {
 /// Adds tasks that stream these rows of a morsel, each small enough for a launch.
 fn slice<'a>(
     tasks: &mut Vec<Task<'a>>,
-    place: usize,
+    index: usize,
     morsel: &Morsel<'a>,
     runs: Vec<Range<u32>>,
     pipeline: &Pipeline,
@@ -228,15 +233,15 @@ fn slice<'a>(
     let limit = (room / row_bytes.max(1)).min(hit_rows).clamp(1, morsel.rows().into()) as u32;
     let mut runs = runs.into_iter().peekable();
     while runs.peek().is_some() {
-        let (mut own, mut rows) = (Vec::new(), 0);
+        let (mut task_runs, mut rows) = (Vec::new(), 0);
         while let Some(run) = runs.peek_mut().filter(|_| rows < limit) {
             let end = run.end.min(run.start + (limit - rows));
-            own.push(run.start..end);
+            task_runs.push(run.start..end);
             (rows, run.start) = (rows + end - run.start, end);
             runs.next_if(|run| run.is_empty());
         }
         let (instructions, inputs) =
-            (morsel.program.instructions[..].into(), Inputs::Streamed { chunks, runs: own });
-        tasks.push(Task { morsel: place, source: morsel.source, instructions, rows, reports, inputs });
+            (morsel.program.instructions[..].into(), Inputs::Streamed { chunks, runs: task_runs });
+        tasks.push(Task { morsel: index, source: morsel.source, instructions, rows, reports, inputs });
     }
 }

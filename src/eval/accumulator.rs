@@ -28,20 +28,20 @@ pub enum Kind {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Call {
     pub kind: Kind,
-    /// Of no meaning for a count.
+    /// The argument's type. It is ignored for a count.
     pub input: Type,
     pub result_type: u32,
     pub collation: u32,
-    /// The distinct values of an argument, or the extremes of an opaque one, are found by also grouping
-    /// by it, as this key.
+    /// The position of the argument among the device's grouping keys, if it is one. That is how the device
+    /// finds the values for DISTINCT, and the minimum or maximum of an opaque type.
     pub key: Option<usize>,
-    /// The argument, if each of its values counts once.
+    /// For a DISTINCT call, the argument as a key.
     pub distinct: Option<Key>,
 }
 
 impl Call {
     pub fn new(function: Oid, input: Option<Type>, result_type: Oid, collation: Oid) -> Option<Self> {
-        let number = input.is_some_and(|own| own.is_exact_number() || own.is_float());
+        let number = input.is_some_and(|input_type| input_type.is_exact_number() || input_type.is_float());
         let kind = match function_name(function).as_str() {
             "count" => Kind::Count,
             "sum" if number || input == Some(Type::Money) => Kind::Sum,
@@ -89,10 +89,10 @@ pub struct State {
     pub value: Nullable,
 }
 
-/// A call, with what has been looked up for it. Datums are made in the current context.
+/// Combines and finishes the partial results of one call. It makes its Datums in the current context.
 pub struct Accumulator {
     pub call: Call,
-    /// Addition, or else comparison.
+    /// The addition function of a sum or an average, or the comparison function of a minimum or a maximum.
     combine: Function,
     pub storage: Storage,
 }
@@ -118,13 +118,13 @@ impl Accumulator {
         Self { call, combine: Function::new(combine, call.collation), storage: Storage::of(state_type) }
     }
 
-    /// The partial result that the device's is.
+    /// Converts the device's partial result to a Datum.
     pub fn of_device(&self, folded: Folded) -> Result<Datum> {
         Ok(match (folded, self.call.state_type()) {
             (Folded::Float(value), Type::Float4) => Type::Float4.number_datum(Number::from_f32(value as f32)),
             (Folded::Float(value), _) => value.to_bits().into(),
             (Folded::Exact { key, scale, display }, Type::Numeric) => numeric::datum(key, scale, display),
-            (Folded::Exact { key, .. }, own) => own.number_datum(Number::integer(
+            (Folded::Exact { key, .. }, state_type) => state_type.number_datum(Number::integer(
                 key.try_into().map_err(|_| TooLarge("a sum is beyond bigint"))?,
             )),
         })
@@ -138,7 +138,7 @@ impl Accumulator {
         }
     }
 
-    /// The partial result of one value that counts.
+    /// Returns the partial result of a single input value.
     pub fn of_value(&self, input: Nullable) -> Result<State> {
         let Some(datum) = input else { return Ok(State::default()) };
         let bits = datum.value();
@@ -151,7 +151,8 @@ impl Accumulator {
             (Type::Float4, Type::Float8) => f64::from(f32::from_bits(bits as u32)).to_bits().into(),
             _ => datum,
         };
-        // Whether PostgreSQL overflows on such values depends on details that are its own.
+        // Whether PostgreSQL overflows on such values depends on how it sums them, so the query is left to
+        // it.
         if matches!(self.call.kind, Kind::Sum | Kind::Average)
             && self.call.input.is_float()
             && float(value).is_finite()
@@ -162,7 +163,7 @@ impl Accumulator {
         Ok(State { count: 1, value: (self.call.kind != Kind::Count).then_some(value) })
     }
 
-    /// The partial result of both, or `None` if that is `held`.
+    /// Combines two partial results. Returns `None` if the result is `held`, unchanged.
     ///
     /// # Safety
     /// Both values are partial results of this call.

@@ -1,4 +1,4 @@
-//! The rows of a join's small side, held so that both the device and the backend can probe them.
+//! The rows of a join's build side, held so that both the device and the backend can probe them.
 //!
 //! Each column keeps its distinct values once, so an expression of it is evaluated once for each.
 
@@ -18,13 +18,14 @@ const ENTRY_BYTES: usize = 48;
 pub struct Column {
     /// The distinct values, of which the first is NULL.
     pub values: Vec<Nullable>,
-    /// For each row, the place of its value.
-    pub places: Rc<[u32]>,
+    /// For each row, the index of its value in `values`.
+    pub codes: Rc<[u32]>,
 }
 
 pub struct BuildSide {
     pub(super) key: Type,
-    /// Rows are numbered from 1, in the order of these. Keys that are not numbers are numbered first.
+    /// The join keys, whose order numbers the rows from 1. An opaque key is represented by its number in
+    /// `entries`.
     pub keys: Rc<SideKeys>,
     pub(super) entries: Distinct,
     pub columns: Vec<Column>,
@@ -57,50 +58,51 @@ impl Distinct {
     }
 }
 
-/// The integer that a key is, if it is one.
+/// Returns the value of a join key as an integer, if it is a whole number that fits.
 ///
 /// # Safety
 /// The datum is of that type, which is not opaque.
 #[inline]
-pub(super) unsafe fn integer(own: Type, datum: Datum) -> Option<i64> {
+pub(super) unsafe fn integer(key_type: Type, datum: Datum) -> Option<i64> {
     // SAFETY: the caller's promise.
     let number = |datum: Datum| unsafe {
-        if let Value::Number(number) = own.value(&datum) { number.key_at(0) } else { None }
+        if let Value::Number(number) = key_type.value(&datum) { number.key_at(0) } else { None }
     };
-    // A numeric may lack a key for nothing but its trailing zeros.
+    // A numeric may lack a key only because of its trailing zeros, so it is tried again without them.
     // SAFETY: it is a numeric.
     let trimmed =
         || unsafe { pgrx::direct_function_call_as_datum(pg_sys::numeric_trim_scale, &[Some(datum)]) };
-    number(datum).or_else(|| number((own == Type::Numeric).then(trimmed)??))
+    number(datum).or_else(|| number((key_type == Type::Numeric).then(trimmed)??))
 }
 
-pub(super) fn compared(own: Type, bytes: &[u8]) -> &[u8] {
-    if own == Type::Bpchar { without_padding(bytes) } else { bytes }
+pub(super) fn compared(key_type: Type, bytes: &[u8]) -> &[u8] {
+    if key_type == Type::Bpchar { without_padding(bytes) } else { bytes }
 }
 
 impl BuildSide {
-    /// The row whose key has these bytes, or 0.
+    /// Returns the number of the row whose key has these bytes, or 0 if there is none.
     pub fn row_of_entry(&self, bytes: &[u8]) -> u32 {
         self.entries.find(compared(self.key, bytes))
     }
 
-    /// The row whose key is equal to a value, or 0. It may allocate in the current context.
+    /// Returns the number of the row whose key equals `value`, or 0 if there is none. It may allocate in the
+    /// current context.
     ///
     /// # Safety
-    /// The value is of type `own`, which is the key's or, like it, an exact number.
-    pub unsafe fn row_of(&self, own: Type, value: Datum) -> u32 {
+    /// The value is of type `key_type`, which is the key's or, like it, an exact number.
+    pub unsafe fn row_of(&self, key_type: Type, value: Datum) -> u32 {
         // SAFETY: the caller's promise.
         unsafe {
-            if own.is_opaque() {
-                self.row_of_entry(own.bytes(&value, None))
+            if key_type.is_opaque() {
+                self.row_of_entry(key_type.bytes(&value, None))
             } else {
-                integer(own, value).map_or(0, |key| self.keys.row(key))
+                integer(key_type, value).map_or(0, |key| self.keys.row(key))
             }
         }
     }
 
     /// The columns of a row.
     pub fn values(&self, row: u32) -> impl Iterator<Item = Nullable> {
-        self.columns.iter().map(move |column| column.values[column.places[row as usize - 1] as usize])
+        self.columns.iter().map(move |column| column.values[column.codes[row as usize - 1] as usize])
     }
 }

@@ -1,4 +1,4 @@
-//! Has PostgreSQL evaluate a look-up's expression, for values that no visible row need have.
+//! Has PostgreSQL evaluate a look-up's expression, for values that may not occur in any visible row.
 
 use opencl_ext_core::Result;
 use opencl_ext_core::bind::Image;
@@ -73,19 +73,23 @@ impl<'a> Evaluation<'a> {
         }
     }
 
-    /// The image of a value of the index, and for a number its breakpoints.
+    /// Evaluates the expression for a value of the index. For a number it also appends the values of the
+    /// breakpoints to `breakpoints`.
     pub fn of_value(&self, value: Value, mut breakpoints: Option<&mut Vec<u8>>) -> Result<Image> {
-        let Subject::Column(own) = self.expression.subject else {
+        let Subject::Column(column_type) = self.expression.subject else {
             unreachable!("a side's values are datums")
         };
         if let (Some(breakpoints), Value::Number(number)) = (&mut breakpoints, value) {
-            breakpoints.push(own.region(number.key));
-            if self.expression.divides && own.is_exact_number() && number.key.unsigned_abs() > LONG_KEY {
+            breakpoints.push(column_type.region(number.key));
+            if self.expression.divides
+                && column_type.is_exact_number()
+                && number.key.unsigned_abs() > LONG_KEY
+            {
                 breakpoints.extend(number.key.to_le_bytes());
             }
         }
         let memory = self.evaluator.row_memory();
-        let datum = memory.within(|| own.datum(value))?;
+        let datum = memory.within(|| column_type.datum(value))?;
         // SAFETY: the datum is of the subject's type.
         Ok(unsafe { self.of_datum(datum, breakpoints) })
     }
@@ -111,29 +115,30 @@ impl<'a> Evaluation<'a> {
     }
 
     fn image(&self) -> Image {
-        let (Some(datum), own) = (self.evaluator.value(self.compiled), self.expression.result) else {
+        let (Some(datum), result_type) = (self.evaluator.value(self.compiled), self.expression.result) else {
             return Image::Null;
         };
         // SAFETY: the result is of that type.
         unsafe {
-            match own.value(&datum) {
-                _ if own.is_opaque() => Image::Bytes(own.bytes(&datum, None).into()),
+            match result_type.value(&datum) {
+                _ if result_type.is_opaque() => Image::Bytes(result_type.bytes(&datum, None).into()),
                 Value::Number(number) => Image::Number(number),
                 _ => Image::Unknown,
             }
         }
     }
 
-    /// Adds one breakpoint, or nothing but its end if it is of a NULL. `None` if it cannot be told.
+    /// Appends the value of one breakpoint and then its length. A NULL has length 0. Returns `None` if the
+    /// value cannot be determined.
     fn breakpoint(&self, compiled: &CompiledBreakpoint, breakpoints: &mut Vec<u8>) -> Option<()> {
         let value = |compiled: &Compiled| self.evaluator.value(*compiled);
         let start = breakpoints.len();
         match compiled {
-            CompiledBreakpoint::Value(own, storage) => {
-                if let Some(own) = value(own) {
+            CompiledBreakpoint::Value(compiled, storage) => {
+                if let Some(datum) = value(compiled) {
                     breakpoints.push(0);
                     // SAFETY: the value is of that type.
-                    breakpoints.extend(unsafe { storage.bytes(&own) });
+                    breakpoints.extend(unsafe { storage.bytes(&datum) });
                 }
             }
             CompiledBreakpoint::Order(left, right, compare) => {
@@ -142,9 +147,9 @@ impl<'a> Evaluation<'a> {
                     value(left).zip(value(right)).map(|(a, b)| unsafe { compare.call2(a, b) }.value() as i32);
                 breakpoints.extend(order.map(|order| order.signum() as u8));
             }
-            CompiledBreakpoint::Time(own, zone, period) => {
+            CompiledBreakpoint::Time(compiled, zone, period) => {
                 let finite = |time: &i64| ![i64::MIN, i64::MAX].contains(time);
-                if let Some(time) = value(own).map(|time| time.value() as i64).filter(finite) {
+                if let Some(time) = value(compiled).map(|time| time.value() as i64).filter(finite) {
                     let unix = time.div_euclid(1_000_000) + EPOCH_SECONDS;
                     let (offset, change) = zone.map_or(Some((0, None)), |zone| zone.offset_at(unix))?;
                     let local = time + offset * 1_000_000;

@@ -29,7 +29,7 @@ pub struct HostEvaluator<'a> {
     evaluations: Vec<Option<Evaluation<'a>>>,
     sides: &'a [BuildSide],
     scratch: Memory,
-    /// Whose rights the look-ups are compiled with.
+    /// The user whose rights the look-ups are compiled with.
     pub user: User,
 }
 
@@ -42,12 +42,12 @@ impl<'a> HostEvaluator<'a> {
     pub unsafe fn new(plan: &'a Plan, operands: &'a [OperandValue], sides: &'a [BuildSide]) -> Self {
         let scratch = Memory::child();
         let probes = plan.tests.iter().map(|test| {
-            let (value, own) = match &test.against {
-                Against::Operand { operand, .. } => (operands[*operand]?, plan.operands[*operand].own),
+            let (value, value_type) = match &test.against {
+                Against::Operand { operand, .. } => (operands[*operand]?, plan.operands[*operand].value_type),
                 Against::Column(side) => (None, side.stored),
             };
             // SAFETY: the caller's promise.
-            Some(unsafe { Probe::new(test, value, own, scratch) })
+            Some(unsafe { Probe::new(test, value, value_type, scratch) })
         });
         Self {
             plan,
@@ -62,22 +62,22 @@ impl<'a> HostEvaluator<'a> {
     }
 
     fn side_column(&self, lookup: usize) -> &'a Column {
-        let Subject::Side { side, place } = self.plan.lookups[lookup].subject else {
+        let Subject::Side { side, position } = self.plan.lookups[lookup].subject else {
             unreachable!("the look-up is of a side")
         };
-        &self.sides[side].columns[place]
+        &self.sides[side].columns[position]
     }
 
     fn probe(&mut self, test: usize) -> &mut Probe<'a> {
         self.probes[test].as_mut().expect("a withheld test is not asked")
     }
 
-    /// `None` if one of its operands is withheld.
+    /// Returns the compiled look-up, or `None` if one of its operands is withheld.
     fn evaluation(&mut self, lookup: usize) -> Option<&Evaluation<'a>> {
         let (evaluation, expression) = (&mut self.evaluations[lookup], &self.plan.lookups[lookup]);
         if evaluation.is_none() {
             let values: Vec<_> =
-                expression.operands.iter().map(|&own| self.operands[own]).collect::<Option<_>>()?;
+                expression.operands.iter().map(|&operand| self.operands[operand]).collect::<Option<_>>()?;
             // SAFETY: the constructor's promise.
             *evaluation = Some(self.user.acting(|| unsafe { Evaluation::new(expression, &values) }));
         }
@@ -91,7 +91,8 @@ impl bind::Oracle for HostEvaluator<'_> {
     }
 
     fn test_numbers(&mut self, test: usize, scale: u8) -> Verdict {
-        if let Some((_, verdict)) = self.verdicts[test].iter().find(|(own, _)| *own == scale) {
+        if let Some((_, verdict)) = self.verdicts[test].iter().find(|(known_scale, _)| *known_scale == scale)
+        {
             return verdict.clone();
         }
         let verdict = self.probe(test).numbers(scale);
@@ -108,26 +109,26 @@ impl bind::Oracle for HostEvaluator<'_> {
     }
 
     fn operand(&mut self, operand: usize) -> (Class, Value<'static>) {
-        let own = self.plan.operands[operand].own;
-        let Some(datum) = self.operands[operand] else { return (own.class(), Value::Unknown) };
+        let value_type = self.plan.operands[operand].value_type;
+        let Some(datum) = self.operands[operand] else { return (value_type.class(), Value::Unknown) };
         // SAFETY: the constructor's promise.
-        let value = match datum.as_ref().map(|datum| unsafe { own.value(datum) }) {
+        let value = match datum.as_ref().map(|datum| unsafe { value_type.value(datum) }) {
             None => Value::Null,
             Some(Value::Number(number)) => Value::Number(number),
             Some(_) => Value::Unknown,
         };
-        (own.class(), value)
+        (value_type.class(), value)
     }
 
     fn looks_up_numbers(&self) -> bool {
         self.plan
             .lookups
             .iter()
-            .any(|lookup| matches!(lookup.subject, Subject::Column(own) if !own.is_opaque()))
+            .any(|lookup| matches!(lookup.subject, Subject::Column(value_type) if !value_type.is_opaque()))
     }
 
     fn image(&mut self, lookup: usize, value: Value, cuts: Option<&mut Vec<u8>>) -> Result<Image> {
-        self.evaluation(lookup).map_or(Ok(Image::Unknown), |own| own.of_value(value, cuts))
+        self.evaluation(lookup).map_or(Ok(Image::Unknown), |evaluation| evaluation.of_value(value, cuts))
     }
 
     fn side_keys(&self, side: usize) -> Rc<SideKeys> {
@@ -140,20 +141,21 @@ impl bind::Oracle for HostEvaluator<'_> {
 
     fn side_values(&self, lookup: usize) -> (usize, Rc<[u32]>) {
         let column = self.side_column(lookup);
-        (column.values.len(), column.places.clone())
+        (column.values.len(), column.codes.clone())
     }
 
-    fn side_image(&mut self, lookup: usize, place: usize) -> Image {
-        let value = self.side_column(lookup).values[place];
+    fn side_image(&mut self, lookup: usize, code: usize) -> Image {
+        let value = self.side_column(lookup).values[code];
         // SAFETY: the value is of the column that the look-up reads.
-        self.evaluation(lookup).map_or(Image::Unknown, |own| unsafe { own.of_datum(value, None) })
+        self.evaluation(lookup)
+            .map_or(Image::Unknown, |evaluation| unsafe { evaluation.of_datum(value, None) })
     }
 
-    fn ranks(&mut self, place: usize, entries: &[&[u8]]) -> Result<Vec<u32>> {
-        let key = self.plan.sorted_by[place];
+    fn ranks(&mut self, position: usize, entries: &[&[u8]]) -> Result<Vec<u32>> {
+        let key = self.plan.sorted_by[position];
         let ranks = self.scratch.within(|| {
             let values =
-                entries.iter().map(|entry| key.own.entry_datum(entry)).collect::<Result<Vec<_>>>()?;
+                entries.iter().map(|entry| key.key_type.entry_datum(entry)).collect::<Result<Vec<_>>>()?;
             // SAFETY: the entries are of the sort column's dictionaries.
             Ok(unsafe { ranks(key, &values) })
         });

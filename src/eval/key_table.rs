@@ -33,10 +33,13 @@ impl KeyTable {
     /// It allocates in the current context, which must outlive it.
     pub fn new(keys: &[Key]) -> Self {
         let matcher = |key: &Key| {
-            let by_function = key.own.is_opaque() || key.own.has_values_without_keys();
-            let functions = by_function.then(|| defaults(key.own.oid()));
-            let functions = functions.map(|own| {
-                (Function::new(own.hash, key.collation), Function::new(own.compare, key.collation))
+            let by_function = key.key_type.is_opaque() || key.key_type.has_values_without_keys();
+            let functions = by_function.then(|| defaults(key.key_type.oid()));
+            let functions = functions.map(|functions| {
+                (
+                    Function::new(functions.hash, key.collation),
+                    Function::new(functions.compare, key.collation),
+                )
             });
             Matcher { key: *key, storage: Storage::of(key.type_oid.into()), functions }
         };
@@ -57,11 +60,11 @@ impl KeyTable {
     }
 
     pub fn types(&self) -> impl ExactSizeIterator<Item = Type> {
-        self.matchers.iter().map(|matcher| matcher.key.own)
+        self.matchers.iter().map(|matcher| matcher.key.key_type)
     }
 
-    pub fn key(&self, place: usize) -> Key {
-        self.matchers[place].key
+    pub fn key(&self, position: usize) -> Key {
+        self.matchers[position].key
     }
 
     pub fn row(&self, number: usize) -> &[Nullable] {
@@ -114,7 +117,7 @@ impl Matcher {
             return Some((unsafe { hash.call1(value) }.value() as i32).into());
         }
         // SAFETY: the caller's promise.
-        match unsafe { self.key.own.value(&value) } {
+        match unsafe { self.key.key_type.value(&value) } {
             Value::Number(number) => Some(number.key),
             _ => unreachable!("such a type has a key for every value"),
         }

@@ -1,4 +1,4 @@
-//! Collects a join's small side, from rows that PostgreSQL has read and straight from an index.
+//! Collects a join's build side, from rows that PostgreSQL has read and from batches read from an index.
 
 use std::rc::Rc;
 
@@ -35,27 +35,27 @@ impl Batch {
 struct Collected {
     storage: Storage,
     distinct: Distinct,
-    /// As in [`Column`], but in the order in which the rows have come.
+    /// This field and `codes` are as in [`Column`], but the rows are in the order of their arrival.
     values: Vec<Nullable>,
-    places: Vec<u32>,
+    codes: Vec<u32>,
 }
 
 impl Collected {
     /// # Safety
     /// The value is of the column's type.
-    unsafe fn place(&mut self, value: Nullable, memory: Memory) -> u32 {
+    unsafe fn code_of(&mut self, value: Nullable, memory: Memory) -> u32 {
         let Some(value) = &value else { return 0 };
         // SAFETY: the caller's promise.
         let bytes = unsafe { self.storage.stored(value) };
-        let place = self.distinct.add(bytes);
-        if place as usize == self.values.len() {
+        let value_code = self.distinct.add(bytes);
+        if value_code as usize == self.values.len() {
             self.values.push(Some(if self.storage.is_by_value() {
                 *value
             } else {
                 memory.within(|| copy_bytes(bytes)).into()
             }));
         }
-        place
+        value_code
     }
 }
 
@@ -70,13 +70,13 @@ pub struct Loader {
 }
 
 impl Loader {
-    /// The values will be in `memory`.
+    /// Makes a loader that copies the columns' values into `memory`.
     pub fn new(key: Type, types: &[u32], memory: Memory) -> Self {
-        let column = |&own: &u32| Collected {
-            storage: Storage::of(own.into()),
+        let column = |&type_oid: &u32| Collected {
+            storage: Storage::of(type_oid.into()),
             distinct: Distinct::default(),
             values: vec![None],
-            places: Vec::new(),
+            codes: Vec::new(),
         };
         let (columns, scratch) = (types.iter().map(column).collect(), memory.within(Memory::child));
         Self { key, keys: Vec::new(), entries: Distinct::default(), columns, memory, scratch, failure: None }
@@ -95,8 +95,8 @@ impl Loader {
                 false => integer(self.key, datum).ok_or(NOT_WHOLE)?,
             });
             for (column, at) in self.columns.iter_mut().zip(1..) {
-                let place = column.place(row.get(at), self.memory);
-                column.places.push(place);
+                let value_code = column.code_of(row.get(at), self.memory);
+                column.codes.push(value_code);
             }
             Ok(())
         })?;
@@ -105,7 +105,8 @@ impl Loader {
         self.check_size()
     }
 
-    /// A failure is reported by the next call, since it is not the scan's to make up for.
+    /// Adds rows that were read from an index. A failure is kept for the next call to report, because the
+    /// join must fall back, not the scan.
     ///
     /// # Safety
     /// The batches have the key and then the columns, as for [`Self::add_row`], and `types` are theirs.
@@ -116,7 +117,8 @@ impl Loader {
 
     unsafe fn add_batch(&mut self, batch: &Batch, types: &[Type]) -> Result<()> {
         let readers = batch.readers()?;
-        // The place of each code that has been met, where codes are few and stand for one value each.
+        // Where a column has few codes and each stands for one value, this caches the build side's code for
+        // each code of the batch.
         let mut known: Vec<_> =
             readers[1..].iter().map(|reader| vec![u32::MAX; reader.few_codes().unwrap_or(0)]).collect();
         for row in 0..batch.rows {
@@ -126,17 +128,18 @@ impl Loader {
                 _ => continue,
             });
             let columns = self.columns.iter_mut().zip(&mut known);
-            for ((column, known), (reader, own)) in columns.zip(readers[1..].iter().zip(&types[1..])) {
+            for ((column, known), (reader, column_type)) in columns.zip(readers[1..].iter().zip(&types[1..]))
+            {
                 let code = usize::try_from(reader.code(row)).unwrap_or(usize::MAX);
-                let place = match known.get(code) {
-                    Some(&place) if place != u32::MAX => place,
+                let value_code = match known.get(code) {
+                    Some(&value_code) if value_code != u32::MAX => value_code,
                     _ => self.scratch.within(|| {
                         // SAFETY: the caller's promise.
-                        Ok(unsafe { column.place(own.datum(reader.value(row)?)?, self.memory) })
+                        Ok(unsafe { column.code_of(column_type.datum(reader.value(row)?)?, self.memory) })
                     })?,
                 };
-                known.get_mut(code).into_iter().for_each(|known| *known = place);
-                column.places.push(place);
+                known.get_mut(code).into_iter().for_each(|known| *known = value_code);
+                column.codes.push(value_code);
             }
             if row % ROWS_PER_CHECK == 0 {
                 // SAFETY: the values that are kept have been copied to `memory`.
@@ -150,12 +153,13 @@ impl Loader {
     #[inline]
     fn check_size(&self) -> Result<()> {
         check_for_interrupts();
-        let columns = self.columns.iter().map(|own| 2 * own.distinct.bytes() + size_of_val(&own.places[..]));
+        let columns =
+            self.columns.iter().map(|column| 2 * column.distinct.bytes() + size_of_val(&column.codes[..]));
         let fits = self.keys.len() <= MAX_ROWS && self.entries.bytes() + columns.sum::<usize>() <= MAX_BYTES;
         if fits { Ok(()) } else { Err(TooLarge("a joined table is too large")) }
     }
 
-    /// Without `unique`, keys may repeat.
+    /// Makes the build side. If `unique` is set, a repeated key is an error.
     pub fn finish(&mut self, unique: bool) -> Result<BuildSide> {
         self.failure.take().map_or(Ok(()), Err)?;
         let (set, keys) = (SideKeys::new(&self.keys), std::mem::take(&mut self.keys));
@@ -163,13 +167,13 @@ impl Loader {
             return Err(TooLarge("a joined table has a key twice"));
         }
         let sorted = keys.is_sorted();
-        let column = |Collected { values, mut places, .. }| {
+        let column = |Collected { values, mut codes, .. }| {
             if !sorted {
                 keys.iter()
-                    .zip(places.clone())
-                    .for_each(|(&key, place)| places[set.row(key) as usize - 1] = place);
+                    .zip(codes.clone())
+                    .for_each(|(&key, value_code)| codes[set.row(key) as usize - 1] = value_code);
             }
-            Column { values, places: places.into() }
+            Column { values, codes: codes.into() }
         };
         let columns = self.columns.drain(..).map(column).collect();
         Ok(BuildSide {

@@ -23,7 +23,7 @@ enum Prepared {
     Expression {
         compiled: Compiled,
         catchable: bool,
-        /// Those that it reads of the parameters that subqueries and outer rows set.
+        /// The executor parameters that the expression reads. Subqueries and outer rows set those.
         parameters: Vec<usize>,
     },
 }
@@ -41,8 +41,8 @@ impl Operands {
                 return Prepared::Constant(value);
             }
             let mut parameters = Vec::new();
-            node.contains(&mut |own| {
-                parameters.extend(own.executor_parameter());
+            node.contains(&mut |part| {
+                parameters.extend(part.executor_parameter());
                 false
             });
             Prepared::Expression {
@@ -54,7 +54,7 @@ impl Operands {
         Self { evaluator, prepared: operands.iter().zip(expressions).map(prepare).collect() }
     }
 
-    /// The values of those that can be evaluated without risk.
+    /// Evaluates the operands that can be evaluated without risk, and withholds the others.
     pub fn tried(&self) -> Vec<OperandValue> {
         (0..self.prepared.len()).map(|number| self.try_one(number)).collect()
     }

@@ -39,7 +39,7 @@ pub struct Probe<'a> {
     void: bool,
     functions: Option<Functions>,
     scratch: Memory,
-    /// For equality of bytes: the elements, and their buckets.
+    /// For a test of bytewise equality: the set of elements, and their hash buckets.
     members: Option<(foldhash::HashSet<Vec<u8>>, Ranges)>,
 }
 
@@ -81,7 +81,8 @@ impl<'a> Probe<'a> {
         }
     }
 
-    /// The verdict, given the keys for which some element is decisive, and those for which one may be.
+    /// Makes the verdict from the keys for which some element is `settled` as decisive, and the `unsure` keys
+    /// for which one may be.
     fn verdict(&self, settled: Ranges, unsure: Ranges) -> Verdict {
         let unknown = !self.elements.is_empty();
         let maybe = (!unsure.is_empty()).then(|| settled.union(&unsure));
@@ -102,7 +103,7 @@ impl<'a> Probe<'a> {
         }
     }
 
-    /// The comparison of column with element that is decisive.
+    /// Returns the comparison between column and element that holds when the element is decisive.
     fn comparison(&self) -> Option<Comparison> {
         let Predicate::Compare(comparison) = self.test.predicate else { return None };
         let comparison = if self.test.commuted { comparison.commuted() } else { comparison };
@@ -133,9 +134,10 @@ impl<'a> Probe<'a> {
         let result = scratch.within(|| unsafe {
             let through =
                 |casts: &[Function], value| casts.iter().fold(value, |value, cast| cast.call1(value));
-            let (own, other) = make()?;
-            let (own, other) = (through(casts, own), through(other_casts, other));
-            Ok(if commuted { operator.call2(other, own) } else { operator.call2(own, other) }.value() as u8
+            let (column, other) = make()?;
+            let (column, other) = (through(casts, column), through(other_casts, other));
+            Ok(if commuted { operator.call2(other, column) } else { operator.call2(column, other) }.value()
+                as u8
                 != 0)
         });
         // SAFETY: the result is a plain boolean, and the functions live in another context.
@@ -146,9 +148,9 @@ impl<'a> Probe<'a> {
     pub fn numbers(&mut self, scale: u8) -> Verdict {
         let comparison = self.comparison().expect("numbers are only compared");
         let (mut settled, mut unsure) = (Vec::new(), Vec::new());
-        for place in 0..self.elements.len() {
+        for index in 0..self.elements.len() {
             check_for_interrupts();
-            let element = self.elements[place];
+            let element = self.elements[index];
             let (first_not_below, first_above) = self.locate(element, scale);
             let (below, equal, above) =
                 ((LOWEST, first_not_below - 1), (first_not_below, first_above - 1), (first_above, HIGHEST));
@@ -183,7 +185,8 @@ impl<'a> Probe<'a> {
             let floor = floor.clamp(LOWEST + 2, HIGHEST - 2);
             return (floor + i128::from(!equal), floor + 1);
         }
-        // The query's own operator tells only one of the two, so the family's comparison is used.
+        // The query's operator finds only one of the two bounds, so the B-tree family's comparison function
+        // is used.
         let order = Function::new(
             crate::pg::fmgr::function::comparison_function(seen_as.oid(), other.oid()),
             self.test.collation,
@@ -228,20 +231,20 @@ impl<'a> Probe<'a> {
     pub fn entries(&mut self, dictionary: &Dictionary) -> Result<Verdict> {
         let first_bucket = dictionary.entries().len() as i128;
         let buckets = Ranges::between(first_bucket, first_bucket + i128::from(BUCKETS));
-        let places = |chosen: Vec<i128>| chosen.into_iter().map(|place| (place, place)).collect();
+        let ranges_of = |chosen: Vec<i128>| chosen.into_iter().map(|code| (code, code)).collect();
         if self.elements.is_empty() {
             return Ok(self.verdict(Ranges::default(), Ranges::default()));
         }
         if let Some(trim) = self.equality_of_bytes() {
             let unequal = self.comparison() == Some(Comparison::NotEqual);
-            let (members, own_buckets) = self.members(trim);
+            let (members, member_buckets) = self.members(trim);
             let equal = dictionary
                 .entries()
                 .zip(0..)
                 .filter(|(entry, _)| members.contains(trim(entry)))
-                .map(|(_, place)| place);
-            let equal: Ranges = places(equal.collect());
-            let unsure: Ranges = own_buckets
+                .map(|(_, code)| code);
+            let equal: Ranges = ranges_of(equal.collect());
+            let unsure: Ranges = member_buckets
                 .as_slice()
                 .iter()
                 .map(|(low, high)| (low + first_bucket, high + first_bucket))
@@ -253,21 +256,21 @@ impl<'a> Probe<'a> {
             return Ok(self.verdict(Ranges::default(), Ranges::between(LOWEST, HIGHEST)));
         }
         let (stored, mut settled) = (self.test.side.stored, Vec::new());
-        for (entry, place) in dictionary.entries().zip(0..) {
+        for (entry, code) in dictionary.entries().zip(0..) {
             for element in 0..self.elements.len() {
                 check_for_interrupts();
                 let element = self.elements[element];
                 if self.call(|| Ok((stored.entry_datum(entry)?, element)))? == self.decisive {
-                    settled.push(place);
+                    settled.push(code);
                     break;
                 }
             }
         }
-        Ok(self.verdict(places(settled), buckets))
+        Ok(self.verdict(ranges_of(settled), buckets))
     }
 
-    /// Whether the test is equality with some element, or inequality with the only one, and that is
-    /// a matter of bytes; if so, what to make of a stored value's bytes first.
+    /// Recognises a test that comparing bytes can decide: equality with some element, or inequality with the
+    /// only one. Returns the function that trims a stored value before the comparison.
     fn equality_of_bytes(&self) -> Option<Trim> {
         let ColumnRef { stored, seen_as, ref casts, .. } = self.test.side;
         let comparison = self.comparison()?;
@@ -294,10 +297,11 @@ impl<'a> Probe<'a> {
         })
     }
 
-    /// A bad pattern raises only when a row reaches it, so it must not meet the dictionary.
+    /// Whether all patterns are valid. PostgreSQL raises for a bad pattern only when a row reaches it, so one
+    /// must not be tried on the dictionary.
     fn accepts_patterns(&mut self) -> bool {
-        (0..self.elements.len()).all(|place| {
-            let pattern = self.elements[place];
+        (0..self.elements.len()).all(|index| {
+            let pattern = self.elements[index];
             match self.test.predicate {
                 Predicate::Like => {
                     // SAFETY: a pattern is text.
@@ -319,7 +323,7 @@ impl<'a> Probe<'a> {
 
     pub fn pair(&mut self, left: &[u8], right: &[u8]) -> Result<bool> {
         let Against::Column(other) = &self.test.against else { unreachable!("a pair is of two columns") };
-        let (own, other) = (self.test.side.stored, other.stored);
-        Ok(self.call(|| Ok((own.entry_datum(left)?, other.entry_datum(right)?)))? == self.test.truth)
+        let (stored, other) = (self.test.side.stored, other.stored);
+        Ok(self.call(|| Ok((stored.entry_datum(left)?, other.entry_datum(right)?)))? == self.test.truth)
     }
 }

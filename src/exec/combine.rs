@@ -139,7 +139,7 @@ impl Combiner {
                 (Some(key), _) if count > 0 => accumulator
                     .call
                     .distinct
-                    .map_or(accumulator.call.input, |key| key.own)
+                    .map_or(accumulator.call.input, |key| key.key_type)
                     .datum(groups.key(group, key)?)?,
                 (_, folded) => folded.map(|folded| accumulator.of_device(folded)).transpose()?,
             };
@@ -226,10 +226,10 @@ impl Combiner {
     fn ranks(&self, place: usize) -> Result<Vec<Option<i64>>> {
         let (key, all) = (self.keys.key(place), 0..self.len());
         let datum = |group| match &self.unmerged {
-            Some(groups) => key.own.datum(groups.key(group, place)?),
+            Some(groups) => key.key_type.datum(groups.key(group, place)?),
             None => Ok(self.keys.row(group)[place]),
         };
-        if let Some(groups) = self.unmerged.as_ref().filter(|_| !key.own.is_opaque()) {
+        if let Some(groups) = self.unmerged.as_ref().filter(|_| !key.key_type.is_opaque()) {
             let number = |group| {
                 Ok(if let Value::Number(number) = groups.key(group, place)? {
                     Some(number.key)

@@ -14,7 +14,8 @@ use crate::eval::loader::{Batch, MAX_ROWS};
 use crate::index::Index;
 use crate::pg::storage::heap::Fetcher;
 
-/// Also gives the rows that PostgreSQL must read, since the index cannot decide them or lacks a value.
+/// Returns the values of `columns` in batches. It also returns the rows that PostgreSQL must read, because
+/// the index cannot decide them or lacks a value.
 pub fn read(
     device: &mut Device,
     (index, heap): (&Index, &mut Fetcher),
@@ -29,7 +30,7 @@ pub fn read(
         let segments: Vec<_> = reading.survivors.iter().zip(invisible.iter().map(Option::as_ref)).collect();
         let mut hits = find_hits(device, &mut reading.binder, &segments)?;
         let (mut batches, mut total) = (Vec::new(), 0);
-        for (own, hits) in reading.survivors.iter().zip(&mut hits) {
+        for (segment, hits) in reading.survivors.iter().zip(&mut hits) {
             let runs = Hit::take_runs(hits, |hit| hit.selected);
             let rows = runs.iter().map(|run| run.len() as u32).sum();
             total += rows as usize;
@@ -37,10 +38,13 @@ pub fn read(
                 return Err(TooLarge("a joined table is too large").into());
             }
             if rows > 0 {
-                let columns = columns.iter().map(|&column| own.source.excerpt(column, &runs));
+                let columns = columns.iter().map(|&column| segment.source.excerpt(column, &runs));
                 batches.push(Batch { rows, columns: columns.collect::<opencl_ext_core::Result<_>>()? });
             }
         }
-        Ok((batches, collect_matches(device, reading.survivors.iter().map(|own| own.source).zip(hits))?))
+        Ok((
+            batches,
+            collect_matches(device, reading.survivors.iter().map(|segment| segment.source).zip(hits))?,
+        ))
     })
 }

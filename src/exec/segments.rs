@@ -13,7 +13,7 @@ use crate::index::segment::Source;
 use crate::index::view::View;
 use crate::pg::check_for_interrupts;
 
-/// A segment that its minimums and maximums do not rule out.
+/// A segment that pruning by minimum and maximum has not ruled out.
 pub struct Surviving<'a> {
     pub source: Source<'a>,
     pub filter: Filter,
@@ -48,10 +48,10 @@ pub(super) fn find_hits(
 ) -> Result<Vec<Vec<Hit>>> {
     let programs = segments
         .iter()
-        .map(|(own, _)| binder.selection(&own.filter))
+        .map(|(segment, _)| binder.selection(&segment.filter))
         .collect::<opencl_ext_core::Result<Vec<_>>>()?;
-    let morsels = segments.iter().zip(&programs).map(|(&(own, excluded), program)| Morsel {
-        source: own.source,
+    let morsels = segments.iter().zip(&programs).map(|(&(segment, excluded), program)| Morsel {
+        source: segment.source,
         program,
         excluded,
     });

@@ -23,8 +23,9 @@ fn select<'a>(
     sources: impl Iterator<Item = Source<'a>> + Clone,
 ) -> Result<Vec<Matches>> {
     let survivors = prune(device, &mut binder, condition, sources)?;
-    let hits = find_hits(device, &mut binder, &survivors.iter().map(|own| (own, None)).collect::<Vec<_>>())?;
-    collect_matches(device, survivors.iter().map(|own| own.source).zip(hits))
+    let hits =
+        find_hits(device, &mut binder, &survivors.iter().map(|segment| (segment, None)).collect::<Vec<_>>())?;
+    collect_matches(device, survivors.iter().map(|segment| segment.source).zip(hits))
 }
 
 pub fn select_in_index(
@@ -53,22 +54,23 @@ pub fn witnesses(
         if sample && survivors.len() > 2 {
             survivors.drain(1..survivors.len() - 1);
         }
-        let beyond_sample = |own: &Surviving| {
-            let rows = own.source.segment.header.rows;
+        let beyond_sample = |segment: &Surviving| {
+            let rows = segment.source.segment.header.rows;
             let mut excluded = Bitmap::new(rows);
             excluded.set_range(SAMPLE_ROWS..rows);
             excluded
         };
-        let excluded: Vec<_> = survivors.iter().map(|own| sample.then(|| beyond_sample(own))).collect();
+        let excluded: Vec<_> =
+            survivors.iter().map(|segment| sample.then(|| beyond_sample(segment))).collect();
         let segments: Vec<_> = survivors.iter().zip(excluded.iter().map(Option::as_ref)).collect();
         let mut hits = find_hits(device, &mut binder, &segments)?;
-        for own in &mut hits {
-            own.retain_mut(|hit| {
+        for segment_hits in &mut hits {
+            segment_hits.retain_mut(|hit| {
                 hit.undecided = 0;
                 hit.selected != 0
             });
         }
-        collect_matches(device, survivors.iter().map(|own| own.source).zip(hits)).map(Some)
+        collect_matches(device, survivors.iter().map(|segment| segment.source).zip(hits)).map(Some)
     })
 }
 

@@ -18,7 +18,7 @@ struct TopN<'a, 'b> {
     device: &'a mut Device<'b>,
     survivors: &'a [Surviving<'a>],
     heap: &'a mut Fetcher,
-    /// For each segment.
+    /// The rows that have been kept of each segment.
     taken: Vec<Vec<Hit>>,
 }
 
@@ -29,8 +29,8 @@ impl TopN<'_, '_> {
         tables: &Tables,
         table: &GroupTable,
     ) -> Result<Vec<Vec<Hit>>> {
-        let morsels = programs.iter().map(|(place, program)| Morsel {
-            source: self.survivors[*place].source,
+        let morsels = programs.iter().map(|(segment, program)| Morsel {
+            source: self.survivors[*segment].source,
             program,
             excluded: None,
         });
@@ -39,11 +39,11 @@ impl TopN<'_, '_> {
     }
 
     /// Keeps the visible rows of a segment's hits, until `enough` of them are decided. Gives how many are.
-    fn keep(&mut self, place: usize, hits: Vec<Hit>, enough: u64) -> Result<u64> {
+    fn keep(&mut self, segment: usize, hits: Vec<Hit>, enough: u64) -> Result<u64> {
         if hits.is_empty() {
             return Ok(0);
         }
-        let mut matches = Matches::new(self.survivors[place].source.tids()?, hits);
+        let mut matches = Matches::new(self.survivors[segment].source.tids()?, hits);
         let (mut page, mut decided) = (Vec::new(), 0);
         while let Some(block) = matches.next_page(&mut page).filter(|_| decided < enough) {
             check_for_interrupts();
@@ -53,7 +53,7 @@ impl TopN<'_, '_> {
                     self.device.counters.heap_fetches += 1;
                 } else if decided < enough {
                     decided += u64::from(!candidate.undecided);
-                    self.taken[place].push(Hit::of_row(candidate.row, candidate.undecided));
+                    self.taken[segment].push(Hit::of_row(candidate.row, candidate.undecided));
                 }
             }
         }
@@ -81,8 +81,8 @@ impl Runner for TopN<'_, '_> {
         while kept < enough && !programs.is_empty() {
             let batch;
             (batch, programs) = programs.split_at(size.min(programs.len()));
-            for (&(place, _), hits) in batch.iter().zip(self.run(batch, tables, &GroupTable::default())?) {
-                kept += self.keep(place, hits, enough - kept)?;
+            for (&(segment, _), hits) in batch.iter().zip(self.run(batch, tables, &GroupTable::default())?) {
+                kept += self.keep(segment, hits, enough - kept)?;
             }
             size *= 4;
         }
@@ -90,7 +90,7 @@ impl Runner for TopN<'_, '_> {
     }
 }
 
-/// Rows that pass `condition`, or might, among which are the first `count` visible ones in `order`.
+/// Returns rows that pass `condition`, or might. They include the first `count` visible rows in `order`.
 pub fn top_n(
     device: &mut Device,
     (index, heap): (&Index, &mut Fetcher),
@@ -101,13 +101,14 @@ pub fn top_n(
     with_entries(device, index, |device, view, _| {
         let mut binder = Binder::new(&index.classes, host);
         let survivors = prune(device, &mut binder, condition, index.sources(view))?;
-        let segments: Vec<&dyn bind::Segment> = survivors.iter().map(|own| &own.source as _).collect();
-        let filters: Vec<_> = survivors.iter().map(|own| &own.filter).collect();
+        let segments: Vec<&dyn bind::Segment> =
+            survivors.iter().map(|segment| &segment.source as _).collect();
+        let filters: Vec<_> = survivors.iter().map(|segment| &segment.filter).collect();
         let mut top_n =
             TopN { device, survivors: &survivors, heap, taken: vec![Vec::new(); survivors.len()] };
         binder.first_rows((order, count), &segments, &filters, &mut top_n)?;
         let mut taken = top_n.taken;
         taken.iter_mut().for_each(Hit::coalesce);
-        collect_matches(device, survivors.iter().map(|own| own.source).zip(taken)).map(Some)
+        collect_matches(device, survivors.iter().map(|segment| segment.source).zip(taken)).map(Some)
     })
 }

@@ -73,7 +73,7 @@ pub(super) fn with_visibility<T>(
         let survivors = prune(device, &mut binder, condition, index.sources(view))?;
         let blocks = early_map.as_ref().unwrap_or(&blocks);
         let not_all_visible =
-            survivors.iter().map(|own| rows_on(own.source, blocks)).collect::<Result<_>>()?;
+            survivors.iter().map(|segment| rows_on(segment.source, blocks)).collect::<Result<_>>()?;
         let rows = view.segments().map(|segment| u64::from(segment.header.rows)).sum();
         work(device, heap, Reading { binder, survivors, not_all_visible, rows }).map(Some)
     })
@@ -87,22 +87,22 @@ pub(super) fn invisible_rows(
 ) -> Result<Vec<Option<Bitmap>>> {
     let mut invisible = vec![None; survivors.len()];
     let (mut direct, mut filtered) = (Vec::new(), Vec::new());
-    for (place, rows) in
-        not_all_visible.iter().enumerate().filter_map(|(place, rows)| Some((place, rows.as_ref()?)))
+    for (index, rows) in
+        not_all_visible.iter().enumerate().filter_map(|(index, rows)| Some((index, rows.as_ref()?)))
     {
-        if rows.count() <= FEW_ROWS || survivors[place].filter.admits_all() {
-            direct.push((place, Hit::all(rows)));
+        if rows.count() <= FEW_ROWS || survivors[index].filter.admits_all() {
+            direct.push((index, Hit::all(rows)));
         } else {
-            filtered.push((place, rows.inverted()));
+            filtered.push((index, rows.inverted()));
         }
     }
     let morsels: Vec<_> =
-        filtered.iter().map(|(place, all_visible)| (&survivors[*place], Some(all_visible))).collect();
-    let matching = filtered.iter().map(|(place, _)| *place).zip(find_hits(device, binder, &morsels)?);
+        filtered.iter().map(|(index, all_visible)| (&survivors[*index], Some(all_visible))).collect();
+    let matching = filtered.iter().map(|(index, _)| *index).zip(find_hits(device, binder, &morsels)?);
 
     let mut candidates = Vec::new();
-    for (place, hits) in direct.into_iter().chain(matching) {
-        let source = survivors[place].source;
+    for (index, hits) in direct.into_iter().chain(matching) {
+        let source = survivors[index].source;
         let mut matches = Matches::new(source.tids()?, hits);
         while let Some(block) = matches.next_page(&mut candidates) {
             check_for_interrupts();
@@ -110,7 +110,7 @@ pub(super) fn invisible_rows(
             matches.peek().inspect(|&next| heap.expect(next));
             device.counters.heap_fetches += candidates.len() as u64;
             for (_, candidate) in candidates.iter().enumerate().filter(|&(at, _)| !heap.is_visible(at)) {
-                invisible[place]
+                invisible[index]
                     .get_or_insert_with(|| Bitmap::new(source.segment.header.rows))
                     .set(candidate.row);
             }
@@ -123,11 +123,11 @@ pub(super) fn invisible_rows(
 /// The rows of a segment that lie in any of the sorted ranges of `blocks`, if there are any.
 fn rows_on(source: Source, blocks: &[Range<u32>]) -> Result<Option<Bitmap>> {
     let header = &source.segment.header;
-    let own = &blocks[blocks.partition_point(|range| range.end <= header.first_block)..];
-    let own = &own[..own.partition_point(|range| range.start <= header.last_block)];
-    if own.is_empty() {
+    let overlapping = &blocks[blocks.partition_point(|range| range.end <= header.first_block)..];
+    let overlapping = &overlapping[..overlapping.partition_point(|range| range.start <= header.last_block)];
+    if overlapping.is_empty() {
         return Ok(None);
     }
     check_for_interrupts();
-    Ok(Some(source.tids()?.rows_in(own)).filter(|rows| rows.count() > 0))
+    Ok(Some(source.tids()?.rows_in(overlapping)).filter(|rows| rows.count() > 0))
 }

@@ -23,13 +23,14 @@ use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::storage::visibility_map::not_all_visible_blocks;
 use crate::{settings, types};
 
-/// More would take long to free after a cancel.
+/// Freeing more digests than this would delay a cancel.
 const MAX_DIGESTS: usize = 1 << 23;
 
 /// What is remembered of an entry.
 struct Digest {
     tid: Tid,
-    /// Bit sets of the columns of which the index knows nothing, or only a bucket.
+    /// Bit sets of the columns for which the index has no value, and of those for which it has only a hash
+    /// bucket.
     unknown: u32,
     bucketed: u32,
     hash: u64,
@@ -151,17 +152,17 @@ impl Index<'_> {
     ) {
         let scratch = Memory::child();
         let mut visit = |Entry { tid, values, nulls }: Entry| {
-            let Ok(place) = digests.binary_search_by_key(&tid, |digest| digest.tid) else {
+            let Ok(position) = digests.binary_search_by_key(&tid, |digest| digest.tid) else {
                 self.differs(tid, "has no entry")
             };
             let hash = scratch.within(|| {
                 // SAFETY: the datums have the index's types.
-                digests[place].hash_of(hasher, unsafe { types::values(&self.types, values, nulls) })
+                digests[position].hash_of(hasher, unsafe { types::values(&self.types, values, nulls) })
             });
-            if hash != digests[place].hash {
+            if hash != digests[position].hash {
                 self.differs(tid, "has an entry with other values");
             }
-            digests[place].seen = true;
+            digests[position].seen = true;
             // SAFETY: the context holds only this row's detoasted values, which are no longer needed.
             unsafe { scratch.reset() };
         };

@@ -11,11 +11,12 @@ use opencl_ext_core::{Error, Id, Result};
 use super::maintain::{Layout, Maintainer};
 use crate::injection_points;
 
-/// Is shown some rows, and calls its second argument with the place of each that is dead.
+/// A callback that is given row addresses, and calls its second argument with the position of each dead one.
 pub type IsDead<'a> = &'a mut dyn FnMut(&[Tid], &mut dyn FnMut(usize));
 
 impl Maintainer<'_> {
-    /// Shows `is_dead` every row, the tail's too, and deletes those that it names. Gives their number.
+    /// Passes every row to `is_dead`, including the tail's, and deletes the dead ones. Returns how many it
+    /// deleted.
     pub fn delete(&self, is_dead: IsDead) -> Result<u64> {
         let from_tail = match self.seal() {
             Err(Error::NoSpace(_)) => self.delete_from_tail(is_dead)?,
@@ -24,14 +25,15 @@ impl Maintainer<'_> {
         Ok(from_tail + self.delete_from_segments(is_dead)?)
     }
 
-    /// Each page that it rewrites makes the tail's readers start again, so sealing is better where there is room.
+    /// Deletes dead entries without sealing. Each rewritten page makes the tail's readers start again, so
+    /// this is used only when there is no room to seal.
     fn delete_from_tail(&self, is_dead: IsDead) -> Result<u64> {
         let (meta, mut pages, mut removed) = (self.store.meta()?, Vec::new(), 0);
         self.store.walk_tail(&meta, meta.tail_first, meta.tail_last.ordinal + 1, |_, payload| {
             let (tids, mut entries): (Vec<_>, Vec<_>) =
                 split_entries(payload, self.index.classes.len())?.into_iter().unzip();
-            is_dead(&tids, &mut |place| {
-                entries[place] = &[];
+            is_dead(&tids, &mut |position| {
+                entries[position] = &[];
                 removed += 1;
             });
             pages.push((payload.len(), entries.concat()));
@@ -50,9 +52,9 @@ impl Maintainer<'_> {
     fn delete_from_segments(&self, is_dead: IsDead) -> Result<u64> {
         let Layout { mut entries, mut free, .. } = self.layout()?;
         let (for_directory, mut removed, mut published) = (directory_pages(&entries), 0, 0);
-        for place in 0..entries.len() {
-            let mask = self.mask_of_dead(&entries[place], is_dead)?;
-            let (old, deleted) = (&entries[place], mask.count());
+        for position in 0..entries.len() {
+            let mask = self.mask_of_dead(&entries[position], is_dead)?;
+            let (old, deleted) = (&entries[position], mask.count());
             if deleted == old.deleted {
                 continue;
             }
@@ -66,7 +68,7 @@ impl Maintainer<'_> {
                 free = self.layout()?.free;
             }
             self.store.provide(&mut free, needed)?;
-            let entry = &mut entries[place];
+            let entry = &mut entries[position];
             removed += u64::from(deleted.saturating_sub(entry.deleted));
             entry.deleted = deleted;
             let mask = (entry.live() > 0).then(|| self.store.write(Id::random(), mask.as_bytes(), &mut free));
@@ -86,7 +88,7 @@ impl Maintainer<'_> {
         let mut mask = self.store.mask(entry)?.unwrap_or_else(|| Bitmap::new(entry.rows));
         let (rows, live): (Vec<u32>, Vec<Tid>) =
             (0..).zip(tids.iter()).filter(|&(row, _)| !mask.get(row)).unzip();
-        is_dead(&live, &mut |place| mask.set(rows[place]));
+        is_dead(&live, &mut |position| mask.set(rows[position]));
         Ok(mask)
     }
 

@@ -17,7 +17,7 @@ struct Inserter<'a> {
     index: Index<'a>,
     end: End,
     entry: Vec<u8>,
-    /// For detoasted values.
+    /// The context for detoasted values.
     scratch: Memory,
 }
 
@@ -71,7 +71,9 @@ impl<'a> Inserter<'a> {
             relation.check_serializable_write();
         }
         if due {
-            index.or_raise(index.try_maintain(|own| own.seal().and_then(|()| own.merge(Effort::Insert))));
+            index.or_raise(index.try_maintain(|maintainer| {
+                maintainer.seal().and_then(|()| maintainer.merge(Effort::Insert))
+            }));
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Sealing the tail and merging segments.
 //!
-//! These and deleting exclude each other through one heavyweight lock, so none can publish as live a row that
-//! another has just removed. Readers and inserters never wait for it. Each step writes its blobs to
-//! free pages and then publishes them in one record, so a crash or a cancel leaves only free pages.
+//! Sealing, merging and deleting exclude each other through one heavyweight lock, so none can publish as live
+//! a row that another has just removed. Readers and inserters never wait for the lock. Each step writes its
+//! blobs to free pages and then publishes them in one record, so a crash or a cancel leaves only free pages.
 
 use opencl_ext_core::format::builder::Builder;
 use opencl_ext_core::format::directory::{Entry, META_BLOCK, Meta};
@@ -26,7 +26,8 @@ pub struct Maintainer<'a> {
     pub(super) store: &'a Store<'a>,
 }
 
-/// The index as only its maintainer can see it: nobody else changes the segments or takes free pages.
+/// The use of the index's pages. It stays true while the maintenance lock is held, since nobody else changes
+/// the segments or takes free pages.
 pub struct Layout {
     pub meta: Meta,
     pub entries: Vec<Entry>,
@@ -55,7 +56,7 @@ impl Index<'_> {
 
 impl Maintainer<'_> {
     pub fn layout(&self) -> Result<Layout> {
-        // Inserters lengthen the relation only under the metapage's lock, so the two agree.
+        // Inserters extend the relation only under the metapage's lock, so the metapage and the length agree.
         self.store.check_exists(META_BLOCK)?;
         let page = Locked::shared(self.store.relation, META_BLOCK);
         let (meta, blocks) = (meta_of(&page)?, self.store.relation.blocks());
@@ -99,7 +100,7 @@ impl Maintainer<'_> {
         loop {
             let Layout { mut entries, mut free, .. } = self.layout()?;
             let Some(chosen) = next_merge(&entries, builder.row_limit(), effort) else { return Ok(()) };
-            for entry in chosen.iter().map(|&place| &entries[place]) {
+            for entry in chosen.iter().map(|&position| &entries[position]) {
                 let (header, deleted) =
                     (self.store.header(entry, &self.index.classes)?, self.store.mask(entry)?);
                 builder.push_segment(
@@ -108,7 +109,7 @@ impl Maintainer<'_> {
                     deleted.as_ref(),
                 )?;
             }
-            let old = chosen.iter().rev().map(|&place| entries.remove(place));
+            let old = chosen.iter().rev().map(|&position| entries.remove(position));
             let released: usize =
                 old.map(|entry| entry.blobs().map(|blob| blob.pages.len()).sum::<usize>()).sum();
             entries.splice(chosen[0]..chosen[0], self.store.write_segment(&mut builder, &mut free)?);
@@ -126,13 +127,14 @@ impl Maintainer<'_> {
         }
     }
 
-    /// Runs `step`, and if the disk is full, again with all the unused pages at its disposal.
+    /// Runs `step`. If the disk is full, it frees the tail's spare pages and runs `step` again.
     pub fn with_all_room(&self, step: impl Fn(&Self) -> Result<()>) -> Result<()> {
         match step(self) {
             Err(Error::NoSpace(_)) => {}
             outcome => return outcome,
         }
-        // A seal begins by adding a page to the tail, so that keeps one, unless it would come from the reserve.
+        // A seal begins by adding a page to the tail, so the tail keeps one spare page, unless that would
+        // come from the reserve.
         let Layout { entries, free, .. } = self.layout()?;
         self.store.update_meta(|meta| {
             let kept = meta.spare.get(0).or(free.get(reserve_pages(&entries)));
@@ -148,7 +150,8 @@ impl Maintainer<'_> {
         self.store.update_meta(|meta| restock(meta, free.blocks(), reserve_pages(&entries)))
     }
 
-    /// Gives its reserve to an index that lacks it, as one does that release 0.1 wrote.
+    /// Extends the index until it has its reserve of free pages. An index written by release 0.1 may lack
+    /// them.
     pub fn replenish(&self) -> Result<()> {
         let Layout { entries, free, .. } = self.layout()?;
         let reserve = reserve_pages(&entries);

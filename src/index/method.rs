@@ -32,7 +32,7 @@ pub fn estimator() -> usize {
     estimate as *const () as usize
 }
 
-/// The planner asks this of a partial index, before it notices that there is no scan to choose.
+/// The planner calls this for a partial index, before it notices that the method offers no scan.
 #[inline(never)]
 #[allow(clippy::too_many_arguments, reason = "PostgreSQL sets the signature")]
 unsafe extern "C-unwind" fn estimate(

@@ -57,14 +57,18 @@ impl<'a> Index<'a> {
             })
         });
         let types: Vec<Type> = types.collect();
-        Self { store: Store::new(relation), classes: types.iter().map(|own| own.class()).collect(), types }
+        Self {
+            store: Store::new(relation),
+            classes: types.iter().map(|column_type| column_type.class()).collect(),
+            types,
+        }
     }
 
     pub fn relation(&self) -> Relation<'a> {
         self.store.relation
     }
 
-    /// The value, or an error for the client that names this index.
+    /// Unwraps `result`, or raises its error with the name of this index.
     pub fn or_raise<T>(&self, result: Result<T, impl Into<Error>>) -> T {
         result.unwrap_or_else(|error| error.into().report(&self.relation().name()).raise())
     }

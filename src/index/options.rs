@@ -17,7 +17,7 @@ pub const ALL_BITS: u8 = 64;
 #[repr(C)]
 struct Options {
     length: i32,
-    /// 0 where it is not set.
+    /// This is 0 if the option is not set.
     device_bits: i32,
 }
 
@@ -78,12 +78,16 @@ impl Index<'_> {
         // SAFETY: the index is open, and each pointer is NULL or to options that were parsed above.
         unsafe {
             let bits = |options: *mut pg_sys::bytea| {
-                options.cast::<Options>().as_ref().map(|own| own.device_bits as u8).filter(|&bits| bits > 0)
+                options
+                    .cast::<Options>()
+                    .as_ref()
+                    .map(|options| options.device_bits as u8)
+                    .filter(|&bits| bits > 0)
             };
             let columns = pg_sys::RelationGetIndexAttOptions(relation, false);
-            let own = |column| if columns.is_null() { None } else { bits(*columns.add(column)) };
+            let of_column = |column| if columns.is_null() { None } else { bits(*columns.add(column)) };
             (0..self.types.len())
-                .map(|column| own(column).or(bits((*relation).rd_options)).unwrap_or(ALL_BITS))
+                .map(|column| of_column(column).or(bits((*relation).rd_options)).unwrap_or(ALL_BITS))
                 .collect()
         }
     }

@@ -78,7 +78,7 @@ impl Segment {
     }
 }
 
-/// A segment, with the means to read it.
+/// A segment, together with the store that its pages are read from.
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
     pub segment: &'a Segment,
@@ -107,7 +107,8 @@ impl Source<'_> {
         self.copy(self.segment.id(), spans, into)
     }
 
-    /// A column with only some runs of its rows, and the blob that it then lies in.
+    /// Copies the rows in `runs` of one column into a new blob. Returns the column's description within that
+    /// blob, and the blob.
     pub fn excerpt(&self, column: usize, runs: &[Range<u32>]) -> Result<(Column, Vec<u8>)> {
         let (mut column, mut blob) = (self.segment.header.columns[column], Vec::new());
         let rows: u32 = runs.iter().map(|run| run.len() as u32).sum();
@@ -138,7 +139,7 @@ impl Source<'_> {
                 Ok(())
             }
             Home::Stored(entry) => {
-                let blob = entry.blobs().find(|own| own.id == blob).expect("a chunk is of its segment");
+                let blob = entry.blobs().find(|stored| stored.id == blob).expect("a chunk is of its segment");
                 self.store.expect("a stored segment has its index").read_into(blob, spans, into)
             }
         }

@@ -20,25 +20,25 @@ use crate::pg::storage::truncation::{Exclusive, Truncator};
 const MIN_FREE_PAGES: usize = 16;
 /// How long to look for a moment when the index is not in use, and how long to queue for one.
 const PATIENCE: Duration = Duration::from_millis(100);
-/// How often autovacuum looks, since it may not come back. It must not outwait a long write: it would
-/// then replace that write's count of dead rows with its own, and no VACUUM would follow.
+/// How many times autovacuum tries for the lock, since it may not come back. It must not outwait a long
+/// write: it would then replace that write's count of dead rows with its own, and no VACUUM would follow.
 const AUTOVACUUM_ROUNDS: usize = 5;
 
 impl Index<'_> {
-    /// If a fifth of the file is free, moves what lies at its end down, and cuts it short.
+    /// When 20% of the index is free space, moves pages toward the start of the file and truncates it.
     pub fn shrink(&self) -> Result<()> {
-        let Some(goal) = self.maintain(|own| own.settle())? else { return Ok(()) };
-        // Readers may still be after pages that have moved. The lock keeps them out, on standbys too,
-        // as when VACUUM shortens a table.
+        let Some(goal) = self.maintain(|maintainer| maintainer.settle())? else { return Ok(()) };
+        // Readers may still want pages that have moved. The exclusive lock keeps them out, on standbys too,
+        // as when VACUUM truncates a table.
         let Some(truncator) = Truncator::new(self.relation()) else { return Ok(()) };
         let is_bloated = self.relation().blocks() / 2 >= goal;
         let lock = if is_autovacuum() && is_bloated { insist(truncator) } else { truncator.poll(PATIENCE) };
-        lock.map_or(Ok(()), |lock| lock.truncate(self.maintain(|own| own.give_up_end())))
+        lock.map_or(Ok(()), |lock| lock.truncate(self.maintain(|maintainer| maintainer.give_up_end())))
     }
 }
 
-/// Transactions that always overlap leave no idle moment. If they are all short, queueing makes one
-/// and holds up later ones only briefly.
+/// Tries harder to get the lock. Transactions that always overlap leave no idle moment. If they are all
+/// short, queueing for the lock makes one, and holds up later transactions only briefly.
 fn insist(truncator: Truncator) -> Option<Exclusive> {
     for _ in 0..AUTOVACUUM_ROUNDS {
         let before = truncator.users();
@@ -54,13 +54,14 @@ fn insist(truncator: Truncator) -> Option<Exclusive> {
 }
 
 impl Maintainer<'_> {
-    /// Gives about the length that the file then needs; `None` if there is too little to gain.
+    /// Moves pages toward the start of the file, and returns roughly the length that the file then needs.
+    /// Returns `None` if there is too little to gain.
     fn settle(&self) -> Result<Option<u32>> {
         let Layout { meta, entries, free, blocks, .. } = self.layout()?;
         if free.len() + meta.spare.len() < reserve_pages(&entries) + MIN_FREE_PAGES.max(blocks as usize / 5) {
             return Ok(None);
         }
-        // The tail cannot move, so it starts anew.
+        // Tail pages cannot be moved, so the tail is sealed and restarted on a new page.
         self.make_way()?;
         self.store.close_tail(true)?;
         self.seal()?;
@@ -94,8 +95,8 @@ impl Maintainer<'_> {
         Ok(())
     }
 
-    /// Gives the length that the file is to have, and leaves the tail those unused pages that moving
-    /// down will not need. Inserts then neither lengthen the file nor, if they are few, pin its end.
+    /// Returns the target length of the file, and gives the tail the unused pages that the move will not
+    /// need. Inserts then do not extend the file and, if they are few, do not occupy its end.
     fn make_way(&self) -> Result<u32> {
         let Layout { meta, entries, free, blocks, .. } = self.layout()?;
         let used = blocks.saturating_sub((free.len() + meta.spare.len()) as u32);
@@ -111,7 +112,8 @@ impl Maintainer<'_> {
         Ok(goal)
     }
 
-    /// Gives the length that holds the reserve and all that is in use, and takes the pages beyond it from the tail.
+    /// Returns the length that holds the reserve and all pages in use, and removes the pages beyond it from
+    /// the tail's spare list.
     fn give_up_end(&self) -> Result<u32> {
         let Layout { meta, entries, tail, free, .. } = self.layout()?;
         let reserve: Extents = free.blocks().take(reserve_pages(&entries)).collect();

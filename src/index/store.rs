@@ -50,7 +50,8 @@ impl<'a> Store<'a> {
         Self { relation, blocks: Cell::new(0), spare_checked: Cell::new(false), survives_full_disk: false }
     }
 
-    /// A block beyond the end counts as one with the wrong stamp.
+    /// Checks that `block` exists. A block beyond the end of the file is reported like a page with the wrong
+    /// stamp.
     pub fn check_exists(&self, block: u32) -> Result<()> {
         if block >= self.blocks.get() {
             self.blocks.set(self.relation.blocks());
@@ -94,7 +95,8 @@ impl<'a> Store<'a> {
         self.read_into(blob, std::iter::once(span), &mut bytes).map(|()| bytes)
     }
 
-    /// Copies rising parts of a blob one after another, visiting each page once.
+    /// Copies `spans` of a blob, which must be in ascending order, one after another into `into`. It visits
+    /// each page once.
     pub fn read_into(
         &self,
         blob: &Blob,
@@ -106,7 +108,8 @@ impl<'a> Store<'a> {
             let block = blob.pages.get(ordinal).ok_or(Error::Damaged("a part lies beyond its segment"))?;
             let first = ordinal * PAYLOAD;
             self.page(block, blob.stamp(ordinal), |page| {
-                // Loading all its lines at once is quicker than the checksum's loading them in turn.
+                // Prefetching all cache lines of the page is quicker than letting the checksum load them one
+                // by one.
                 page.lines().for_each(prefetch);
                 let payload = page.payload()?;
                 while let Some(range) = wanted.peek_mut().filter(|range| range.start < first + PAYLOAD) {

@@ -89,8 +89,8 @@ impl Store<'_> {
         }
     }
 
-    /// Gives `visit` a copy of the payload of each page from `from` up to but without the one
-    /// numbered `end`, and returns where that one is.
+    /// Calls `visit` with a copy of the payload of each page, from `from` up to but excluding the ordinal
+    /// `end`. Returns the page with that ordinal.
     pub fn walk_tail(
         &self,
         meta: &Meta,
@@ -142,9 +142,9 @@ fn link(
 /// Chooses the tail's spare pages anew, from those that it has and the `free` ones. The lowest `reserve`
 /// of them are left free.
 ///
-/// The tail gets the next lowest, to last until the next seal, and the upper half of the rest, for when a
-/// maintainer delays that seal. Whichever of the two runs out lengthens the file, however much the
-/// other has, so each always gets a share.
+/// The tail gets the next lowest pages, to last until the next seal, and the upper half of the rest, in case
+/// a maintainer delays that seal. Both the tail and maintenance extend the file when they run out, however
+/// many pages the other has, so each always gets a share.
 pub(super) fn restock(meta: &mut Meta, free: impl Iterator<Item = u32>, reserve: usize) {
     let mut unused: Vec<u32> = free.chain(meta.spare.blocks()).collect();
     unused.sort_unstable();
@@ -153,11 +153,11 @@ pub(super) fn restock(meta: &mut Meta, free: impl Iterator<Item = u32>, reserve:
     meta.set_spare(lowest.iter().chain(&rest[rest.len() / 2..]).copied());
 }
 
-/// Fails if the page is no longer the tail's last, or has no room.
+/// Appends `entry` to `page`. Returns false if the page is no longer the tail's last, or has no room.
 fn try_append(page: &Writable, stamp: Stamp, entry: &[u8]) -> bool {
     let open = Page::open(page.content(), page.block(), stamp).ok();
     let Some(Page { mut header, .. }) =
-        open.filter(|own| own.header.next == NO_BLOCK && own.used() + entry.len() <= PAYLOAD)
+        open.filter(|page| page.header.next == NO_BLOCK && page.used() + entry.len() <= PAYLOAD)
     else {
         return false;
     };

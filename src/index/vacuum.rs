@@ -1,4 +1,4 @@
-//! VACUUM, and the validation of CREATE INDEX CONCURRENTLY, which comes the same way.
+//! The callbacks of VACUUM. CREATE INDEX CONCURRENTLY also validates an index through them.
 
 use opencl_ext_core::Error;
 use opencl_ext_core::format::merge::Effort;
@@ -27,7 +27,7 @@ unsafe fn or_new<'a>(
 }
 
 fn describe(index: &Index, statistics: &mut pg_sys::IndexBulkDeleteResult) {
-    let layout = index.or_raise(index.maintain(|own| own.layout()));
+    let layout = index.or_raise(index.maintain(|maintainer| maintainer.layout()));
     statistics.num_index_tuples = layout.entries.iter().map(|entry| f64::from(entry.live())).sum();
     statistics.num_pages = layout.blocks;
     statistics.pages_free = (layout.free.len() + layout.meta.spare.len()) as u32;
@@ -62,7 +62,7 @@ pub unsafe extern "C-unwind" fn bulk_delete(
                         .for_each(|(&tid, dead)| *dead = callback(&mut pointer_to(tid), state));
                 });
             }
-            (0..tids.len()).filter(|&place| dead[place]).for_each(|place| delete(first + place));
+            (0..tids.len()).filter(|&index| dead[index]).for_each(|index| delete(first + index));
         }
     };
     // SAFETY: PostgreSQL calls this, with these arguments.
@@ -70,7 +70,7 @@ pub unsafe extern "C-unwind" fn bulk_delete(
         enter(|| {
             let (index, statistics) = (index_of(info), or_new(statistics));
             statistics.tuples_removed +=
-                index.or_raise(index.maintain(|own| own.delete(&mut is_dead))) as f64;
+                index.or_raise(index.maintain(|maintainer| maintainer.delete(&mut is_dead))) as f64;
             describe(&index, statistics);
             statistics
         })
@@ -103,9 +103,15 @@ fn tidy(index: &Index) {
         }
         outcome => index.or_raise(outcome),
     };
-    unless_full("seal", index.maintain(|own| own.with_all_room(|own| own.seal())));
-    unless_full("merge", index.maintain(|own| own.with_all_room(|own| own.merge(Effort::Vacuum))));
-    unless_full("reserve pages in", index.maintain(|own| own.replenish()));
+    unless_full(
+        "seal",
+        index.maintain(|maintainer| maintainer.with_all_room(|maintainer| maintainer.seal())),
+    );
+    unless_full(
+        "merge",
+        index.maintain(|maintainer| maintainer.with_all_room(|maintainer| maintainer.merge(Effort::Vacuum))),
+    );
+    unless_full("reserve pages in", index.maintain(|maintainer| maintainer.replenish()));
     if Relation::with(index.relation().indexed_table(), pg_sys::NoLock, vacuum_may_truncate) {
         unless_full("truncate", index.shrink());
     }

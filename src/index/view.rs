@@ -33,16 +33,17 @@ pub struct View {
 
 struct Piece {
     first: u64,
-    /// The page after its last.
+    /// The tail page that follows the piece.
     next: TailPage,
-    /// Bytes in its last page, if that was the tail's last too.
+    /// The bytes used in the piece's last page, if that was the last page of the tail and so may still grow.
     open_bytes: Option<usize>,
     segment: Option<Rc<Segment>>,
 }
 
 /// What this backend remembers of one index.
 struct Known {
-    /// A copied file has the same id but goes its own way.
+    /// The index's id and its file. The id alone is not enough, because a copied file keeps it and then
+    /// changes independently.
     identity: (Id, (Oid, Oid)),
     directory: Option<Id>,
     sealed: Rc<[Rc<Segment>]>,
@@ -98,8 +99,8 @@ pub fn take_gone() -> (Vec<Id>, bool) {
 }
 
 impl Index<'_> {
-    /// Runs `work` on a view of the index, and again if the index moved under it, which `work` can
-    /// also ask for by giving `None`. It is told how many attempts came before.
+    /// Runs `work` on a view of the index. It starts again if the index changed during the read, or if `work`
+    /// returns `None`. The second argument of `work` is the number of earlier attempts.
     pub fn read<T>(&self, mut work: impl FnMut(&View, u32) -> error::Result<Option<T>>) -> error::Result<T> {
         for attempt in 0..MAX_ATTEMPTS {
             let meta = self.store.meta()?;
@@ -115,7 +116,7 @@ impl Index<'_> {
         Err(Error::Unsettled)
     }
 
-    /// The segments of a view of it, with the means to read them.
+    /// Returns the segments of `view`, ready to be read.
     pub fn sources<'a>(&'a self, view: &'a View) -> impl Iterator<Item = Source<'a>> + Clone {
         view.segments().map(|segment| Source { segment, store: Some(&self.store) })
     }
@@ -125,7 +126,7 @@ impl Index<'_> {
         Ok(self.store.meta()?.generation() == view.meta.generation())
     }
 
-    /// How many pages hold nothing that the view leads to, beyond those that are kept for VACUUM.
+    /// Counts the pages that are neither in use nor in the reserve for VACUUM.
     pub fn free_pages(&self, view: &View) -> u64 {
         let entries: Vec<_> = view.sealed.iter().filter_map(|segment| segment.entry()).cloned().collect();
         let taken = view.meta.blob_pages(&entries).map(Extents::len).sum::<usize>() + reserve_pages(&entries);
@@ -158,7 +159,7 @@ impl Index<'_> {
         let load = |entry: Entry| {
             let header = old
                 .get(&entry.blob.id)
-                .map_or_else(|| self.store.header(&entry, &self.classes), |&own| Ok(own.clone()))?;
+                .map_or_else(|| self.store.header(&entry, &self.classes), |&header| Ok(header.clone()))?;
             Ok(Rc::new(Segment::stored(header, entry)))
         };
         let sealed: Rc<[_]> = self.store.entries(meta)?.into_iter().map(load).collect::<Result<_>>()?;

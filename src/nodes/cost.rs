@@ -22,8 +22,8 @@ pub fn units() -> (f64, f64) {
     unsafe { (pg_sys::cpu_operator_cost, pg_sys::cpu_tuple_cost) }
 }
 
-/// So many `launches` that run `operations` on every row of an index, after PostgreSQL's `evaluations`
-/// of look-ups.
+/// Returns the cost of `launches` launches that each run `operations` operations on every row of an index,
+/// plus `evaluations` evaluations of look-ups by PostgreSQL.
 pub fn device(index: IndexInfo, launches: f64, operations: f64, evaluations: f64) -> f64 {
     let (has_context, resident) = client::warmth(index.oid());
     let warm_up = if has_context { 0.0 } else { CONTEXT_SHARE }

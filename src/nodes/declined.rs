@@ -57,7 +57,7 @@ impl Reason {
     }
 }
 
-/// Each builds on those before it.
+/// What an index was considered for. Each use builds on those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Use {
     Scan,
@@ -82,8 +82,8 @@ pub fn record(index: Oid, purpose: Use, reason: Option<&Reason>) {
     if settings::EXPLAIN_DECLINED.get() {
         let verdict = Verdict { statement: statement(), index, purpose, reason: reason.map(Reason::words) };
         VERDICTS.with_borrow_mut(|all| {
-            all.retain(|own| {
-                own.statement == verdict.statement && (own.index, own.purpose) != (index, purpose)
+            all.retain(|earlier| {
+                earlier.statement == verdict.statement && (earlier.index, earlier.purpose) != (index, purpose)
             });
             all.push(verdict);
         });
@@ -95,17 +95,19 @@ pub fn record_all(rel: Rel, purpose: Use, reason: &Reason) {
     super::indexes_of(rel).for_each(|index| record(index.oid(), purpose, Some(reason)));
 }
 
-/// Of each index, tells why it was not used for the most that it was considered for.
+/// Sends a notice for each index that was not used for the most advanced purpose that it was considered for.
 pub fn announce() {
     let verdicts = ManuallyDrop::into_inner(VERDICTS.take());
-    for verdict in verdicts.iter().filter(|own| own.statement == statement()) {
-        let mut own = verdicts.iter().filter(|own| own.index == verdict.index);
-        let Some(reason) =
-            verdict.reason.as_ref().filter(|_| own.clone().all(|own| own.purpose <= verdict.purpose))
+    for verdict in verdicts.iter().filter(|other| other.statement == statement()) {
+        let mut of_index = verdicts.iter().filter(|other| other.index == verdict.index);
+        let Some(reason) = verdict
+            .reason
+            .as_ref()
+            .filter(|_| of_index.clone().all(|other| other.purpose <= verdict.purpose))
         else {
             continue;
         };
-        let purpose = match (own.any(|own| own.reason.is_none()), verdict.purpose) {
+        let purpose = match (of_index.any(|other| other.reason.is_none()), verdict.purpose) {
             (true, Use::Aggregate) => " for the aggregation",
             (true, _) => " for the join",
             (false, _) => "",

@@ -24,7 +24,7 @@ pub fn excuse(error: &Error, index: &str) -> String {
 
 pub struct Fallback {
     node: Running,
-    /// Its place among the node's children.
+    /// The fallback's index among the node's children.
     number: usize,
     /// It is started only when it is needed.
     child: Option<Child>,

@@ -13,7 +13,7 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    /// `list` is the place of those expressions in the plan.
+    /// `list` is the index of the limit's expressions among the plan's lists.
     pub fn new(node: Running, list: usize) -> Self {
         let (expressions, evaluator) = (node.expressions(list), node.evaluator());
         Self {
@@ -23,7 +23,8 @@ impl Wanted {
         }
     }
 
-    /// `None` for all rows. The Limit has refused a negative amount by now.
+    /// Returns the limit plus the offset, or `None` if all rows are wanted. The Limit node has already
+    /// refused a negative amount.
     pub fn rows(&self) -> Option<u64> {
         let amounts: Vec<_> = self.amounts.iter().map(|&amount| self.evaluator.value(amount)).collect();
         (*amounts.first()?).map(|_| {

@@ -13,11 +13,11 @@ unsafe extern "C-unwind" {
 pub struct Background(*mut pg_sys::BackgroundWorkerHandle);
 
 fn put(field: &mut [c_char], text: &CStr) {
-    field.iter_mut().zip(text.to_bytes()).for_each(|(own, &byte)| *own = byte as c_char);
+    field.iter_mut().zip(text.to_bytes()).for_each(|(character, &byte)| *character = byte as c_char);
 }
 
 impl Background {
-    /// Runs a function of this library, once; `None` if there is no free slot.
+    /// Starts a worker that runs `function` of this library once. Returns `None` if there is no free slot.
     pub fn start(name: &CStr, function: &CStr, argument: u64) -> Option<Self> {
         let mut worker = pg_sys::BackgroundWorker {
             bgw_flags: (pg_sys::BGWORKER_SHMEM_ACCESS | pg_sys::BGWORKER_BACKEND_DATABASE_CONNECTION) as i32,
@@ -41,7 +41,8 @@ impl Background {
     }
 }
 
-/// The first thing that such a worker does. It joins no database, but shows in `pg_stat_activity`.
+/// Sets up a background worker that has just started. It connects to no database, but appears in
+/// `pg_stat_activity`.
 pub fn initialize() {
     // SAFETY: this is a background worker's start. `die` only sets flags, which `sleep` acts on.
     unsafe {
@@ -56,7 +57,7 @@ pub fn is_autovacuum() -> bool {
     unsafe { pg_sys::MyBackendType == pg_sys::BackendType::B_AUTOVAC_WORKER }
 }
 
-/// Waits, but not past a cancel, a shutdown or the postmaster's death.
+/// Sleeps for `duration`. A cancel, a shutdown or the postmaster's death ends the sleep early.
 pub fn sleep(duration: Duration) {
     let events = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
     // SAFETY: the latch is this process's.

@@ -7,7 +7,8 @@ use pgrx::{PgSqlErrorCode as Code, PgTryBuilder};
 
 use super::{reserve, text};
 
-/// Runs `work`, and gives the message of an error whose code is `expected`. Any other error goes on.
+/// Runs `work`. An error whose code is `expected` is caught and its message returned; any other error
+/// propagates.
 ///
 /// # Safety
 /// Wherever `work` raises an expected error, it holds nothing that only an abort would release.
@@ -39,7 +40,7 @@ fn current_message() -> String {
     }
 }
 
-/// Whether a function raises this only because of the values that it was given.
+/// Whether `code` belongs to a class of errors that a function raises only because of its arguments.
 pub fn is_about_values(code: Code) -> bool {
     const CLASS: i32 = (1 << 12) - 1;
     let classes = [

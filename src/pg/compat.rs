@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int, c_void};
 
 use pgrx::pg_sys::{self, Oid};
 
-/// Whether a projection must be given no place for a result's null flag.
+/// Whether a projection must be called with a NULL pointer for its result's null flag.
 pub const PROJECTION_RETURNS_NOTHING: bool = pg_sys::PG_MAJORVERSION_NUM >= 18;
 
 /// How many nodes of a path an `enable_` setting has switched off. Before 18 that is part of its cost.
@@ -102,7 +102,7 @@ pub fn vacuum_truncates(options: Option<&pg_sys::StdRdOptions>) -> bool {
     options.is_none_or(|options| options.vacuum_truncate)
 }
 
-/// A relation's pending counts of scans, of entries returned and of rows fetched.
+/// Returns a relation's pending statistics: the counts of scans, of entries returned and of rows fetched.
 pub fn use_counters(status: &mut pg_sys::PgStat_TableStatus) -> [&mut i64; 3] {
     #[cfg(feature = "pg15")]
     let pg_sys::PgStat_TableCounts {
@@ -116,7 +116,7 @@ pub fn use_counters(status: &mut pg_sys::PgStat_TableStatus) -> [&mut i64; 3] {
     [numscans, tuples_returned, tuples_fetched]
 }
 
-/// Where in the struct of a relation's options an integer one lies.
+/// Describes an integer option that lies at `offset` in the struct of a relation's options.
 pub fn integer_option(name: &'static CStr, offset: usize) -> pg_sys::relopt_parse_elt {
     pg_sys::relopt_parse_elt {
         optname: name.as_ptr(),
@@ -165,7 +165,7 @@ pub unsafe fn run_to_end(query: *mut pg_sys::QueryDesc) {
 
 pub type Mutator = unsafe extern "C-unwind" fn(*mut pg_sys::Node, *mut c_void) -> *mut pg_sys::Node;
 
-/// A copy of `node` whose children are what `mutator` makes of them.
+/// Copies `node`, replacing each child by the result of `mutator`.
 ///
 /// # Safety
 /// `node` is NULL, a list or an expression, and `state` is what `mutator` expects.

@@ -1,4 +1,4 @@
-//! The way from PostgreSQL into Rust.
+//! The entry point through which every call from PostgreSQL reaches Rust.
 
 use pgrx::pg_sys;
 

@@ -39,7 +39,7 @@ pub fn check_for_interrupts() {
     pgrx::check_for_interrupts!();
 }
 
-/// When the client's current statement began, which tells one statement from another.
+/// Returns the start time of the client's current statement, which serves to identify the statement.
 pub fn statement() -> pgrx::pg_sys::TimestampTz {
     // SAFETY: no precondition.
     unsafe { pgrx::pg_sys::GetCurrentStatementStartTimestamp() }

@@ -32,7 +32,7 @@ pub(super) struct RawReport<'a> {
 }
 
 impl RawReport<'_> {
-    /// Unwinds if the level is that of an error.
+    /// Sends the report. At the level ERROR this unwinds.
     pub fn send(self) {
         // SAFETY: the boundary catches the jump.
         unsafe { pg_guard_ffi_boundary(|| self.send_unguarded()) }
@@ -116,7 +116,7 @@ impl Report {
     }
 }
 
-/// A report that is not of a failure.
+/// Makes a report with the code for successful completion.
 #[track_caller]
 pub fn notice(message: impl Into<String>) -> Report {
     Report::new(Code::ERRCODE_SUCCESSFUL_COMPLETION, message)

@@ -19,7 +19,8 @@ fn allocate_piece() -> *mut c_void {
     std::hint::black_box(unsafe { libc::malloc(HEADROOM_BYTES) })
 }
 
-/// Takes back what errors have freed of the reserve, as far as there is memory. False if it has nothing.
+/// Allocates again the pieces that errors have freed, as far as memory allows. Returns false if the reserve
+/// is empty.
 #[inline]
 pub fn refill() -> bool {
     if RESERVE[0].load(Relaxed).is_null() {
@@ -33,7 +34,7 @@ pub fn refill() -> bool {
     !RESERVE[RESERVE.len() - 1].load(Relaxed).is_null()
 }
 
-/// Sees to it that there is room for one copy of an error.
+/// Makes sure that there is enough free memory for one copy of an error.
 #[cold]
 pub fn make_headroom() {
     let mut pieces = RESERVE.iter().map(|piece| piece.swap(ptr::null_mut(), Relaxed));

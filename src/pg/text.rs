@@ -47,7 +47,7 @@ pub fn text_datum(text: &str) -> pg_sys::Datum {
     super::memory::varlena(&encoded(text))
 }
 
-/// Server text, for use in a message.
+/// Converts text in the server's encoding to a string for a message.
 pub fn readable(bytes: &[u8]) -> String {
     if is_utf8_database() {
         return String::from_utf8_lossy(bytes).into();
@@ -56,7 +56,8 @@ pub fn readable(bytes: &[u8]) -> String {
     bytes.iter().map(code).filter_map(char::from_u32).collect()
 }
 
-/// The start of a user's text, for use in a message: its whole characters within `limit` bytes.
+/// Converts the start of a user's text to a string for a message. It takes the whole characters that fit in
+/// `limit` bytes.
 pub fn excerpt(bytes: &[u8], limit: i32) -> String {
     let length = i32::try_from(bytes.len()).unwrap_or(i32::MAX);
     // SAFETY: it reads no more than `length` bytes.

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys;
 
-/// From 1970 to 2000, where PostgreSQL's dates and timestamps count from.
+/// The seconds from the Unix epoch to PostgreSQL's, which is 1 January 2000.
 pub const EPOCH_SECONDS: i64 = 946_684_800;
 
 #[derive(Clone, Copy)]

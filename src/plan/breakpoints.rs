@@ -1,11 +1,11 @@
 //! Says where an expression of one number can change, so that it need not be evaluated for every number.
 //!
-//! The answer is a list of *breakpoints*, each a value computed from the number. Each rises or falls steadily
-//! wherever the earlier ones are constant, and so does the expression wherever all are. So if two
-//! numbers agree in all the breakpoints and in the expression, every number between them does.
+//! The answer is a list of *breakpoints*, each a value computed from the number. Each is monotonic wherever
+//! the earlier ones are constant, and so is the expression wherever all are constant. So if two numbers agree
+//! in all the breakpoints and in the expression, every number between them does.
 //!
-//! Only the course of a function is known here, never its result. One whose course is not known gets
-//! its arguments as breakpoints.
+//! Only a function's *course* is known here, that is, whether it is constant or monotonic, and never its
+//! result. For a function whose course is unknown, the arguments become breakpoints.
 
 use std::ffi::CString;
 
@@ -34,15 +34,17 @@ pub enum Breakpoint {
     Value,
     /// How one value compares with a second, by this B-tree function.
     Order(u32),
-    /// Of a time: between which changes of the clock it lies, and in which period of so many microseconds.
+    /// For a time: the clock changes that it lies between, and the period that it lies in. The second field
+    /// is the period's length in microseconds.
     Time(Clock, Option<i64>),
 }
 
-/// How a part of the expression goes wherever the breakpoints are constant.
+/// How a part of the expression behaves wherever the breakpoints are constant. `Level` means that it is
+/// constant too.
 #[derive(Clone, Copy, PartialEq)]
 enum Course {
     Level,
-    /// It never turns round. Unless it is `rounded`, it has about as many values as the number.
+    /// The part is monotonic. Unless it is `rounded`, it has about as many values as the number.
     Steady {
         rounded: bool,
     },
@@ -51,11 +53,12 @@ enum Course {
 #[derive(Default)]
 pub struct Breakpoints {
     pub breakpoints: Vec<Breakpoint>,
-    /// The values that the breakpoints are of, one after another.
+    /// The expressions that the breakpoints are computed from, in the same order.
     pub nodes: Vec<Node>,
     /// Whether each number is likely to be a step of its own.
     pub enumerates: bool,
-    /// Whether it divides decimals, whose quotients of 16 digits are rounded at scales that vary.
+    /// Whether the expression divides numerics. Their quotients are rounded to 16 digits, at a scale that
+    /// varies.
     pub divides: bool,
 }
 
@@ -84,7 +87,7 @@ impl Breakpoints {
         }
     }
 
-    /// The course of a value that is always one of `parts`, and the same one.
+    /// Returns the course of a value that equals the same one of `parts` throughout a step.
     fn one_of(&mut self, parts: impl IntoIterator<Item = Node>) -> Course {
         parts.into_iter().fold(Course::Level, |all, part| match (all, self.course(part)) {
             (Course::Steady { rounded: a }, Course::Steady { rounded: b }) => {
@@ -117,23 +120,24 @@ impl Breakpoints {
         }
     }
 
-    /// The course of a function or an operator. All arguments but the first steady one are held level.
+    /// Returns the course of a function or an operator. All arguments but the first monotonic one are made
+    /// constant by breakpoints.
     fn call(&mut self, node: Node) -> Course {
         let (arguments, mut steady) = (node.children(), None);
-        for (place, &argument) in arguments.iter().enumerate() {
+        for (position, &argument) in arguments.iter().enumerate() {
             match (self.course(argument), steady) {
-                (course @ Course::Steady { .. }, None) => steady = Some((place, course)),
+                (course @ Course::Steady { .. }, None) => steady = Some((position, course)),
                 (course, _) => self.hold(argument, course),
             }
         }
-        let Some((place, course)) = steady else { return Course::Level };
-        let known = type_of(arguments[place]).and_then(|own| match node.kind() {
+        let Some((position, course)) = steady else { return Course::Level };
+        let known = type_of(arguments[position]).and_then(|value_type| match node.kind() {
             Kind::Operation(operation) | Kind::Distinct(operation) => {
-                self.operation(operation, place == 0, own)
+                self.operation(operation, position == 0, value_type)
             }
             Kind::Prefix { operator, .. } => arithmetic(operator).map(|_| Course::Steady { rounded: false }),
             Kind::Call { function, .. } => {
-                self.function(&function_name(function), &arguments, place, (own, type_of(node)?))
+                self.function(&function_name(function), &arguments, position, (value_type, type_of(node)?))
             }
             _ => None,
         });
@@ -141,51 +145,55 @@ impl Breakpoints {
             (Some(Course::Steady { rounded: false }), _) => course,
             (Some(known), _) => known,
             (None, _) => {
-                self.hold(arguments[place], course);
+                self.hold(arguments[position], course);
                 Course::Level
             }
         }
     }
 
-    /// Zero is where a product can be undefined, and next to it is where one underflows.
-    fn add_sign(&mut self, node: Node, own: Type) {
+    /// Adds a breakpoint at the sign of `node`. A product can be undefined at zero, and can underflow next to
+    /// it.
+    fn add_sign(&mut self, node: Node, value_type: Type) {
         // SAFETY: the datum is of that type.
-        let zero = unsafe { Node::constant(own.oid(), own.number_datum(Number::integer(0))) };
-        self.add(Breakpoint::Order(comparison_function(own.oid(), own.oid()).to_u32()), &[node, zero]);
+        let zero = unsafe { Node::constant(value_type.oid(), value_type.number_datum(Number::integer(0))) };
+        self.add(
+            Breakpoint::Order(comparison_function(value_type.oid(), value_type.oid()).to_u32()),
+            &[node, zero],
+        );
     }
 
-    fn operation(&mut self, operation: Operation, on_left: bool, own: Type) -> Option<Course> {
+    fn operation(&mut self, operation: Operation, on_left: bool, value_type: Type) -> Option<Course> {
         use Type::{Date, Interval, Numeric, Timestamp, TimestampTz};
         let Operation { operator, left, right, .. } = operation;
         let (steady, fixed) = if on_left { (left, right) } else { (right, left) };
         let other = type_of(fixed)?;
         if let Some(Predicate::Compare(_)) = predicate(operator) {
             // Otherwise the steady side would be converted from local time.
-            let ordered = other != TimestampTz || own == TimestampTz;
-            let compare = comparison_function(own.oid(), other.oid()).to_u32();
+            let ordered = other != TimestampTz || value_type == TimestampTz;
+            let compare = comparison_function(value_type.oid(), other.oid()).to_u32();
             return (ordered && compare != 0 && !fixed.uses_outer_subject()).then(|| {
                 self.add(Breakpoint::Order(compare), &[steady, fixed]);
                 Course::Level
             });
         }
-        let number = |own: Type| own.is_exact_number() || own.is_float();
-        let rounded = match (arithmetic(operator)?, own, other) {
+        let number = |value_type: Type| value_type.is_exact_number() || value_type.is_float();
+        let rounded = match (arithmetic(operator)?, value_type, other) {
             (Operator::Add | Operator::Subtract, Date, Date | Type::Int4) => false,
             (Operator::Add | Operator::Subtract, Timestamp | TimestampTz, Interval) => {
                 let Kind::Const(Some(interval)) = fixed.kind() else { return None };
                 // SAFETY: the constant is an interval: microseconds, and then days and months.
                 let (days, months) = unsafe { Interval.bytes(&interval, None) }[8..].split_at(4);
-                (months == [0; 4] && (days == [0; 4] || own == Timestamp)).then_some(false)?
+                (months == [0; 4] && (days == [0; 4] || value_type == Timestamp)).then_some(false)?
             }
-            _ if !(number(own) && number(other)) => return None,
+            _ if !(number(value_type) && number(other)) => return None,
             (Operator::Add | Operator::Subtract, ..) => false,
-            (Operator::Multiply, ..) if own.is_integer() => false,
-            (Operator::Divide, ..) if on_left && own.is_integer() => true,
+            (Operator::Multiply, ..) if value_type.is_integer() => false,
+            (Operator::Divide, ..) if on_left && value_type.is_integer() => true,
             (operator @ (Operator::Multiply | Operator::Divide), ..)
                 if on_left || operator == Operator::Multiply =>
             {
-                self.divides |= (operator, own) == (Operator::Divide, Numeric);
-                self.add_sign(steady, own);
+                self.divides |= (operator, value_type) == (Operator::Divide, Numeric);
+                self.add_sign(steady, value_type);
                 false
             }
             _ => return None,
@@ -197,20 +205,20 @@ impl Breakpoints {
         &mut self,
         name: &str,
         arguments: &[Node],
-        place: usize,
-        (own, result): (Type, Type),
+        position: usize,
+        (value_type, result): (Type, Type),
     ) -> Option<Course> {
         use Type::{Date, Float8, Time, Timestamp, TimestampTz};
-        let (steady, number) = (arguments[place], own.is_exact_number() || own.is_float());
-        let rounded = match (name, place, own) {
+        let (steady, number) = (arguments[position], value_type.is_exact_number() || value_type.is_float());
+        let rounded = match (name, position, value_type) {
             ("int2" | "int4" | "int8" | "float4" | "float8" | "numeric", 0, _) if number => {
-                (result.is_integer() && !own.is_integer()) || arguments.len() > 1
+                (result.is_integer() && !value_type.is_integer()) || arguments.len() > 1
             }
             ("round" | "trunc" | "floor" | "ceil" | "ceiling" | "sign" | "width_bucket", 0, _) if number => {
                 true
             }
             ("abs", 0, _) => {
-                self.add_sign(steady, own);
+                self.add_sign(steady, value_type);
                 false
             }
             ("to_timestamp", 0, Float8) => false,
@@ -236,14 +244,14 @@ impl Breakpoints {
             }
             ("timezone", 1, Timestamp) if clock(arguments[0]) == Some(Clock::Local) => false,
             ("extract" | "date_part", 1, Date | Time | Timestamp | TimestampTz) => {
-                return self.field(&literal(arguments[0])?.to_ascii_lowercase(), steady, own);
+                return self.field(&literal(arguments[0])?.to_ascii_lowercase(), steady, value_type);
             }
             _ => return None,
         };
         Some(Course::Steady { rounded })
     }
 
-    fn field(&mut self, field: &[u8], time: Node, own: Type) -> Option<Course> {
+    fn field(&mut self, field: &[u8], time: Node, value_type: Type) -> Option<Course> {
         let steady = |rounded| Course::Steady { rounded };
         let (period, course) = match field {
             b"epoch" => return Some(steady(false)),
@@ -256,7 +264,7 @@ impl Breakpoints {
             b"second" | b"milliseconds" | b"microseconds" => (Some(MINUTE), steady(false)),
             _ => return None,
         };
-        match own {
+        match value_type {
             Type::Date => return period.is_none().then_some(course),
             Type::TimestampTz => self.add(Breakpoint::Time(Clock::Session, period), &[time]),
             _ => self.add(Breakpoint::Time(Clock::Local, period), &[time]),
@@ -272,7 +280,8 @@ fn literal(node: Node) -> Option<Vec<u8>> {
     Some(unsafe { Type::Text.bytes(&text, None) }.into())
 }
 
-/// The clock of a zone's name. One without a slash may be an abbreviation, whose meaning is a setting's.
+/// Returns the clock of a time zone's name. A name without a slash is refused, because it may be an
+/// abbreviation whose meaning depends on a setting.
 fn clock(zone: Node) -> Option<Clock> {
     let name = CString::new(literal(zone)?).ok()?;
     if name.as_bytes().eq_ignore_ascii_case(b"UTC") {

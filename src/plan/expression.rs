@@ -9,7 +9,7 @@ use crate::types::Type;
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum Subject {
     Column(Type),
-    Side { side: usize, place: usize },
+    Side { side: usize, position: usize },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -17,9 +17,10 @@ pub struct Expression {
     pub subject: Subject,
     pub operands: Vec<usize>,
     pub result: Type,
-    /// This and the next are as in [`super::breakpoints::Breakpoints`].
+    /// This field and `divides` are copied from [`super::breakpoints::Breakpoints`].
     pub breakpoints: Vec<Breakpoint>,
     pub divides: bool,
-    /// References to the subject and the operands, the expression of those, and the values of the breakpoints.
+    /// In order: a Var for the subject and for each operand, the expression over those Vars, and the
+    /// expressions of the breakpoints.
     pub nodes: Frozen,
 }

@@ -11,32 +11,36 @@ use crate::pg::nodes::node::{Kind, Node};
 use crate::pg::nodes::template::{Frozen, LONG_CONSTANT_BYTES};
 use crate::types::Type;
 
-/// An expression is evaluated for each value of a column that is estimated to have few, or many rows for each.
+/// An expression is evaluated for every value of a column only if the column is estimated to have at most
+/// `FEW_VALUES` values, or else `ROWS_PER_VALUE` rows for each of at most `MAX_VALUES`.
 const FEW_VALUES: f64 = 8192.0;
 const ROWS_PER_VALUE: f64 = 8.0;
 const MAX_VALUES: f64 = 250_000.0;
 /// How many steps a rounding expression is taken to have.
 const USUAL_STEPS: f64 = 1000.0;
-/// Each breakpoint repeats a part of the expression, so their size grows with the square of its own.
+/// The most nodes in one look-up. Each breakpoint repeats a part of the expression, so their total size grows
+/// quadratically.
 const MAX_NODES: usize = 500;
-/// A constant of so many bytes takes as much text as a node.
+/// A constant of this many bytes takes as much text as a node.
 const BYTES_PER_NODE: usize = 64;
 
 impl Translator {
-    /// `node` as a look-up, if it reads one column through functions that are safe to try on any value.
+    /// Translates `node` as a look-up, if it reads one column through functions that are safe to try on any
+    /// value.
     pub(super) fn lookup(&mut self, node: Node) -> Option<Lookup> {
         let (rel, result) =
             (self.rel.filter(|_| self.excess.is_none() && self.lookup_allowance > 0)?, type_of(node)?);
         let (before, node) = (self.operands.len(), self.with_subject(node)?);
         let lookup = self.template(node).and_then(|(template, column, inputs, operands)| {
-            let own = type_of(column)?;
-            let (subject, key, side) = match self.side_columns.iter().find(|own| own.node == column) {
-                Some(&SideColumn { side, place, key, .. }) => {
-                    (Subject::Side { side, place }, key, Some(side))
-                }
-                None => (Subject::Column(own), self.column(column)?.0, None),
-            };
-            let breakpoints = if side.is_none() && !own.is_opaque() {
+            let column_type = type_of(column)?;
+            let (subject, key, side) =
+                match self.side_columns.iter().find(|side_column| side_column.node == column) {
+                    Some(&SideColumn { side, position, key, .. }) => {
+                        (Subject::Side { side, position }, key, Some(side))
+                    }
+                    None => (Subject::Column(column_type), self.column(column)?.0, None),
+                };
+            let breakpoints = if side.is_none() && !column_type.is_opaque() {
                 Breakpoints::of(template)
             } else {
                 Breakpoints::default()
@@ -44,9 +48,9 @@ impl Translator {
             let mut evaluations = 0.0;
             if side.is_none() {
                 let (values, each) =
-                    (rel.distinct_values(column).0, breakpoints.enumerates || own.is_opaque());
+                    (rel.distinct_values(column).0, breakpoints.enumerates || column_type.is_opaque());
                 if (each && values > (rel.tuples() / ROWS_PER_VALUE).clamp(FEW_VALUES, MAX_VALUES))
-                    || (own.is_opaque() && self.guarded && template.may_leak())
+                    || (column_type.is_opaque() && self.guarded && template.may_leak())
                 {
                     return None;
                 }
@@ -69,17 +73,18 @@ impl Translator {
         lookup
     }
 
-    /// Takes the size of `nodes` from the allowance. False once that is used up.
+    /// Subtracts the size of `nodes` from the allowance. Returns false once the allowance is used up.
     fn allows(&mut self, nodes: &[Node]) -> bool {
-        let mut exhausts = |own: Node| {
-            let size = 1 + own.constant_bytes() / BYTES_PER_NODE;
+        let mut exhausts = |part: Node| {
+            let size = 1 + part.constant_bytes() / BYTES_PER_NODE;
             self.lookup_allowance = self.lookup_allowance.saturating_sub(size);
             self.lookup_allowance == 0
         };
         !nodes.iter().any(|node| node.contains(&mut exhausts))
     }
 
-    /// `node`, with the subject of the enclosing CASE in place, unless it is too large for a look-up.
+    /// Substitutes the subject of the enclosing CASE into `node`. Returns `None` if the result is too large
+    /// for a look-up.
     fn with_subject(&self, node: Node) -> Option<Node> {
         let is_small = |node: &Node| {
             let mut nodes = 0;
@@ -92,36 +97,36 @@ impl Translator {
             return Some(node);
         }
         let subject = *self.subjects.last()?;
-        let mut has_subject = |own: Node| {
-            matches!(own.kind(), Kind::Case { subject: Some(_), .. })
-                || own.tag() == NodeTag::T_ArrayCoerceExpr
+        let mut has_subject = |part: Node| {
+            matches!(part.kind(), Kind::Case { subject: Some(_), .. })
+                || part.tag() == NodeTag::T_ArrayCoerceExpr
         };
         (!node.contains(&mut has_subject))
-            .then(|| node.rewritten(&mut |own| (own.tag() == NodeTag::T_CaseTestExpr).then_some(subject)))
+            .then(|| node.rewritten(&mut |part| (part.tag() == NodeTag::T_CaseTestExpr).then_some(subject)))
             .filter(is_small)
     }
 
-    /// `node` as an expression of a row that holds the column's value and then the operands'. Also that
-    /// column, references to that row's columns, and the operands' numbers.
+    /// Rewrites `node` to read a row that holds the column's value and then the operands' values. Returns the
+    /// rewritten expression, the column, a Var for each column of that row, and the operands' numbers.
     fn template(&mut self, node: Node) -> Option<(Node, Node, Vec<Node>, Vec<usize>)> {
         let (mut column, mut inputs, mut operands, mut sound) = (None, Vec::new(), Vec::new(), true);
         let template = self.within_branches_of(node, |this| {
-            node.rewritten(&mut |own| {
+            node.rewritten(&mut |part| {
                 let short_constant =
-                    own.tag() == NodeTag::T_Const && own.constant_bytes() <= LONG_CONSTANT_BYTES;
-                if !sound || short_constant || own.tag() == NodeTag::T_CaseTestExpr {
-                    return Some(own);
+                    part.tag() == NodeTag::T_Const && part.constant_bytes() <= LONG_CONSTANT_BYTES;
+                if !sound || short_constant || part.tag() == NodeTag::T_CaseTestExpr {
+                    return Some(part);
                 }
-                if this.columns.contains(&own) || this.side_columns.iter().any(|side| side.node == own) {
-                    sound = *column.get_or_insert(own) == own;
-                    return Some(own.column_like(0));
+                if this.columns.contains(&part) || this.side_columns.iter().any(|side| side.node == part) {
+                    sound = *column.get_or_insert(part) == part;
+                    return Some(part.column_like(0));
                 }
-                let Some(operand) = this.operand(own, type_of(own).unwrap_or(Type::Bool)) else {
-                    sound = is_pure(own);
+                let Some(operand) = this.operand(part, type_of(part).unwrap_or(Type::Bool)) else {
+                    sound = is_pure(part);
                     return None;
                 };
                 operands.push(operand);
-                inputs.push(own.column_like(operands.len()));
+                inputs.push(part.column_like(operands.len()));
                 inputs.last().copied()
             })
         });
@@ -130,10 +135,10 @@ impl Translator {
         Some((template, column, inputs, operands))
     }
 
-    /// Runs `work` on the parts of `node`. If that has branches, it is not known which rows reach a part.
+    /// Runs `work` on the parts of `node`. If `node` has branches, it is unknown which rows reach each part.
     fn within_branches_of<T>(&mut self, node: Node, work: impl FnOnce(&mut Self) -> T) -> T {
-        let mut branches = |own: Node| {
-            matches!(own.tag(), NodeTag::T_CaseExpr | NodeTag::T_CoalesceExpr | NodeTag::T_BoolExpr)
+        let mut branches = |part: Node| {
+            matches!(part.tag(), NodeTag::T_CaseExpr | NodeTag::T_CoalesceExpr | NodeTag::T_BoolExpr)
         };
         if node.contains(&mut branches) { self.provided(Condition::Undecidable, work) } else { work(self) }
     }

@@ -14,13 +14,13 @@ pub mod translate;
 use opencl_ext_core::plan::Condition;
 use serde::{Deserialize, Serialize};
 
-/// What the device is asked. It holds no pointer, so it survives copies of a plan.
+/// A query for the device. It holds no pointer, so it survives copies of PostgreSQL's plan.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub condition: Condition,
     pub tests: Vec<test::Test>,
     pub operands: Vec<operand::Operand>,
     pub lookups: Vec<expression::Expression>,
-    /// The keys of the order, if only the first rows are wanted.
+    /// The sort keys of a top-N scan.
     pub sorted_by: Vec<key::Key>,
 }

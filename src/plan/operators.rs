@@ -11,8 +11,8 @@ use crate::pg::fmgr::function::{
 use crate::pg::nodes::node::{Kind, Node};
 use crate::types::Type;
 
-/// What an operator that gives a boolean does. None raises for any value of its left side, once its
-/// right side has been accepted.
+/// The kinds of boolean operator. Once its right argument has been accepted, none raises an error for any
+/// left argument.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Predicate {
     Compare(Comparison),
@@ -47,7 +47,8 @@ pub fn type_of(node: Node) -> Option<Type> {
     Type::of(node.type_oid())
 }
 
-/// `node` without relabelling that leaves its bytes meaning the same. (From integer to oid does not.)
+/// Strips the relabellings of `node` that keep the meaning of its bytes. One from integer to oid does not,
+/// and stays.
 pub fn unlabelled(node: Node) -> Node {
     match node.kind() {
         Kind::Relabel(inner) => match (type_of(inner), type_of(node)) {
@@ -75,7 +76,8 @@ impl Cast {
         named.then_some(Self { function, argument, from: type_of(argument)?, to })
     }
 
-    /// Whether it never raises for a value that has a key, and, between numbers, keeps their order.
+    /// Whether the cast never raises for a value that has a key and, if it is between numbers, keeps their
+    /// order.
     pub fn is_harmless(&self) -> bool {
         use Type::{Bpchar, Float4, Float8, Int2, Int4, Int8, Numeric, Text};
         matches!(
@@ -106,22 +108,22 @@ const PURE: &str = "int2 int4 int8 float4 float8 numeric bool text bpchar varcha
 pub fn is_pure(node: Node) -> bool {
     // Arrays are compared by their elements' default class, which may be a user's.
     let of_known = |element| Type::of(element).is_some() && defaults(element).built_in;
-    let known = |own: Node| type_of(own).is_some() || of_known(element_type(own.type_oid()));
-    let operator = |own| predicate(own).is_some() || arithmetic(own).is_some() || operator_name(own) == "||";
+    let known = |part: Node| type_of(part).is_some() || of_known(element_type(part.type_oid()));
+    let operator = |oid| predicate(oid).is_some() || arithmetic(oid).is_some() || operator_name(oid) == "||";
     let pure = match node.kind() {
         Kind::Operation(operation) | Kind::Distinct(operation) | Kind::Quantified { operation, .. } => {
             operator(operation.operator)
         }
-        Kind::Prefix { operator: own, .. } => operator(own),
+        Kind::Prefix { operator: oid, .. } => operator(oid),
         Kind::Call { function, .. } => {
             let name = function_name(function);
-            PURE.split(' ').any(|own| own == name)
+            PURE.split(' ').any(|pure_name| pure_name == name)
         }
         Kind::Var { .. } | Kind::Aggregate(_) => false,
         // Reading a value from text is left out, since it may look into the catalogue.
         Kind::Other if node.tag() == NodeTag::T_CoerceViaIO => {
             type_of(node).is_some_and(Type::is_string)
-                && node.children().into_iter().all(|own| type_of(own).is_some())
+                && node.children().into_iter().all(|part| type_of(part).is_some())
         }
         Kind::Other if node.tag() == NodeTag::T_MinMaxExpr => defaults(node.type_oid()).built_in,
         Kind::Other => node.null_if_operator().is_some_and(operator),
@@ -133,7 +135,7 @@ pub fn is_pure(node: Node) -> bool {
 /// Whether this node of an operand, apart from those below it, holds no resource when it raises an error.
 pub fn is_catchable(node: Node) -> bool {
     let harmless = |function| is_built_in(function) && is_leakproof(function);
-    let is_plain = |own: Node| is_built_in(own.type_oid()) && type_of(own).is_some();
+    let is_plain = |part: Node| is_built_in(part.type_oid()) && type_of(part).is_some();
     is_pure(node)
         || match node.kind() {
             Kind::Const(_)

@@ -11,7 +11,7 @@ const MAX_GUARDS: usize = 32;
 pub struct Reach {
     /// A row that passes all these is sure to get here.
     conditions: Vec<Condition>,
-    /// How many of the scan's ANDed conditions come before.
+    /// How many of the scan's ANDed conditions come before the current node.
     pub clauses: usize,
     guards: usize,
 }
@@ -26,7 +26,7 @@ impl Reach {
         self.conditions.len()
     }
 
-    /// Forgets what has been assumed since it had that depth.
+    /// Drops the assumptions that were made since [`Self::depth`] returned `depth`.
     pub fn retreat(&mut self, depth: usize) {
         self.conditions.truncate(depth);
     }
@@ -36,7 +36,7 @@ impl Reach {
         self.conditions.iter().all(|condition| condition.can_be_known(true))
     }
 
-    /// The guard of an operand that stands here, unless there have been too many.
+    /// Returns the guard for an operand at the current node, or `None` once there are too many guards.
     pub fn guard(&mut self) -> Option<Guard> {
         self.guards += 1;
         (self.guards <= MAX_GUARDS)

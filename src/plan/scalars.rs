@@ -15,10 +15,10 @@ fn combined(operator: Operator, left: Scalar, right: Scalar) -> Scalar {
     Scalar::Arithmetic(operator, Box::new(left), Box::new(right))
 }
 
-/// A result, held to what its type can take.
-fn typed(scalar: Scalar, own: Type) -> Scalar {
-    match own {
-        Type::Int2 | Type::Int4 => within(scalar, own.keys()),
+/// Restricts `scalar` to the range or the precision of its SQL type.
+fn typed(scalar: Scalar, value_type: Type) -> Scalar {
+    match value_type {
+        Type::Int2 | Type::Int4 => within(scalar, value_type.keys()),
         Type::Date => within(scalar, DATES),
         Type::Float4 => Scalar::ToSingle(Box::new(scalar)),
         _ => scalar,
@@ -26,21 +26,21 @@ fn typed(scalar: Scalar, own: Type) -> Scalar {
 }
 
 impl Translator {
-    /// `node` as a number: the key of its value, or a float.
+    /// Translates `node` as a number: the key of its value, or a float.
     pub fn scalar(&mut self, node: Node) -> Option<Scalar> {
         self.nested(|this| {
-            let number = type_of(node).is_some_and(|own| !own.is_opaque());
+            let number = type_of(node).is_some_and(|value_type| !value_type.is_opaque());
             this.number(this.resolved(node))
                 .or_else(|| number.then(|| this.lookup(node))?.map(Scalar::Lookup))
         })
     }
 
     fn number(&mut self, node: Node) -> Option<Scalar> {
-        let own = type_of(node).filter(|own| !own.is_opaque())?;
+        let value_type = type_of(node).filter(|value_type| !value_type.is_opaque())?;
         if let Some((column, _)) = self.column(node) {
             return Some(Scalar::Column(column));
         }
-        if let Some(operand) = self.operand(node, own) {
+        if let Some(operand) = self.operand(node, value_type) {
             return Some(Scalar::Operand(operand));
         }
         self.count();
@@ -68,22 +68,25 @@ impl Translator {
                         .fold(last?, |rest, (null, value)| Scalar::case(null, rest, value)),
                 )
             }
-            _ if own == Type::Bool => {
+            _ if value_type == Type::Bool => {
                 let no = Scalar::case(self.condition(node, false), Scalar::Integer(0), Scalar::Null);
                 Some(Scalar::case(self.condition(node, true), Scalar::Integer(1), no))
                     .filter(Scalar::is_decidable)
             }
-            Kind::Operation(operation) => self.arithmetic(operation, own),
-            Kind::Prefix { operator, argument } if own.is_exact_number() || own.is_float() => {
+            Kind::Operation(operation) => self.arithmetic(operation, value_type),
+            Kind::Prefix { operator, argument } if value_type.is_exact_number() || value_type.is_float() => {
                 match arithmetic(operator)? {
                     Operator::Add => self.scalar(argument),
                     Operator::Subtract => {
-                        let minus_one = if own.is_float() {
+                        let minus_one = if value_type.is_float() {
                             Scalar::ToFloat(Box::new(Scalar::Integer(-1)))
                         } else {
                             Scalar::Integer(-1)
                         };
-                        Some(typed(combined(Operator::Multiply, self.scalar(argument)?, minus_one), own))
+                        Some(typed(
+                            combined(Operator::Multiply, self.scalar(argument)?, minus_one),
+                            value_type,
+                        ))
                     }
                     _ => None,
                 }
@@ -112,21 +115,25 @@ impl Translator {
         result: Type,
     ) -> Option<Scalar> {
         let (operator, types) = (arithmetic(operator)?, [type_of(left)?, type_of(right)?]);
-        let exact = |own: &Type| own.is_exact_number() || matches!(own, Type::Date | Type::Money);
+        let exact = |value_type: &Type| {
+            value_type.is_exact_number() || matches!(value_type, Type::Date | Type::Money)
+        };
         let divides = matches!(operator, Operator::Divide | Operator::Remainder);
-        if (divides && !types.iter().all(|own| own.is_integer()))
-            || !(types.iter().all(|own| own.is_float()) || (types.iter().all(exact) && exact(&result)))
+        if (divides && !types.iter().all(|value_type| value_type.is_integer()))
+            || !(types.iter().all(|value_type| value_type.is_float())
+                || (types.iter().all(exact) && exact(&result)))
         {
             return None;
         }
         // An infinite date is not a number of days.
-        let mut input = |node, own| {
-            self.scalar(node).map(|scalar| if own == Type::Date { within(scalar, DATES) } else { scalar })
+        let mut input = |node, value_type| {
+            self.scalar(node)
+                .map(|scalar| if value_type == Type::Date { within(scalar, DATES) } else { scalar })
         };
         Some(typed(combined(operator, input(left, types[0])?, input(right, types[1])?), result))
     }
 
-    /// Two numbers of a row against each other.
+    /// Translates a comparison of two numbers that are computed from the same row.
     pub(super) fn comparison(
         &mut self,
         left: Node,
@@ -134,12 +141,12 @@ impl Translator {
         right: Node,
     ) -> Option<Condition> {
         let (a, b) = (type_of(left)?, type_of(right)?);
-        let mut side = |node, own: Type, other: Type| {
+        let mut side = |node, value_type: Type, other: Type| {
             let scalar = self.scalar(node)?;
-            let alike = own == other
-                || (own.is_exact_number() && other.is_exact_number())
-                || (own.is_float() && other.is_float());
-            Some(Box::new(match (own, other) {
+            let alike = value_type == other
+                || (value_type.is_exact_number() && other.is_exact_number())
+                || (value_type.is_float() && other.is_float());
+            Some(Box::new(match (value_type, other) {
                 (Type::Date, Type::Timestamp) => {
                     let days = within(scalar, (DATES.0, Type::Timestamp.keys().1 / DAY_MICROSECONDS - 1));
                     combined(Operator::Multiply, days, Scalar::Integer(DAY_MICROSECONDS))

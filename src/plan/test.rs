@@ -10,14 +10,15 @@ use crate::types::Type;
 pub struct ColumnRef {
     pub stored: Type,
     pub seen_as: Type,
-    /// The functions that it goes through, and whether they leave its value as it is.
+    /// The casts that are applied to the column, innermost first. `exact` says whether they all keep its
+    /// value.
     pub casts: Vec<u32>,
     pub exact: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Against {
-    /// With `any`, the operand is a list, under ANY or else ALL.
+    /// If `any` is set, the operand is a list: under ANY for true, and under ALL for false.
     Operand {
         operand: usize,
         any: Option<bool>,
@@ -25,7 +26,7 @@ pub enum Against {
     Column(ColumnRef),
 }
 
-/// The values for which `column op other` has the value `truth`.
+/// A test selects the values for which `column op other` has the value `truth`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Test {
     pub side: ColumnRef,

@@ -20,17 +20,18 @@ use crate::types::Type;
 pub const MAX_CONDITIONS: usize = 1000;
 pub const MAX_LIST_VALUES: usize = 100_000;
 const MAX_DEPTH: u32 = 200;
-/// Of all parts, also those that come to no instruction or that PostgreSQL evaluates.
+/// The limit on all parts, including those that need no instruction or that PostgreSQL evaluates.
 const MAX_PARTS: usize = 16 * MAX_CONDITIONS;
 /// The most nodes in all of a plan's look-ups and their breakpoints. A node takes about 200 bytes as text.
 const MAX_TOTAL_NODES: usize = 50_000;
 
-/// A column of a join's small side.
+/// A column of a join's build side.
 pub struct SideColumn {
     pub node: Node,
     pub side: usize,
-    /// Its place among the side's columns, and that of the side's key among the index's.
-    pub place: usize,
+    /// The column's position among the build side's columns. `key` is the position of the join key among the
+    /// index's columns.
+    pub position: usize,
     pub key: usize,
 }
 
@@ -42,9 +43,10 @@ struct Size {
 }
 
 pub struct Translator {
-    /// The place in the range table of the relation that is scanned.
+    /// The scanned relation's index in the range table.
     relation: u32,
-    /// That relation, if the plan may have look-ups. They can turn out too large, so it needs a fallback.
+    /// The scanned relation, if the plan may have look-ups. Those can turn out too large at run time, so only
+    /// a scan with a fallback may have them.
     pub(super) rel: Option<Rel>,
     pub(super) columns: Vec<Node>,
     pub(super) side_columns: Vec<SideColumn>,
@@ -62,7 +64,7 @@ pub struct Translator {
     pub(super) guarded: bool,
     depth: u32,
     size: Size,
-    /// The limit that the query has passed, if any.
+    /// A description of the limit that the query has exceeded, if any.
     pub excess: Option<String>,
 }
 
@@ -96,7 +98,8 @@ impl Translator {
         (Plan { condition, tests: self.tests, operands, lookups: self.lookups, sorted_by }, expressions)
     }
 
-    /// One of a query's ANDed conditions, unless the device could rule out no row by it.
+    /// Translates one of a query's ANDed conditions. Returns `None` if the device could rule out no row by
+    /// it.
     pub fn clause(&mut self, clause: Node, guarded: bool) -> Option<Condition> {
         let before = (self.tests.len(), self.operands.len(), self.size, self.lookups.len());
         self.guarded = guarded;
@@ -121,31 +124,33 @@ impl Translator {
         self.reach.assume(condition);
     }
 
-    /// Prepares for an aggregate's expressions.
+    /// Sets whether row security restricts the functions in the expressions that follow.
     pub fn guard(&mut self, guarded: bool) {
         self.guarded = guarded;
     }
 
-    /// That the small table numbered `side` has a row with this key. Its `columns` can be read from now on.
+    /// Returns the condition that the build side numbered `side` has a row for `key`. Expressions that are
+    /// translated afterwards can read its `columns`.
     pub fn join(&mut self, side: usize, key: Node, columns: &[Node]) -> Option<Condition> {
-        let (column, _) = self.side(key).filter(|(_, own)| own.exact)?;
-        self.side_columns.extend(columns.iter().zip(0..).map(|(&node, place)| SideColumn {
+        let (column, _) = self.side(key).filter(|(_, column_ref)| column_ref.exact)?;
+        self.side_columns.extend(columns.iter().zip(0..).map(|(&node, position)| SideColumn {
             node,
             side,
-            place,
+            position,
             key: column,
         }));
         Some(Condition::Joined { column, side })
     }
 
-    /// What to group by.
+    /// Translates a grouping key.
     pub fn key(&mut self, node: Node) -> Option<Key> {
         if let Some((column, _)) = self.column(node) {
             return Some(Key::Column(column));
         }
-        let (own, lookups) = (type_of(node)?, self.lookups.len());
-        let whole =
-            (own.class() == Class::Exact && own != Type::Numeric).then(|| self.scalar(node)).flatten();
+        let (key_type, lookups) = (type_of(node)?, self.lookups.len());
+        let whole = (key_type.class() == Class::Exact && key_type != Type::Numeric)
+            .then(|| self.scalar(node))
+            .flatten();
         match whole {
             Some(Scalar::Lookup(lookup)) => Some(Key::Lookup(lookup)),
             Some(scalar) if self.lookups.len() == lookups => Some(Key::Whole(scalar)),
@@ -153,12 +158,12 @@ impl Translator {
         }
     }
 
-    /// An aggregate's FILTER, if the device can decide it.
+    /// Translates an aggregate's FILTER, if the device can decide it.
     pub fn filter(&mut self, filter: Node) -> Option<Condition> {
         Some(self.condition(filter, true)).filter(Condition::is_decidable)
     }
 
-    /// An aggregate's argument. For `counting`, only whether it is NULL matters.
+    /// Translates an aggregate's argument. If `counting` is set, only whether it is NULL matters.
     pub fn input(&mut self, argument: Node, counting: bool) -> Option<Scalar> {
         let presence = |null| Scalar::case(null, Scalar::Null, Scalar::Integer(1));
         match self.column(argument) {
@@ -198,7 +203,8 @@ impl Translator {
         result
     }
 
-    /// Runs `work`, whose result will be copied, and so counts double. `None` if that is too much.
+    /// Runs `work`, whose result will be copied and so counts twice toward the size. Returns `None` if that
+    /// exceeds a limit.
     fn used_twice<T>(&mut self, work: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         let before = self.size;
         let result = work(self);
@@ -231,16 +237,16 @@ impl Translator {
             .map_or(node, |&subject| unlabelled(subject))
     }
 
-    /// The index's column that `node` is.
+    /// Returns the position and type of `node`, if it is a column of the index.
     pub fn column(&self, node: Node) -> Option<(usize, Type)> {
         let node = self.resolved(node);
         Some((self.columns.iter().position(|&column| column == node)?, type_of(node)?))
     }
 
-    /// The number of `node` as an operand, if it can be evaluated once, ahead of all rows.
-    pub(super) fn operand(&mut self, node: Node, own: Type) -> Option<usize> {
+    /// Adds `node` as an operand and returns its number, if it can be evaluated once, ahead of all rows.
+    pub(super) fn operand(&mut self, node: Node, value_type: Type) -> Option<usize> {
         let node = if node.tag() == NodeTag::T_CaseTestExpr { *self.subjects.last()? } else { node };
-        let mut of_side = |own| self.side_columns.iter().any(|column| column.node == own);
+        let mut of_side = |part| self.side_columns.iter().any(|column| column.node == part);
         if !Rel::is_constant_in(self.relation, node)
             || (!self.side_columns.is_empty() && node.contains(&mut of_side))
         {
@@ -253,7 +259,7 @@ impl Translator {
             return None;
         }
         let guard = risky.then(|| self.reach.guard()).flatten();
-        self.operands.push((node, Operand { own, catchable, guard }));
+        self.operands.push((node, Operand { value_type, catchable, guard }));
         Some(self.operands.len() - 1)
     }
 
@@ -263,7 +269,8 @@ impl Translator {
             let (lookups, assumed) = (this.lookups.len(), this.reach.depth());
             let known = this.known(node, truth);
             this.reach.retreat(assumed);
-            // One look-up of the whole comes to ranges of the column, which skip segments and can be sieved.
+            // A single look-up of the whole condition becomes ranges of the column, which can skip segments
+            // and be prefiltered.
             let settled =
                 known.as_ref().is_some_and(Condition::is_decidable) && this.lookups.len() == lookups;
             let whole = (!settled && node.tag() != NodeTag::T_BoolExpr).then(|| this.lookup(node)).flatten();
@@ -391,7 +398,7 @@ impl Translator {
         )
     }
 
-    /// A column, under casts that do no harm.
+    /// Recognises a column of the index, possibly under harmless casts.
     fn side(&self, node: Node) -> Option<(usize, ColumnRef)> {
         let seen_as = type_of(node)?;
         if let Some((column, stored)) = self.column(node) {
@@ -416,7 +423,8 @@ impl Translator {
         )
     }
 
-    /// A column against an operand, a list of them or, if it is opaque, another column.
+    /// Translates a test of a column against an operand or a list of operands or, if the column is opaque,
+    /// against another column.
     fn test(
         &mut self,
         call: (Oid, Oid, Predicate),

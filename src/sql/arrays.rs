@@ -25,7 +25,7 @@ use crate::pg::{Nullable, check_for_interrupts};
 use crate::plan::translate::Translator;
 use crate::types::{SUPPORTED, Type};
 
-/// Few enough that a batch stays in the processor's cache.
+/// A batch of this many elements stays in the processor's cache.
 const BATCH_ROWS: usize = 1 << 17;
 
 pub fn filter(call: Call, form: Form) -> Nullable {
@@ -40,7 +40,8 @@ pub fn positions(call: Call, form: Form) -> Nullable {
     Some(unsafe { Storage::of(pg_sys::INT4OID).array(&mut found) })
 }
 
-/// What `keep` makes of the subscript and value of each matching element; `None` for a NULL array.
+/// Calls `keep` with the subscript and value of each matching element, and returns the array and those
+/// results. Returns `None` for a NULL array.
 fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Option<(Array, Vec<Datum>)> {
     let bounds = form.bounds(call, 1);
     // SAFETY: the argument is declared as an array.
@@ -54,7 +55,7 @@ fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Optio
         .raise();
     }
     let type_oid = array.element.type_oid;
-    let own = Type::of(type_oid).unwrap_or_else(|| {
+    let element_type = Type::of(type_oid).unwrap_or_else(|| {
         Report::new(
             Code::ERRCODE_FEATURE_NOT_SUPPORTED,
             format!("arrays of type {} are not supported", type_name(type_oid)),
@@ -62,7 +63,7 @@ fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Optio
         .detail(format!("The element type can be {SUPPORTED}."))
         .raise()
     });
-    let collation = if own.is_string() { call.collation() } else { pg_sys::Oid::INVALID };
+    let collation = if element_type.is_string() { call.collation() } else { pg_sys::Oid::INVALID };
     let element = Attribute { number: 1, name: Vec::new(), type_oid, type_modifier: -1, collation }.var(1);
     let clauses: Vec<_> = bounds.into_iter().map(|bound| comparison(element, bound)).collect();
     let mut translator = Translator::new(1, None, &[element]);
@@ -99,9 +100,9 @@ fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Optio
             return Ok(false);
         }
         // SAFETY: the elements are of this type.
-        let image = unsafe { encoded(own, &batch) }?;
+        let image = unsafe { encoded(element_type, &batch) }?;
         let mut matches = with_device(false, &mut Counters::default(), |device| {
-            select_in_batch(device, image, &[own.class()], &plan.condition, &mut host)
+            select_in_batch(device, image, &[element_type.class()], &plan.condition, &mut host)
         })?;
         while matches.as_mut().is_some_and(|matches| matches.next_page(&mut page).is_some()) {
             let elements =
@@ -119,16 +120,16 @@ fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Optio
 }
 
 /// # Safety
-/// The elements are of type `own`.
-unsafe fn encoded(own: Type, elements: &[Nullable]) -> opencl_ext_core::Result<Image> {
+/// The elements are of type `element_type`.
+unsafe fn encoded(element_type: Type, elements: &[Nullable]) -> opencl_ext_core::Result<Image> {
     // Each common type gets a loop of its own, with no dispatch inside.
     macro_rules! by_type {
         ($($known:path),*) => {
-            match own { $($known => by_type!(@ $known),)* _ => by_type!(@ own) }
+            match element_type { $($known => by_type!(@ $known),)* _ => by_type!(@ element_type) }
         };
-        (@ $own:expr) => {
+        (@ $element_type:expr) => {
             // SAFETY: the caller's promise.
-            unaddressed(own.class(), elements.iter().map(|element| element.as_ref().map_or(Value::Null, |datum| unsafe { $own.value(datum) })))
+            unaddressed(element_type.class(), elements.iter().map(|element| element.as_ref().map_or(Value::Null, |datum| unsafe { $element_type.value(datum) })))
         };
     }
     by_type!(Type::Int4, Type::Int8, Type::Float4, Type::Float8, Type::Numeric)

@@ -9,15 +9,15 @@ use crate::pg::text::excerpt;
 
 #[derive(Clone, Copy)]
 pub enum Form {
-    /// `op, operand`.
+    /// The arguments are `op, operand`.
     Comparison,
-    /// `low, high, bounds`.
+    /// The arguments are `low, high, bounds`.
     Between,
 }
 
-/// A text argument that must not be NULL.
-pub fn required(call: Call, place: usize, name: &str) -> Vec<u8> {
-    call.text(place).unwrap_or_else(|| {
+/// Returns a text argument, and raises if it is NULL.
+pub fn required(call: Call, position: usize, name: &str) -> Vec<u8> {
+    call.text(position).unwrap_or_else(|| {
         Report::new(Code::ERRCODE_NULL_VALUE_NOT_ALLOWED, format!("{name} must not be null")).raise()
     })
 }

@@ -13,7 +13,7 @@ use crate::pg::text::representable;
 
 const VECTOR_TYPES: [&str; 7] = ["CHAR", "SHORT", "INT", "LONG", "HALF", "FLOAT", "DOUBLE"];
 
-/// Every platform, with notices of what is broken or missing.
+/// Lists every platform, and sends a notice about whatever is broken or missing.
 fn catalogue() -> Vec<Platform> {
     let (platforms, lack) = match client::catalogue() {
         Ok(platforms) if platforms.is_empty() => (platforms, "no OpenCL platform was found".into()),
@@ -32,7 +32,8 @@ fn catalogue() -> Vec<Platform> {
     platforms
 }
 
-/// Gives the rows that `describe` makes of each device, after its platform's number and its own.
+/// Outputs the rows that `describe` makes for each device, each prefixed with the platform's and the device's
+/// number.
 fn for_each_device(call: Call, describe: impl Fn(&Platform, &Device) -> Vec<Vec<Nullable>>) -> Nullable {
     let rows = call.rows();
     for platform in catalogue() {
@@ -99,7 +100,7 @@ pub fn info(call: Call) -> Nullable {
         row.extend(sizes.map(|name| number(&format!("{name}_SIZE")).sql()));
         row.extend([device.flag_of("CL_DEVICE_HOST_UNIFIED_MEMORY").sql(), device.has_doubles().sql()]);
         for which in ["PREFERRED", "NATIVE"] {
-            row.extend(VECTOR_TYPES.map(|own| small(&format!("{which}_VECTOR_WIDTH_{own}"))));
+            row.extend(VECTOR_TYPES.map(|element| small(&format!("{which}_VECTOR_WIDTH_{element}"))));
         }
         row.extend([device.unusable.is_none().sql(), device.unusable.sql()]);
         vec![row]

@@ -24,7 +24,7 @@ use crate::pg::storage::snapshot::Snapshot;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Right {
-    /// To read all rows of the table.
+    /// The right to read all rows of the table.
     Read,
     Own,
 }
@@ -40,7 +40,8 @@ fn with_index<T>(call: Call, right: Right, lock: u32, work: impl FnOnce(&Index, 
         Relation::with(oid, pg_sys::AccessShareLock, |_| ());
         refuse(Code::ERRCODE_WRONG_OBJECT_TYPE, "is not an opencl index")
     };
-    // Before the lock, so that nobody can queue for one on a table that is not theirs.
+    // Privileges are checked before locking, so that nobody can queue for a lock on a table that they may not
+    // use.
     match right {
         Right::Own => privileges::require_owner(table),
         Right::Read => privileges::require_all_rows(table),
@@ -99,7 +100,7 @@ pub fn compact(call: Call) -> Nullable {
     with_index(call, Right::Own, pg_sys::RowExclusiveLock, |index, _| {
         index.or_raise(
             index
-                .maintain(|own| own.seal().and_then(|()| own.merge(Effort::Full)))
+                .maintain(|maintainer| maintainer.seal().and_then(|()| maintainer.merge(Effort::Full)))
                 .and_then(|()| index.shrink()),
         );
     });
@@ -129,19 +130,19 @@ pub fn info(call: Call) -> Nullable {
             sealed.iter().filter_map(|segment| segment.entry()).map(|entry| u64::from(entry.deleted)).sum();
         let tail_rows: u64 = tail.iter().map(|segment| u64::from(segment.header.rows)).sum();
         let stored: u64 = all().map(|segment| u64::from(segment.header.rows)).sum();
-        for (place, attribute) in index.relation().attributes().iter().enumerate() {
-            let columns = || all().map(|segment| &segment.header.columns[place]);
-            let has_buckets = |own: &Column| matches!(own.meaning, Meaning::Dictionary { entries, .. } if own.max >= entries.max(1).into());
+        for (position, attribute) in index.relation().attributes().iter().enumerate() {
+            let columns = || all().map(|segment| &segment.header.columns[position]);
+            let has_buckets = |column: &Column| matches!(column.meaning, Meaning::Dictionary { entries, .. } if column.max >= entries.max(1).into());
             let hashed = columns().any(has_buckets);
             let on_device = || {
                 all().flat_map(|segment| {
-                    segment.header.columns[place]
+                    segment.header.columns[position]
                         .chunks()
-                        .map(|span| held(segment, span, |_| bits[place]).chunk)
+                        .map(|span| held(segment, span, |_| bits[position]).chunk)
                 })
             };
-            let widest = columns().map(|own| u32::from(own.width) * 8).max();
-            let encoding = match index.classes[place] {
+            let widest = columns().map(|column| u32::from(column.width) * 8).max();
+            let encoding = match index.classes[position] {
                 Class::Exact => "integer",
                 Class::Float32 | Class::Float64 => "float",
                 Class::Opaque if hashed => "dictionary and hash",
@@ -153,8 +154,8 @@ pub fn info(call: Call) -> Nullable {
                     Some(varlena(&attribute.name)),
                     encoding.sql(),
                     widest.sql(),
-                    columns().map(|own| own.stored_bytes()).sum::<u64>().sql(),
-                    widest.map(|widest| widest.min(bits[place].into())).sql(),
+                    columns().map(|column| column.stored_bytes()).sum::<u64>().sql(),
+                    widest.map(|widest| widest.min(bits[position].into())).sql(),
                     on_device().map(|chunk| u64::from(chunk.len)).sum::<u64>().sql(),
                     (sealed.len() as u32).sql(),
                     (stored - deleted).sql(),

@@ -26,8 +26,9 @@ fn with_column(call: Call, form: Form, work: impl FnOnce(Relation, &[u8], &[Boun
     let (column, bounds) = (required(call, 1, "column_name"), form.bounds(call, 2));
     Relation::with(table, pg_sys::AccessShareLock, |table| {
         let attributes = table.attributes();
-        if !attributes.iter().any(|own| own.name == column) {
-            let (shown, names) = (excerpt(&column, 128), attributes.iter().map(|own| readable(&own.name)));
+        if !attributes.iter().any(|attribute| attribute.name == column) {
+            let (shown, names) =
+                (excerpt(&column, 128), attributes.iter().map(|attribute| readable(&attribute.name)));
             Report::new(
                 Code::ERRCODE_UNDEFINED_COLUMN,
                 format!("column \"{shown}\" of relation \"{}\" does not exist", table.name()),
@@ -44,7 +45,7 @@ pub fn select(call: Call, form: Form) -> Nullable {
     with_column(call, form, |table, column, bounds| {
         let (attributes, select) = (table.attributes(), Select::new(table, column, bounds, true));
         // The query finds the table by its name, which a renamed schema could give to another.
-        if !select.result_types().into_iter().eq(attributes.iter().map(|own| own.type_oid)) {
+        if !select.result_types().into_iter().eq(attributes.iter().map(|attribute| attribute.type_oid)) {
             let message = format!("relation \"{}\" was renamed during the query", table.name());
             Report::new(Code::ERRCODE_T_R_SERIALIZATION_FAILURE, message).raise();
         }
@@ -53,7 +54,7 @@ pub fn select(call: Call, form: Form) -> Nullable {
             attributes
                 .iter()
                 .enumerate()
-                .for_each(|(place, own)| row[own.number as usize - 1] = found.get(place));
+                .for_each(|(column, attribute)| row[attribute.number as usize - 1] = found.get(column));
             // SAFETY: the result has the table's row type, and the query's column types were checked above.
             unsafe { rows.push(&row) };
         });
@@ -63,7 +64,8 @@ pub fn select(call: Call, form: Form) -> Nullable {
 pub fn approximate_count(call: Call, form: Form) -> Nullable {
     with_column(call, form, |table, column, bounds| {
         privileges::require_no_hidden_rows(table.oid());
-        // Only a scan whose rows go straight to the count may leave any out: a view might join them.
+        // A scan may count rows instead of returning them only if they go straight to the count. A view might
+        // join them first.
         let stored = table.kind() != pg_sys::RELKIND_VIEW;
         let (plan, mut returned) = (plan_explicitly(&Select::new(table, column, bounds, false), stored), 0);
         let (at_least, at_most) = tally::collect(|| plan.run(&mut |_| returned += 1));

@@ -63,7 +63,7 @@ const BUILT_IN: &[(Oid, Type)] = &[
 
 impl Type {
     pub fn of(oid: Oid) -> Option<Self> {
-        BUILT_IN.iter().find(|(own, _)| *own == oid).map(|&(_, own)| own).or_else(|| {
+        BUILT_IN.iter().find(|(built_in, _)| *built_in == oid).map(|&(_, built_in)| built_in).or_else(|| {
             // SAFETY: this reads the catalogue, and gives 0 for no type.
             match unsafe { pg_sys::get_typtype(oid) } as u8 {
                 pg_sys::TYPTYPE_ENUM => Some(Self::Enum),
@@ -75,7 +75,7 @@ impl Type {
     }
 
     pub fn oid(self) -> Oid {
-        BUILT_IN.iter().find(|(_, own)| *own == self).map_or(pg_sys::ANYENUMOID, |&(oid, _)| oid)
+        BUILT_IN.iter().find(|(_, built_in)| *built_in == self).map_or(pg_sys::ANYENUMOID, |&(oid, _)| oid)
     }
 
     pub fn class(self) -> Class {
@@ -130,7 +130,8 @@ impl Type {
         }
     }
 
-    /// A number that rises with the key, and that each infinity and NaN has for itself.
+    /// Numbers the regions of the key range in ascending order. Each infinity, the finite values and NaN are
+    /// separate regions.
     pub fn region(self, key: i64) -> u8 {
         let (least, greatest) = self.keys();
         let infinity = match self {
@@ -233,7 +234,7 @@ fn moment(value: i64, (first, last): (i64, i64), infinity: i64) -> Value<'static
     }))
 }
 
-/// A row as the index keeps it.
+/// Converts the Datums of a row to the values that the index keeps.
 ///
 /// # Safety
 /// As for [`Type::value`], for each column.
@@ -242,10 +243,8 @@ pub unsafe fn values<'a>(
     datums: &'a [Datum],
     nulls: &'a [bool],
 ) -> impl Iterator<Item = Value<'a>> {
-    types
-        .iter()
-        .zip(datums)
-        .zip(nulls)
+    types.iter().zip(datums).zip(nulls).map(|((column_type, datum), &null)| {
         // SAFETY: the caller's promise.
-        .map(|((own, datum), &null)| if null { Value::Null } else { unsafe { own.value(datum) } })
+        if null { Value::Null } else { unsafe { column_type.value(datum) } }
+    })
 }

@@ -22,7 +22,7 @@ pub struct Conditions {
     evaluator: Evaluator,
     user: User,
     checks: Vec<Check>,
-    /// The places of those that the device does not decide.
+    /// The indexes in `checks` of the conditions that the device does not decide.
     in_postgres: Vec<usize>,
 }
 
@@ -40,7 +40,7 @@ impl Conditions {
         };
         let checks: Vec<_> = placements.iter().map(check).collect();
         let in_postgres =
-            (0..checks.len()).filter(|&place| checks[place].placement != Placement::Device).collect();
+            (0..checks.len()).filter(|&index| checks[index].placement != Placement::Device).collect();
         Self { evaluator: node.evaluator(), user: node.user, checks, in_postgres }
     }
 
@@ -60,13 +60,13 @@ impl Conditions {
         self.first(count).all(|check| self.passes(check))
     }
 
-    /// Whether those can be checked twice for a row.
+    /// Whether the conditions that [`Self::first_hold`] checks can safely be checked twice for a row.
     pub fn first_are_repeatable(&self, count: usize) -> bool {
         !self.first(count).any(|check| check.node.is_volatile())
     }
 
     fn first(&self, count: usize) -> impl Iterator<Item = &Check> {
-        self.in_postgres.iter().take_while(move |&&place| place < count).map(|&place| &self.checks[place])
+        self.in_postgres.iter().take_while(move |&&index| index < count).map(|&index| &self.checks[index])
     }
 
     fn passes(&self, check: &Check) -> bool {

@@ -26,7 +26,7 @@ pub fn run(explain: &Explain, spec: &Spec, counters: &Counters) {
     }
 }
 
-/// These cover rows that row security hides.
+/// Shows the counts. They include rows that row security hides, so a secured scan must not show them.
 fn counts(explain: &Explain, spec: &Spec, counters: &Counters) {
     explain.count(c"Segments Scanned", counters.segments_scanned);
     explain.count(c"Segments Skipped", counters.segments_skipped);

@@ -43,10 +43,10 @@ pub enum Scan {
 }
 
 macro_rules! either {
-    ($scan:expr, $own:ident => $work:expr) => {
+    ($scan:expr, $inner:ident => $work:expr) => {
         match $scan {
-            Scan::Table($own) => $work,
-            Scan::Star($own) => $work,
+            Scan::Table($inner) => $work,
+            Scan::Star($inner) => $work,
         }
     };
 }
@@ -54,18 +54,18 @@ macro_rules! either {
 impl Scan {
     /// Tells a fused scan where its groups go.
     pub fn attach(&mut self, combiner: &Shared<Combiner>) {
-        either!(self, own => own.attach(combiner))
+        either!(self, scan => scan.attach(combiner))
     }
 
     fn give_loader(&mut self, loader: &Shared<Loader>) {
-        if let Self::Table(own) = self {
-            own.loader = Some(loader.clone());
+        if let Self::Table(scan) = self {
+            scan.loader = Some(loader.clone());
         }
     }
 
     fn give_sides(&mut self, sides: &Shared<Vec<BuildSide>>) {
-        if let Self::Table(own) = self {
-            own.sides = sides.clone();
+        if let Self::Table(scan) = self {
+            scan.sides = sides.clone();
         }
     }
 }
@@ -86,19 +86,19 @@ impl Custom for Scan {
     }
 
     fn next(&mut self) -> Option<Slot> {
-        either!(self, own => own.next())
+        either!(self, scan => scan.next())
     }
 
     fn rescan(&mut self) {
-        either!(self, own => own.rescan())
+        either!(self, scan => scan.rescan())
     }
 
     fn end(&mut self) {
-        either!(self, own => own.end())
+        either!(self, scan => scan.end())
     }
 
     fn explain(&self, explain: &Explain) {
-        either!(self, own => own.explain(explain))
+        either!(self, scan => scan.explain(explain))
     }
 }
 
@@ -110,7 +110,7 @@ enum Origin {
     Heap(Vec<i16>),
 }
 
-/// What a path says of the scan.
+/// The description of the scan that its path carries.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Choice {
     origin: Origin,
@@ -119,10 +119,11 @@ struct Choice {
     joins: Option<planning::Joins>,
     fusion: Option<Fusion>,
     top_n: Option<planning::TopN>,
-    /// Whether it hands a star join above the values of the expressions that travel beside it, for all
-    /// rows but those that it returns.
+    /// Whether the scan reads a build side from the index and passes the values straight to the star join
+    /// above. It then returns only the rows that it could not pass on.
     feeds: bool,
-    /// Whether it only adds bounds to the [`tally`], for all rows but those that it returns.
+    /// Whether the scan adds bounds to the [`tally`] instead of returning rows. It then returns only the rows
+    /// that it could not count.
     estimates: bool,
 }
 
@@ -153,14 +154,14 @@ enum Placement {
     Postgres,
 }
 
-/// What a plan says of the scan.
+/// The description of the scan that its plan carries.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Spec {
     choice: Choice,
     plan: Plan,
     aggregation: Option<Aggregation>,
     order: Option<Order>,
-    /// The index's columns that it feeds.
+    /// The positions and types of the index's columns that the scan passes to a star join.
     fed: Option<(Vec<usize>, Vec<Type>)>,
     /// For each condition, in the order in which they must be checked.
     placements: Vec<Placement>,

@@ -23,14 +23,15 @@ use crate::{index, settings};
 
 const CTID: i16 = pg_sys::SelfItemPointerAttributeNumber as i16;
 const TABLEOID: i16 = pg_sys::TableOidAttributeNumber as i16;
-/// PostgreSQL sorts a dictionary column's distinct values for each query.
+/// The most distinct values of a dictionary column that a top-N scan sorts by. PostgreSQL sorts them for each
+/// query.
 const MAX_SORTED_ENTRIES: f64 = 100_000.0;
-/// Reading so many rows takes longer than a launch.
+/// Reading this many rows of a build side takes longer than a launch.
 const LARGE_SIDE: f64 = 10_000.0;
 
 thread_local! {
-    /// While it is planned, the query that a function has asked to run on the device, and whether
-    /// that only estimates.
+    /// The query that a SQL function is planning for the device, and whether the function wants only an
+    /// estimate.
     static EXPLICIT: Cell<(*const pg_sys::Query, bool)> = const { Cell::new((ptr::null(), false)) };
 }
 
@@ -58,7 +59,7 @@ pub fn offer(rel: Rel) {
     // The fallbacks are copied before any path is added, since adding one frees those that it beats.
     let mut paths = Vec::new();
     for index in indexes {
-        let offered = scan_paths(rel, index).map(|own| paths.extend(own));
+        let offered = scan_paths(rel, index).map(|scans| paths.extend(scans));
         declined::record(index.oid(), Use::Scan, Some(&offered.err().unwrap_or(Reason::Dearer)));
     }
     rel.add_paths(paths);
@@ -123,7 +124,8 @@ impl Fetching {
         let mut attributes = admit(rel, index)?;
         if attributes.contains(&0) {
             attributes.retain(|&number| number < 0);
-            attributes.extend(rel.with_table(|table| table.attributes()).iter().map(|own| own.number));
+            attributes
+                .extend(rel.with_table(|table| table.attributes()).iter().map(|attribute| attribute.number));
         }
         attributes.retain(|&number| number > 0);
         let mut columns = heap_columns(rel, &attributes);
@@ -155,15 +157,15 @@ impl Fetching {
         custom::path::<Scan>(rel, offer)
     }
 
-    /// The scan that gives little more than the rows that come first, if the query wants only those.
+    /// Returns a top-N scan, if the query has a suitable ORDER BY and LIMIT.
     fn top_n_path(mut self, mut pushdown: Pushdown) -> Option<Path> {
         let rel = self.rel;
         let limit = Limit::on_scan(rel)
             .filter(|_| pushdown.except(Placement::Device).is_empty() && rel.least_outer().is_empty())?;
         let ranked = |key: &&Sorting| {
             let column = pushdown.translator.column(key.node);
-            column.is_some_and(|(_, own)| {
-                !own.is_opaque() || rel.distinct_values(key.node).0 < MAX_SORTED_ENTRIES
+            column.is_some_and(|(_, column_type)| {
+                !column_type.is_opaque() || rel.distinct_values(key.node).0 < MAX_SORTED_ENTRIES
             })
         };
         let keys: Vec<_> = limit.keys.iter().take_while(ranked).collect();
@@ -186,17 +188,17 @@ impl Fetching {
 }
 
 fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
-    let (fetching, own) = (Fetching::new(rel, index)?, push_down(rel, index, rel.least_outer(), None)?);
+    let (fetching, base) = (Fetching::new(rel, index)?, push_down(rel, index, rel.least_outer(), None)?);
     let mut paths = Vec::new();
-    paths.extend((own.operations() > 0.0).then(|| fetching.path(rel.least_outer(), &own, (1.0, 1.0), &[])));
+    paths.extend((base.operations() > 0.0).then(|| fetching.path(rel.least_outer(), &base, (1.0, 1.0), &[])));
     for outer in rel.useful_outers(&index.columns()) {
         let pushdown = push_down(rel, index, outer, None)?;
         paths.extend(
-            (pushdown.operations() > own.operations())
+            (pushdown.operations() > base.operations())
                 .then(|| fetching.path(outer, &pushdown, (1.0, 1.0), &[])),
         );
     }
-    paths.extend(fetching.top_n_path(own));
+    paths.extend(fetching.top_n_path(base));
     if paths.is_empty() { Err(Reason::NoCondition) } else { Ok(paths) }
 }
 
@@ -208,10 +210,10 @@ pub fn joined(rel: Rel, index: IndexInfo, probing: &Probing) -> Result<Path, Rea
     Ok(fetching.path(rel.least_outer(), &pushdown, (probing.share, 1.0), probing.expressions))
 }
 
-/// The scan of a join's small side through its index, where PostgreSQL would read the whole table. It
-/// takes the `outputs` from the index if it can; otherwise it must spare reading most of the rows. Such
-/// a table is in the cache, so the planner's price for scattered pages does not apply.
-pub fn small_side(rel: Rel, outputs: &[Node]) -> Option<Path> {
+/// Returns a scan of a join's build side through its index, if PostgreSQL would otherwise read the whole
+/// table. The scan takes `outputs` from the index if it can; otherwise it must avoid fetching most rows. Such
+/// a table is cached, so the planner's cost for scattered pages does not apply.
+pub fn build_side_scan(rel: Rel, outputs: &[Node]) -> Option<Path> {
     let path = |index| {
         let (mut fetching, pushdown) =
             (Fetching::new(rel, index).ok()?, push_down(rel, index, rel.least_outer(), None).ok()?);
@@ -237,7 +239,7 @@ fn explicit_path(rel: Rel, indexes: impl Iterator<Item = IndexInfo>) -> Option<P
         heap_columns(rel, &[number]).first().is_some_and(|&column| type_of(column).is_some())
     });
     attributes.truncate(pg_sys::INDEX_MAX_KEYS as usize);
-    // Row security's own conditions make no index the better one.
+    // The conditions of row security do not count toward an index's score.
     let score = |index, columns: &[Node]| {
         let on_device = Pushdown::new(rel, index, false, columns, &clauses).except(Placement::Postgres);
         on_device.into_iter().filter(|&clause| !rel.is_secured() || rel.is_untrusted(clause)).count()
@@ -246,7 +248,9 @@ fn explicit_path(rel: Rel, indexes: impl Iterator<Item = IndexInfo>) -> Option<P
     let too_old = rel.with_table(|table| Snapshot::active().is_too_old_for(table));
     let indexed = indexes
         .filter(|index| index.covers_query() && !too_old)
-        .filter(|index| !Relation::with(index.oid(), pg_sys::NoLock, |own| Snapshot::active().predates(own)))
+        .filter(|index| {
+            !Relation::with(index.oid(), pg_sys::NoLock, |relation| Snapshot::active().predates(relation))
+        })
         .map(|index| (score(Some(index), &index.columns()), index.oid()));
     let origin = match indexed.max_by_key(|&(score, _)| score) {
         Some((1.., index)) => Origin::Index(index.to_u32()),

@@ -19,7 +19,7 @@ use crate::types::Type;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Fusion {
     pub keys: usize,
-    /// How many of those are the query's own. The rest are arguments, such as that of `count(DISTINCT ...)`.
+    /// How many of the keys come from GROUP BY. The rest are arguments of aggregates, as for DISTINCT.
     pub group_keys: usize,
     pub folds: Vec<Fold>,
     pub estimated_groups: u64,
@@ -37,7 +37,7 @@ pub struct TopN {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Probe {
     pub alias: String,
-    /// Whether the rows are wanted that it has no row for.
+    /// Whether this is an anti-join, which wants the rows that have no match.
     pub anti: bool,
     pub columns: usize,
 }
@@ -53,7 +53,7 @@ pub struct Joins {
 pub struct Probing<'a> {
     pub joins: Joins,
     pub expressions: &'a [Node],
-    /// Of the rows that pass the table's own conditions, those that join.
+    /// The share of rows that join, among those that pass the table's conditions.
     pub share: f64,
 }
 
@@ -79,8 +79,8 @@ impl Pushdown {
         let implied = index.map(IndexInfo::implied).unwrap_or_default();
         for &clause in clauses.iter().filter(|clause| !implied.contains(clause)) {
             let condition = translator.clause(clause.node(), rel.is_untrusted(clause));
-            let placement = condition.as_ref().map_or(Placement::Postgres, |own| {
-                if own.is_decidable() { Placement::Device } else { Placement::Both }
+            let placement = condition.as_ref().map_or(Placement::Postgres, |translated| {
+                if translated.is_decidable() { Placement::Device } else { Placement::Both }
             });
             conditions.extend(condition);
             placed.push((clause, placement));
@@ -90,9 +90,9 @@ impl Pushdown {
 
     pub fn join(&mut self, rel: Rel, joins: &Joins, mut expressions: &[Node]) -> Result<(), Reason> {
         for (number, side) in joins.sides.iter().enumerate() {
-            let own = expressions.split_off(..=side.columns).expect("each side has its expressions");
-            let found = self.translator.join(number, own[0], &own[1..]);
-            let found = found.ok_or(Reason::Expression(rel, own[0], "is not a column of the index"))?;
+            let of_side = expressions.split_off(..=side.columns).expect("each side has its expressions");
+            let found = self.translator.join(number, of_side[0], &of_side[1..]);
+            let found = found.ok_or(Reason::Expression(rel, of_side[0], "is not a column of the index"))?;
             let joins = if side.anti { found.negated() } else { found };
             self.translator.assume(joins.clone());
             self.conditions.push(joins);
@@ -118,7 +118,7 @@ impl Pushdown {
         self.except(Placement::Device).first().map(|clause| clause.node()).or(self.undecided_join)
     }
 
-    /// The places and types of these expressions, if each is a column of the index.
+    /// Returns the positions and types of `expressions`, if each is a column of the index.
     pub fn columns(&self, expressions: &[Node]) -> Option<(Vec<usize>, Vec<Type>)> {
         expressions.iter().map(|&node| self.translator.column(node)).collect()
     }
@@ -133,9 +133,9 @@ impl Pushdown {
         })
     }
 
-    /// The conditions that are not placed so.
+    /// Returns the conditions whose placement is not `placement`.
     pub fn except(&self, placement: Placement) -> Vec<Clause> {
-        self.placed.iter().filter(|(_, own)| *own != placement).map(|&(clause, _)| clause).collect()
+        self.placed.iter().filter(|(_, actual)| *actual != placement).map(|&(clause, _)| clause).collect()
     }
 
     pub fn aggregation(
@@ -149,7 +149,7 @@ impl Pushdown {
         let (keys, calls) = expressions.split_at(fusion.keys);
         let unknown = |node| Reason::Expression(rel, node, "cannot be computed from the index on the device");
         let calls: &[[Node; 2]] = calls.as_chunks().0;
-        let key = |(place, &key): (usize, &Node)| {
+        let key = |(position, &key): (usize, &Node)| {
             if let Kind::Var { .. } = key.kind() {
                 return translator.key(key).ok_or(Reason::Expression(
                     rel,
@@ -159,7 +159,7 @@ impl Pushdown {
             }
             // An argument that serves as a key is evaluated only for the rows that pass one of its filters.
             let filters: Vec<_> = calls.iter().filter(|call| call[0] == key).map(|call| call[1]).collect();
-            if place < fusion.group_keys || filters.iter().copied().any(is_true) {
+            if position < fusion.group_keys || filters.iter().copied().any(is_true) {
                 return translator.key(key).ok_or(unknown(key));
             }
             let filters = filters.into_iter().map(|filter| translator.filter(filter).ok_or(unknown(filter)));
@@ -192,8 +192,8 @@ pub fn heap_columns(rel: Rel, attributes: &[i16]) -> Vec<Node> {
     let all = rel.with_table(|table| table.attributes());
     attributes
         .iter()
-        .filter_map(|&number| all.iter().find(|own| own.number == number))
-        .map(|own| own.var(rel.number()))
+        .filter_map(|&number| all.iter().find(|attribute| attribute.number == number))
+        .map(|attribute| attribute.var(rel.number()))
         .collect()
 }
 
@@ -219,7 +219,7 @@ pub fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
         let count = joins.sides.iter().map(|side| side.columns + 1).sum::<usize>() + joins.conditions;
         joined = pushdown.join(rel, joins, notes.split_off(..count).expect("the path has its notes")).is_ok();
     }
-    // A scan that cannot aggregate, or tell which rows come top_n, just returns all its rows.
+    // A scan that cannot aggregate, or tell which rows come first, just returns all its rows.
     let decided = joined && pushdown.undecided().is_none();
     let fusion = choice.fusion.as_ref().filter(|_| decided);
     let aggregation = fusion.and_then(|fusion| pushdown.aggregation(rel, fusion, notes).ok());
@@ -233,7 +233,8 @@ pub fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
         (nodes(pushdown.except(Placement::Postgres)), nodes(pushdown.except(Placement::Device)));
     // Those that the index's predicate implies count too, since a sequential scan would check them.
     let checked: foldhash::HashSet<_> = pushdown.except(Placement::Device).into_iter().collect();
-    let callees = Callees::of(&nodes(clauses.iter().copied().filter(|own| !checked.contains(own)).collect()));
+    let callees =
+        Callees::of(&nodes(clauses.iter().copied().filter(|clause| !checked.contains(clause)).collect()));
     let (mut plan, operands) = pushdown.translator.finish(pushdown.conditions);
     plan.sorted_by = keys.iter().filter_map(|&key| Key::of(key)).collect();
     let placements = pushdown.placed.iter().map(|&(_, placement)| placement).collect();

@@ -62,7 +62,8 @@ impl Request<'_> {
         let host = &mut unsafe { HostEvaluator::new(&self.spec.plan, self.values, self.sides) };
         host.user = self.node.user;
         let result = with_device(self.optional, self.counters, |device| work(device, self.heap, host))?;
-        // PostgreSQL's scans notice from the heap's pages that rows are missing. The index's do not tell.
+        // PostgreSQL's scans notice from the heap's pages that VACUUM has removed visible rows. The index's
+        // pages do not show that.
         if self.node.snapshot().is_too_old_for(self.heap.table()) {
             Err(Error::SnapshotTooOld)
         } else {
@@ -116,13 +117,13 @@ impl Request<'_> {
         while let Some(block) = rows.next_page(&mut page) {
             check_for_interrupts();
             self.heap.visit(block, page.iter().map(|candidate| candidate.offset));
-            for place in 0..page.len() {
-                if self.heap.is_visible(place) {
+            for position in 0..page.len() {
+                if self.heap.is_visible(position) {
                     // SAFETY: the context holds only what the previous check allocated. Both slots have the
                     // table's row type, and only `passes` reads them.
                     unsafe {
                         evaluator.row_memory().reset();
-                        self.heap.load(place, row.width(), staging, row);
+                        self.heap.load(position, row.width(), staging, row);
                     }
                     if passes() {
                         return true;
@@ -142,7 +143,7 @@ impl Request<'_> {
     ) -> Result<Vec<Matches>> {
         let (spec, index) = (self.spec, self.index);
         let condition = &spec.plan.condition;
-        if spec.choice.estimates && spec.placements.iter().all(|&own| own == Placement::Device) {
+        if spec.choice.estimates && spec.placements.iter().all(|&placement| placement == Placement::Device) {
             let estimate =
                 self.on_device(|device, heap, host| estimate(device, (index, heap), condition, host))?;
             tally::add(estimate.at_least, estimate.at_most);

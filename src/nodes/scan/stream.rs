@@ -17,7 +17,7 @@ const BATCH_MEMORY: usize = 16 << 20;
 pub struct Stream {
     /// `None` after the last row.
     scan: Option<TableScan>,
-    /// Each column's place in the table.
+    /// Each column's position in the table, and its type.
     columns: Vec<(usize, Type)>,
     builder: Builder,
 }
@@ -28,11 +28,14 @@ impl Stream {
     pub unsafe fn begin(table: Relation, snapshot: Snapshot, attributes: &[i16]) -> Self {
         let all = table.attributes();
         let column = |&number: &i16| {
-            Some((number as usize - 1, Type::of(all.iter().find(|own| own.number == number)?.type_oid)?))
+            Some((
+                number as usize - 1,
+                Type::of(all.iter().find(|attribute| attribute.number == number)?.type_oid)?,
+            ))
         };
         let columns: Vec<_> =
             attributes.iter().map(column).collect::<Option<_>>().expect("the plan's columns are the table's");
-        let classes: Vec<Class> = columns.iter().map(|(_, own)| own.class()).collect();
+        let classes: Vec<Class> = columns.iter().map(|(_, column_type)| column_type.class()).collect();
         Self {
             // SAFETY: the caller's promise.
             scan: Some(unsafe { TableScan::begin(table, snapshot) }),
@@ -51,7 +54,7 @@ impl Stream {
     /// `staging` is a heap slot of the table, and is not read afterwards. Nothing in `scratch` is used
     /// afterwards.
     pub unsafe fn next_batch(&mut self, staging: Slot, scratch: Memory) -> Result<Option<Image>> {
-        let width = self.columns.iter().map(|(place, _)| place + 1).max().unwrap_or(1);
+        let width = self.columns.iter().map(|(position, _)| position + 1).max().unwrap_or(1);
         let mut datums = Vec::new();
         while let Some(scan) = self.scan.as_mut().filter(|_| !self.builder.is_full()) {
             // SAFETY: the caller's promise; the values are encoded before the next call.
@@ -60,10 +63,10 @@ impl Stream {
                 break;
             };
             datums.clear();
-            datums.extend(self.columns.iter().map(|&(place, _)| staging.get(place)));
-            let values = self.columns.iter().zip(&datums).map(|((_, own), datum)| {
+            datums.extend(self.columns.iter().map(|&(position, _)| staging.get(position)));
+            let values = self.columns.iter().zip(&datums).map(|((_, column_type), datum)| {
                 // SAFETY: each datum is of its column's type.
-                datum.as_ref().map_or(Value::Null, |datum| unsafe { own.value(datum) })
+                datum.as_ref().map_or(Value::Null, |datum| unsafe { column_type.value(datum) })
             });
             scratch.within(|| self.builder.push(tid, values))?;
             // SAFETY: the caller's promise.

@@ -55,9 +55,9 @@ pub struct TableScan {
     memory: Memory,
 
     matches: VecDeque<Matches>,
-    /// The candidates of the heap page at hand, and the place of the next.
+    /// The candidates of the current heap page, and the position of the next one.
     page: Vec<Candidate>,
-    place: usize,
+    position: usize,
     heap: Fetcher,
     staging: Slot,
     /// How many of the table's columns a row needs, unless it is rechecked.
@@ -75,7 +75,7 @@ impl TableScan {
     }
 
     fn start(&mut self) -> Phase {
-        if self.combiner.as_ref().is_some_and(|own| own.borrow().abandoned.is_some()) {
+        if self.combiner.as_ref().is_some_and(|combiner| combiner.borrow().abandoned.is_some()) {
             return Phase::Device;
         }
         if let Some(child) = self.fallback.taken_for_good() {
@@ -138,7 +138,7 @@ impl TableScan {
     fn next_page(&mut self) -> bool {
         loop {
             check_for_interrupts();
-            self.place = 0;
+            self.position = 0;
             match self.matches.front_mut().map(|matches| matches.next_page(&mut self.page)) {
                 Some(Some(block)) => {
                     self.heap.visit(block, self.page.iter().map(|candidate| candidate.offset));
@@ -163,22 +163,22 @@ impl TableScan {
     fn next_from_device(&mut self, row: Slot) -> Option<()> {
         let evaluator = self.node.evaluator();
         loop {
-            if self.place == self.page.len() && !self.next_page() {
+            if self.position == self.page.len() && !self.next_page() {
                 return None;
             }
-            let place = self.place;
-            self.place += 1;
-            if !self.heap.is_visible(place) {
+            let position = self.position;
+            self.position += 1;
+            if !self.heap.is_visible(position) {
                 continue;
             }
             self.counters.rows_fetched += 1;
             // SAFETY: the executor is done with the previous row once it asks for the next.
             unsafe { evaluator.row_memory().reset() };
-            let undecided = self.page[place].undecided;
+            let undecided = self.page[position].undecided;
             let attributes = if undecided { row.width() } else { self.needed };
             // SAFETY: both slots have the table's row type. The page stays pinned until `next` or `stop`,
             // which clear the row first.
-            unsafe { self.heap.load(place, attributes, self.staging, row) };
+            unsafe { self.heap.load(position, attributes, self.staging, row) };
             self.counters.rechecked += u64::from(undecided);
             if self.conditions.hold(undecided) {
                 return Some(());
@@ -190,12 +190,12 @@ impl TableScan {
     }
 
     fn next_from_fallback(&self, child: Child, row: Slot) -> Option<()> {
-        let own = child.next()?;
+        let child_row = child.next()?;
         // SAFETY: the executor is done with the previous row once it asks for the next.
         unsafe { self.node.evaluator().row_memory().reset() };
         row.set_table(self.table());
-        for (place, &attribute) in self.spec.choice.fallback.iter().flatten().enumerate() {
-            match (usize::try_from(attribute), own.get(place)) {
+        for (column, &attribute) in self.spec.choice.fallback.iter().flatten().enumerate() {
+            match (usize::try_from(attribute), child_row.get(column)) {
                 // SAFETY: the fallback gives this attribute here, and moves on only at the next call.
                 (Ok(number), value) => unsafe { row.set(number - 1, value) },
                 // SAFETY: the only system column that the fallback gives is `ctid`.
@@ -214,7 +214,7 @@ impl TableScan {
         self.node.row().clear();
         self.stream.take().as_mut().map(Stream::end);
         self.heap.release();
-        (self.matches, self.page, self.place) = Default::default();
+        (self.matches, self.page, self.position) = Default::default();
     }
 
     pub fn begin(node: Running) -> Self {
@@ -222,7 +222,7 @@ impl TableScan {
         node.targets()
             .into_iter()
             .chain(node.conditions())
-            .for_each(|own| add_attributes(own, number, &mut attributes));
+            .for_each(|expression| add_attributes(expression, number, &mut attributes));
         let last = attributes
             .iter()
             .map(|&number| if number == 0 { row.width() } else { number.max(0) as usize })
@@ -250,7 +250,7 @@ impl TableScan {
             memory: Memory::child(),
             matches: VecDeque::new(),
             page: Vec::new(),
-            place: 0,
+            position: 0,
             // SAFETY: the executor keeps both for the query.
             heap: unsafe { Fetcher::new(table, node.snapshot()) },
             staging: node.heap_slot(),

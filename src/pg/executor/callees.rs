@@ -16,7 +16,7 @@ struct Callee {
     is_aggregate: bool,
 }
 
-/// In the order in which PostgreSQL would check them.
+/// A list of functions, in the order in which PostgreSQL would check the right to execute them.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Callees(Vec<Callee>);
 

@@ -28,27 +28,27 @@ pub struct Offer {
     pub startup_cost: f64,
     pub total_cost: f64,
     pub children: Vec<Path>,
-    /// What [`Custom::plan`] is given.
+    /// The nodes that are passed on to [`Custom::plan`].
     pub notes: Vec<Node>,
 }
 
 /// A plan node, as [`Custom::plan`] describes it.
 pub struct Described {
-    /// The columns of its rows; `None` if they are its relation's.
+    /// The columns of the node's rows, or `None` if they are those of its relation.
     pub columns: Option<Vec<Node>>,
-    /// What PostgreSQL checks of each row.
+    /// The conditions that PostgreSQL checks for each row.
     pub conditions: Vec<Node>,
     /// Lists of expressions that the node evaluates or shows. The planner replaces any part of them that is
     /// equal to one of `columns` by a reference to the node's row.
     pub expressions: Vec<Vec<Node>>,
-    /// What the device computes in PostgreSQL's place.
+    /// The functions that the device computes instead of PostgreSQL.
     pub callees: Callees,
     pub private: Node,
 }
 
 pub trait Custom: Sized + 'static {
     const NAME: &CStr;
-    /// Whether the planner may give it any target list.
+    /// Whether the planner may give the node any target list.
     const PROJECTS: bool;
 
     /// `clauses` are in the order in which they must be checked.
@@ -56,7 +56,7 @@ pub trait Custom: Sized + 'static {
     fn begin(node: Running) -> Self;
     fn next(&mut self) -> Option<Slot>;
     fn rescan(&mut self);
-    /// Not called after an error, when the value is only dropped.
+    /// Releases the node's resources. After an error it is not called, and the value is only dropped.
     fn end(&mut self);
     fn explain(&self, explain: &Explain);
 }
@@ -66,7 +66,7 @@ pub fn register<C: Custom>() {
     unsafe { pg_sys::RegisterCustomScanMethods(Methods::<C>::PLAN) }
 }
 
-/// A path of `rel`, which gives that relation's target.
+/// Makes a custom path for `rel` that outputs the relation's target.
 pub fn path<C: Custom>(rel: Rel, offer: Offer) -> Path {
     // SAFETY: the struct is that of its tag, and is filled with the planner's own.
     unsafe {
@@ -86,7 +86,7 @@ pub fn path<C: Custom>(rel: Rel, offer: Offer) -> Path {
 #[repr(C)]
 struct State<C> {
     base: pg_sys::CustomScanState,
-    own: *mut C,
+    custom: *mut C,
 }
 
 struct Methods<C>(PhantomData<C>);
@@ -167,7 +167,7 @@ impl<C: Custom> Methods<C> {
         unsafe {
             enter(|| {
                 let node = Running { state, flags, user: User::current() };
-                (*state.cast::<State<C>>()).own = node.memory().keep(C::begin(node));
+                (*state.cast::<State<C>>()).custom = node.memory().keep(C::begin(node));
                 Node::all(node.plan().custom_private)[1].unpacked::<Callees>().require_execute();
             })
         }
@@ -175,12 +175,12 @@ impl<C: Custom> Methods<C> {
 
     unsafe fn with<T>(state: *mut pg_sys::CustomScanState, work: impl FnOnce(&mut C) -> T) -> T {
         // SAFETY: `begin` has run, and the executor does not re-enter a node.
-        unsafe { enter(|| work(&mut *(*state.cast::<State<C>>()).own)) }
+        unsafe { enter(|| work(&mut *(*state.cast::<State<C>>()).custom)) }
     }
 
     unsafe extern "C-unwind" fn next(state: *mut pg_sys::CustomScanState) -> *mut pg_sys::TupleTableSlot {
         // SAFETY: see above.
-        unsafe { Self::with(state, |own| own.next().map_or(ptr::null_mut(), Slot::raw)) }
+        unsafe { Self::with(state, |custom| custom.next().map_or(ptr::null_mut(), Slot::raw)) }
     }
 
     unsafe extern "C-unwind" fn rescan(state: *mut pg_sys::CustomScanState) {
@@ -199,7 +199,9 @@ impl<C: Custom> Methods<C> {
         output: *mut pg_sys::ExplainState,
     ) {
         // SAFETY: see above.
-        unsafe { Self::with(state, |own| own.explain(&Explain::new(output, (*state).ss.ps.plan, ancestors))) }
+        unsafe {
+            Self::with(state, |custom| custom.explain(&Explain::new(output, (*state).ss.ps.plan, ancestors)))
+        }
     }
 }
 
@@ -208,7 +210,7 @@ impl<C: Custom> Methods<C> {
 pub struct Running {
     state: *mut pg_sys::CustomScanState,
     flags: c_int,
-    /// Who started the query.
+    /// The user who started the query.
     pub user: User,
 }
 
@@ -284,13 +286,13 @@ impl Running {
         (unsafe { Relation::new(self.state().ss.ss_currentRelation) }, self.plan().scan.scanrelid)
     }
 
-    /// The virtual slot for its rows before projection.
+    /// Returns the virtual slot for the node's rows before projection.
     pub fn row(self) -> Slot {
         // SAFETY: it lives as long as the query.
         unsafe { Slot::new(self.state().ss.ss_ScanTupleSlot) }
     }
 
-    /// The virtual slot for its output.
+    /// Returns the virtual slot for the node's output.
     pub fn output(self) -> Slot {
         // SAFETY: it lives as long as the query.
         unsafe { Slot::new(self.state().ss.ps.ps_ResultTupleSlot) }
@@ -323,14 +325,14 @@ impl Running {
             let plan = items(self.plan().custom_plans).nth(number).expect("the plan has the child");
             let child = pg_sys::ExecInitNode(plan, self.state().ss.ps.state, self.flags);
             (*self.state).custom_ps = pg_sys::lappend((*self.state).custom_ps, child.cast());
-            Child { own: child, parent: self.state.cast() }
+            Child { state: child, parent: self.state.cast() }
         })
     }
 }
 
 #[derive(Clone, Copy)]
 pub struct Child {
-    own: *mut pg_sys::PlanState,
+    state: *mut pg_sys::PlanState,
     parent: *mut pg_sys::PlanState,
 }
 
@@ -339,11 +341,11 @@ impl Child {
     pub fn next(self) -> Option<Slot> {
         // SAFETY: the child has been started.
         unsafe {
-            if !(*self.own).chgParam.is_null() {
-                pg_sys::ExecReScan(self.own);
+            if !(*self.state).chgParam.is_null() {
+                pg_sys::ExecReScan(self.state);
             }
-            let run = (*self.own).ExecProcNode.expect("a node has its function");
-            Slot::filled(pg_sys::ffi::pg_guard_ffi_boundary(|| run(self.own)))
+            let run = (*self.state).ExecProcNode.expect("a node has its function");
+            Slot::filled(pg_sys::ffi::pg_guard_ffi_boundary(|| run(self.state)))
         }
     }
 
@@ -351,20 +353,20 @@ impl Child {
         // SAFETY: the child has been started. With changed parameters, `next` rescans it.
         unsafe {
             if !(*self.parent).chgParam.is_null() {
-                pg_sys::UpdateChangedParamSet(self.own, (*self.parent).chgParam);
+                pg_sys::UpdateChangedParamSet(self.state, (*self.parent).chgParam);
             }
-            if (*self.own).chgParam.is_null() {
-                pg_sys::ExecReScan(self.own);
+            if (*self.state).chgParam.is_null() {
+                pg_sys::ExecReScan(self.state);
             }
         }
     }
 
     pub fn end(self) {
         // SAFETY: the child has been started.
-        unsafe { pg_sys::ExecEndNode(self.own) }
+        unsafe { pg_sys::ExecEndNode(self.state) }
     }
 
-    /// Whether it, or a node below it, keeps a subquery's result in a hash table.
+    /// Whether the child, or a node below it, keeps a subquery's result in a hash table.
     pub fn has_hashed_subplan(self) -> bool {
         #[pg_guard]
         unsafe extern "C-unwind" fn walker(state: *mut pg_sys::PlanState, _context: *mut c_void) -> bool {
@@ -374,36 +376,38 @@ impl Child {
         unsafe fn search(state: *mut pg_sys::PlanState) -> bool {
             // SAFETY: the node has been started, and its list is of these structs.
             unsafe {
-                items::<pg_sys::SubPlanState>((*state).subPlan).any(|own| (*(*own).subplan).useHashTable)
+                items::<pg_sys::SubPlanState>((*state).subPlan)
+                    .any(|subplan| (*(*subplan).subplan).useHashTable)
                     || pg_sys::planstate_tree_walker(state, Some(walker), ptr::null_mut())
             }
         }
         // SAFETY: the child has been started.
-        unsafe { search(self.own) }
+        unsafe { search(self.state) }
     }
 
-    /// Calls `visit` with each node of kind `C` that this one is or draws its rows from.
+    /// Calls `visit` with each custom node of kind `C` that is this child, or lies below it through Result
+    /// and Append nodes.
     pub fn each<C: Custom>(self, visit: &mut dyn FnMut(&mut C)) {
         // SAFETY: each struct is that of its tag; a custom node's name tells which kind it is.
         unsafe {
-            let below: Vec<*mut pg_sys::PlanState> = match (*self.own).type_ {
+            let below: Vec<*mut pg_sys::PlanState> = match (*self.state).type_ {
                 NodeTag::T_ResultState => {
-                    Some((*self.own).lefttree).filter(|own| !own.is_null()).into_iter().collect()
+                    Some((*self.state).lefttree).filter(|child| !child.is_null()).into_iter().collect()
                 }
                 NodeTag::T_AppendState => {
-                    let append = &*self.own.cast::<pg_sys::AppendState>();
-                    (0..append.as_nplans as usize).map(|place| *append.appendplans.add(place)).collect()
+                    let append = &*self.state.cast::<pg_sys::AppendState>();
+                    (0..append.as_nplans as usize).map(|index| *append.appendplans.add(index)).collect()
                 }
                 NodeTag::T_CustomScanState => {
-                    let state = &*self.own.cast::<pg_sys::CustomScanState>();
+                    let state = &*self.state.cast::<pg_sys::CustomScanState>();
                     if CStr::from_ptr((*state.methods).CustomName) == C::NAME {
-                        visit(&mut *(*self.own.cast::<State<C>>()).own);
+                        visit(&mut *(*self.state.cast::<State<C>>()).custom);
                     }
                     Vec::new()
                 }
                 _ => Vec::new(),
             };
-            below.into_iter().for_each(|own| Self { own, ..self }.each(visit));
+            below.into_iter().for_each(|state| Self { state, ..self }.each(visit));
         }
     }
 }

@@ -29,7 +29,7 @@ impl Evaluator {
         Self { parent, context: unsafe { (*parent).ps_ExprContext } }
     }
 
-    /// One that lives in the current memory context.
+    /// Makes an evaluator that belongs to no plan node, in the current memory context.
     pub fn standalone() -> Self {
         // SAFETY: no precondition.
         Self { parent: ptr::null_mut(), context: unsafe { pg_sys::CreateStandaloneExprContext() } }
@@ -40,7 +40,7 @@ impl Evaluator {
         unsafe { Memory::new((*self.context).ecxt_per_query_memory) }
     }
 
-    /// Where results are made. Its user resets it for each row.
+    /// Returns the context in which results are allocated. The caller resets it for each row.
     pub fn row_memory(self) -> Memory {
         // SAFETY: the expression context outlives the wrapper.
         unsafe { Memory::new((*self.context).ecxt_per_tuple_memory) }
@@ -61,7 +61,7 @@ impl Evaluator {
         )
     }
 
-    /// Makes `row` the one that columns are read from.
+    /// Makes expressions read their columns from `row`.
     #[inline]
     pub fn focus(self, row: Slot) {
         // SAFETY: the expression context is alive.
@@ -99,13 +99,14 @@ impl Evaluator {
         unsafe { !(*(*self.context).ecxt_param_exec_vals.add(parameter)).execPlan.is_null() }
     }
 
-    /// The plan node's own conditions.
+    /// Returns the plan node's compiled filter.
     pub fn own_conditions(self) -> Compiled {
         // SAFETY: the node outlives the wrapper.
         Compiled(unsafe { self.parent.as_ref() }.map_or(ptr::null_mut(), |parent| parent.qual))
     }
 
-    /// The plan node's output for `row`, which is in focus: `ExecProject`, where one is needed.
+    /// Computes the plan node's output for `row`, which must be in focus. This is `ExecProject`, or `row`
+    /// itself if the node has no projection.
     #[inline]
     pub fn project(self, row: Slot) -> Slot {
         // SAFETY: the node outlives the wrapper, and its projection has a virtual result slot.

@@ -50,7 +50,7 @@ impl Explain {
         unsafe { pg_sys::ExplainPropertyUInteger(label.as_ptr(), ptr::null(), value, self.state) }
     }
 
-    /// Left out under `TIMING OFF`.
+    /// Shows a duration, except under `TIMING OFF`.
     pub fn time(&self, label: &CStr, value: Duration) {
         if self.state().timing {
             // SAFETY: label and unit are C strings.
@@ -75,7 +75,7 @@ impl Explain {
         }
     }
 
-    /// The AND of `conditions`, if there are any.
+    /// Shows the AND of `conditions`, if there are any.
     pub fn conditions(&self, label: &CStr, conditions: &[Node]) {
         if !conditions.is_empty() {
             // SAFETY: they are boolean expressions.
@@ -93,7 +93,7 @@ impl Explain {
         unsafe { pg_sys::ExplainPropertyList(label.as_ptr(), list, self.state) }
     }
 
-    /// The sum of `terms`, which are of type bigint, if there are any.
+    /// Shows the sum of `terms`, which are of type bigint, if there are any.
     pub fn sum(&self, label: &CStr, terms: &[Node]) {
         let term = |term: &Node| match term.kind() {
             Kind::Const(Some(value)) => (value.value() as i64).to_string(),

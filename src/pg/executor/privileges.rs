@@ -1,4 +1,4 @@
-//! Who may do what with a table.
+//! Checks of privileges, and changes of the current user.
 
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, AclResult, Oid};
@@ -19,7 +19,8 @@ pub fn require_owner(table: Oid) {
     }
 }
 
-/// Requires SELECT on the table, with no row hidden: sizes and counts are of all rows.
+/// Raises unless the user may SELECT from the table and row security hides nothing. Sizes and counts would
+/// reveal hidden rows.
 pub fn require_all_rows(table: Oid) {
     // SAFETY: it raises for an unknown table.
     let granted = unsafe { pg_sys::pg_class_aclcheck(table, pg_sys::GetUserId(), pg_sys::ACL_SELECT as _) };
@@ -94,7 +95,8 @@ pub fn session_role() -> Oid {
     unsafe { pg_sys::GetSessionUserId() }
 }
 
-/// Whether `pg_stat_activity` would show the details of this role's session, or of one of no role's.
+/// Whether `pg_stat_activity` would show the current user the details of a session of `role`. `None` stands
+/// for a process without a role.
 pub fn may_watch(role: Option<Oid>) -> bool {
     const READ_ALL_STATS: Oid = Oid::from_u32(3375);
     // SAFETY: it reads the catalogue.

@@ -54,7 +54,7 @@ unsafe extern "C-unwind" fn set_up_parser(state: *mut pg_sys::ParseState, bounds
 pub struct Select(*mut pg_sys::Query);
 
 impl Select {
-    /// Without `columns` its rows are empty.
+    /// Builds the query. It selects all columns if `columns` is set, and otherwise none.
     pub fn new(table: Relation, column: &[u8], mut bounds: &[Bound], columns: bool) -> Self {
         // SAFETY: each struct is that of its tag, and together they are what the grammar would make.
         unsafe {
@@ -121,7 +121,7 @@ struct Receiver<'a> {
 }
 
 impl Planned {
-    /// Runs under the active snapshot.
+    /// Runs the query under the active snapshot, and calls `visit` with each row.
     pub fn run(self, visit: &mut dyn FnMut(Slot)) {
         #[pg_guard]
         unsafe extern "C-unwind" fn receive(

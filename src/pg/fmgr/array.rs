@@ -69,7 +69,8 @@ impl Storage {
         self.by_value
     }
 
-    /// The bytes that a table would hold of a value: compressed, or as a pointer to its TOAST rows, if it is so.
+    /// Returns the value's bytes as a table would store them. A compressed value stays compressed, and a
+    /// TOAST pointer stays a pointer.
     ///
     /// # Safety
     /// As for [`Self::bytes`].
@@ -80,11 +81,11 @@ impl Storage {
             if self.length != -1 {
                 return self.bytes(value);
             }
-            let mut own = value.cast_mut_ptr::<u8>();
-            if *own == 1 && u32::from(*own.add(1)) != pg_sys::vartag_external::VARTAG_ONDISK {
-                own = pg_sys::detoast_external_attr(own.cast()).cast();
+            let mut pointer = value.cast_mut_ptr::<u8>();
+            if *pointer == 1 && u32::from(*pointer.add(1)) != pg_sys::vartag_external::VARTAG_ONDISK {
+                pointer = pg_sys::detoast_external_attr(pointer.cast()).cast();
             }
-            std::slice::from_raw_parts(own, pgrx::varsize_any(own.cast()))
+            std::slice::from_raw_parts(pointer, pgrx::varsize_any(pointer.cast()))
         }
     }
 
@@ -176,8 +177,8 @@ impl Array {
         // SAFETY: this is PostgreSQL's own walk over the elements, each of which is aligned.
         (0..self.len()).map(
             #[inline(always)]
-            move |place| unsafe {
-                if offset != 0 && *base.add(header + place / 8) >> (place % 8) & 1 == 0 {
+            move |index| unsafe {
+                if offset != 0 && *base.add(header + index / 8) >> (index % 8) & 1 == 0 {
                     return None;
                 }
                 let element = base.add(at);
@@ -199,7 +200,7 @@ impl Array {
     }
 }
 
-/// The type of an array type's elements, through domains.
+/// Returns the element type of an array type, or of a domain over one.
 pub fn element_type(array_type: Oid) -> Oid {
     // SAFETY: no precondition.
     unsafe { pg_sys::get_base_element_type(array_type) }

@@ -17,15 +17,15 @@ impl Call {
         Self(info)
     }
 
-    pub fn argument(self, place: usize) -> Nullable {
+    pub fn argument(self, position: usize) -> Nullable {
         // SAFETY: the slice has the call's arguments.
-        let argument = unsafe { (*self.0).args.as_slice((*self.0).nargs as usize) }[place];
+        let argument = unsafe { (*self.0).args.as_slice((*self.0).nargs as usize) }[position];
         (!argument.isnull).then_some(argument.value)
     }
 
-    pub fn argument_type(self, place: usize) -> Oid {
+    pub fn argument_type(self, position: usize) -> Oid {
         // SAFETY: it gives the invalid OID where the call has no expression.
-        unsafe { pg_sys::get_fn_expr_argtype((*self.0).flinfo, place as i32) }
+        unsafe { pg_sys::get_fn_expr_argtype((*self.0).flinfo, position as i32) }
     }
 
     pub fn collation(self) -> Oid {
@@ -34,10 +34,10 @@ impl Call {
     }
 
     /// An argument that is declared as text, in the server's encoding.
-    pub fn text(self, place: usize) -> Option<Vec<u8>> {
-        assert_eq!(self.declared_types()[place], pg_sys::TEXTOID);
+    pub fn text(self, position: usize) -> Option<Vec<u8>> {
+        assert_eq!(self.declared_types()[position], pg_sys::TEXTOID);
         // SAFETY: the argument is text.
-        self.argument(place).map(|text| unsafe { varlena_content(text, None) }.to_vec())
+        self.argument(position).map(|text| unsafe { varlena_content(text, None) }.to_vec())
     }
 
     /// The types of the arguments in the function's declaration.
@@ -52,8 +52,8 @@ impl Call {
 
     /// An argument as a constant. Text becomes a literal of unknown type, which the parser reads as
     /// whatever it is compared with.
-    pub fn operand(self, place: usize) -> Node {
-        let (mut type_oid, mut value) = (self.argument_type(place), self.argument(place));
+    pub fn operand(self, position: usize) -> Node {
+        let (mut type_oid, mut value) = (self.argument_type(position), self.argument(position));
         if type_oid == pg_sys::TEXTOID {
             type_oid = pg_sys::UNKNOWNOID;
             // SAFETY: the argument is text.
@@ -77,7 +77,7 @@ impl Call {
         }
     }
 
-    /// What the function returns for `value`.
+    /// Sets the call's null flag, and returns the Datum that the function must return for `value`.
     ///
     /// # Safety
     /// The value has the function's result type.
@@ -120,7 +120,7 @@ impl Rows {
     }
 }
 
-/// Rust values as the SQL types that result columns are declared with.
+/// Converts a Rust value to the SQL type that result columns are declared with.
 pub trait Sql {
     fn sql(&self) -> Nullable;
 }

@@ -29,7 +29,7 @@ pub struct Aggregate {
     pub arguments: Vec<Node>,
     pub filter: Option<Node>,
     pub distinct: bool,
-    /// Whether it is free of ORDER BY and WITHIN GROUP.
+    /// Whether the call has neither ORDER BY nor WITHIN GROUP.
     pub plain: bool,
 }
 
@@ -48,7 +48,7 @@ pub enum Kind {
         operator: Oid,
         argument: Node,
     },
-    /// `left op ANY (right)`, or else ALL.
+    /// `left op ANY (right)` if `any` is set, and otherwise `left op ALL (right)`.
     Quantified {
         operation: Operation,
         any: bool,
@@ -58,7 +58,7 @@ pub enum Kind {
         argument: Node,
         is_null: bool,
     },
-    /// `argument IS [NOT] truth`, where no truth means UNKNOWN.
+    /// `argument IS [NOT] truth`. A `truth` of `None` stands for UNKNOWN.
     BooleanTest {
         argument: Node,
         truth: Option<bool>,
@@ -144,20 +144,20 @@ impl Node {
         unsafe { pg_sys::exprCollation(self.raw()) }
     }
 
-    /// The collation that its function is to use.
+    /// Returns the collation that the node's function or operator uses.
     pub fn input_collation(self) -> Oid {
         // SAFETY: it is an expression.
         unsafe { pg_sys::exprInputCollation(self.raw()) }
     }
 
-    /// Its number, if it is a parameter that another part of the plan sets.
+    /// Returns the parameter's number, if the node is a parameter that another part of the plan sets.
     pub fn executor_parameter(self) -> Option<usize> {
         // SAFETY: the struct is that of its tag.
         let parameter = (self.tag() == NodeTag::T_Param).then(|| unsafe { &*self.raw::<pg_sys::Param>() })?;
         (parameter.paramkind == pg_sys::ParamKind::PARAM_EXEC).then_some(parameter.paramid as usize)
     }
 
-    /// The equality that it tests by, if it is a NULLIF.
+    /// Returns the equality operator, if the node is a NULLIF.
     pub fn null_if_operator(self) -> Option<Oid> {
         // SAFETY: the struct is that of its tag.
         (self.tag() == NodeTag::T_NullIfExpr).then(|| unsafe { (*self.raw::<pg_sys::OpExpr>()).opno })
@@ -295,7 +295,7 @@ impl Node {
         matches!(self.tag(), NodeTag::T_Var | NodeTag::T_Const | NodeTag::T_Param)
     }
 
-    /// Whether it uses the subject of a CASE that lies outside it.
+    /// Whether the expression refers to the subject of a CASE that encloses it.
     pub fn uses_outer_subject(self) -> bool {
         match self.kind() {
             Kind::CaseSubject => true,
@@ -306,13 +306,13 @@ impl Node {
         }
     }
 
-    /// Whether it gives a set of rows.
+    /// Whether the expression returns a set of rows.
     pub fn returns_set(self) -> bool {
         // SAFETY: it is an expression.
         unsafe { pg_sys::expression_returns_set(self.raw()) }
     }
 
-    /// The size of its value if it is a constant of a type of variable length, and otherwise 0.
+    /// Returns the size of the value if the node is a variable-length constant, and otherwise 0.
     pub fn constant_bytes(self) -> usize {
         let Kind::Const(Some(value)) = self.kind() else { return 0 };
         // SAFETY: it is a constant, and one of length -1 is a varlena.
@@ -326,7 +326,7 @@ impl Node {
     }
 }
 
-/// Makers of nodes, in the current memory context.
+/// These functions make nodes in the current memory context.
 impl Node {
     pub fn boolean(value: bool) -> Self {
         // SAFETY: it returns a new node.
@@ -348,7 +348,8 @@ impl Node {
         }
     }
 
-    /// The same value in a form that is not equal to this one, and that EXPLAIN prints alike.
+    /// Wraps the expression in a cast that changes nothing. The result is not `equal()` to the original, but
+    /// EXPLAIN prints it alike.
     pub fn disguised(self) -> Self {
         let (type_oid, form) = (self.type_oid(), pg_sys::CoercionForm::COERCE_IMPLICIT_CAST);
         // SAFETY: it returns a new node.
@@ -363,7 +364,7 @@ impl Node {
         }
     }
 
-    /// `self IS NULL`, of the value itself even if it is a row.
+    /// Makes `self IS NULL`. For a row value it tests the row itself, not its fields.
     pub fn is_null_test(self) -> Self {
         // SAFETY: the struct is that of its tag.
         unsafe {
@@ -374,14 +375,14 @@ impl Node {
         }
     }
 
-    /// A constant that carries `value` through copies of a plan, where no planner pointer may go.
+    /// Serialises `value` into a bytea constant. Unlike a pointer, that survives copies of a plan.
     pub fn packed(value: &impl serde::Serialize) -> Self {
         let bytes = varlena(&opencl_ext_core::format::to_bytes(value));
         // SAFETY: the datum is a bytea.
         unsafe { Self::new(pg_sys::makeConst(pg_sys::BYTEAOID, -1, Oid::INVALID, -1, bytes, false, false)) }
     }
 
-    /// What [`Self::packed`] was given.
+    /// Deserialises the value that [`Self::packed`] stored.
     pub fn unpacked<T: serde::de::DeserializeOwned>(self) -> T {
         let Kind::Const(Some(bytes)) = self.kind() else { unreachable!("a packed value is a constant") };
         assert_eq!(self.type_oid(), pg_sys::BYTEAOID);
@@ -404,8 +405,8 @@ pub fn target_list(nodes: &[Node]) -> *mut pg_sys::List {
 pub fn add_attributes(node: Node, relation: u32, attributes: &mut Vec<i16>) {
     node.contains(&mut |node| {
         if node.tag() == NodeTag::T_Var
-            && let Kind::Var { relation: own, attribute } = node.kind()
-            && own == relation
+            && let Kind::Var { relation: var_relation, attribute } = node.kind()
+            && var_relation == relation
             && !attributes.contains(&attribute)
         {
             attributes.push(attribute);

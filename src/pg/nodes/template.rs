@@ -14,7 +14,7 @@ pub const LONG_CONSTANT_BYTES: usize = 1 << 10;
 
 type Replace<'a> = &'a mut dyn FnMut(Node) -> Option<Node>;
 
-/// Expressions, as PostgreSQL writes them.
+/// A list of expressions in the text form of `nodeToString`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Frozen(CString);
 
@@ -28,7 +28,7 @@ impl Frozen {
         }
     }
 
-    /// The expressions, in the current context.
+    /// Parses the expressions into the current context.
     pub fn thawed(&self) -> Vec<Node> {
         // SAFETY: `new` wrote the text of a list of expressions.
         unsafe { Node::all(pg_sys::stringToNode(self.0.as_ptr()).cast()) }
@@ -36,7 +36,8 @@ impl Frozen {
 }
 
 impl Node {
-    /// A copy in which each outermost node for which `replace` gives another is that one.
+    /// Copies the expression from the top down. Where `replace` returns a node, that node takes the place of
+    /// the whole subtree.
     pub fn rewritten(self, mut replace: Replace) -> Self {
         /// # Safety
         /// `replace` points to a [`Replace`], and `node` is NULL, a list, a branch or an expression.
@@ -44,7 +45,7 @@ impl Node {
             // SAFETY: the caller's promise.
             unsafe {
                 let expression = Node::optional(node)
-                    .filter(|own| !matches!(own.tag(), NodeTag::T_List | NodeTag::T_CaseWhen));
+                    .filter(|found| !matches!(found.tag(), NodeTag::T_List | NodeTag::T_CaseWhen));
                 match expression.and_then(&mut *replace.cast::<Replace>()) {
                     Some(other) => other.raw(),
                     None => compat::mutate_children(node, mutator, replace),
@@ -64,9 +65,9 @@ impl Node {
         unsafe { Self::new(rewrite(self.raw(), (&raw mut replace).cast())) }
     }
 
-    /// A reference to the column of a row at `place`, counted from 0, that has this node's type.
-    pub fn column_like(self, place: usize) -> Self {
-        self.attribute_like(place as i16 + 1)
+    /// Makes a Var of this node's type that refers to `column`, counted from 0.
+    pub fn column_like(self, column: usize) -> Self {
+        self.attribute_like(column as i16 + 1)
     }
 
     fn attribute_like(self, number: i16) -> Self {
@@ -105,7 +106,7 @@ impl Node {
         if relation == Oid::INVALID || self.contains(&mut inexpressible) {
             return "an expression".into();
         }
-        // Each column is made anew, since the query's own remembers the alias of a join that it was named by.
+        // Each Var is made anew, because the query's Var may be printed with the alias of a join.
         let copy = self.rewritten(&mut |node| match node.kind() {
             Kind::Var { attribute, .. } => Some(node.attribute_like(attribute)),
             _ => None,

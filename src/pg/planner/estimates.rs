@@ -24,7 +24,7 @@ impl Rel {
         }
     }
 
-    /// How many distinct rows of these expressions there are among so many of its rows.
+    /// Estimates how many distinct combinations of `expressions` occur in `rows` rows of the relation.
     pub fn groups_among(self, rows: f64, expressions: &[Node]) -> f64 {
         // SAFETY: they are expressions of this query.
         unsafe {
@@ -52,7 +52,7 @@ impl Rel {
         }
     }
 
-    /// What it costs to evaluate these expressions, once and for each row.
+    /// Estimates the start-up cost and the cost for each row of evaluating `expressions`.
     pub fn evaluation_cost(self, expressions: &[Node]) -> pg_sys::QualCost {
         let mut cost = pg_sys::QualCost::default();
         // SAFETY: they are expressions of this query.
@@ -60,7 +60,7 @@ impl Rel {
         cost
     }
 
-    /// The costs of a random and of a sequential read in its tablespace.
+    /// Returns the costs of a random and of a sequential page read in the relation's tablespace.
     pub fn page_costs(self) -> (f64, f64) {
         let (mut random, mut sequential) = (0.0, 0.0);
         // SAFETY: the pointers are to locals.
@@ -68,7 +68,7 @@ impl Rel {
         (random, sequential)
     }
 
-    /// How many processes PostgreSQL would scan it with.
+    /// Returns how many processes PostgreSQL would use to scan the relation.
     pub fn processes(self) -> f64 {
         // SAFETY: it is a list of paths.
         let workers = unsafe {

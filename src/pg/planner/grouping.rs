@@ -28,7 +28,7 @@ pub struct Grouping {
 }
 
 impl Grouping {
-    /// `None` if the input is a partition.
+    /// Returns `None` if the input is a partition.
     ///
     /// # Safety
     /// These are the arguments of the upper paths hook at the grouping stage.
@@ -73,7 +73,7 @@ impl Grouping {
         let Some(rel) = self.input.base_relations().find(|rel| rel.number() == relation) else {
             return false;
         };
-        // A key says nothing of the tables that inherit from its own.
+        // A primary key is not unique across the tables that inherit from its table.
         let whole = !rel.entry().inh || rel.entry().relkind as u8 == pg_sys::RELKIND_PARTITIONED_TABLE;
         let (table, keys) = (rel.table(), Node::list(keys));
         // SAFETY: the keys are expressions, and the last argument gets a list.
@@ -90,7 +90,7 @@ impl Grouping {
         unsafe { Node::all((*self.extra).havingQual.cast()) }
     }
 
-    /// A path of its result, made to give the order of the query's ORDER BY if it does not.
+    /// Adds a sort above `path`, unless it already has the order of the query's ORDER BY.
     pub fn sorted(&self, path: Path) -> Path {
         // SAFETY: the path gives the keys that the query is sorted by.
         unsafe {
@@ -102,13 +102,13 @@ impl Grouping {
         }
     }
 
-    /// Says of a path of its result that it gives the order of the query's ORDER BY.
+    /// Marks `path` as having the order of the query's ORDER BY.
     pub fn declare_sorted(&self, path: Path) {
         // SAFETY: both live as long as the planning.
         unsafe { (*path.raw()).pathkeys = (*self.output.root).sort_pathkeys }
     }
 
-    /// PostgreSQL's best way to compute it.
+    /// Returns PostgreSQL's cheapest path for the grouping.
     pub fn own_path(&self) -> Option<Path> {
         // SAFETY: it is a list of paths.
         Path::cheapest(unsafe { Path::all((*self.output.raw).pathlist) })

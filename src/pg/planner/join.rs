@@ -26,7 +26,7 @@ unsafe extern "C-unwind" {
     ) -> *mut pg_sys::RelOptInfo;
 }
 
-/// What the planner does where no hook searches for the order of joins.
+/// Runs PostgreSQL's standard search for a join order, as the planner does when no hook is installed.
 ///
 /// # Safety
 /// These are the hook's arguments. An error jumps over the caller.
@@ -49,16 +49,16 @@ pub unsafe extern "C-unwind" fn own_search(
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum JoinType {
     Inner,
-    /// On the right of IN or EXISTS.
+    /// The relation is the subquery of IN or EXISTS.
     Semi,
-    /// On the right of NOT EXISTS.
+    /// The relation is the subquery of NOT EXISTS.
     Anti,
 }
 
 #[derive(Clone, Copy)]
 pub struct Join(Rel);
 
-/// The one member of a set.
+/// Returns the set's member, if it has exactly one.
 ///
 /// # Safety
 /// `set` is a set of relations.
@@ -69,7 +69,7 @@ unsafe fn only(set: pg_sys::Relids) -> Option<u32> {
 }
 
 impl Join {
-    /// `None` unless `rel` joins all the relations of its query.
+    /// Returns `None` unless `rel` joins all the relations of its query.
     pub fn new(rel: Rel) -> Option<Self> {
         // SAFETY: both live as long as the planning.
         let whole = unsafe { pg_sys::bms_is_subset((*rel.root).all_baserels, (*rel.raw).relids) };
@@ -89,8 +89,8 @@ impl Join {
         self.0.base_relations().collect()
     }
 
-    /// Whether it has only inner joins, and semi- and anti-joins with single relations, and nothing
-    /// that must be evaluated at one of them.
+    /// Whether the query has only inner joins, and semi- and anti-joins against single relations, and no
+    /// expression that must be evaluated at one particular join.
     pub fn is_plain(self) -> bool {
         let root = self.root();
         // SAFETY: the lists are of these structs.
@@ -123,7 +123,8 @@ impl Join {
         }
     }
 
-    /// All conditions between its members. Where several are equal to each other, each is equated with `centre`.
+    /// Returns all conditions between the joined relations. Columns that are all equal to each other are each
+    /// compared with the column of `centre`.
     pub fn clauses(self, centre: Rel) -> Vec<Clause> {
         let mut all = Vec::new();
         // SAFETY: the lists are of clauses, classes and their members, and the union is a new set.
@@ -138,8 +139,8 @@ impl Join {
             }
             for class in items::<pg_sys::EquivalenceClass>(self.root().eq_classes) {
                 let members = items::<pg_sys::EquivalenceMember>((*class).ec_members)
-                    .filter(|&own| !(*own).em_is_child);
-                let owners: Vec<_> = members.map(|own| only((*own).em_relids)).collect();
+                    .filter(|&member| !(*member).em_is_child);
+                let owners: Vec<_> = members.map(|member| only((*member).em_relids)).collect();
                 let radiates = !owners.contains(&None) && owners.contains(&Some(centre.number()));
                 if !((*class).ec_has_const || radiates || only((*class).ec_relids).is_some()) {
                     all.extend(Clause::all((*class).ec_sources));
@@ -162,15 +163,16 @@ impl Join {
         let mut columns = Vec::new();
         for expression in expressions {
             expression.contains(&mut |node| {
-                let own = matches!(node.kind(), Kind::Var { relation, .. } if relation == member.number());
-                columns.extend((own && !columns.contains(&node)).then_some(node));
+                let of_member =
+                    matches!(node.kind(), Kind::Var { relation, .. } if relation == member.number());
+                columns.extend((of_member && !columns.contains(&node)).then_some(node));
                 false
             });
         }
         columns
     }
 
-    /// A copy of PostgreSQL's best way to compute it.
+    /// Returns a copy of PostgreSQL's best path for the join.
     pub fn own_path(self) -> Option<Path> {
         // SAFETY: it has its target.
         self.0.best_path().copy().map(|serial| self.0.or_parallel(serial, unsafe { (*self.0.raw).reltarget }))
@@ -184,13 +186,14 @@ impl Join {
 }
 
 impl Clause {
-    /// Whether it cannot be checked until `rel` has been joined.
+    /// Whether the clause can be checked only after `rel` has been joined.
     pub fn needs(self, rel: Rel) -> bool {
         // SAFETY: it lives as long as the planning.
         unsafe { pg_sys::bms_is_member(rel.number() as i32, (*self.raw()).required_relids) }
     }
 
-    /// Whether it filters the result of an outer or anti-join, as against being its condition.
+    /// Whether the clause filters the result of an outer or anti-join, rather than being the join's
+    /// condition.
     pub fn is_pushed_down(self) -> bool {
         // SAFETY: it lives as long as the planning.
         unsafe { (*self.raw()).is_pushed_down }
@@ -203,7 +206,7 @@ impl Rel {
         unsafe { (*self.raw).reloptkind == pg_sys::RelOptKind::RELOPT_JOINREL }
     }
 
-    /// The base relations of its query.
+    /// Returns the base relations of the query that this relation belongs to.
     pub fn base_relations(self) -> impl Iterator<Item = Self> {
         // SAFETY: the array has that many entries, each NULL or a relation.
         let all = unsafe {
@@ -214,12 +217,12 @@ impl Rel {
         };
         let base = |raw: &&*mut pg_sys::RelOptInfo| {
             // SAFETY: as above.
-            unsafe { raw.as_ref() }.is_some_and(|own| own.reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL)
+            unsafe { raw.as_ref() }.is_some_and(|rel| rel.reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL)
         };
         all.iter().filter(base).map(move |&raw| Self { raw, ..self })
     }
 
-    /// What the query calls it.
+    /// Returns the relation's alias in the query.
     pub fn alias(self) -> String {
         // SAFETY: every entry has its names.
         unsafe { text::name((*self.entry().eref).aliasname) }

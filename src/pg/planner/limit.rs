@@ -16,15 +16,18 @@ pub struct Sorting {
 }
 
 impl Sorting {
-    /// The first sort keys of the query of `rel`, as far as they are in a default order, and whether those are all.
+    /// Returns the query's leading sort keys that use their type's default order, and whether the query has
+    /// no others.
     pub fn of(rel: Rel) -> (Vec<Self>, bool) {
         // SAFETY: each clause refers to an entry of the target list.
         unsafe {
             let sorting = |clause: *mut pg_sys::SortGroupClause| {
                 let node = Node::new(pg_sys::get_sortgroupclause_expr(clause, (*rel.root).processed_tlist));
-                let own = Some(defaults(node.type_oid())).filter(|own| own.built_in)?;
-                let descending =
-                    [own.less, own.greater].iter().position(|&operator| operator == (*clause).sortop)? == 1;
+                let operators = Some(defaults(node.type_oid())).filter(|operators| operators.built_in)?;
+                let descending = [operators.less, operators.greater]
+                    .iter()
+                    .position(|&operator| operator == (*clause).sortop)?
+                    == 1;
                 Some(Self { node, descending, nulls_first: (*clause).nulls_first })
             };
             let clauses = items(rel.query().sortClause);
@@ -36,16 +39,17 @@ impl Sorting {
 }
 
 pub struct Limit {
-    /// The first sort keys, as far as they are in a default order.
+    /// The leading sort keys that use their type's default order.
     pub keys: Vec<Sorting>,
-    /// Whether those are all, and no more rows are wanted for tying with the last.
+    /// Whether `keys` are all the sort keys, and the query has no WITH TIES.
     pub complete: bool,
-    /// The count, and the offset if there is one. They can be evaluated twice.
+    /// The expressions of LIMIT and, if there is one, of OFFSET. They are safe to evaluate twice.
     pub amounts: Vec<Node>,
 }
 
 impl Limit {
-    /// The limit on the rows that the query of `rel` has after grouping, if nothing else lies between.
+    /// Returns the query's limit, unless a window function, DISTINCT or a set-returning function lies between
+    /// the grouping and the sort.
     pub fn of(rel: Rel) -> Option<Self> {
         let query = rel.query();
         if query.hasWindowFuncs
@@ -74,7 +78,7 @@ impl Limit {
         }
     }
 
-    /// The limit on the rows of a relation, or of a member of one, if they go straight to the sort.
+    /// Returns the query's limit if the rows of `rel`, a table or a partition, go straight to the sort.
     pub fn on_scan(rel: Rel) -> Option<Self> {
         let query = rel.query();
         // SAFETY: it lives as long as the planning.

@@ -10,8 +10,8 @@ use crate::pg::nodes::list::{items, list_of};
 use crate::pg::nodes::node::Node;
 
 impl Rel {
-    /// The relations that its rows come from, itself if it has no members, each with `expressions`
-    /// as they read there.
+    /// Returns the leaf relations that the rows come from, each with `expressions` translated to its columns.
+    /// A relation without members is its own leaf.
     pub fn leaves(self, expressions: &[Node]) -> Vec<(Self, Vec<Node>)> {
         if self.is_empty() {
             return Vec::new();
@@ -37,14 +37,14 @@ impl Rel {
         members.flatten().collect()
     }
 
-    /// Whether its rows all come from tables and lists of values. Only of their paths can two plans be made:
-    /// a subquery's is finished in place.
+    /// Whether all leaves are tables or VALUES lists. Only their paths can be made into two plans, because
+    /// planning a subquery modifies it.
     pub fn has_plain_leaves(self) -> bool {
         let plain = [pg_sys::RTEKind::RTE_RELATION, pg_sys::RTEKind::RTE_VALUES];
         self.leaves(&[]).iter().all(|(leaf, _)| plain.contains(&leaf.entry().rtekind))
     }
 
-    /// An expression of the relation that it is a member of, as it reads here.
+    /// Translates an expression of the topmost parent to this member's columns.
     pub fn inherited(self, expression: Node) -> Node {
         // SAFETY: the array, if there is one, has an entry for each relation: NULL unless it is a member.
         unsafe {
@@ -60,7 +60,8 @@ impl Rel {
         }
     }
 
-    /// The paths of its leaves one after another, with pruning, or its own if it has no members.
+    /// Returns an Append of the leaves' `paths`, which PostgreSQL can prune. For a relation without members
+    /// it returns the one path.
     pub fn appended(self, paths: &[Path], expressions: &[Node]) -> Path {
         if !self.entry().inh {
             return paths[0];

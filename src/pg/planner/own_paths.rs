@@ -1,4 +1,4 @@
-//! PostgreSQL's own paths of a relation, as children of ours.
+//! PostgreSQL's paths for a relation, prepared to be children of this extension's nodes.
 
 use std::ptr;
 
@@ -9,7 +9,7 @@ use super::rel::{Outer, Rel};
 use crate::pg::nodes::node::Node;
 
 impl Rel {
-    /// A copy of PostgreSQL's best way to scan it, with `columns` as the output.
+    /// Returns a copy of PostgreSQL's best scan of the relation, with `columns` as its output.
     pub fn own_scan(self, outer: Outer, columns: &[Node]) -> Path {
         let (parameters, target) = (self.parameters(outer), self.target(columns));
         // SAFETY: the lists are of this relation's paths, and only copies are changed.
@@ -33,7 +33,7 @@ impl Rel {
         }
     }
 
-    /// `serial`, or a parallel way to give the same `target` if that costs less.
+    /// Returns `serial`, or a parallel path with the same `target` if that costs less.
     pub(super) fn or_parallel(self, serial: Path, target: *mut pg_sys::PathTarget) -> Path {
         // SAFETY: the list is of this relation's paths, and only a copy is changed.
         let gather = unsafe {
@@ -68,7 +68,7 @@ impl Rel {
         }
     }
 
-    /// A path of this relation, made to give `expressions`.
+    /// Adds a projection above `path`, so that it outputs `expressions`.
     pub fn projected(self, path: Path, expressions: &[Node]) -> Path {
         // SAFETY: the expressions read only what the path gives.
         Path(

@@ -23,7 +23,7 @@ impl Path {
         unsafe { items(list) }.map(Self)
     }
 
-    /// The first of those that the planner would like best.
+    /// Returns the path that the planner would prefer. Of equal paths it returns the first.
     pub fn cheapest(paths: impl Iterator<Item = Self>) -> Option<Self> {
         paths.min_by(|a, b| a.disabled_nodes().cmp(&b.disabled_nodes()).then(a.cost().total_cmp(&b.cost())))
     }
@@ -47,7 +47,7 @@ impl Path {
         unsafe { (*self.0).startup_cost }
     }
 
-    /// Whether it is one of PostgreSQL's own that reads the heap, or joins, and so can give any column.
+    /// Whether the path is one of PostgreSQL's heap scans or joins, which can output any column.
     pub(super) fn takes_any_target(self) -> bool {
         use NodeTag::{
             T_BitmapHeapScan, T_HashJoin, T_IndexScan, T_MergeJoin, T_NestLoop, T_SeqScan, T_TidRangeScan,
@@ -68,7 +68,7 @@ impl Path {
         )
     }
 
-    /// Whether it goes through every row: sequentially, by one process or several, or on the device.
+    /// Whether the path reads every row of its table: sequentially, in parallel, or on the device.
     pub fn reads_whole_table(self) -> bool {
         // SAFETY: it is a path, and its struct is that of its tag.
         unsafe {
@@ -85,7 +85,8 @@ impl Path {
         compat::disabled_nodes(unsafe { &*self.0 })
     }
 
-    /// Charges it for the disabled nodes of a child that it always runs. A fallback's do not count.
+    /// Adds the disabled nodes of `child`, which always runs, to this path's count. Those of a fallback are
+    /// not counted.
     pub fn drawing_on(self, child: Self) -> Self {
         let count = self.disabled_nodes() + child.disabled_nodes();
         // SAFETY: it is a path.

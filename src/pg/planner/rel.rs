@@ -11,7 +11,7 @@ use crate::pg::nodes::list::items;
 use crate::pg::nodes::node::{Kind, Node};
 use crate::pg::storage::relation::Relation;
 
-/// A relation, or a member of one, in the query that is being planned.
+/// A relation of the query that is being planned: a table, a partition, a join or the result of grouping.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Rel {
     pub(super) root: *mut pg_sys::PlannerInfo,
@@ -74,12 +74,12 @@ impl IndexInfo {
         !self.data().indpred.is_null()
     }
 
-    /// Whether it has every row that the query wants.
+    /// Whether the index has every row that the query wants.
     pub fn covers_query(self) -> bool {
         !self.is_partial() || self.data().predOK
     }
 
-    /// The conditions of its relation that the index's predicate makes true.
+    /// Returns the conditions on the table that the index's predicate implies.
     pub fn implied(self) -> foldhash::HashSet<Clause> {
         if !self.is_partial() {
             return Default::default();
@@ -124,7 +124,7 @@ impl Rel {
         unsafe { &*(*self.root).parse }
     }
 
-    /// Its place in the range table.
+    /// Returns the relation's index in the range table.
     pub fn number(self) -> u32 {
         self.data().relid
     }
@@ -153,7 +153,7 @@ impl Rel {
         !self.entry().tablesample.is_null()
     }
 
-    /// Whether its rows come from its own heap, and from nowhere else.
+    /// Whether the relation is one heap table, without partitions or children.
     pub fn is_heap(self) -> bool {
         let stored = matches!(self.entry().relkind as u8, pg_sys::RELKIND_RELATION | pg_sys::RELKIND_MATVIEW);
         self.entry().rtekind == pg_sys::RTEKind::RTE_RELATION
@@ -166,7 +166,7 @@ impl Rel {
         Relation::with(self.table(), pg_sys::NoLock, work)
     }
 
-    /// Whether it is known to give no rows.
+    /// Whether the planner has proved that the relation has no rows.
     pub fn is_empty(self) -> bool {
         // SAFETY: it is a relation.
         unsafe { pg_sys::is_dummy_rel(self.raw) }
@@ -186,23 +186,24 @@ impl Rel {
         unsafe { (*self.root).qual_security_level > 0 }
     }
 
-    /// Whether a condition must not be shown rows that another has yet to pass.
+    /// Whether `clause` may see only rows that have passed the conditions of a lower security level.
     pub fn is_untrusted(self, clause: Clause) -> bool {
         // SAFETY: it lives as long as the planning.
         unsafe { (*clause.0).security_level > self.data().baserestrict_min_security }
     }
 
-    /// Its usable indexes of the access method whose cost estimator is `estimator`.
+    /// Returns the relation's usable indexes of one access method, which is identified by its cost estimator.
     pub fn indexes(self, estimator: usize) -> impl Iterator<Item = IndexInfo> + use<> {
         // SAFETY: it is a list of `IndexOptInfo`.
         let all = unsafe { items(self.data().indexlist) }.map(IndexInfo);
         all.filter(move |index| {
             !index.data().hypothetical
-                && index.data().amcostestimate.is_some_and(|own| own as usize == estimator)
+                && index.data().amcostestimate.is_some_and(|function| function as usize == estimator)
         })
     }
 
-    /// Its conditions, with those that the current rows of `outer` add.
+    /// Returns the relation's conditions, and the join conditions that a path parameterised by `outer`
+    /// checks.
     pub fn clauses(self, outer: Outer) -> Vec<Clause> {
         // SAFETY: both are lists of clauses.
         unsafe {
@@ -212,13 +213,13 @@ impl Rel {
         }
     }
 
-    /// Its own conditions, and those that join it to other relations.
+    /// Returns the relation's conditions and all its join conditions.
     pub fn all_clauses(self) -> Vec<Clause> {
         // SAFETY: both are lists of clauses.
         unsafe { [Clause::all(self.data().baserestrictinfo), Clause::all(self.data().joininfo)].concat() }
     }
 
-    /// How many rows it gives for each row of `outer`.
+    /// Estimates how many rows the relation returns for each row of `outer`.
     pub fn rows_for(self, outer: Outer) -> f64 {
         // SAFETY: it is NULL or the planner's own.
         unsafe { self.parameters(outer).as_ref() }.map_or(self.rows(), |parameters| parameters.ppi_rows)
@@ -234,12 +235,13 @@ impl Rel {
         unsafe { pg_sys::get_baserel_parampathinfo(self.root, self.raw, outer.0) }
     }
 
-    /// What every path of it needs: its lateral references, which are usually none.
+    /// Returns the relations that every path of this one needs. Those are its lateral references, and usually
+    /// there are none.
     pub fn least_outer(self) -> Outer {
         Outer(self.data().lateral_relids)
     }
 
-    /// The sets of relations that join conditions on these columns would need.
+    /// Returns each set of outer relations that would make a join condition on `columns` usable in a scan.
     pub fn useful_outers(self, mut columns: &[Node]) -> Vec<Outer> {
         #[pg_guard]
         unsafe extern "C-unwind" fn is_column(
@@ -279,13 +281,13 @@ impl Rel {
         outers
     }
 
-    /// The expressions that it must give.
+    /// Returns the expressions that the relation must output.
     pub fn outputs(self) -> Vec<Node> {
         // SAFETY: a relation has its target.
         unsafe { Node::all((*self.data().reltarget).exprs) }
     }
 
-    /// A reference to its `ctid`.
+    /// Makes a reference to the relation's `ctid`.
     pub fn ctid(self) -> Node {
         let attribute = pg_sys::SelfItemPointerAttributeNumber as i16;
         // SAFETY: it returns a new node.
@@ -294,10 +296,12 @@ impl Rel {
         }
     }
 
-    /// Whether `node` is the same for all its rows within one scan.
+    /// Whether `node` has the same value for all rows of `relation` within one scan.
     pub fn is_constant_in(relation: u32, node: Node) -> bool {
         let mut varies = |node: Node| match node.tag() {
-            NodeTag::T_Var => matches!(node.kind(), Kind::Var { relation: own, .. } if own == relation),
+            NodeTag::T_Var => {
+                matches!(node.kind(), Kind::Var { relation: var_relation, .. } if var_relation == relation)
+            }
             tag => matches!(
                 tag,
                 NodeTag::T_PlaceHolderVar

@@ -11,7 +11,7 @@ use super::slot::Slot;
 use super::snapshot::Snapshot;
 use crate::pg::compat;
 
-// Declared again without pgrx's guard, so that a page's rows cross the guard once between them.
+// These are declared without pgrx's guard, so that all rows of a page can be handled inside one guard.
 unsafe extern "C-unwind" {
     fn heap_hot_search_buffer(
         tid: pg_sys::ItemPointer,
@@ -78,7 +78,7 @@ impl Fetcher {
 
     /// Follows the HOT chains that start at these offsets of a page.
     pub fn visit(&mut self, block: u32, offsets: impl Iterator<Item = u16>) {
-        let ahead = self.ahead.take_if(|(own, _)| *own == block).map(|(_, buffer)| buffer);
+        let ahead = self.ahead.take_if(|(pinned, _)| *pinned == block).map(|(_, buffer)| buffer);
         self.release();
         self.tuples.extend(offsets.map(|offset| pg_sys::HeapTupleData {
             t_self: pointer_to(Tid { block, offset }),
@@ -118,8 +118,8 @@ impl Fetcher {
         }
     }
 
-    /// Says which row comes after this page's. Scattered rows are bound by the latency of memory, and
-    /// this lets the processor load the next while the current ones go to the client.
+    /// Pins the page of the row that comes after this page's, and prefetches the tuple. Fetching scattered
+    /// rows is bound by memory latency, so the next one loads while the current ones go to the client.
     pub fn expect(&mut self, next: Tid) {
         if next.block >= self.blocks || self.ahead.is_some() {
             return;
@@ -141,8 +141,8 @@ impl Fetcher {
         }
     }
 
-    pub fn is_visible(&self, place: usize) -> bool {
-        !self.tuples[place].t_data.is_null()
+    pub fn is_visible(&self, index: usize) -> bool {
+        !self.tuples[index].t_data.is_null()
     }
 
     /// Shows the first `attributes` columns of a visible tuple in `into`, a virtual slot, by way of
@@ -151,9 +151,9 @@ impl Fetcher {
     /// # Safety
     /// Both slots have the table's row type. They point into the pinned page, so neither they nor their values
     /// are read after the next [`Self::visit`] or [`Self::release`].
-    pub unsafe fn load(&mut self, place: usize, attributes: usize, staging: Slot, into: Slot) {
-        assert!(self.is_visible(place) && attributes <= staging.width());
-        let tuple = &raw mut self.tuples[place];
+    pub unsafe fn load(&mut self, index: usize, attributes: usize, staging: Slot, into: Slot) {
+        assert!(self.is_visible(index) && attributes <= staging.width());
+        let tuple = &raw mut self.tuples[index];
         into.clear();
         // SAFETY: the pin keeps the tuple in place, and the slot is one for it.
         unsafe {
@@ -242,7 +242,8 @@ pub unsafe fn scan_for_index(
             pg_sys::heap_setscanlimits(scan, blocks.start, blocks.len() as u32);
             scan
         });
-        // A scan that is given keeps its own flags and limits, and PostgreSQL asserts that none are asked for.
+        // A scan that is passed in keeps its flags and limits, and PostgreSQL asserts that the other
+        // arguments have their defaults.
         let (allow_sync, first, count) = (!scan.is_null(), 0, pg_sys::InvalidBlockNumber);
         let run = (*(*table.raw()).rd_tableam).index_build_range_scan.expect("a heap can be scanned");
         let (progress, state) = (scan.is_null(), (&raw mut visit).cast());

@@ -89,12 +89,12 @@ impl<'a> Writable<'a> {
         Self(Locked::new(relation, block, pg_sys::BUFFER_LOCK_EXCLUSIVE))
     }
 
-    /// A new page at the end of the relation.
+    /// Adds a page to the end of the relation.
     pub fn added(relation: Relation<'a>) -> Self {
         Self::added_to(relation, ForkNumber::MAIN_FORKNUM)
     }
 
-    /// The same, but gives the operating system's complaint if the file cannot grow.
+    /// Like [`Self::added`], but returns the operating system's message if the file cannot grow.
     pub fn try_added(relation: Relation<'a>) -> Result<Self, String> {
         #[repr(align(4096))]
         struct Zeros([u8; SIZE]);

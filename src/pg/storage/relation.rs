@@ -54,7 +54,7 @@ pub struct Attribute {
 }
 
 impl Attribute {
-    /// A reference to it in the relation at this place in the range table.
+    /// Makes a Var for the column. `relation` is the index of its table in the range table.
     pub fn var(&self, relation: u32) -> Node {
         // SAFETY: it returns a new node.
         unsafe {
@@ -120,7 +120,7 @@ impl Relation<'_> {
         self.class().relowner
     }
 
-    /// Which file holds it.
+    /// Returns the tablespace and the number of the relation's file.
     pub fn file(self) -> (Oid, Oid) {
         (self.class().reltablespace, self.class().relfilenode)
     }
@@ -130,7 +130,8 @@ impl Relation<'_> {
         ptr::eq(self.data().rd_tableam, unsafe { pg_sys::GetHeapamTableAmRoutine() })
     }
 
-    /// Whether its pages cannot be read here: it is another session's, or unlogged on a standby.
+    /// Whether this backend cannot read the relation's pages: it is another session's temporary relation, or
+    /// is unlogged on a standby.
     pub fn is_out_of_reach(self) -> bool {
         match self.class().relpersistence as u8 {
             pg_sys::RELPERSISTENCE_TEMP => !self.data().rd_islocaltemp,
@@ -139,13 +140,13 @@ impl Relation<'_> {
         }
     }
 
-    /// Of an index: whether it is complete.
+    /// Whether the relation is an index that is marked valid.
     pub fn is_valid_index(self) -> bool {
         // SAFETY: the pointer is NULL or the index's catalogue row.
         unsafe { self.data().rd_index.as_ref() }.is_some_and(|index| index.indisvalid)
     }
 
-    /// Of an index: the transaction that wrote its row in pg_index.
+    /// Returns the transaction that wrote the index's row in pg_index.
     pub fn index_row_xmin(self) -> pg_sys::TransactionId {
         // SAFETY: the pointer is NULL or the index's catalogue row.
         unsafe {
@@ -154,7 +155,7 @@ impl Relation<'_> {
         }
     }
 
-    /// The transaction that wrote its row in pg_class.
+    /// Returns the transaction that wrote the relation's row in pg_class.
     pub fn class_row_xmin(self) -> pg_sys::TransactionId {
         // SAFETY: the tuple is read before its release.
         unsafe {
@@ -169,15 +170,15 @@ impl Relation<'_> {
         self.class().relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT
     }
 
-    /// Of an index: the address of its access method's cost estimator.
+    /// Returns the address of the cost estimator of the index's access method.
     pub fn estimator(self) -> usize {
         // SAFETY: the pointer is NULL or the index's routine.
         unsafe { self.data().rd_indam.as_ref() }
             .and_then(|routine| routine.amcostestimate)
-            .map_or(0, |own| own as usize)
+            .map_or(0, |function| function as usize)
     }
 
-    /// Of an index: its table.
+    /// Returns the table that the index is on.
     pub fn indexed_table(self) -> Oid {
         // SAFETY: the pointer is NULL or the index's catalogue row.
         unsafe { self.data().rd_index.as_ref() }.map_or(Oid::INVALID, |index| index.indrelid)
@@ -187,7 +188,7 @@ impl Relation<'_> {
         self.data().rd_att
     }
 
-    /// How many columns it has, dropped ones included.
+    /// Returns the number of columns, including dropped ones.
     pub fn width(self) -> usize {
         // SAFETY: an open relation has its descriptor.
         unsafe { (*self.descriptor()).natts as usize }

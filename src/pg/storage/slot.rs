@@ -17,7 +17,7 @@ impl Slot {
     pub unsafe fn filled(slot: *mut pg_sys::TupleTableSlot) -> Option<Self> {
         // SAFETY: the caller's promise.
         unsafe { slot.as_ref() }
-            .filter(|own| u32::from(own.tts_flags) & pg_sys::TTS_FLAG_EMPTY == 0)
+            .filter(|data| u32::from(data.tts_flags) & pg_sys::TTS_FLAG_EMPTY == 0)
             .map(|_| Self(slot))
     }
 
@@ -47,15 +47,15 @@ impl Slot {
         unsafe { (*(*self.0).tts_tupleDescriptor).natts as usize }
     }
 
-    /// The column at `place`, counted from 0.
+    /// Returns the value of `column`, counted from 0.
     #[inline]
-    pub fn get(self, place: usize) -> Nullable {
+    pub fn get(self, column: usize) -> Nullable {
         // SAFETY: the slot is filled, and the call raises for a column that it lacks.
         unsafe {
-            if (*self.0).tts_nvalid as usize <= place {
-                pg_sys::slot_getsomeattrs_int(self.0, self.width().max(place + 1) as i32);
+            if (*self.0).tts_nvalid as usize <= column {
+                pg_sys::slot_getsomeattrs_int(self.0, self.width().max(column + 1) as i32);
             }
-            (!*(*self.0).tts_isnull.add(place)).then(|| *(*self.0).tts_values.add(place))
+            (!*(*self.0).tts_isnull.add(column)).then(|| *(*self.0).tts_values.add(column))
         }
     }
 
@@ -65,12 +65,12 @@ impl Slot {
     /// The slot is virtual, and the value is of the column's type and stays valid while the slot is read. Each
     /// other column that is read has been set too.
     #[inline]
-    pub unsafe fn set(self, place: usize, value: Nullable) {
-        assert!(place < self.width());
+    pub unsafe fn set(self, column: usize, value: Nullable) {
+        assert!(column < self.width());
         // SAFETY: the caller's promise, and the column exists.
         unsafe {
-            *(*self.0).tts_values.add(place) = value.unwrap_or(pg_sys::Datum::null());
-            *(*self.0).tts_isnull.add(place) = value.is_none();
+            *(*self.0).tts_values.add(column) = value.unwrap_or(pg_sys::Datum::null());
+            *(*self.0).tts_isnull.add(column) = value.is_none();
             self.mark_filled();
         }
     }
@@ -112,13 +112,13 @@ impl Slot {
         }
     }
 
-    /// Sets what `tableoid` gives.
+    /// Sets the value of the system column `tableoid`.
     pub fn set_table(self, table: Relation) {
         // SAFETY: the slot is alive.
         unsafe { (*self.0).tts_tableOid = table.oid() }
     }
 
-    /// Sets what `ctid` gives.
+    /// Sets the value of the system column `ctid`.
     pub fn set_tid(self, tid: pg_sys::ItemPointerData) {
         // SAFETY: the slot is alive.
         unsafe { (*self.0).tts_tid = tid }

@@ -19,7 +19,7 @@ impl Snapshot {
         Self(snapshot)
     }
 
-    /// The running statement's.
+    /// Returns the snapshot of the running statement.
     pub fn active() -> Self {
         // SAFETY: a function is called under an active snapshot.
         Self(unsafe { pg_sys::GetActiveSnapshot() })
@@ -29,13 +29,13 @@ impl Snapshot {
         self.0
     }
 
-    /// Whether VACUUM may have removed rows of the table that it sees, under `old_snapshot_threshold`.
+    /// Whether `old_snapshot_threshold` may have let VACUUM remove rows of `table` that the snapshot sees.
     pub fn is_too_old_for(self, table: Relation) -> bool {
         // SAFETY: the snapshot is alive.
         table.is_permanent() && compat::is_past_threshold(unsafe { &*self.0 })
     }
 
-    /// Whether an index may lack rows that it sees.
+    /// Whether `index` may lack rows that the snapshot sees.
     ///
     /// The primary sees to it that its own snapshots are safe, by waiting for them or by `indcheckxmin`. It
     /// knows nothing of a standby's. Those are safe once they see the index's rows in the catalogue, of

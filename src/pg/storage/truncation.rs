@@ -1,4 +1,4 @@
-//! Cutting a relation's file short, and the exclusive lock that this needs.
+//! Truncates a relation's file, under the exclusive lock that this needs.
 
 use std::ffi::CStr;
 use std::panic::AssertUnwindSafe;
@@ -35,7 +35,7 @@ pub fn vacuum_may_truncate(table: Relation) -> bool {
     }
 }
 
-/// A relation that this backend could lock and cut.
+/// A relation that this backend is able to lock and truncate.
 #[derive(Clone, Copy)]
 pub struct Truncator<'a>(Relation<'a>);
 
@@ -44,13 +44,13 @@ pub struct Exclusive<'a>(Relation<'a>);
 
 impl<'a> Truncator<'a> {
     pub fn new(relation: Relation<'a>) -> Option<Self> {
-        // The lock would not stop another statement of this backend's. And it needs a transaction id,
-        // which parallel mode forbids.
+        // The lock would not keep out another statement of this backend that has the relation open. Taking it
+        // also needs a transaction id, which parallel mode forbids.
         // SAFETY: the relation is open.
         unsafe { (*relation.raw()).rd_refcnt == 1 && !pg_sys::IsInParallelMode() }.then_some(Self(relation))
     }
 
-    /// The virtual ids of the other transactions that hold a lock on it.
+    /// Returns the virtual ids of the other transactions that hold a lock on the relation.
     pub fn users(self) -> foldhash::HashSet<[u32; 2]> {
         const _: () = assert!(size_of::<pg_sys::VirtualTransactionId>() == size_of::<[u32; 2]>());
         let tag = pg_sys::LOCKTAG {
@@ -68,7 +68,7 @@ impl<'a> Truncator<'a> {
         }
     }
 
-    /// Looks for a moment when the lock is free. Nobody waits meanwhile.
+    /// Tries to take the lock until `patience` runs out. It does not queue, so it blocks nobody meanwhile.
     pub fn poll(self, patience: Duration) -> Option<Exclusive<'a>> {
         let start = Instant::now();
         // SAFETY: the relation is open.
@@ -81,7 +81,7 @@ impl<'a> Truncator<'a> {
         Some(Exclusive(self.0))
     }
 
-    /// Queues for the lock, and those who come later queue behind.
+    /// Queues for the lock for at most `patience`. Later requests for a lock wait behind this one.
     pub fn queue(self, patience: Duration) -> Option<Exclusive<'a>> {
         // SAFETY: the relation is open, and a backend has one thread. A lock timeout leaves the queue
         // before it raises, and nothing else is under way, so it can be caught without a subtransaction.
@@ -108,7 +108,8 @@ impl<'a> Truncator<'a> {
 }
 
 impl Exclusive<'_> {
-    /// Cuts the file to so many blocks, and unlocks it. Whatever gives up the rest must have been logged.
+    /// Truncates the file to `length` blocks, and releases the lock. The change that freed the other blocks
+    /// must already be in the WAL.
     pub fn truncate<E>(self, length: Result<u32, E>) -> Result<(), E> {
         // SAFETY: the relation is open and locked.
         unsafe {

@@ -1,6 +1,6 @@
 //! The scan of a star join: a fact table, and small tables that each of its rows meets at most once.
 //!
-//! Its children are the fact table's scan, or an Append of its partitions' scans, then the small sides,
+//! Its children are the fact table's scan, or an Append of its partitions' scans, then the build sides,
 //! and last the fallback. It reads the sides first, and the scans below probe them on the device. It
 //! joins whatever rows those return once more, so a row that the device could not decide, or one of a
 //! partition without the index, needs no way of its own.
@@ -46,7 +46,8 @@ struct SideSpec {
 struct Spec {
     fact_columns: usize,
     sides: Vec<SideSpec>,
-    /// The places in a row of the columns that the fallback gives; `None` where there is no fallback.
+    /// For each column that the fallback outputs, its position in a row. This is `None` if there is no
+    /// fallback.
     fallback: Option<Vec<usize>>,
 }
 
@@ -148,16 +149,17 @@ impl StarScan {
         Phase::Abandoned
     }
 
-    /// Fills in the sides' columns for the fact table's in `row`. False if the row does not join.
+    /// Fills in the build sides' columns of `row`, which already has the fact table's. Returns false if the
+    /// row does not join.
     fn join(&self, row: Slot) -> bool {
-        let (evaluator, mut place) = (self.node.evaluator(), self.spec.fact_columns);
+        let (evaluator, mut column) = (self.node.evaluator(), self.spec.fact_columns);
         self.sides.borrow().iter().zip(&self.spec.sides).zip(&self.keys).all(|((side, spec), &key)| {
             // SAFETY: the key is of that type, which the planner has matched with the side's.
             let found = evaluator.value(key).map_or(0, |key| unsafe { side.row_of(spec.fact_key, key) });
             for value in (found > 0).then(|| side.values(found)).into_iter().flatten() {
                 // SAFETY: the row has the side's columns here, and their values last until the next rescan.
-                unsafe { row.set(place, value) };
-                place += 1;
+                unsafe { row.set(column, value) };
+                column += 1;
             }
             (found > 0) != (spec.join_type == JoinType::Anti)
         })
@@ -175,11 +177,11 @@ impl StarScan {
                 Phase::Fresh => self.phase = self.start(),
                 Phase::Abandoned => return None,
                 Phase::Fallback(child) => {
-                    let own = child.next()?;
+                    let child_row = child.next()?;
                     // SAFETY: the fallback gives these columns of the row, and moves on only at the next call.
                     unsafe {
                         for (at, &column) in self.spec.fallback.iter().flatten().enumerate() {
-                            row.set(column, own.get(at));
+                            row.set(column, child_row.get(at));
                         }
                         row.mark_filled();
                     }

@@ -9,7 +9,7 @@ use crate::eval::loader::MAX_ROWS;
 use crate::index;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::scan::Scan;
-use crate::nodes::scan::paths::{joined, small_side};
+use crate::nodes::scan::paths::{build_side_scan, joined};
 use crate::nodes::scan::planning::{Joins, Probe, Probing};
 use crate::nodes::{cost, indexes_of};
 use crate::pg::executor::custom::{self, Offer};
@@ -89,8 +89,8 @@ impl Star {
         Ok(Self { join, fact, sides, conditions })
     }
 
-    /// The expressions that a scan of the fact table needs, which [`Self::probing`] is given back as
-    /// they read in a partition.
+    /// Returns the expressions that a scan of the fact table needs. The caller translates them for a
+    /// partition, and passes them to [`Self::probing`].
     pub fn expressions(&self) -> Vec<Node> {
         let sides = self
             .sides
@@ -114,7 +114,7 @@ impl Star {
         let (mut paths, mut probes, mut reason) = (Vec::new(), false, Reason::NoCondition);
         for (leaf, expressions) in self.fact.leaves(&self.expressions()) {
             let scans = leaf.indexes(index::estimator()).filter(|_| leaf.is_heap()).filter_map(|index| {
-                joined(leaf, index, &self.probing(&expressions)).map_err(|own| reason = own).ok()
+                joined(leaf, index, &self.probing(&expressions)).map_err(|declined| reason = declined).ok()
             });
             let scan = Path::cheapest(scans);
             probes |= scan.is_some();
@@ -132,16 +132,16 @@ impl Star {
         let facts = self.fact.appended(leaves, &fact_columns);
         let (mut children, mut startup_cost) = (vec![facts], facts.startup_cost());
         for side in &self.sides {
-            let own = side.rel.best_path();
+            let best = side.rel.best_path();
             let outputs = [&[side.key.0], &side.columns[..]].concat();
-            let path = small_side(side.rel, &outputs).unwrap_or(own);
+            let path = build_side_scan(side.rel, &outputs).unwrap_or(best);
             children.push(side.rel.projected(path, &outputs));
             startup_cost +=
-                path.cost().min(own.cost()) + own.rows() * (side.columns.len() + 1) as f64 * operator_cost;
+                path.cost().min(best.cost()) + best.rows() * (side.columns.len() + 1) as f64 * operator_cost;
         }
         let mut columns = fact_columns.clone();
         columns.extend(self.sides.iter().flat_map(|side| &side.columns));
-        let place = |output| {
+        let position = |output| {
             columns.iter().position(|&column| column == output).expect("a join gives its tables' columns")
         };
         let side_spec = |side: &BuildSide| SideSpec {
@@ -154,7 +154,7 @@ impl Star {
         let spec = Spec {
             fact_columns: fact_columns.len(),
             sides: self.sides.iter().map(side_spec).collect(),
-            fallback: fallback.map(|_| self.join.rel().outputs().into_iter().map(place).collect()),
+            fallback: fallback.map(|_| self.join.rel().outputs().into_iter().map(position).collect()),
         };
         let keys: Vec<_> = self.sides.iter().map(|side| side.fact_key.0).collect();
         let each = tuple_cost
@@ -179,18 +179,18 @@ impl BuildSide {
         if !rel.has_plain_leaves() || rel.all_clauses().iter().any(|clause| clause.node().is_volatile()) {
             return Err(Reason::Relation(rel, "is not a plain table"));
         }
-        let side = |(place, clause): (usize, &Clause)| {
+        let side = |(position, clause): (usize, &Clause)| {
             let Kind::Operation(equality) = clause.node().kind() else { return None };
             let (fact_key, key) = [(equality.left, equality.right), (equality.right, equality.left)]
                 .into_iter()
-                .find(|&(own, other)| {
-                    (join.owner(own), join.owner(other)) == (Some(fact.number()), Some(rel.number()))
+                .find(|&(of_fact, other)| {
+                    (join.owner(of_fact), join.owner(other)) == (Some(fact.number()), Some(rel.number()))
                 })?;
-            let (own, other) = (type_of(fact_key)?, type_of(key)?);
-            let exact = (own == other
-                && own != Type::Interval
-                && matches!(own.class(), Class::Exact | Class::Opaque))
-                || (own.is_exact_number() && other.is_exact_number());
+            let (fact_type, other) = (type_of(fact_key)?, type_of(key)?);
+            let exact = (fact_type == other
+                && fact_type != Type::Interval
+                && matches!(fact_type.class(), Class::Exact | Class::Opaque))
+                || (fact_type.is_exact_number() && other.is_exact_number());
             let joins = predicate(equality.operator) == Some(Predicate::Compare(Comparison::Equal))
                 && is_deterministic(equality.collation)
                 && join.members().iter().all(|&other| [fact, rel].contains(&other) || !clause.needs(other))
@@ -199,14 +199,14 @@ impl BuildSide {
                 rel,
                 join_type,
                 equality: equality.operator,
-                fact_key: (fact_key, own),
+                fact_key: (fact_key, fact_type),
                 key: (key, other),
                 columns: Vec::new(),
             };
-            (exact && joins).then(|| (rel.distinct_values(key), place, side))
+            (exact && joins).then(|| (rel.distinct_values(key), position, side))
         };
         let best = clauses.iter().enumerate().filter_map(side).max_by(|a, b| a.0.0.total_cmp(&b.0.0));
-        let ((values, guessed), place, side) =
+        let ((values, guessed), position, side) =
             best.ok_or(Reason::Relation(rel, "is not joined to it by an equality that the device knows"))?;
         if join_type == JoinType::Inner && !guessed && values < rel.rows() / 2.0 {
             return Err(Reason::Relation(rel, "is joined by a key that is not unique"));
@@ -214,7 +214,7 @@ impl BuildSide {
         if rel.rows() > MAX_ROWS as f64 {
             return Err(Reason::Relation(rel, "is too large"));
         }
-        clauses.remove(place);
+        clauses.remove(position);
         Ok(side)
     }
 }
