@@ -92,7 +92,7 @@ pub fn record(index: Oid, purpose: Use, reason: Option<&Reason>) {
 
 /// Records a reason for each opencl index of a table or its partitions.
 pub fn record_all(rel: Rel, purpose: Use, reason: &Reason) {
-    super::indexes_of(rel).for_each(|index| record(index.oid(), purpose, Some(reason)));
+    super::indexes::indexes_of(rel).for_each(|index| record(index.oid(), purpose, Some(reason)));
 }
 
 /// Sends a notice for each index that was not used for the most advanced purpose that it was considered for.

@@ -59,8 +59,11 @@ impl Fallback {
         self.child.inspect(|child| child.rescan());
     }
 
-    pub fn end(&self) {
-        self.child.inspect(|child| child.end());
+    /// # Safety
+    /// Afterwards the value is only dropped.
+    pub unsafe fn end(&self) {
+        // SAFETY: the caller's promise.
+        self.child.inspect(|child| unsafe { child.end() });
     }
 
     pub fn explain(&self, explain: &Explain) {

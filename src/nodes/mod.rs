@@ -4,32 +4,30 @@ mod aggregate;
 mod cost;
 mod declined;
 mod fallback;
+mod indexes;
 mod limit;
 mod scan;
+mod shared;
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
 use pgrx::pg_sys;
 
-pub use scan::{plan_explicitly, tally};
+pub use scan::paths::plan_explicitly;
+pub use scan::tally;
 
 use crate::pg::entry::enter;
 use crate::pg::executor::custom;
 use crate::pg::planner::grouping::Grouping;
 use crate::pg::planner::join::{self, Join};
-use crate::pg::planner::rel::{IndexInfo, Rel};
+use crate::pg::planner::rel::Rel;
 
 thread_local! {
     static NEXT_PATHS: Cell<pg_sys::set_rel_pathlist_hook_type> = const { Cell::new(None) };
     static NEXT_SEARCH: Cell<pg_sys::join_search_hook_type> = const { Cell::new(None) };
     static NEXT_UPPER_PATHS: Cell<pg_sys::create_upper_paths_hook_type> = const { Cell::new(None) };
     static NEXT_START: Cell<pg_sys::ExecutorStart_hook_type> = const { Cell::new(None) };
-}
-
-/// The opencl indexes of a relation, or of its members.
-fn indexes_of(rel: Rel) -> impl Iterator<Item = IndexInfo> {
-    rel.leaves(&[]).into_iter().flat_map(|(leaf, _)| leaf.indexes(crate::index::estimator()))
 }
 
 pub fn init() {
@@ -59,7 +57,7 @@ unsafe extern "C-unwind" fn add_paths(
         if let Some(next) = NEXT_PATHS.get() {
             next(root, raw, number, entry);
         }
-        enter(|| scan::offer(Rel::new(root, raw)));
+        enter(|| scan::paths::offer(Rel::new(root, raw)));
     }
 }
 
@@ -72,7 +70,7 @@ unsafe extern "C-unwind" fn search_joins(
     // SAFETY: the planner calls this, and the search gets the same arguments.
     unsafe {
         let raw = NEXT_SEARCH.get().unwrap_or(join::own_search)(root, levels, rels);
-        enter(|| Join::new(Rel::new(root, raw)).map(scan::star::offer));
+        enter(|| Join::new(Rel::new(root, raw)).map(scan::star::paths::offer));
         raw
     }
 }
@@ -90,7 +88,7 @@ unsafe extern "C-unwind" fn add_upper_paths(
             next(root, stage, input, output, extra);
         }
         if stage == pg_sys::UpperRelationKind::UPPERREL_GROUP_AGG {
-            enter(|| Grouping::new(root, input, output, extra.cast()).as_ref().map(aggregate::offer));
+            enter(|| Grouping::new(root, input, output, extra.cast()).as_ref().map(aggregate::paths::offer));
         }
     }
 }

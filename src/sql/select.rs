@@ -10,6 +10,7 @@ use crate::pg::executor::select::{Bound, Select};
 use crate::pg::fmgr::call::{Call, Sql};
 use crate::pg::report::Report;
 use crate::pg::storage::relation::{Relation, table_of_row_type};
+use crate::pg::storage::slot::Slot;
 use crate::pg::text::{excerpt, readable, type_name};
 
 /// Checks the table and the column that the first two arguments name, and runs `work` on them.
@@ -50,14 +51,16 @@ pub fn select(call: Call, form: Form) -> Nullable {
             Report::new(Code::ERRCODE_T_R_SERIALIZATION_FAILURE, message).raise();
         }
         let (rows, mut row) = (call.rows(), vec![None; table.width()]);
-        plan_explicitly(&select, false).run(&mut |found| {
+        let mut output = |found: Slot| {
             attributes
                 .iter()
                 .enumerate()
                 .for_each(|(column, attribute)| row[attribute.number as usize - 1] = found.get(column));
             // SAFETY: the result has the table's row type, and the query's column types were checked above.
             unsafe { rows.push(&row) };
-        });
+        };
+        // SAFETY: each row is copied into the result before the next arrives.
+        unsafe { plan_explicitly(&select, false).run(&mut output) };
     })
 }
 
@@ -68,7 +71,8 @@ pub fn approximate_count(call: Call, form: Form) -> Nullable {
         // join them first.
         let stored = table.kind() != pg_sys::RELKIND_VIEW;
         let (plan, mut returned) = (plan_explicitly(&Select::new(table, column, bounds, false), stored), 0);
-        let (at_least, at_most) = tally::collect(|| plan.run(&mut |_| returned += 1));
+        // SAFETY: the rows are only counted.
+        let (at_least, at_most) = tally::collect(|| unsafe { plan.run(&mut |_| returned += 1) });
         // SAFETY: the values have the types that `install.sql` declares.
         unsafe { call.rows().push(&[(at_least + returned).sql(), (at_most + returned).sql()]) };
     })

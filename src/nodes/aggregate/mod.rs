@@ -5,18 +5,18 @@
 //! no index or because the device could not decide them, are added to those groups. Its second child
 //! is the fallback.
 
-mod paths;
+pub mod paths;
 
 use std::cell::RefCell;
 use std::ffi::CStr;
 use std::rc::Rc;
 
-pub use paths::offer;
 use serde::{Deserialize, Serialize};
 
 use super::fallback::{self, Fallback};
 use super::limit::Wanted;
-use super::scan::{Scan, Shared};
+use super::scan::Scan;
+use super::shared::Shared;
 use crate::exec::combine::{Combiner, Shape};
 use crate::exec::top_groups::{Ranking, TopGroups};
 use crate::pg::check_for_interrupts;
@@ -188,9 +188,12 @@ impl Custom for Aggregate {
         self.phase = Phase::Fresh;
     }
 
-    fn end(&mut self) {
-        self.input.end();
-        self.fallback.end();
+    unsafe fn end(&mut self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.input.end();
+            self.fallback.end();
+        }
     }
 
     fn explain(&self, explain: &Explain) {

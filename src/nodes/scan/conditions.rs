@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use super::{DEVICE_CONDITIONS, Placement};
+use super::spec::{DEVICE_CONDITIONS, Placement};
 use crate::pg::executor::custom::Running;
 use crate::pg::executor::evaluator::{Compiled, Evaluator};
 use crate::pg::executor::privileges::User;

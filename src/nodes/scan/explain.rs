@@ -1,6 +1,6 @@
 //! What EXPLAIN shows of the scan of one table.
 
-use super::{DEVICE_CONDITIONS, Origin, Spec};
+use super::spec::{DEVICE_CONDITIONS, Origin, Spec};
 use crate::device::Counters;
 use crate::pg::executor::custom::Running;
 use crate::pg::executor::explain::Explain;

@@ -5,8 +5,9 @@ use std::ptr;
 
 use pgrx::pg_sys;
 
-use super::planning::{Fusion, Probing, Pushdown, TopN, heap_columns};
-use super::{Choice, Origin, Placement, Scan};
+use super::Scan;
+use super::planning::{Probing, Pushdown, heap_columns};
+use super::spec::{Choice, Fusion, Origin, Placement, TopN};
 use crate::nodes::cost;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::pg::executor::custom::{self, Offer};

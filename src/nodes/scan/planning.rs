@@ -1,9 +1,8 @@
 //! Divides a scan's work between the device and PostgreSQL.
 
 use opencl_ext_core::plan::{Aggregation, Condition, Fold, Measure, Order, Scalar, SortKey};
-use serde::{Deserialize, Serialize};
 
-use super::{Choice, Origin, Placement, Spec};
+use super::spec::{Choice, Fusion, Joins, Origin, Placement, Spec, TopN};
 use crate::index;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::pg::executor::callees::Callees;
@@ -13,42 +12,6 @@ use crate::pg::planner::rel::{Clause, IndexInfo, Rel};
 use crate::plan::key::Key;
 use crate::plan::translate::Translator;
 use crate::types::Type;
-
-/// The aggregation that a fused scan runs. Its expressions travel beside it: the keys, and then an
-/// argument and a filter for each fold.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Fusion {
-    pub keys: usize,
-    /// How many of the keys come from GROUP BY. The rest are arguments of aggregates, as for DISTINCT.
-    pub group_keys: usize,
-    pub folds: Vec<Fold>,
-    pub estimated_groups: u64,
-}
-
-/// The order in which a scan's first rows are wanted. Its expressions travel beside it: the keys, and
-/// then the limit and any offset.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct TopN {
-    /// For each key, whether it descends and whether NULLs come first.
-    pub directions: Vec<(bool, bool)>,
-    pub all_ties: bool,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Probe {
-    pub alias: String,
-    /// Whether this is an anti-join, which wants the rows that have no match.
-    pub anti: bool,
-    pub columns: usize,
-}
-
-/// The small tables that a scan probes. Its expressions travel beside it: for each the scan's key and the
-/// table's columns, and then the other conditions of the join.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Joins {
-    pub sides: Vec<Probe>,
-    pub conditions: usize,
-}
 
 pub struct Probing<'a> {
     pub joins: Joins,

@@ -3,7 +3,8 @@
 use opencl_ext_core::Error::TooLarge;
 
 use super::conditions::Conditions;
-use super::{Placement, Shared, Spec, tally};
+use super::spec::{Placement, Spec};
+use super::tally;
 use crate::device::{Counters, Device, with_device};
 use crate::error::{Error, Result};
 use crate::eval::build_side::BuildSide;
@@ -18,6 +19,7 @@ use crate::exec::select::{select_in_index, witnesses};
 use crate::exec::top_n::top_n;
 use crate::index::Index;
 use crate::nodes::limit::Wanted;
+use crate::nodes::shared::Shared;
 use crate::pg::check_for_interrupts;
 use crate::pg::executor::custom::Running;
 use crate::pg::storage::heap::Fetcher;

@@ -6,9 +6,10 @@ use std::collections::VecDeque;
 use pgrx::pg_sys;
 
 use super::conditions::Conditions;
+use super::explain;
 use super::request::Request;
+use super::spec::{LIMITS, OPERANDS, Origin, Spec};
 use super::stream::Stream;
-use super::{LIMITS, OPERANDS, Origin, Shared, Spec, explain};
 use crate::device::{Counters, with_device};
 use crate::error::Result;
 use crate::eval::build_side::BuildSide;
@@ -21,6 +22,7 @@ use crate::exec::select::select_in_batch;
 use crate::index::OpenIndex;
 use crate::nodes::fallback::{self, Fallback};
 use crate::nodes::limit::Wanted;
+use crate::nodes::shared::Shared;
 use crate::pg::check_for_interrupts;
 use crate::pg::executor::custom::{Child, Running};
 use crate::pg::executor::explain::Explain;
@@ -286,9 +288,12 @@ impl TableScan {
         self.phase = Phase::Fresh;
     }
 
-    pub fn end(&mut self) {
+    /// # Safety
+    /// Afterwards the value is only dropped.
+    pub unsafe fn end(&mut self) {
         self.stop();
-        self.fallback.end();
+        // SAFETY: the caller's promise.
+        unsafe { self.fallback.end() };
         if let Some(index) = self.index.take() {
             index.get().relation().count_index_use(0, self.counters.candidates, self.counters.rows_fetched);
             index.close();

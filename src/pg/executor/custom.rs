@@ -57,7 +57,10 @@ pub trait Custom: Sized + 'static {
     fn next(&mut self) -> Option<Slot>;
     fn rescan(&mut self);
     /// Releases the node's resources. After an error it is not called, and the value is only dropped.
-    fn end(&mut self);
+    ///
+    /// # Safety
+    /// Afterwards the value is only dropped.
+    unsafe fn end(&mut self);
     fn explain(&self, explain: &Explain);
 }
 
@@ -189,8 +192,8 @@ impl<C: Custom> Methods<C> {
     }
 
     unsafe extern "C-unwind" fn end(state: *mut pg_sys::CustomScanState) {
-        // SAFETY: see above.
-        unsafe { Self::with(state, C::end) }
+        // SAFETY: see above. This is the last call that the node gets.
+        unsafe { Self::with(state, |custom| custom.end()) }
     }
 
     unsafe extern "C-unwind" fn explain(
@@ -361,8 +364,12 @@ impl Child {
         }
     }
 
-    pub fn end(self) {
-        // SAFETY: the child has been started.
+    /// `ExecEndNode`.
+    ///
+    /// # Safety
+    /// No copy of the wrapper is used afterwards.
+    pub unsafe fn end(self) {
+        // SAFETY: the caller's promise, and the child has been started.
         unsafe { pg_sys::ExecEndNode(self.state) }
     }
 

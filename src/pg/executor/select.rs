@@ -122,7 +122,10 @@ struct Receiver<'a> {
 
 impl Planned {
     /// Runs the query under the active snapshot, and calls `visit` with each row.
-    pub fn run(self, visit: &mut dyn FnMut(Slot)) {
+    ///
+    /// # Safety
+    /// `visit` keeps neither the slot nor a Datum from it, because the executor frees both.
+    pub unsafe fn run(self, visit: &mut dyn FnMut(Slot)) {
         #[pg_guard]
         unsafe extern "C-unwind" fn receive(
             row: *mut pg_sys::TupleTableSlot,

@@ -5,20 +5,20 @@
 //! joins whatever rows those return once more, so a row that the device could not decide, or one of a
 //! partition without the index, needs no way of its own.
 
-mod paths;
+pub mod paths;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
-pub use paths::{Star, offer};
 use serde::{Deserialize, Serialize};
 
-use super::{Scan, Shared};
+use super::Scan;
 use crate::error::Result;
 use crate::eval::build_side::BuildSide;
 use crate::eval::loader::Loader;
 use crate::exec::combine::Combiner;
 use crate::nodes::fallback::{self, Fallback};
+use crate::nodes::shared::Shared;
 use crate::pg::check_for_interrupts;
 use crate::pg::executor::callees::Callees;
 use crate::pg::executor::custom::{Child, Described, Running};
@@ -213,9 +213,14 @@ impl StarScan {
         self.phase = Phase::Fresh;
     }
 
-    pub fn end(&mut self) {
-        self.children().for_each(Child::end);
-        self.fallback.end();
+    /// # Safety
+    /// Afterwards the value is only dropped.
+    pub unsafe fn end(&mut self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.children().for_each(|child| child.end());
+            self.fallback.end();
+        }
     }
 
     pub fn explain(&self, explain: &Explain) {
