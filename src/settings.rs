@@ -198,6 +198,20 @@ pub fn maintenance_memory() -> usize {
     unsafe { pgrx::pg_sys::maintenance_work_mem as usize * 1024 }
 }
 
+/// `work_mem`, in bytes.
+pub fn work_mem() -> usize {
+    // SAFETY: a backend has one thread.
+    (unsafe { pgrx::pg_sys::work_mem }) as usize * 1024
+}
+
+/// The most bytes for the groups that a backend merges, and again for the distinct values of the grouping keys.
+/// With less than the floor, tables that have a few undecided rows would often leave the device.
+pub fn backend_memory() -> usize {
+    const FLOOR: usize = 32 << 20;
+    // SAFETY: no precondition.
+    FLOOR.max(unsafe { pgrx::pg_sys::get_hash_memory_limit() })
+}
+
 /// `enable_seqscan`.
 pub fn allows_sequential_scans() -> bool {
     // SAFETY: a backend has one thread.

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.oracle import check_aggregate, check_answer, check_device
-from tests.support.plans import AGGREGATE, analyze
+from tests.support.plans import AGGREGATE
 from tests.support.session import Session
 from tests.support.tables import create_items, insert_items
 
@@ -95,9 +95,7 @@ def test_rescans(db: Session) -> None:
     )
 
 
-def test_more_pairs_than_the_grouping_limit(db: Session) -> None:
-    sql = "SELECT driver, count(DISTINCT id) FROM trips GROUP BY driver"
+def test_more_pairs_than_fit_the_memory_limit(db: Session) -> None:
     db.set("opencl.memory_limit", "1MB")
-    check_answer(db, sql)
-    plan = analyze(db, sql)
-    assert plan.fallbacks() or not plan.uses_device(), plan
+    plan = check_aggregate(db, "SELECT driver, count(DISTINCT id) FROM trips GROUP BY driver")
+    assert plan.one(AGGREGATE)["Passes"] > 2

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from tests.support.cluster import Cluster, NewCluster
-from tests.support.memory_limits import room_to_grow
+from tests.support.memory_limits import LARGE_JOIN, create_large_join, room_to_grow
 from tests.support.oracle import assert_same, check_answer, check_device, expected, on_device
 from tests.support.plans import analyze
 from tests.support.processes import wait_until
@@ -19,9 +19,9 @@ OURS = "in opencl_ext."
 
 # Each has the query for PostgreSQL beside it, if that is another.
 QUERIES = {
-    "groups": ("SELECT sum(n), sum(s) FROM (SELECT id, count(*) n, sum(amount) s FROM items GROUP BY id) g", None),
+    "groups": ("SELECT id, count(*), sum(amount) FROM items GROUP BY id", None),
     "string groups": ("SELECT max(word), sum(n) FROM (SELECT word, count(*) n FROM items GROUP BY word) g", None),
-    "distinct count": ("SELECT k, count(DISTINCT id) FROM items GROUP BY k", None),
+    "distinct count": ("SELECT k, count(DISTINCT word) FROM items GROUP BY k", None),
     "scan": ("SELECT id FROM items WHERE word LIKE '%abc%'", None),
     "top-N": ("SELECT word FROM items ORDER BY word LIMIT 5", None),
     "join": ("SELECT label, sum(amount) FROM items JOIN labels USING (id) GROUP BY label", None),
@@ -158,16 +158,10 @@ def test_an_error_too_long_to_be_carried(db: Session, connect: Callable[[], Sess
 def test_a_shared_worker_that_runs_out_costs_only_a_warning(new_cluster: NewCluster) -> None:
     cluster = new_cluster({"opencl.context": "shared"})
     cluster.create()
-    sums = ", ".join(f"sum(b + {n})" for n in range(12))
-    large = f"SELECT a, {sums} FROM wide GROUP BY a ORDER BY a LIMIT 10"
     with cluster.connect() as session:
-        session.run_each(
-            "CREATE TABLE wide AS SELECT g::bigint * g AS a, g % 1000 AS b FROM generate_series(1, 150000) g",
-            "CREATE INDEX ON wide USING opencl (a, b)",
-            "VACUUM ANALYZE wide",
-        )
+        create_large_join(session)
         check_device(session, "SELECT count(*) FROM wide WHERE b < 5")
         with room_to_grow(session.context()["worker_pid"], 0):
-            check_answer(session, large)
+            check_answer(session, LARGE_JOIN)
         assert len(session.take_notices("WARNING")) == 1
-        wait_until(lambda: not analyze(session, large).fallbacks(), "a new worker")
+        wait_until(lambda: not analyze(session, LARGE_JOIN).fallbacks(), "a new worker")

@@ -43,6 +43,11 @@ def test_columns_are_evicted_then_streamed_and_at_last_the_query_falls_back(
 
         with gates.memory(0):
             session.run("SELECT cl_release_context()")
-            check_answer(session, "SELECT a, count(*) FROM large WHERE a > b GROUP BY a ORDER BY a LIMIT 5")
-            [warning] = session.take_notices("WARNING")
-            assert "CL_MEM_OBJECT_ALLOCATION_FAILURE" in warning.message
+            groups = "SELECT a, count(*) FROM large WHERE a > b GROUP BY a ORDER BY a LIMIT 5"
+            check_answer(session, groups)
+            if context == "shared":
+                # The context is still there, and has no room for this query's groups.
+                assert analyze(session, groups).fallbacks() == ["the query does not fit in device memory"]
+            else:
+                [warning] = session.take_notices("WARNING")
+                assert "CL_MEM_OBJECT_ALLOCATION_FAILURE" in warning.message

@@ -5,25 +5,20 @@ import subprocess
 import pytest
 
 from tests.support.cluster import Cluster, server_account
-from tests.support.oracle import assert_same, check_aggregate, check_device, expected
+from tests.support.memory_limits import LARGE_JOIN, create_large_join, room_to_grow
+from tests.support.oracle import assert_same, check_aggregate, check_answer, check_device, expected
 from tests.support.pauses import held
-from tests.support.plans import analyze
+from tests.support.plans import AGGREGATE, analyze
 from tests.support.processes import children, wait_until
 from tests.support.session import Session
 
 SMALL = "SELECT count(*) FROM wide WHERE b < 5"
-# Its table of groups is larger than anything that the worker's allocator can have in reserve.
-LARGE = f"""
-    SELECT a, {", ".join(f"sum(b + {n})" for n in range(12))} FROM wide GROUP BY a ORDER BY a LIMIT 10"""
+GROUPS = "SELECT a, sum(b), min(b), max(b) FROM wide GROUP BY a ORDER BY a LIMIT 10"
 
 
 @pytest.fixture
 def worker(fresh: Session) -> int:
-    fresh.run_each(
-        "CREATE TABLE wide AS SELECT g::bigint * g AS a, g % 1000 AS b FROM generate_series(1, 150000) g",
-        "CREATE INDEX ON wide USING opencl (a, b)",
-        "VACUUM ANALYZE wide",
-    )
+    create_large_join(fresh)
     check_device(fresh, SMALL)
     return fresh.context()["worker_pid"]
 
@@ -34,20 +29,31 @@ def starve(worker: int) -> None:
 
 
 def test_the_query_falls_back_and_a_later_one_gets_a_new_worker(server: Cluster, fresh: Session, worker: int) -> None:
-    want = expected(fresh, LARGE)
-    with held(server, fresh, LARGE, "deletions") as query:
+    want = expected(fresh, LARGE_JOIN)
+    with held(server, fresh, LARGE_JOIN, "deletions") as query:
         starve(worker)
         assert_same(query.finish(), want)
     assert len(fresh.take_notices("WARNING")) == 1
     wait_until(lambda: not analyze(fresh, SMALL).fallbacks(), "the back-off to end")
-    check_aggregate(fresh, LARGE)
+    check_aggregate(fresh, LARGE_JOIN)
     assert children(fresh.pid) == [fresh.context()["worker_pid"]] != [worker]
 
 
 def test_without_fallback_it_is_an_error_with_a_hint(fresh: Session, worker: int) -> None:
     fresh.set("opencl.fallback", "off")
     starve(worker)
-    report = fresh.error(LARGE)
+    report = fresh.error(LARGE_JOIN)
     assert report.sqlstate in ("38000", "53200"), report
     assert report.hint
     check_device(fresh, SMALL)
+
+
+def test_groups_that_get_no_buffer_take_more_passes_or_fall_back(fresh: Session, worker: int) -> None:
+    assert check_aggregate(fresh, GROUPS).one(AGGREGATE)["Passes"] == 2
+    fresh.run("SELECT cl_release_context()")
+    check_device(fresh, "SELECT sum(a), sum(b) FROM wide")
+    with room_to_grow(fresh.context()["worker_pid"], 4096):
+        check_answer(fresh, GROUPS)
+        node = analyze(fresh, GROUPS).one(AGGREGATE)
+    assert "Fallback" in node or node["Passes"] > 2
+    fresh.take_notices("WARNING")

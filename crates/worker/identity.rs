@@ -22,7 +22,7 @@ fn add(path: &Path, digest: &mut crc32fast::Hasher) {
         let mut paths: Vec<_> = entries.map(|entry| entry.expect("sources can be listed").path()).collect();
         paths.sort();
         paths.iter().for_each(|path| add(path, digest));
-    } else if path.extension().is_some_and(|own| own == "rs" || own == "cl") {
+    } else if path.extension().is_some_and(|extension| extension == "rs" || extension == "cl") {
         digest.update(&fs::read(path).expect("a source can be read"));
     }
 }

@@ -1,4 +1,4 @@
-//! Statistics of one scan.
+//! Statistics of one plan node.
 
 use std::time::Duration;
 
@@ -24,4 +24,28 @@ pub struct Counters {
     pub rows_refined: u64,
     pub kernel_time: Duration,
     pub retries: u64,
+    /// How long uploads took.
+    pub upload_time: Duration,
+    /// The runs over the rows that an aggregation took, and the most bytes that its buffers had.
+    pub passes: u64,
+    pub buffer_bytes: u64,
+    /// The groups of the node's aggregation, and the time of its kernels other than the scans'.
+    pub aggregated: Actual,
+    /// What each operator has done, from the source upwards, where that has been measured.
+    pub operators: Vec<Option<Actual>>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Actual {
+    pub rows: u64,
+    pub time: Duration,
+}
+
+impl Counters {
+    /// Adds to what the operator at `level` above the source has done.
+    pub fn record(&mut self, level: usize, rows: u64, time: Duration) {
+        self.operators.resize(self.operators.len().max(level + 1), None);
+        let actual = self.operators[level].get_or_insert_default();
+        (actual.rows, actual.time) = (actual.rows + rows, actual.time + time);
+    }
 }

@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::time::Instant;
 
 use opencl_ext_core::bind::Tables;
 use opencl_ext_core::bitmap::Bitmap;
 use opencl_ext_core::format::segment::Span;
-use opencl_ext_core::program::{Hit, Instruction, Op, Source as Place};
-use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Extent, Failure, OUTCOME_BYTES, Ran, Reply, Request, Run};
+use opencl_ext_core::program::{Instruction, Op, SelectionWord, Source as Place};
+use opencl_ext_core::protocol::buffers::Region;
+use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Extent, Failure, Ran, Reply, Request, Run};
 
 use super::Device;
 use crate::client;
@@ -20,10 +22,9 @@ const UPLOAD_BYTES: usize = 8 << 20;
 pub const MAX_BATCH_CHUNKS: usize = 1 << 16;
 
 /// One program of a launch.
-pub struct Task<'a> {
-    /// The index of the morsel that the task is part of.
+pub struct MorselSlice<'a> {
+    /// The index of the morsel that the slice is part of.
     pub morsel: usize,
-    pub source: Source<'a>,
     pub instructions: Cow<'a, [Instruction]>,
     pub rows: u32,
     pub reports: bool,
@@ -32,30 +33,33 @@ pub struct Task<'a> {
 
 pub enum Inputs<'a> {
     /// The whole segment, less its deleted rows and the excluded ones.
-    Resident { chunks: Vec<Chunk>, excluded: Option<&'a Bitmap> },
+    Resident { source: Source<'a>, chunks: Vec<Chunk>, excluded: Option<&'a Bitmap> },
     /// These rows of the segment, whose codes travel with the request.
-    Streamed { chunks: &'a [Span], runs: Vec<Range<u32>> },
+    Streamed { source: Source<'a>, chunks: &'a [Span], runs: Vec<Range<u32>> },
+    /// Columns in the query's buffers, or the slots of a table from `first_record` on.
+    Buffered { regions: Vec<Region>, first_record: u32 },
 }
 
-impl Task<'_> {
-    pub fn possible_hits(&self) -> u32 {
-        if self.reports { self.rows.div_ceil(Hit::ROWS) } else { 0 }
+impl MorselSlice<'_> {
+    pub fn selection_words(&self) -> u32 {
+        if self.reports { self.rows.div_ceil(SelectionWord::ROWS) } else { 0 }
     }
 
     /// The bytes that travel with the request, besides the tables.
     pub fn request_bytes(&self) -> u64 {
         let data = match &self.inputs {
             Inputs::Resident { excluded, .. } => excluded.map_or(0, |rows| rows.as_bytes().len() as u64),
-            Inputs::Streamed { chunks, .. } => chunks
+            Inputs::Streamed { source, chunks, .. } => chunks
                 .iter()
-                .map(|&span| u64::from(self.streamed_bytes(span)).next_multiple_of(ALIGNMENT))
+                .map(|&span| u64::from(self.streamed_bytes(*source, span)).next_multiple_of(ALIGNMENT))
                 .sum(),
+            Inputs::Buffered { .. } => 0,
         };
         data + ((self.instructions.len() + 4) * size_of::<Instruction>()) as u64
     }
 
-    fn streamed_bytes(&self, span: Span) -> u32 {
-        span.len / self.source.segment.header.rows * self.rows
+    fn streamed_bytes(&self, source: Source, span: Span) -> u32 {
+        span.len / source.segment.header.rows * self.rows
     }
 }
 
@@ -69,19 +73,26 @@ struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    /// Lays out `batch`, and fills in the lists of `run`. The tasks are either all resident or all streamed.
-    fn new(batch: &[Task<'a>], run: &mut Run) -> Self {
+    /// Lays out `batch`, and fills in the lists of `run`. All slices have the same kind of inputs.
+    fn new(batch: &[MorselSlice<'a>], run: &mut Run) -> Self {
         let mut layout = Self::default();
-        for task in batch {
-            let (start, first_chunk) =
-                (layout.instructions.len(), (run.chunks.len() + run.streamed.len()) as u64);
-            match &task.inputs {
-                Inputs::Streamed { chunks, .. } => {
-                    run.streamed.extend(chunks.iter().map(|&span| task.streamed_bytes(span)))
+        for slice in batch {
+            let (start, first_chunk) = (
+                layout.instructions.len(),
+                (run.chunks.len() + run.streamed.len() + run.regions.len()) as u64,
+            );
+            let mut first_record = 0;
+            match &slice.inputs {
+                Inputs::Streamed { source, chunks, .. } => {
+                    run.streamed.extend(chunks.iter().map(|&span| slice.streamed_bytes(*source, span)))
                 }
-                Inputs::Resident { chunks, excluded } => {
+                Inputs::Buffered { regions, first_record: first } => {
+                    run.regions.extend(regions);
+                    first_record = *first;
+                }
+                Inputs::Resident { source, chunks, excluded } => {
                     run.chunks.extend(chunks);
-                    if let Some(mask) = task.source.segment.mask() {
+                    if let Some(mask) = source.segment.mask() {
                         layout.instructions.push(Instruction::new(
                             Op::Exclude,
                             Place::Bits,
@@ -89,7 +100,7 @@ impl<'a> Layout<'a> {
                         ));
                         run.chunks.push(mask);
                     }
-                    layout.owners.resize(run.chunks.len(), task.source);
+                    layout.owners.resize(run.chunks.len(), *source);
                     if let Some(excluded) = excluded {
                         let argument = excluded.words().len() as u32;
                         layout.instructions.push(Instruction {
@@ -102,54 +113,52 @@ impl<'a> Layout<'a> {
                 }
             }
             let renumbered = |&instruction: &Instruction| Instruction {
-                place: instruction.place + instruction.chunk().map_or(0, |_| first_chunk),
+                address: instruction.address + instruction.chunk().map_or(0, |_| first_chunk),
                 ..instruction
             };
-            layout.instructions.extend(task.instructions.iter().map(renumbered));
-            run.programs
-                .push(Extent { rows: task.rows, instructions: (layout.instructions.len() - start) as u32 });
+            layout.instructions.extend(slice.instructions.iter().map(renumbered));
+            let instructions = (layout.instructions.len() - start) as u32;
+            run.programs.push(Extent { rows: slice.rows, instructions, first_record });
         }
         layout
     }
 }
 
 impl Device<'_> {
-    /// The sorted hits of each task; `None` if the table of groups overflowed.
+    /// The sorted selection of each slice, and the hash tables that have overflowed.
     pub(super) fn launch(
         &mut self,
-        batch: &[Task],
+        batch: &[MorselSlice],
         tables: &Tables,
         mut run: Run,
-    ) -> Result<Option<Vec<Vec<Hit>>>> {
+    ) -> Result<(Vec<Vec<SelectionWord>>, u32)> {
         run.table_words = tables.words().len() as u32;
         let layout = Layout::new(batch, &mut run);
-        let hits_at = OUTCOME_BYTES + run.groups.bytes();
+        let selection_at = run.sink.selection_at();
         let ran = self.exchange(batch, &layout, tables, &Request::Run(run))?;
         self.counters.kernel_time += ran.kernel_time;
-        if ran.overflowed {
-            return Ok(None);
-        }
-        let bytes = self.context.bulk()[hits_at..].get(..ran.hits as usize * size_of::<Hit>());
-        let mut hits = vec![Vec::new(); batch.len()];
-        for &hit in bytemuck::cast_slice::<_, Hit>(bytes.ok_or_else(client::unexpected)?) {
-            let last_row =
-                u32::from(hit.word) * Hit::ROWS + (hit.selected | hit.undecided).checked_ilog2().unwrap_or(0);
+        let bytes =
+            self.context.bulk()[selection_at..].get(..ran.selection as usize * size_of::<SelectionWord>());
+        let mut selection = vec![Vec::new(); batch.len()];
+        for &word in bytemuck::cast_slice::<_, SelectionWord>(bytes.ok_or_else(client::unexpected)?) {
+            let last_row = u32::from(word.number) * SelectionWord::ROWS
+                + (word.selected | word.undecided).checked_ilog2().unwrap_or(0);
             batch
-                .get(usize::from(hit.program))
-                .filter(|task| last_row < task.rows)
+                .get(usize::from(word.program))
+                .filter(|slice| last_row < slice.rows)
                 .ok_or_else(client::unexpected)?;
-            hits[usize::from(hit.program)].push(hit);
+            selection[usize::from(word.program)].push(word);
         }
-        for task_hits in &mut hits {
+        for words in &mut selection {
             check_for_interrupts();
-            task_hits.sort_unstable_by_key(|hit| hit.word);
+            words.sort_unstable_by_key(|word| word.number);
         }
-        Ok(Some(hits))
+        Ok((selection, ran.overflowed))
     }
 
     fn exchange(
         &mut self,
-        batch: &[Task],
+        batch: &[MorselSlice],
         layout: &Layout,
         tables: &Tables,
         request: &Request,
@@ -164,11 +173,11 @@ impl Device<'_> {
                 .into_iter()
                 .chain(layout.masks.iter().map(|mask| mask.as_bytes()))
                 .for_each(|part| take(part.len()).copy_from_slice(part));
-            for task in batch {
-                if let Inputs::Streamed { chunks, runs } = &task.inputs {
+            for slice in batch {
+                if let Inputs::Streamed { source, chunks, runs } = &slice.inputs {
                     for &span in *chunks {
-                        let bytes = u64::from(task.streamed_bytes(span));
-                        task.source.gather(
+                        let bytes = u64::from(slice.streamed_bytes(*source, span));
+                        source.gather(
                             span,
                             runs,
                             &mut take(bytes.next_multiple_of(ALIGNMENT) as usize)[..bytes as usize],
@@ -213,7 +222,7 @@ impl Device<'_> {
     }
 
     fn upload(&mut self, missing: &[u32], all: &[Chunk], owners: &[Source]) -> Result<()> {
-        let (mut chunks, mut used) = (Vec::new(), 0);
+        let (mut chunks, mut used, start) = (Vec::new(), 0, Instant::now());
         for (number, &index) in missing.iter().enumerate() {
             let (&chunk, owner) =
                 all.get(index as usize).zip(owners.get(index as usize)).ok_or_else(client::unexpected)?;
@@ -226,6 +235,7 @@ impl Device<'_> {
                 self.counters.bytes_uploaded += std::mem::take(&mut used) as u64;
             }
         }
+        self.counters.upload_time += start.elapsed();
         Ok(())
     }
 }

@@ -1,16 +1,20 @@
 //! Transport and residency: runs bound programs on the device, and decides what the device holds.
 
+mod buffers;
 mod counters;
 mod launch;
 mod morsel;
 pub mod residence;
 mod run;
 
-use opencl_ext_core::protocol::{Budget, Failure, Mode, Owner, Reply, Request};
+use opencl_ext_core::protocol::catalogue::DeviceKind;
+use opencl_ext_core::protocol::{Budget, Failure, MAX_INLINE_BYTES, Mode, Owner, Reply, Request};
 use pgrx::pg_sys::Oid;
 
-pub use counters::Counters;
+pub use buffers::{BufferMorsel, Stored};
+pub use counters::{Actual, Counters};
 pub use morsel::Morsel;
+pub use run::Outcome;
 
 use crate::client::{self, Context};
 use crate::error::{Error, Result};
@@ -27,6 +31,8 @@ pub struct Device<'a> {
     owner: Option<Owner>,
     /// If set, rows that need refining are only counted here.
     pub unrefined: Option<u64>,
+    /// Whether the query has buffers.
+    has_buffers: bool,
 }
 
 /// Runs `work` on the device. See [`client::with_context`] for `optional`.
@@ -36,8 +42,10 @@ pub fn with_device<T>(
     work: impl FnOnce(&mut Device) -> Result<T>,
 ) -> Result<T> {
     client::with_context(optional, |context| {
-        counters.device.get_or_insert_with(|| context.opened().device.description());
-        let result = work(&mut Device { context, counters, bits: Vec::new(), owner: None, unrefined: None });
+        let mut device = Device::new(context, counters);
+        let result = work(&mut device);
+        // After a failure the worker frees the buffers by itself, once it sees that the query has left.
+        let result = result.and_then(|result| device.release().map(|()| result));
         // This comes after the work, because reading an index is what discovers the blobs that are gone.
         result.and_then(|result| release_gone(context).map(|()| result))
     })
@@ -67,7 +75,17 @@ pub fn release_gone(context: &mut Context) -> Result<()> {
     Ok(())
 }
 
-impl Device<'_> {
+impl<'a> Device<'a> {
+    fn new(context: &'a mut Context, counters: &'a mut Counters) -> Self {
+        counters.device.get_or_insert_with(|| context.opened().device.description());
+        Self { context, counters, bits: Vec::new(), owner: None, unrefined: None, has_buffers: false }
+    }
+
+    /// The same device, for work that is charged to other counters. Buffers stay with `self`.
+    pub fn charging<'b>(&'b mut self, counters: &'b mut Counters) -> Device<'b> {
+        Device { bits: self.bits.clone(), owner: self.owner, ..Device::new(self.context, counters) }
+    }
+
     /// Prepares for a query on `index`.
     pub fn turn_to(&mut self, index: &Index) {
         self.context.mark_warm(index.relation().oid());
@@ -75,8 +93,17 @@ impl Device<'_> {
         self.owner = Some(owner(index.relation().oid(), index.relation().file()));
     }
 
+    pub fn is_cpu(&self) -> bool {
+        self.context.opened().device.kind != DeviceKind::Gpu
+    }
+
     pub fn budget(&self) -> Budget {
         Budget::new(self.context.memory_limit())
+    }
+
+    /// The most bytes of a table of groups that comes back with its launch.
+    pub fn inline_bytes(&self) -> u64 {
+        self.budget().buffers.min(MAX_INLINE_BYTES)
     }
 
     /// Returns the bytes that a query may make resident. That is less than the arena's size, because chunks
@@ -86,7 +113,7 @@ impl Device<'_> {
     }
 
     /// Runs `work` with the bytes that it may make resident, and again with fewer while they do not fit.
-    fn within_budget<T>(&mut self, mut work: impl FnMut(&mut Self, u64) -> Result<T>) -> Result<T> {
+    pub fn within_budget<T>(&mut self, mut work: impl FnMut(&mut Self, u64) -> Result<T>) -> Result<T> {
         // The worker empties a full arena, so the same budget gets a second try.
         for eighths in [8, 8, 6, 3] {
             match work(self, self.resident_budget() / 8 * eighths) {

@@ -1,5 +1,5 @@
 //! Decides what the device holds for a query: whole columns if they fit its memory limit, else fewer
-//! bits of those that only the sieve reads, else the first segments, while the rest are streamed.
+//! bits of those that only the prefilter reads, else the first segments, while the rest are streamed.
 
 use std::borrow::Cow;
 
@@ -45,8 +45,8 @@ pub struct Residence {
     /// For each of the program's chunks; `None` where it is not needed before refinement.
     held: Vec<Option<Held>>,
     /// Whether the row instructions need bits that the device lacks, so that all rows that pass the
-    /// sieve are refined.
-    sieve_only: bool,
+    /// prefilter are refined.
+    prefilter_only: bool,
 }
 
 fn op_of(instruction: &Instruction) -> Op {
@@ -56,9 +56,9 @@ fn op_of(instruction: &Instruction) -> Op {
 impl Residence {
     /// `None` if the device could decide nothing by what it would hold.
     fn new(morsel: &Morsel, configured: &[u8], step: u8) -> Option<Self> {
-        let reads = |chunk: usize, sieve: bool| {
+        let reads = |chunk: usize, prefilter: bool| {
             morsel.program.instructions.iter().any(|instruction| {
-                instruction.chunk() == Some(chunk) && op_of(instruction).is_sieve() == sieve
+                instruction.chunk() == Some(chunk) && op_of(instruction).is_prefilter() == prefilter
             })
         };
         let hold = |(number, &span)| {
@@ -67,17 +67,17 @@ impl Residence {
             Some(held(morsel.source.segment, span, |column| limit(column).min(step)))
         };
         let mut held: Vec<_> = morsel.program.chunks.iter().enumerate().map(hold).collect();
-        let sieve_only = held
+        let prefilter_only = held
             .iter()
             .enumerate()
             .any(|(number, chunk)| chunk.is_some_and(|chunk| chunk.lossy) && reads(number, false));
-        if sieve_only {
+        if prefilter_only {
             held.iter_mut()
                 .enumerate()
                 .filter(|(number, _)| !reads(*number, true))
                 .for_each(|(_, chunk)| *chunk = None);
         }
-        (!sieve_only || held.iter().any(Option::is_some)).then_some(Self { held, sieve_only })
+        (!prefilter_only || held.iter().any(Option::is_some)).then_some(Self { held, prefilter_only })
     }
 
     pub fn chunks(&self) -> impl Iterator<Item = Chunk> + '_ {
@@ -91,7 +91,7 @@ impl Residence {
 
     /// Whether the device may leave rows to be refined.
     pub fn is_approximate(&self) -> bool {
-        self.sieve_only || self.lossy_bits().is_some()
+        self.prefilter_only || self.lossy_bits().is_some()
     }
 
     fn bytes(&self, morsel: &Morsel) -> u64 {
@@ -112,7 +112,7 @@ impl Residence {
             .filter(|held| held.lossy)
             .map(|held| rows >> held.chunk.bits.min(63))
             .sum();
-        let pages = if self.sieve_only {
+        let pages = if self.prefilter_only {
             u64::MAX
         } else {
             undecided * (morsel.program.chunks.len() * PAYLOAD) as u64
@@ -122,7 +122,7 @@ impl Residence {
 
     /// The morsel's instructions, for the chunks as they are held and numbered here.
     pub fn instructions<'a>(&self, morsel: &Morsel<'a>) -> Result<Cow<'a, [Instruction]>> {
-        if !self.sieve_only && self.chunks().all(|chunk| chunk.bits == 0) {
+        if !self.prefilter_only && self.chunks().all(|chunk| chunk.bits == 0) {
             return Ok(Cow::Borrowed(&morsel.program.instructions));
         }
         let mut instructions = Vec::new();
@@ -130,7 +130,7 @@ impl Residence {
             .program
             .instructions
             .iter()
-            .filter(|instruction| op_of(instruction).is_sieve() || !self.sieve_only)
+            .filter(|instruction| op_of(instruction).is_prefilter() || !self.prefilter_only)
         {
             let Some((number, Held { chunk, .. })) =
                 instruction.chunk().and_then(|number| Some((number, self.held[number]?)))
@@ -139,11 +139,11 @@ impl Residence {
                 continue;
             };
             let mut instruction =
-                Instruction { place: self.held[..number].iter().flatten().count() as u64, ..instruction };
+                Instruction { address: self.held[..number].iter().flatten().count() as u64, ..instruction };
             if chunk.bits > 0 {
                 (instruction.source, instruction.bits) = (Place::Planes as u8, chunk.bits);
             }
-            if chunk.bits > 0 && op_of(&instruction).is_sieve() {
+            if chunk.bits > 0 && op_of(&instruction).is_prefilter() {
                 let buckets = morsel
                     .source
                     .sketch(chunk)?
@@ -155,7 +155,7 @@ impl Residence {
             }
             instructions.push(instruction);
         }
-        instructions.extend(self.sieve_only.then(|| Instruction::new(Op::RefineAll, Place::Zero, 0)));
+        instructions.extend(self.prefilter_only.then(|| Instruction::new(Op::RefineAll, Place::Zero, 0)));
         Ok(instructions.into())
     }
 }

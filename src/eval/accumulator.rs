@@ -2,9 +2,10 @@
 //! and finished. That is done with PostgreSQL's own arithmetic, so types and scales are its own.
 
 use opencl_ext_core::Error::TooLarge;
-use opencl_ext_core::bind::{Folded, MAX_FLOAT};
-use opencl_ext_core::plan::Fold;
+use opencl_ext_core::bind::{Accumulated, Image, MAX_FLOAT};
+use opencl_ext_core::plan::AggregateFunction;
 use opencl_ext_core::value::Number;
+use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::{self, Datum, Oid};
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +13,7 @@ use crate::error::Result;
 use crate::pg::Nullable;
 use crate::pg::fmgr::array::Storage;
 use crate::pg::fmgr::function::{Function, defaults, function_name};
+use crate::pg::report::Report;
 use crate::plan::key::Key;
 use crate::types::{Type, numeric};
 
@@ -32,9 +34,6 @@ pub struct Call {
     pub input: Type,
     pub result_type: u32,
     pub collation: u32,
-    /// The position of the argument among the device's grouping keys, if it is one. That is how the device
-    /// finds the values for DISTINCT, and the minimum or maximum of an opaque type.
-    pub key: Option<usize>,
     /// For a DISTINCT call, the argument as a key.
     pub distinct: Option<Key>,
 }
@@ -56,18 +55,28 @@ impl Call {
             input,
             result_type: result_type.to_u32(),
             collation: collation.to_u32(),
-            key: None,
             distinct: None,
         })
     }
 
-    pub fn fold(&self) -> Fold {
+    /// Whether the device must tell the argument's values apart: for DISTINCT, or to leave the minimum or maximum
+    /// of an opaque type to PostgreSQL.
+    pub fn needs_values(&self) -> bool {
+        self.distinct.is_some() || self.input.is_opaque()
+    }
+
+    /// Whether its result has a narrower range than the device's sum.
+    pub fn may_overflow(&self) -> bool {
+        self.kind == Kind::Sum && matches!(self.input, Type::Money | Type::Float4)
+    }
+
+    pub fn function(&self) -> AggregateFunction {
         match self.kind {
-            _ if self.key.is_some() => Fold::Count,
-            Kind::Count => Fold::Count,
-            Kind::Sum | Kind::Average => Fold::Sum,
-            Kind::Min => Fold::Min,
-            Kind::Max => Fold::Max,
+            _ if self.input.is_opaque() => AggregateFunction::Count,
+            Kind::Count => AggregateFunction::Count,
+            Kind::Sum | Kind::Average => AggregateFunction::Sum,
+            Kind::Min => AggregateFunction::Min,
+            Kind::Max => AggregateFunction::Max,
         }
     }
 
@@ -119,23 +128,20 @@ impl Accumulator {
     }
 
     /// Converts the device's partial result to a Datum.
-    pub fn of_device(&self, folded: Folded) -> Result<Datum> {
-        Ok(match (folded, self.call.state_type()) {
-            (Folded::Float(value), Type::Float4) => Type::Float4.number_datum(Number::from_f32(value as f32)),
-            (Folded::Float(value), _) => value.to_bits().into(),
-            (Folded::Exact { key, scale, display }, Type::Numeric) => numeric::datum(key, scale, display),
-            (Folded::Exact { key, .. }, state_type) => state_type.number_datum(Number::integer(
+    pub fn of_device(&self, accumulated: Accumulated) -> Result<Nullable> {
+        Ok(Some(match (accumulated, self.call.state_type()) {
+            (Accumulated::Argument(value), state_type) => return Ok(state_type.datum(value)?),
+            (Accumulated::Float(value), Type::Float4) => {
+                Type::Float4.number_datum(Number::from_f32(value as f32))
+            }
+            (Accumulated::Float(value), _) => value.to_bits().into(),
+            (Accumulated::Exact { key, scale, display }, Type::Numeric) => {
+                numeric::datum(key, scale, display)
+            }
+            (Accumulated::Exact { key, .. }, state_type) => state_type.number_datum(Number::integer(
                 key.try_into().map_err(|_| TooLarge("a sum is beyond bigint"))?,
             )),
-        })
-    }
-
-    /// The partial result of one row. That of a DISTINCT call is the value itself.
-    pub fn of_row(&self, input: Nullable) -> Result<State> {
-        match self.call.distinct {
-            Some(_) => Ok(State { count: input.is_some().into(), value: input }),
-            None => self.of_value(input),
-        }
+        }))
     }
 
     /// Returns the partial result of a single input value.
@@ -194,7 +200,11 @@ impl Accumulator {
             }
             (Kind::Average, ..) => call(pg_sys::numeric_div, &[value, Some(whole(count as i64))]),
             (Kind::Sum, Type::Float4, _) => call(pg_sys::dtof, &[value]),
-            (Kind::Sum, Type::Money, _) => call(pg_sys::numeric_int8, &[value]),
+            // SAFETY: the state of such a sum is a numeric.
+            (Kind::Sum, Type::Money, _) => match unsafe { Type::Numeric.image(value) } {
+                Image::Number(cents) => Some(cents.key.into()),
+                _ => Report::new(Code::ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE, "money out of range").raise(),
+            },
             _ => value,
         }
     }

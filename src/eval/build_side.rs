@@ -5,9 +5,10 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use opencl_ext_core::bind::Image;
 use opencl_ext_core::side::SideKeys;
-use opencl_ext_core::value::{Value, without_padding};
-use pgrx::pg_sys::{self, Datum};
+use opencl_ext_core::value::without_padding;
+use pgrx::pg_sys::Datum;
 
 use crate::pg::Nullable;
 use crate::types::Type;
@@ -65,14 +66,11 @@ impl Distinct {
 #[inline]
 pub(super) unsafe fn integer(key_type: Type, datum: Datum) -> Option<i64> {
     // SAFETY: the caller's promise.
-    let number = |datum: Datum| unsafe {
-        if let Value::Number(number) = key_type.value(&datum) { number.key_at(0) } else { None }
-    };
-    // A numeric may lack a key only because of its trailing zeros, so it is tried again without them.
-    // SAFETY: it is a numeric.
-    let trimmed =
-        || unsafe { pgrx::direct_function_call_as_datum(pg_sys::numeric_trim_scale, &[Some(datum)]) };
-    number(datum).or_else(|| number((key_type == Type::Numeric).then(trimmed)??))
+    if let Image::Number(number) = unsafe { key_type.canonical_image(Some(datum)) } {
+        number.key_at(0)
+    } else {
+        None
+    }
 }
 
 pub(super) fn compared(key_type: Type, bytes: &[u8]) -> &[u8] {

@@ -76,7 +76,7 @@ impl<'a> Evaluation<'a> {
     /// Evaluates the expression for a value of the index. For a number it also appends the values of the
     /// breakpoints to `breakpoints`.
     pub fn of_value(&self, value: Value, mut breakpoints: Option<&mut Vec<u8>>) -> Result<Image> {
-        let Subject::Column(column_type) = self.expression.subject else {
+        let Subject::Column(column_type, _) = self.expression.subject else {
             unreachable!("a side's values are datums")
         };
         if let (Some(breakpoints), Value::Number(number)) = (&mut breakpoints, value) {
@@ -115,17 +115,8 @@ impl<'a> Evaluation<'a> {
     }
 
     fn image(&self) -> Image {
-        let (Some(datum), result_type) = (self.evaluator.value(self.compiled), self.expression.result) else {
-            return Image::Null;
-        };
         // SAFETY: the result is of that type.
-        unsafe {
-            match result_type.value(&datum) {
-                _ if result_type.is_opaque() => Image::Bytes(result_type.bytes(&datum, None).into()),
-                Value::Number(number) => Image::Number(number),
-                _ => Image::Unknown,
-            }
-        }
+        unsafe { self.expression.result.image(self.evaluator.value(self.compiled)) }
     }
 
     /// Appends the value of one breakpoint and then its length. A NULL has length 0. Returns `None` if the

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use opencl_ext_core::Result;
 use opencl_ext_core::bind::{self, Image, Verdict};
 use opencl_ext_core::format::dictionary::Dictionary;
+use opencl_ext_core::plan::Lookup;
 use opencl_ext_core::side::SideKeys;
 use opencl_ext_core::value::{Class, Value};
 
@@ -16,7 +17,7 @@ use super::sort_ranks::ranks;
 use crate::pg::executor::privileges::User;
 use crate::pg::memory::Memory;
 use crate::plan::Plan;
-use crate::plan::expression::Subject;
+use crate::plan::expression::{Expression, Subject};
 use crate::plan::test::Against;
 
 pub struct HostEvaluator<'a> {
@@ -85,7 +86,7 @@ impl<'a> HostEvaluator<'a> {
     }
 }
 
-impl bind::Oracle for HostEvaluator<'_> {
+impl bind::Host for HostEvaluator<'_> {
     fn is_withheld(&self, test: usize) -> bool {
         self.probes[test].is_none()
     }
@@ -120,15 +121,19 @@ impl bind::Oracle for HostEvaluator<'_> {
         (value_type.class(), value)
     }
 
-    fn looks_up_numbers(&self) -> bool {
-        self.plan
-            .lookups
-            .iter()
-            .any(|lookup| matches!(lookup.subject, Subject::Column(value_type) if !value_type.is_opaque()))
+    fn number_lookups(&self) -> Vec<Lookup> {
+        let lookup = |(number, expression): (usize, &Expression)| match expression.subject {
+            Subject::Column(value_type, column) if !value_type.is_opaque() => {
+                Some(Lookup { number, column, side: None, class: expression.result.class() })
+            }
+            _ => None,
+        };
+        self.plan.lookups.iter().enumerate().filter_map(lookup).collect()
     }
 
-    fn image(&mut self, lookup: usize, value: Value, cuts: Option<&mut Vec<u8>>) -> Result<Image> {
-        self.evaluation(lookup).map_or(Ok(Image::Unknown), |evaluation| evaluation.of_value(value, cuts))
+    fn image(&mut self, lookup: usize, value: Value, breakpoints: Option<&mut Vec<u8>>) -> Result<Image> {
+        self.evaluation(lookup)
+            .map_or(Ok(Image::Unknown), |evaluation| evaluation.of_value(value, breakpoints))
     }
 
     fn side_keys(&self, side: usize) -> Rc<SideKeys> {
@@ -152,7 +157,7 @@ impl bind::Oracle for HostEvaluator<'_> {
     }
 
     fn ranks(&mut self, position: usize, entries: &[&[u8]]) -> Result<Vec<u32>> {
-        let key = self.plan.sorted_by[position];
+        let key = self.plan.sorted_by[position].expect("an opaque sort key has a built-in order");
         let ranks = self.scratch.within(|| {
             let values =
                 entries.iter().map(|entry| key.key_type.entry_datum(entry)).collect::<Result<Vec<_>>>()?;

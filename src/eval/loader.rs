@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::Result;
-use opencl_ext_core::format::column::{self, Reader};
+use opencl_ext_core::format::column::Excerpt;
 use opencl_ext_core::side::SideKeys;
 use opencl_ext_core::value::Value;
 
@@ -20,16 +20,10 @@ const MAX_BYTES: usize = 256 << 20;
 const NOT_WHOLE: opencl_ext_core::Error = TooLarge("a join key is not a whole number");
 const ROWS_PER_CHECK: u32 = 4096;
 
-/// Some rows of a segment. Each column comes with a blob of its own.
+/// Some rows of a segment.
 pub struct Batch {
     pub rows: u32,
-    pub columns: Vec<(column::Column, Vec<u8>)>,
-}
-
-impl Batch {
-    pub fn readers(&self) -> Result<Vec<Reader<'_>>> {
-        self.columns.iter().map(|(column, blob)| Reader::new(column, blob)).collect()
-    }
+    pub columns: Vec<Excerpt>,
 }
 
 struct Collected {
@@ -116,7 +110,7 @@ impl Loader {
     }
 
     unsafe fn add_batch(&mut self, batch: &Batch, types: &[Type]) -> Result<()> {
-        let readers = batch.readers()?;
+        let readers = &batch.columns;
         // Where a column has few codes and each stands for one value, this caches the build side's code for
         // each code of the batch.
         let mut known: Vec<_> =

@@ -1,12 +1,14 @@
-//! The operators, which the SQL functions and the plan nodes share. Each binds a plan to the segments of an
-//! index, and runs the resulting programs on the device.
+//! The operators, which the SQL functions and the plan nodes share. A [`pipeline`] binds a plan to the segments
+//! of an index, and hands them to its sink, which runs the resulting programs on the device.
 
 pub mod aggregate;
-pub mod combine;
+mod analysis;
+mod count;
 pub mod matches;
-pub mod read;
+pub mod options;
+pub mod pipeline;
+pub mod project;
 mod segments;
 pub mod select;
-pub mod top_groups;
-pub mod top_n;
+mod top_n;
 mod visibility;

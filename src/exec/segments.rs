@@ -1,17 +1,23 @@
 //! The steps that all operators share: reading an index's segments, pruning them, and filtering their rows.
 
+use std::cell::LazyCell;
+
 use opencl_ext_core::bind::{Binder, Filter};
 use opencl_ext_core::bitmap::Bitmap;
 use opencl_ext_core::plan::Condition;
-use opencl_ext_core::program::{GroupTable, Hit};
+use opencl_ext_core::program::SelectionWord;
+use opencl_ext_core::protocol::{Failure, Sink};
 
 use super::matches::Matches;
 use crate::device::{Device, Morsel};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::index::Index;
 use crate::index::segment::Source;
 use crate::index::view::View;
 use crate::pg::check_for_interrupts;
+
+/// Finding so many steps of a look-up takes longer than a launch over few rows.
+const LAUNCH_STEPS: u64 = 512;
 
 /// A segment that pruning by minimum and maximum has not ruled out.
 pub struct Surviving<'a> {
@@ -26,6 +32,7 @@ pub(super) fn prune<'a>(
     sources: impl Iterator<Item = Source<'a>> + Clone,
 ) -> Result<Vec<Surviving<'a>>> {
     binder.survey(condition, sources.clone())?;
+    narrow_lookups(device, binder, sources.clone())?;
     let mut survivors = Vec::new();
     for source in sources {
         check_for_interrupts();
@@ -40,12 +47,35 @@ pub(super) fn prune<'a>(
     Ok(survivors)
 }
 
-/// The hits of each segment, outside the rows that its bitmap excludes.
-pub(super) fn find_hits(
+/// Has the device find the range of keys that a look-up needs, where that is quicker than evaluating it for all.
+fn narrow_lookups<'a>(
+    device: &mut Device,
+    binder: &mut Binder,
+    sources: impl Iterator<Item = Source<'a>>,
+) -> Result<()> {
+    let (rows_per_step, sources) =
+        (if device.is_cpu() { 1 << 10 } else { 1 << 17 }, LazyCell::new(|| sources.collect::<Vec<_>>()));
+    for column in binder.wide_columns(|rows| LAUNCH_STEPS + rows / rows_per_step)? {
+        let (programs, table) = binder.extremes(column)?;
+        let morsels = programs.iter().map(|(position, program)| Morsel {
+            source: sources[*position],
+            program,
+            excluded: None,
+        });
+        match device.run(&morsels.collect::<Vec<_>>(), &binder.tables, &Sink::inline(table.clone())) {
+            Err(Error::Device(Failure::Unsupported(_))) => {}
+            outcome => outcome.map(|_| binder.narrow(column, device.groups(&table)))?,
+        }
+    }
+    Ok(())
+}
+
+/// The selection of each segment, outside the rows that its bitmap excludes.
+pub(super) fn find_selections(
     device: &mut Device,
     binder: &mut Binder,
     segments: &[(&Surviving, Option<&Bitmap>)],
-) -> Result<Vec<Vec<Hit>>> {
+) -> Result<Vec<Vec<SelectionWord>>> {
     let programs = segments
         .iter()
         .map(|(segment, _)| binder.selection(&segment.filter))
@@ -55,22 +85,20 @@ pub(super) fn find_hits(
         program,
         excluded,
     });
-    device
-        .run(&morsels.collect::<Vec<_>>(), &binder.tables, &GroupTable::default())?
-        .ok_or_else(crate::client::unexpected)
+    Ok(device.run(&morsels.collect::<Vec<_>>(), &binder.tables, &Sink::default())?.selection)
 }
 
-/// Keeps what is needed to hand out these hits, so that the index is not read again.
+/// Keeps what is needed to hand out these selections, so that the index is not read again.
 pub(super) fn collect_matches<'a>(
     device: &mut Device,
-    found: impl Iterator<Item = (Source<'a>, Vec<Hit>)>,
+    found: impl Iterator<Item = (Source<'a>, Vec<SelectionWord>)>,
 ) -> Result<Vec<Matches>> {
-    let keep = |(source, hits): (Source, Vec<Hit>)| {
-        let matches = Matches::new(source.tids()?, hits);
+    let keep = |(source, selection): (Source, Vec<SelectionWord>)| {
+        let matches = Matches::new(source, selection)?;
         device.counters.candidates += matches.len();
         Ok(matches)
     };
-    found.filter(|(_, hits)| !hits.is_empty()).map(keep).collect()
+    found.filter(|(_, selection)| !selection.is_empty()).map(keep).collect()
 }
 
 /// Runs `work` on the entries of an index, as [`Index::read`] does.

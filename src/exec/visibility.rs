@@ -10,19 +10,19 @@
 //!    page's bit, so otherwise a bit seen in step 2 could vouch for a dead row seen in step 1.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use opencl_ext_core::bind::Binder;
 use opencl_ext_core::bitmap::Bitmap;
-use opencl_ext_core::plan::Condition;
-use opencl_ext_core::program::Hit;
+use opencl_ext_core::program::SelectionWord;
 
 use super::matches::Matches;
-use super::segments::{Surviving, find_hits, prune, with_entries};
+use super::segments::{Surviving, find_selections, with_entries};
 use crate::device::Device;
 use crate::error::Result;
-use crate::eval::host::HostEvaluator;
 use crate::index::Index;
 use crate::index::segment::Source;
+use crate::index::view::View;
 use crate::injection_points::{guarded, pause};
 use crate::pg::check_for_interrupts;
 use crate::pg::storage::heap::Fetcher;
@@ -33,22 +33,41 @@ const ATTEMPTS_WITH_MAP: u32 = 3;
 /// Up to this many rows on pages that are not all-visible are checked without first asking which of them match.
 const FEW_ROWS: u32 = 512;
 
-/// The segments that a query reads, and for each the rows that lie on pages that are not all-visible.
-pub(super) struct Reading<'a, 'b> {
-    pub binder: Binder<'b>,
-    pub survivors: Vec<Surviving<'a>>,
-    pub not_all_visible: Vec<Option<Bitmap>>,
-    /// How many rows the index has.
-    pub rows: u64,
+/// The heap pages whose rows need a look at the heap, in sorted ranges.
+#[derive(Clone)]
+pub(super) struct NotAllVisible(Rc<[Range<u32>]>);
+
+impl NotAllVisible {
+    /// For a scan that has not read the map.
+    pub fn everywhere() -> Self {
+        Self(std::iter::once(0..u32::MAX).collect())
+    }
+
+    pub fn contains(&self, block: u32) -> bool {
+        self.0
+            .get(self.0.partition_point(|range| range.end <= block))
+            .is_some_and(|range| range.start <= block)
+    }
+
+    /// The rows of a segment that lie on these pages, if there are any.
+    pub fn rows_of(&self, source: Source) -> Result<Option<Bitmap>> {
+        let header = &source.segment.header;
+        let overlapping = &self.0[self.0.partition_point(|range| range.end <= header.first_block)..];
+        let overlapping =
+            &overlapping[..overlapping.partition_point(|range| range.start <= header.last_block)];
+        if overlapping.is_empty() {
+            return Ok(None);
+        }
+        check_for_interrupts();
+        Ok(Some(source.tids()?.rows_in(overlapping)).filter(|rows| rows.count() > 0))
+    }
 }
 
 /// Takes the three steps, and runs `work` on what they give.
 pub(super) fn with_visibility<T>(
     device: &mut Device,
     (index, heap): (&Index, &mut Fetcher),
-    condition: &Condition,
-    host: &mut HostEvaluator,
-    mut work: impl FnMut(&mut Device, &mut Fetcher, Reading) -> Result<T>,
+    mut work: impl FnMut(&mut Device, &mut Fetcher, &View, NotAllVisible) -> Result<T>,
 ) -> Result<T> {
     let early_map = (!guarded("entries_first")).then(|| {
         let blocks = not_all_visible_blocks(heap.table(), heap.table().blocks());
@@ -69,41 +88,38 @@ pub(super) fn with_visibility<T>(
             return Ok(None);
         }
         pause("deletions");
-        let mut binder = Binder::new(&index.classes, host);
-        let survivors = prune(device, &mut binder, condition, index.sources(view))?;
-        let blocks = early_map.as_ref().unwrap_or(&blocks);
-        let not_all_visible =
-            survivors.iter().map(|segment| rows_on(segment.source, blocks)).collect::<Result<_>>()?;
-        let rows = view.segments().map(|segment| u64::from(segment.header.rows)).sum();
-        work(device, heap, Reading { binder, survivors, not_all_visible, rows }).map(Some)
+        work(device, heap, view, NotAllVisible(early_map.clone().unwrap_or(blocks).into())).map(Some)
     })
 }
 
 /// For each segment, the rows on pages that are not all-visible that may match and that the snapshot does not see.
 pub(super) fn invisible_rows(
     device: &mut Device,
-    Reading { binder, survivors, not_all_visible, .. }: &mut Reading,
+    (binder, survivors): (&mut Binder, &[Surviving]),
+    pages: &NotAllVisible,
     heap: &mut Fetcher,
 ) -> Result<Vec<Option<Bitmap>>> {
+    let not_all_visible = survivors.iter().map(|segment| pages.rows_of(segment.source));
+    let not_all_visible = not_all_visible.collect::<Result<Vec<_>>>()?;
     let mut invisible = vec![None; survivors.len()];
     let (mut direct, mut filtered) = (Vec::new(), Vec::new());
     for (index, rows) in
         not_all_visible.iter().enumerate().filter_map(|(index, rows)| Some((index, rows.as_ref()?)))
     {
         if rows.count() <= FEW_ROWS || survivors[index].filter.admits_all() {
-            direct.push((index, Hit::all(rows)));
+            direct.push((index, SelectionWord::all(rows)));
         } else {
             filtered.push((index, rows.inverted()));
         }
     }
     let morsels: Vec<_> =
         filtered.iter().map(|(index, all_visible)| (&survivors[*index], Some(all_visible))).collect();
-    let matching = filtered.iter().map(|(index, _)| *index).zip(find_hits(device, binder, &morsels)?);
+    let matching = filtered.iter().map(|(index, _)| *index).zip(find_selections(device, binder, &morsels)?);
 
     let mut candidates = Vec::new();
-    for (index, hits) in direct.into_iter().chain(matching) {
+    for (index, selection) in direct.into_iter().chain(matching) {
         let source = survivors[index].source;
-        let mut matches = Matches::new(source.tids()?, hits);
+        let mut matches = Matches::new(source, selection)?;
         while let Some(block) = matches.next_page(&mut candidates) {
             check_for_interrupts();
             heap.visit(block, candidates.iter().map(|candidate| candidate.offset));
@@ -118,16 +134,4 @@ pub(super) fn invisible_rows(
         heap.release();
     }
     Ok(invisible)
-}
-
-/// The rows of a segment that lie in any of the sorted ranges of `blocks`, if there are any.
-fn rows_on(source: Source, blocks: &[Range<u32>]) -> Result<Option<Bitmap>> {
-    let header = &source.segment.header;
-    let overlapping = &blocks[blocks.partition_point(|range| range.end <= header.first_block)..];
-    let overlapping = &overlapping[..overlapping.partition_point(|range| range.start <= header.last_block)];
-    if overlapping.is_empty() {
-        return Ok(None);
-    }
-    check_for_interrupts();
-    Ok(Some(source.tids()?.rows_in(overlapping)).filter(|rows| rows.count() > 0))
 }

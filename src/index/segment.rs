@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use lru::LruCache;
-use opencl_ext_core::format::column::{Column, Display, Meaning};
+use opencl_ext_core::format::column::{Column, Display, Excerpt, Meaning};
 use opencl_ext_core::format::dictionary::Dictionary;
 use opencl_ext_core::format::directory::Entry;
 use opencl_ext_core::format::segment::{Header, Image, Span};
@@ -81,7 +81,7 @@ impl Segment {
 /// A segment, together with the store that its pages are read from.
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
-    pub segment: &'a Segment,
+    pub segment: &'a Rc<Segment>,
     /// `None` for a segment that no index has.
     pub store: Option<&'a Store<'a>>,
 }
@@ -107,25 +107,25 @@ impl Source<'_> {
         self.copy(self.segment.id(), spans, into)
     }
 
-    /// Copies the rows in `runs` of one column into a new blob. Returns the column's description within that
-    /// blob, and the blob.
-    pub fn excerpt(&self, column: usize, runs: &[Range<u32>]) -> Result<(Column, Vec<u8>)> {
-        let (mut column, mut blob) = (self.segment.header.columns[column], Vec::new());
+    /// Copies the rows in `runs` of one column.
+    pub fn excerpt(&self, number: usize, runs: &[Range<u32>]) -> Result<Excerpt> {
+        let (mut column, mut blob) = (self.segment.header.columns[number], Vec::new());
         let rows: u32 = runs.iter().map(|run| run.len() as u32).sum();
-        let mut add = |span: &mut Span, by_row: bool| {
-            let len = if by_row { span.len / self.segment.header.rows * rows } else { span.len };
+        let mut add = |span: &mut Span| {
+            let len = span.len / self.segment.header.rows * rows;
             let old = std::mem::replace(span, Span { start: blob.len() as u32, len });
             blob.resize(span.range().end, 0);
-            let into = &mut blob[span.range()];
-            if by_row { self.gather(old, runs, into) } else { self.read_into(self.segment.chunk(old), into) }
+            self.gather(old, runs, &mut blob[span.range()])
         };
-        add(&mut column.codes, true)?;
-        match &mut column.meaning {
-            Meaning::Numbers { display: Display::PerRow(displays), .. } => add(displays, true)?,
-            Meaning::Dictionary { dictionary, .. } => add(dictionary, false)?,
-            Meaning::Numbers { .. } => {}
-        }
-        Ok((column, blob))
+        add(&mut column.codes)?;
+        let dictionary = match &mut column.meaning {
+            Meaning::Numbers { display: Display::PerRow(displays), .. } => {
+                add(displays).map(|()| Rc::default())?
+            }
+            Meaning::Numbers { .. } => Rc::default(),
+            Meaning::Dictionary { .. } => bind::Segment::dictionary(self, number)?,
+        };
+        Ok(Excerpt { column, blob, dictionary })
     }
 
     fn copy(&self, blob: Id, spans: impl Iterator<Item = Span>, mut into: &mut [u8]) -> Result<()> {

@@ -104,12 +104,10 @@ impl Index<'_> {
     pub fn read<T>(&self, mut work: impl FnMut(&View, u32) -> error::Result<Option<T>>) -> error::Result<T> {
         for attempt in 0..MAX_ATTEMPTS {
             let meta = self.store.meta()?;
-            let generation = meta.generation();
-            match self.view(meta).map_err(Error::from).and_then(|view| work(&view, attempt)) {
+            match self.view(meta.clone()).map_err(Error::from).and_then(|view| work(&view, attempt)) {
                 Ok(Some(result)) => return Ok(result),
                 Ok(None) => {}
-                Err(Error::Index(opencl_ext_core::Error::Stamp(_)))
-                    if self.store.meta()?.generation() != generation => {}
+                Err(Error::Index(failure)) if self.has_moved_on(&meta, &failure)? => {}
                 Err(error) => return Err(error),
             }
         }
@@ -118,7 +116,17 @@ impl Index<'_> {
 
     /// Returns the segments of `view`, ready to be read.
     pub fn sources<'a>(&'a self, view: &'a View) -> impl Iterator<Item = Source<'a>> + Clone {
-        view.segments().map(|segment| Source { segment, store: Some(&self.store) })
+        view.segments().map(|segment| self.source(segment))
+    }
+
+    pub fn source<'a>(&'a self, segment: &'a Rc<Segment>) -> Source<'a> {
+        Source { segment, store: Some(&self.store) }
+    }
+
+    /// Whether a read has failed only because the index has changed since `meta` was read, and reused the page.
+    pub fn has_moved_on(&self, meta: &Meta, failure: &opencl_ext_core::Error) -> Result<bool> {
+        Ok(matches!(failure, opencl_ext_core::Error::Stamp(_))
+            && self.store.meta()?.generation() != meta.generation())
     }
 
     /// Whether no row has left the index, or moved within it, since the view was taken.
@@ -204,7 +212,7 @@ impl Index<'_> {
 }
 
 impl View {
-    pub fn segments(&self) -> impl Iterator<Item = &Segment> + Clone {
-        self.sealed.iter().chain(&self.tail).map(|segment| &**segment)
+    pub fn segments(&self) -> impl Iterator<Item = &Rc<Segment>> + Clone {
+        self.sealed.iter().chain(&self.tail)
     }
 }

@@ -15,6 +15,8 @@ const UPLOAD_SHARE: f64 = 0.05;
 const DEVICE_OPERATION: f64 = 0.02;
 /// Evaluating a look-up for one value, in the same unit.
 const EVALUATION: f64 = 4.0;
+/// Reading a cached page of the index, and checking its CRC.
+const INDEX_PAGE: f64 = 0.5;
 
 /// The costs of an operator and of a tuple.
 pub fn units() -> (f64, f64) {
@@ -38,6 +40,12 @@ pub fn heap_pages(rel: Rel, rows: f64, share: f64) -> f64 {
     let pages = (all * (1.0 - (-rows / all).exp())).min(rows);
     let (random, sequential) = rel.page_costs();
     pages * (random - (random - sequential) * (pages / all).sqrt())
+}
+
+/// Reading `columns` columns of `rows` rows from an index. A page has the codes of some 2,000 rows.
+pub fn projection(index: IndexInfo, rows: f64, columns: usize) -> f64 {
+    let pages = rows.min(index.rows() / 2000.0 + 1.0);
+    (pages * INDEX_PAGE + rows * 2.0 * units().0) * columns as f64
 }
 
 /// PostgreSQL does not divide the cost of pages among a parallel scan's processes, though on a cached

@@ -49,7 +49,9 @@ impl Reason {
                     .into()
             }
             Self::Relation(rel, problem) => format!("{} {problem}", rel.alias()),
-            Self::TooManyGroups => "the query is estimated to have too many groups or distinct values".into(),
+            Self::TooManyGroups => {
+                "the groups that PostgreSQL would have to merge are estimated to exceed work_mem".into()
+            }
             Self::Expression(rel, node, problem) => {
                 format!("{} {problem}", node.describe(rel.table(), rel.number()))
             }

@@ -1,7 +1,8 @@
 //! PostgreSQL's own plan, which a node keeps for when the device cannot answer.
 
 use crate::error::{Error, Severity};
-use crate::pg::executor::custom::{Child, Running};
+use crate::pg::executor::child::Child;
+use crate::pg::executor::custom::Running;
 use crate::pg::executor::explain::Explain;
 use crate::settings;
 
@@ -30,17 +31,28 @@ pub struct Fallback {
     child: Option<Child>,
     reason: Option<String>,
     permanent: bool,
+    /// A child that has been started for another purpose, and that EXPLAIN does not show until it runs.
+    hidden: Option<Child>,
 }
 
 impl Fallback {
     pub fn new(node: Running, number: usize) -> Self {
-        Self { node, number, child: None, reason: None, permanent: false }
+        Self { node, number, child: None, reason: None, permanent: false, hidden: None }
+    }
+
+    /// Starts the child at once. EXPLAIN shows only the node at its bottom, unless the query falls back.
+    pub fn start_hidden(&mut self) -> Child {
+        let child = *self.hidden.insert(self.node.start_child(self.number));
+        self.node.show_only(child.bottom());
+        child
     }
 
     pub fn start(&mut self, reason: String) -> Child {
         self.reason.get_or_insert(reason);
         *self.child.get_or_insert_with(|| {
-            let child = self.node.user.acting(|| self.node.start_child(self.number));
+            let hidden = self.hidden.take().inspect(|&child| self.node.show_only(child));
+            let child =
+                hidden.unwrap_or_else(|| self.node.user.acting(|| self.node.start_child(self.number)));
             self.permanent = child.has_hashed_subplan();
             child
         })
@@ -56,14 +68,14 @@ impl Fallback {
     }
 
     pub fn rescan(&self) {
-        self.child.inspect(|child| child.rescan());
+        self.child.or(self.hidden).inspect(|child| child.rescan());
     }
 
     /// # Safety
     /// Afterwards the value is only dropped.
     pub unsafe fn end(&self) {
         // SAFETY: the caller's promise.
-        self.child.inspect(|child| unsafe { child.end() });
+        self.child.or(self.hidden).inspect(|child| unsafe { child.end() });
     }
 
     pub fn explain(&self, explain: &Explain) {

@@ -6,6 +6,7 @@ mod declined;
 mod fallback;
 mod indexes;
 mod limit;
+mod operators;
 mod scan;
 mod shared;
 
@@ -87,9 +88,7 @@ unsafe extern "C-unwind" fn add_upper_paths(
         if let Some(next) = NEXT_UPPER_PATHS.get() {
             next(root, stage, input, output, extra);
         }
-        if stage == pg_sys::UpperRelationKind::UPPERREL_GROUP_AGG {
-            enter(|| Grouping::new(root, input, output, extra.cast()).as_ref().map(aggregate::paths::offer));
-        }
+        enter(|| Grouping::new(root, stage, (input, output), extra).as_ref().map(aggregate::paths::offer));
     }
 }
 

@@ -8,8 +8,12 @@ use crate::types::Type;
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum Subject {
-    Column(Type),
-    Side { side: usize, position: usize },
+    /// The column's type, and its position in the index.
+    Column(Type, usize),
+    Side {
+        side: usize,
+        position: usize,
+    },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

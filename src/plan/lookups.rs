@@ -38,7 +38,9 @@ impl Translator {
                     Some(&SideColumn { side, position, key, .. }) => {
                         (Subject::Side { side, position }, key, Some(side))
                     }
-                    None => (Subject::Column(column_type), self.column(column)?.0, None),
+                    None => {
+                        self.column(column).map(|(key, _)| (Subject::Column(column_type, key), key, None))?
+                    }
                 };
             let breakpoints = if side.is_none() && !column_type.is_opaque() {
                 Breakpoints::of(template)

@@ -1,5 +1,7 @@
 //! Translates PostgreSQL's expression nodes into a [`Plan`], which names columns and operands but no values.
 
+pub mod aggregation;
+mod averages;
 pub mod breakpoints;
 pub mod expression;
 pub mod key;
@@ -11,16 +13,16 @@ mod scalars;
 pub mod test;
 pub mod translate;
 
-use opencl_ext_core::plan::Condition;
+use opencl_ext_core::plan::Tree;
 use serde::{Deserialize, Serialize};
 
 /// A query for the device. It holds no pointer, so it survives copies of PostgreSQL's plan.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Plan {
-    pub condition: Condition,
+    pub tree: Tree,
     pub tests: Vec<test::Test>,
     pub operands: Vec<operand::Operand>,
     pub lookups: Vec<expression::Expression>,
-    /// The sort keys of a top-N scan.
-    pub sorted_by: Vec<key::Key>,
+    /// The sort keys of a top-N, where they have a built-in order.
+    pub sorted_by: Vec<Option<key::Key>>,
 }

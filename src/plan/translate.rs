@@ -1,6 +1,6 @@
 //! Turns SQL conditions into the core's, over the columns of one index.
 
-use opencl_ext_core::plan::{Comparison, Condition, Key, Scalar};
+use opencl_ext_core::plan::{Comparison, Condition, Key, Scalar, Tree};
 use opencl_ext_core::value::Class;
 use pgrx::pg_sys::{NodeTag, Oid};
 
@@ -43,14 +43,16 @@ struct Size {
 }
 
 pub struct Translator {
-    /// The scanned relation's index in the range table.
-    relation: u32,
+    /// The scanned relation's index in the range table; `None` for the groups of an aggregation.
+    relation: Option<u32>,
     /// The scanned relation, if the plan may have look-ups. Those can turn out too large at run time, so only
     /// a scan with a fallback may have them.
     pub(super) rel: Option<Rel>,
     pub(super) columns: Vec<Node>,
+    /// Exact averages, each of which has two more columns; see [`super::averages`].
+    pub averages: Vec<Node>,
     pub(super) side_columns: Vec<SideColumn>,
-    tests: Vec<Test>,
+    pub(super) tests: Vec<Test>,
     pub(super) operands: Vec<(Node, Operand)>,
     pub(super) lookups: Vec<Expression>,
     /// How many more nodes the look-ups may have. Those of a look-up that is dropped are not given back.
@@ -69,13 +71,14 @@ pub struct Translator {
 }
 
 impl Translator {
-    pub fn new(relation: u32, rel: Option<Rel>, columns: &[Node]) -> Self {
+    pub fn new(relation: Option<u32>, rel: Option<Rel>, columns: &[Node]) -> Self {
         let columns = columns.iter().map(|&column| unlabelled(column)).collect();
         let (side_columns, tests, operands, lookups, subjects) = Default::default();
         Self {
             relation,
             rel,
             columns,
+            averages: Vec::new(),
             side_columns,
             tests,
             operands,
@@ -92,10 +95,10 @@ impl Translator {
     }
 
     /// The plan, and the expressions of its operands.
-    pub fn finish(self, conditions: Vec<Condition>) -> (Plan, Vec<Node>) {
+    pub fn finish(self, tree: Tree, sorted_by: &[Node]) -> (Plan, Vec<Node>) {
         let (expressions, operands) = self.operands.into_iter().unzip();
-        let (condition, sorted_by) = (Condition::All(conditions), Vec::new());
-        (Plan { condition, tests: self.tests, operands, lookups: self.lookups, sorted_by }, expressions)
+        let sorted_by = sorted_by.iter().map(|&key| super::key::Key::of(key)).collect();
+        (Plan { tree, tests: self.tests, operands, lookups: self.lookups, sorted_by }, expressions)
     }
 
     /// Translates one of a query's ANDed conditions. Returns `None` if the device could rule out no row by
@@ -129,9 +132,9 @@ impl Translator {
         self.guarded = guarded;
     }
 
-    /// Returns the condition that the build side numbered `side` has a row for `key`. Expressions that are
-    /// translated afterwards can read its `columns`.
-    pub fn join(&mut self, side: usize, key: Node, columns: &[Node]) -> Option<Condition> {
+    /// Returns the column that is looked for in the build side numbered `side`. Expressions that are translated
+    /// afterwards can read its `columns`.
+    pub fn join(&mut self, side: usize, key: Node, columns: &[Node]) -> Option<usize> {
         let (column, _) = self.side(key).filter(|(_, column_ref)| column_ref.exact)?;
         self.side_columns.extend(columns.iter().zip(0..).map(|(&node, position)| SideColumn {
             node,
@@ -139,7 +142,7 @@ impl Translator {
             position,
             key: column,
         }));
-        Some(Condition::Joined { column, side })
+        Some(column)
     }
 
     /// Translates a grouping key.
@@ -413,6 +416,9 @@ impl Translator {
     fn operation(&mut self, operation: Operation, any: Option<bool>, truth: bool) -> Option<Condition> {
         let Operation { operator, collation, left, right } = operation;
         let predicate = predicate(operator)?;
+        if any.is_none() && [left, right].iter().any(|side| self.averages.contains(side)) {
+            return self.test_average((operator_function(operator), predicate), left, right, truth);
+        }
         self.test((operator_function(operator), collation, predicate), left, right, any, truth).or_else(
             || match (predicate, any) {
                 (Predicate::Compare(comparison), None) => {

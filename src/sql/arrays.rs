@@ -2,7 +2,7 @@
 
 use opencl_ext_core::format::builder::unaddressed;
 use opencl_ext_core::format::segment::Image;
-use opencl_ext_core::plan::Condition;
+use opencl_ext_core::plan::{Condition, Tree};
 use opencl_ext_core::value::Value;
 use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::{self, Datum};
@@ -12,7 +12,8 @@ use crate::device::{Counters, with_device};
 use crate::error::Result;
 use crate::eval::host::HostEvaluator;
 use crate::eval::operands::Operands;
-use crate::exec::select::select_in_batch;
+use crate::exec::options::Options;
+use crate::exec::pipeline::run_on_batch;
 use crate::pg::executor::evaluator::Evaluator;
 use crate::pg::executor::select::comparison;
 use crate::pg::fmgr::array::{Array, Storage};
@@ -66,12 +67,13 @@ fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Optio
     let collation = if element_type.is_string() { call.collation() } else { pg_sys::Oid::INVALID };
     let element = Attribute { number: 1, name: Vec::new(), type_oid, type_modifier: -1, collation }.var(1);
     let clauses: Vec<_> = bounds.into_iter().map(|bound| comparison(element, bound)).collect();
-    let mut translator = Translator::new(1, None, &[element]);
+    let mut translator = Translator::new(Some(1), None, &[element]);
     let conditions = clauses
         .iter()
         .map(|&clause| translator.clause(clause, false).unwrap_or(Condition::Undecidable))
         .collect();
-    let (plan, operands) = translator.finish(conditions);
+    let (plan, operands) = translator.finish(Tree::Scan.filtered(conditions), &[]);
+    let pipeline = plan.tree.pipeline();
 
     let evaluator = Evaluator::standalone();
     let (values, recheck, row) = (
@@ -102,8 +104,9 @@ fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Optio
         // SAFETY: the elements are of this type.
         let image = unsafe { encoded(element_type, &batch) }?;
         let mut matches = with_device(false, &mut Counters::default(), |device| {
-            select_in_batch(device, image, &[element_type.class()], &plan.condition, &mut host)
-        })?;
+            run_on_batch(device, (image, &[element_type.class()]), (&pipeline, Options::default()), &mut host)
+        })?
+        .pop();
         while matches.as_mut().is_some_and(|matches| matches.next_page(&mut page).is_some()) {
             let elements =
                 page.iter().filter_map(|candidate| Some((candidate, batch[candidate.row as usize]?)));

@@ -2,6 +2,7 @@
 
 pub mod numeric;
 
+use opencl_ext_core::bind::Image;
 use opencl_ext_core::value::{Class, MAX_INLINE_BYTES, Number, Value};
 use pgrx::pg_sys::{self, Datum, Oid};
 use serde::{Deserialize, Serialize};
@@ -181,6 +182,38 @@ impl Type {
                 Self::Enum => std::slice::from_raw_parts(std::ptr::from_ref(datum).cast(), 4),
                 Self::Uuid | Self::Interval => std::slice::from_raw_parts(datum.cast_mut_ptr(), 16),
                 _ => varlena_content(*datum, wanted),
+            }
+        }
+    }
+
+    /// The whole value, as the result of a look-up. It may allocate in the current context.
+    ///
+    /// # Safety
+    /// The datum is of this type.
+    pub unsafe fn image(self, datum: Nullable) -> Image {
+        let Some(datum) = datum else { return Image::Null };
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.value(&datum) {
+                _ if self.is_opaque() => Image::Bytes(self.bytes(&datum, None).into()),
+                Value::Number(number) => Image::Number(number),
+                _ => Image::Unknown,
+            }
+        }
+    }
+
+    /// The same, except that a numeric which lacks a key only because of its trailing zeros loses them.
+    ///
+    /// # Safety
+    /// The datum is of this type.
+    pub unsafe fn canonical_image(self, datum: Nullable) -> Image {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.image(datum) {
+                Image::Unknown if self == Self::Numeric => {
+                    self.image(pgrx::direct_function_call_as_datum(pg_sys::numeric_trim_scale, &[datum]))
+                }
+                image => image,
             }
         }
     }

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from tests.support.cluster import server_account
 from tests.support.processes import status
+from tests.support.session import Session
 
 
 def _set_soft_limit(pid: int, limit: int | str) -> None:
@@ -24,3 +25,18 @@ def room_to_grow(pid: int, kilobytes: int) -> Iterator[None]:
     finally:
         if "VmSize" in status(pid):
             _set_soft_limit(pid, before)
+
+
+# Its look-up tables are larger than anything that a worker's allocator can have in reserve.
+LARGE_JOIN = "SELECT count(*) FROM wide WHERE a IN (SELECT k FROM sparse) AND NOT EXISTS (SELECT FROM sparse WHERE k = b)"
+
+
+def create_large_join(session: Session) -> None:
+    session.run_each(
+        """CREATE TABLE wide AS SELECT g::bigint * g AS a, g % 1000 AS b FROM generate_series(1, 150000) g;
+        CREATE INDEX ON wide USING opencl (a, b);
+        CREATE UNLOGGED TABLE sparse AS SELECT g::bigint * 9000 AS k FROM generate_series(1, 2500000) g;
+        SET opencl.memory_limit = '4GB'; SET enable_nestloop = off; SET enable_mergejoin = off;
+        SET work_mem = '256MB'; SET cpu_tuple_cost = 10""",
+        "VACUUM ANALYZE wide, sparse",
+    )

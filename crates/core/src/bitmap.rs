@@ -48,7 +48,7 @@ impl Bitmap {
 
     /// Sets the bits that `other` has.
     pub fn include(&mut self, other: &Self) {
-        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own |= other);
+        self.0.iter_mut().zip(&other.0).for_each(|(word, other)| *word |= other);
     }
 
     /// The runs of clear bits below `end`.

@@ -1,19 +1,20 @@
 //! The instructions that the kernels interpret, one program for each segment.
 //!
-//! A program opens with a *sieve*, which runs on whole vectors of codes, and goes on with *row
+//! A program opens with a *prefilter*, which runs on whole vectors of codes, and goes on with *row
 //! instructions*, which run on the rows that pass. A row instruction fetches the operand
 //! `x = base + step * source` and combines it with the accumulator `a`, in wrapping 64-bit
 //! arithmetic. Floats travel as the bits of a double.
 
 use bytemuck::{Pod, Zeroable};
-use serde::{Deserialize, Serialize};
 
-pub use crate::hit::Hit;
+pub use crate::selection::SelectionWord;
 
 pub const TEMPORARIES: u32 = 8;
-pub const MAX_KEY_WORDS: u32 = 16;
+/// Enough for 16 keys of 64 bits, with their NULLs and display scales.
+pub const MAX_KEY_WORDS: u32 = 40;
 /// Values in one word of a group's key. The word's top bit marks it as taken in a hash table.
 pub const KEY_WORD_RANGE: u64 = 1 << 31;
+pub const KEY_SHIFT: u32 = 1 << 8;
 /// In the `argument` of a range over planes: an end's bucket also holds codes outside the range.
 pub const LOW_IS_MIXED: u32 = 1;
 pub const HIGH_IS_MIXED: u32 = 2;
@@ -38,31 +39,38 @@ numbered! {
     Source {
         Zero,
         Accumulator,
-        /// The temporary numbered `place`.
+        /// The temporary numbered `address`.
         Temporary,
-        /// Codes of one, two, four or eight bytes in the chunk numbered `place`.
+        /// Codes of one, two, four or eight bytes in the chunk numbered `address`.
         Codes1,
         Codes2,
         Codes4,
         Codes8,
-        /// A bit for each row, in the chunk numbered `place`.
+        /// A bit for each row, in the chunk numbered `address`.
         Bits,
-        /// The `bits` planes of a sketch, in the chunk numbered `place`.
+        /// The `bits` planes of a sketch, in the chunk numbered `address`.
         Planes,
-        /// `argument` words of the request's tables, from the word numbered `place`.
+        /// `argument` words of the request's tables, from the word numbered `address`.
         Table,
+        /// Four or eight bytes at byte `address` of the row's record, which is a slot of a table of groups.
+        Field4,
+        Field8,
+        /// The number of that slot.
+        Record,
+        /// The column that starts at byte `address` of the output, and has `bits` bits for each row.
+        Output,
     }
 }
 
 numbered! {
     Op {
-        /// Sieve: drops the rows whose bit is set.
+        /// Prefilter: drops the rows whose bit is set.
         Exclude,
-        /// Sieve: the codes `base..=base + step` meet the current clause, which goes on.
+        /// Prefilter: the codes `base..=base + step` meet the current clause, which goes on.
         RangeOr,
-        /// Sieve: the same, and the clause ends: the rows that have not met it are dropped.
+        /// Prefilter: the same, and the clause ends: the rows that have not met it are dropped.
         RangeAnd,
-        /// Sieve: every row that has passed is reported for refining, and dropped.
+        /// Prefilter: every row that has passed is reported for refining, and dropped.
         RefineAll,
         /// `a = x`.
         Load,
@@ -92,7 +100,7 @@ numbered! {
         TestBit,
         /// How many of the table's sorted numbers are at most `a`.
         Search,
-        /// The table's 32-bit number at place `a`.
+        /// The table's 32-bit number at address `a`.
         Map,
         /// This and the next: the number of `a` among [`crate::side::SideKeys`] that are dense, or are not.
         Rank,
@@ -110,14 +118,19 @@ numbered! {
         Defer,
         /// Reports the row as selected.
         Select,
-        /// Sets word `argument` of the row's group key to `x`.
+        /// Writes `a` to the output.
+        Write,
+        /// Sets a word of the row's key to 31 bits of `x`.
         Key,
         /// Makes `x` the row's slot in the group table.
         Slot,
         /// Finds or claims the slot of the row's group key.
         Probe,
-        /// These four fold `x` into the row's slot, at the cell numbered `argument`.
+        /// If `x` is set, adds the row's key to the set numbered `argument`. Temporary 0 says whether it was new.
+        Distinct,
+        /// These five add `x` to the row's slot, at the cell numbered `argument`.
         Count,
+        NarrowSum,
         Sum,
         Max,
         FloatSum,
@@ -135,7 +148,7 @@ impl Op {
         }
     }
 
-    pub fn is_sieve(self) -> bool {
+    pub fn is_prefilter(self) -> bool {
         matches!(self, Self::Exclude | Self::RangeOr | Self::RangeAnd | Self::RefineAll)
     }
 
@@ -172,68 +185,24 @@ impl Source {
 pub struct Instruction {
     pub op: u8,
     pub source: u8,
-    /// The worker turns a chunk's number into this buffer and, in `place`, the offset within it.
+    /// The worker turns a chunk's number into this buffer and, in `address`, the offset within it.
     pub slab: u8,
     pub bits: u8,
+    /// For [`Op::Key`], the word's number plus [`KEY_SHIFT`] times the shift.
     pub argument: u32,
-    pub place: u64,
+    pub address: u64,
     pub base: i64,
     pub step: i64,
 }
 
 impl Instruction {
-    pub fn new(op: Op, source: Source, place: u64) -> Self {
-        Self { op: op as u8, source: source as u8, slab: 0, bits: 0, argument: 0, place, base: 0, step: 1 }
+    pub fn new(op: Op, source: Source, address: u64) -> Self {
+        Self { op: op as u8, source: source as u8, slab: 0, bits: 0, argument: 0, address, base: 0, step: 1 }
     }
 
     /// The number of the chunk that it reads, if it reads one.
     pub fn chunk(&self) -> Option<usize> {
         let source = *Source::ALL.get(usize::from(self.source))?;
-        (source == Source::Planes || source.row_bits().is_some()).then_some(self.place as usize)
-    }
-}
-
-/// How a 64-bit cell of a group's slot is folded. Zero is the identity of each.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Cell {
-    Count,
-    /// The low half of a signed sum of 128 bits; the high half follows.
-    Sum,
-    SumHigh,
-    /// An unsigned maximum.
-    Max,
-    FloatSum,
-}
-
-impl Cell {
-    /// The instruction that folds into it.
-    pub fn op(self) -> Option<Op> {
-        match self {
-            Self::Count => Some(Op::Count),
-            Self::Sum => Some(Op::Sum),
-            Self::SumHigh => None,
-            Self::Max => Some(Op::Max),
-            Self::FloatSum => Some(Op::FloatSum),
-        }
-    }
-}
-
-/// The table of groups: all slots' cells, then, in a hash table, all slots' key words.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct GroupTable {
-    /// A power of two in a hash table.
-    pub slots: u32,
-    /// 0 where the key itself is the slot.
-    pub key_words: u32,
-    pub cells: Vec<Cell>,
-}
-
-impl GroupTable {
-    pub fn cell_bytes(&self) -> usize {
-        self.slots as usize * self.cells.len() * 8
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.cell_bytes() + (self.slots as usize * self.key_words as usize * 4).next_multiple_of(8)
+        (source == Source::Planes || source.row_bits().is_some()).then_some(self.address as usize)
     }
 }

@@ -53,7 +53,7 @@ impl SideKeys {
     pub fn row(&self, key: i64) -> u32 {
         if !self.dense {
             let found = bytemuck::cast_slice::<_, i64>(&self.words).binary_search(&key);
-            return found.map_or(0, |place| place as u32 + 1);
+            return found.map_or(0, |position| position as u32 + 1);
         }
         let offset = key.wrapping_sub(self.bounds.map_or(0, |(low, _)| low)) as u64;
         let word = self.words.get((offset / 32) as usize).copied().unwrap_or(0);

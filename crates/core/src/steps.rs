@@ -56,18 +56,18 @@ impl Domain {
         let (mut follower, mut length) = (HashMap::<u64, u64>::default(), 1);
         // A step that begins where a run does says nothing of how long steps are.
         let mut inner = 0;
-        while let Some((start, own)) = next {
+        while let Some((start, current)) = next {
             inner += usize::from(self.runs.binary_search_by_key(&start, |run| run.0).is_err());
             let fits = || inner as f64 * (end - origin) <= limit as f64 * (position(start) - origin);
             if steps.len() == limit || (inner >= TRIAL_STEPS && !fits()) {
                 return Ok(None);
             }
             let guess = follower.get(&length).copied().unwrap_or(length);
-            next = self.first_change(start, &own, guess, &mut sample)?;
+            next = self.first_change(start, &current, guess, &mut sample)?;
             if let Some((end, _)) = next {
                 follower.insert(std::mem::replace(&mut length, end - start), end - start);
             }
-            steps.push((self.key(start), own));
+            steps.push((self.key(start), current));
         }
         Ok(Some(steps))
     }
@@ -77,7 +77,7 @@ impl Domain {
     fn first_change<S: PartialEq>(
         &self,
         start: u64,
-        own: &S,
+        current: &S,
         guess: u64,
         sample: &mut impl FnMut(i64) -> Result<S>,
     ) -> Result<Option<(u64, S)>> {
@@ -90,7 +90,7 @@ impl Domain {
                 Some((other, _)) => other - stride.min((other - same) / 2),
             };
             match sample(self.key(at))? {
-                found if found == *own => same = at,
+                found if found == *current => same = at,
                 found => changed = Some((at, found)),
             }
         }

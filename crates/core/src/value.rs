@@ -69,6 +69,14 @@ impl Number {
     pub const NAN_KEY_32: i64 = 0x7fc0_0000;
     pub const NAN_KEY_64: i64 = 0x7ff8 << 48;
 
+    pub fn nan_key(class: Class) -> Option<i64> {
+        match class {
+            Class::Float32 => Some(Self::NAN_KEY_32),
+            Class::Float64 => Some(Self::NAN_KEY_64),
+            Class::Exact | Class::Opaque => None,
+        }
+    }
+
     #[inline]
     pub const fn integer(key: i64) -> Self {
         Self { key, scale: 0, display: 0 }

@@ -18,10 +18,10 @@ use opencl_ext_core::format::space::Extents;
 use opencl_ext_core::format::tail::decode_entries;
 use opencl_ext_core::format::tids::TidMap;
 use opencl_ext_core::format::{VERSION, to_bytes};
-use opencl_ext_core::program::{self, GroupTable};
+use opencl_ext_core::group_table::{self, GroupTable};
 use opencl_ext_core::protocol::catalogue::{Device, DeviceKind, Property};
 use opencl_ext_core::protocol::{
-    Chunk, Client, Extent, Failure, Mode, Opened, Ran, Reply, Request, Response, Run, Status,
+    Chunk, Client, Extent, Failure, Mode, Opened, Ran, Reply, Request, Response, Run, Sink, Status,
 };
 use opencl_ext_core::{Error, Id, Result};
 use proptest::collection::vec;
@@ -169,8 +169,8 @@ fn request() -> impl Strategy<Value = Request> {
             _ => Request::Run(Run {
                 memory_limit,
                 chunks,
-                programs: vec![Extent { rows, instructions: 3 }],
-                groups: GroupTable { slots: 64, key_words: 1, cells: vec![program::Cell::Count] },
+                programs: vec![Extent { rows, instructions: 3, first_record: 0 }],
+                sink: Sink::inline(GroupTable::direct(64, vec![group_table::Cell::Count])),
                 ..Run::default()
             }),
         }
@@ -199,7 +199,7 @@ fn response() -> impl Strategy<Value = Response> {
         Ok(Reply::Catalogue(Vec::new())),
         Ok(Reply::Status(Status::default())),
         Ok(Reply::Missing(vec![0, 2, 300])),
-        Ok(Reply::Ran(Ran { hits: 7, overflowed: false, kernel_time: Duration::from_micros(125) })),
+        Ok(Reply::Ran(Ran { selection: 7, overflowed: 0, kernel_time: Duration::from_micros(125) })),
         Err(Failure::NoMatch { wanted: "gpu".into(), devices: vec!["Device (CPU)".into()] }),
     ])
 }

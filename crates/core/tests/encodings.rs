@@ -42,7 +42,7 @@ fn stands_for(stored: &Owned, given: &Owned) -> bool {
     match (stored.value(), given.value()) {
         (Value::Number(a), Value::Number(b)) => decimal_order(a, b).is_eq() && a.display == b.display,
         (Value::Unknown, Value::Number(_)) => true,
-        (Value::Bucket(own), Value::Bytes(bytes)) => own == bucket(bytes),
+        (Value::Bucket(kept), Value::Bytes(bytes)) => kept == bucket(bytes),
         (a, b) => a == b,
     }
 }

@@ -73,9 +73,9 @@ proptest! {
     }
 
     #[test]
-    fn an_intersection_keeps_the_order(own in blocks(), other in blocks()) {
-        let shared = Extents::from_iter(own.clone()).intersection(&Extents::from_iter(other.clone()));
-        let expected: Vec<_> = own.into_iter().filter(|block| other.contains(block)).collect();
+    fn an_intersection_keeps_the_order(first in blocks(), other in blocks()) {
+        let shared = Extents::from_iter(first.clone()).intersection(&Extents::from_iter(other.clone()));
+        let expected: Vec<_> = first.into_iter().filter(|block| other.contains(block)).collect();
         prop_assert_eq!(shared.blocks().collect::<Vec<_>>(), expected);
     }
 

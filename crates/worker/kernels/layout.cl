@@ -2,13 +2,17 @@
  *
  * slab0..slab15  Chunks: the codes or planes of one column of one segment, or a deletion mask. Each
  *                starts on a multiple of 128 bytes, and is padded to one.
- * work           A Launch, its Programs, each cell's fold, the Instructions, and look-up tables.
- * out            An Outcome, the groups' cells, the groups' key words, and the hits. All but the
- *                hits start as zeros.
+ * work           A Launch, its Programs, its HashTables, each cell's instruction, the Instructions, and
+ *                look-up tables.
+ * out            An Outcome, the groups if they are few, the sketches, and the selection. All but that
+ *                start as zeros.
+ * table          The buffer that has the groups, which may be `out`.
+ * output         The sets of DISTINCT aggregates, or the columns that are written.
+ * records        The table of groups whose slots are this launch's rows.
  *
  * The host defines OP_* and SOURCE_* (see program.rs in the core for their meaning), GROUP_SIZE,
  * TILE_WORDS, the core's constants, and what the device has: DOUBLES, WIDE_ATOMICS and NVIDIA's
- * extensions. It has checked every place and argument; only numbers that come from the data need a check here.
+ * extensions. It has checked every address and argument; only numbers that come from the data need a check here.
  */
 
 #pragma OPENCL FP_CONTRACT OFF
@@ -29,31 +33,44 @@
 typedef struct {
     uint tiles;
     uint programs;
-    uint slots, key_words, cells;
-    uint replicas; /* copies of the groups in local memory; 0 to fold straight into `out` */
-    uint hit_capacity;
-    uint folds_at, instructions_at, tables_at; /* in words of 8 bytes, within `work` */
-    uint keys_at, hits_at;                     /* the same within `out` */
+    uint slots, cells, slot_words;
+    uint replicas; /* copies of all groups in local memory, or 0 */
+    uint cached;   /* otherwise, how many groups may be kept there: 0 or a power of two */
+    uint sketches; /* one for each HashTable, or none */
+    uint padding;
+    uint selection_capacity;
+    uint record_bytes;
+    uint hashed_at, folds_at, instructions_at, tables_at; /* in words of 8 bytes, within `work` */
+    uint groups_at;                                       /* the same within `table` */
+    uint sketches_at, selection_at;                            /* the same within `out` */
 } Launch;
+
+/* The keys of the groups, or of a set. */
+typedef struct {
+    ulong first; /* the first slot's key, in words of 4 bytes within its buffer */
+    uint slots, key_words, stride;
+    uint partition, partitions;
+    uint padding;
+} HashTable;
 
 typedef struct {
     uint rows;
     uint first_tile, end_tile;
-    uint first, sieve_end, end; /* instructions */
-    uint approximate;           /* whether the sieve reads planes, or leaves rows to refine */
-    uint padding;
+    uint first, prefilter_end, end; /* instructions */
+    uint approximate;           /* whether the prefilter reads planes, or leaves rows to refine */
+    uint first_record;
 } Program;
 
 typedef struct {
     uchar op, source, slab, bits;
     uint argument;
-    ulong place;
+    ulong address;
     ulong base, step;
 } Instruction;
 
 typedef struct {
-    uint hits;
-    uint overflowed;
+    uint selection;
+    uint overflowed; /* a bit for each HashTable */
 } Outcome;
 
 typedef __global const uchar *Bytes;
@@ -64,14 +81,17 @@ typedef struct {
     __global const Instruction *instructions;
     __global const ulong *tables;
     __local Bytes *slabs;
-    __global ulong *out;
+    __global ulong *out, *table;
+    __global uchar *output;
+    Bytes records;
     __local ulong *groups;
     __local uint *reports; /* for each word of the tile: 16 bits selected, then 16 undecided; a row
                             * with both is to be refined */
 } Machine;
 
 #define PARAMETERS                                                                                 \
-    __global const ulong *restrict work, __global ulong *restrict out, __local ulong *groups,      \
+    __global const ulong *restrict work, __global ulong *out, __local ulong *groups,               \
+    __global ulong *table, __global uchar *output, Bytes records,                                  \
     Bytes slab0, Bytes slab1, Bytes slab2, Bytes slab3, Bytes slab4, Bytes slab5, Bytes slab6,     \
     Bytes slab7, Bytes slab8, Bytes slab9, Bytes slab10, Bytes slab11, Bytes slab12, Bytes slab13, \
     Bytes slab14, Bytes slab15
@@ -82,6 +102,7 @@ typedef struct {
     s[12] = slab12, s[13] = slab13, s[14] = slab14, s[15] = slab15
 
 INLINE Machine machine(__global const ulong *work, __global ulong *out, __local ulong *groups,
+                       __global ulong *table, __global uchar *output, Bytes records,
                        __local Bytes *slabs, __local uint *reports)
 {
     Machine m;
@@ -91,6 +112,9 @@ INLINE Machine machine(__global const ulong *work, __global ulong *out, __local 
     m.tables = work + m.launch->tables_at;
     m.slabs = slabs;
     m.out = out;
+    m.table = table;
+    m.output = output;
+    m.records = records;
     m.groups = groups;
     m.reports = reports;
     return m;
@@ -100,7 +124,7 @@ INLINE __global Outcome *outcome(const Machine *m) { return (__global Outcome *)
 
 INLINE Bytes data_of(const Machine *m, const Instruction *in)
 {
-    return in->source == SOURCE_TABLE ? (Bytes)(m->tables + in->place) : m->slabs[in->slab] + in->place;
+    return in->source == SOURCE_TABLE ? (Bytes)(m->tables + in->address) : m->slabs[in->slab] + in->address;
 }
 
 /* The number of the program that holds `tile`, which is not before `from`. */
@@ -130,8 +154,8 @@ INLINE uint plane_words(uint rows) { return (rows + 63) / 64 * 4; }
 
 INLINE uint lowest_bit(uint bits) { return 31 - clz(bits & -bits); }
 
-INLINE void write_hit(const Machine *m, uint place, uint program, uint row, uint report)
+INLINE void write_word(const Machine *m, uint address, uint program, uint row, uint report)
 {
-    if (place < m->launch->hit_capacity)
-        m->out[m->launch->hits_at + place] = upsample(report, program << 16 | row / WORD_ROWS);
+    if (address < m->launch->selection_capacity)
+        m->out[m->launch->selection_at + address] = upsample(report, program << 16 | row / WORD_ROWS);
 }

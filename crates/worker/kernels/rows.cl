@@ -9,10 +9,13 @@
 #define LANES 4
 #define EACH _Pragma("unroll") for (uint l = 0; l < LANES; l++)
 #define REPORT(at, bits) atomic_or(at, bits)
+#define ADJACENT false
 #else
 #define LANES 256
 #define EACH for (size_t l = 0; l < count; l++)
 #define REPORT(at, bits) (*(at) |= (bits))
+/* Rows without a gap are read as whole vectors. */
+#define ADJACENT (row[count - 1] - row[0] == count - 1)
 #endif
 
 #define SIGN 0x8000000000000000ul
@@ -86,15 +89,43 @@ INLINE ulong float_product(double a, double b)
 #endif
 
 #define FETCH(value) EACH x[l] = in.base + in.step * (value); break
-#define FETCH_CODES(type) { __global const type *codes = (__global const type *)data_of(m, &in); FETCH(codes[row[l]]); }
+#define FETCH_CODES(type)                                                    \
+    {                                                                        \
+        __global const type *codes = (__global const type *)data_of(m, &in); \
+        if (ADJACENT) {                                                      \
+            codes += row[0];                                                 \
+            FETCH(codes[l]);                                                 \
+        }                                                                    \
+        FETCH(codes[row[l]]);                                                \
+    }
 #define COMPUTE(value) EACH a[l] = (value); break
-#define FOLD(in_local, in_global)                                                                 \
+#define FETCH_FIELD(type) FETCH(*(__global const type *)(m->records + (size_t)(program->first_record + row[l]) * m->launch->record_bytes + in.address))
+#define WRITE(type) EACH if (live[l]) ((__global type *)(m->output + in.address))[row[l]] = a[l]
+#define PLUS(a, b) ((a) + (b))
+/* Where there is one group, the lanes are folded in a register first. */
+#define ACCUMULATE_LANES(combine, in_local)                                \
+    if (lone) {                                                      \
+        ulong total = 0;                                             \
+        EACH total = combine(total, x[l] & -(ulong)live[l]);         \
+        in_local(lone + in.argument * replicas, total);              \
+        break;                                                       \
+    }
+#define ACCUMULATE(in_local, in_global)                                                                 \
     if (replicas > 0) {                                                                           \
         __local ulong *cells = m->groups + in.argument * replicas + get_local_id(0) % replicas;   \
+        const uint spacing = replicas;                                                            \
         EACH if (live[l]) { __local ulong *cell = cells + slot[l]; in_local; }                    \
     } else {                                                                                      \
-        __global ulong *cells = global_cells(m) + in.argument;                                    \
-        EACH if (live[l] && x[l] != 0) { __global ulong *cell = cells + slot[l]; in_global; }     \
+        const uint spacing = 1;                                                                   \
+        EACH if (live[l] && x[l] != 0) {                                                          \
+            if (slot[l] & IN_CACHE) {                                                             \
+                __local ulong *cell = m->groups + (slot[l] & ~IN_CACHE) + in.argument;            \
+                in_local;                                                                         \
+            } else {                                                                              \
+                __global ulong *cell = global_cells(m) + slot[l] + in.argument;                   \
+                in_global;                                                                        \
+            }                                                                                     \
+        }                                                                                         \
     }                                                                                             \
     break
 
@@ -107,7 +138,7 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
     uint row[LANES], slot[LANES], key[MAX_KEY_WORDS * LANES];
     bool live[LANES];
     const uint slots = m->launch->slots, replicas = m->launch->replicas;
-    const uint slot_words = m->launch->cells * max(replicas, 1u);
+    __local ulong *const lone = slots == 1 && replicas > 0 ? m->groups + get_local_id(0) % replicas : 0;
 
     EACH {
         live[l] = l * stride < count;
@@ -115,19 +146,22 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
         slot[l] = 0;
         a[l] = 0;
     }
-    for (uint next = program->sieve_end; next < program->end; next++) {
+    for (uint next = program->prefilter_end; next < program->end; next++) {
         const Instruction in = m->instructions[next];
-        __global const ulong *table = m->tables + (in.source == SOURCE_TABLE ? in.place : 0);
+        __global const ulong *table = m->tables + (in.source == SOURCE_TABLE ? in.address : 0);
         uint kept = 0;
 
         switch (in.source) {
         case SOURCE_ACCUMULATOR: FETCH(a[l]);
-        case SOURCE_TEMPORARY: FETCH(temporary[in.place][l]);
+        case SOURCE_TEMPORARY: FETCH(temporary[in.address][l]);
         case SOURCE_CODES1: FETCH_CODES(uchar)
         case SOURCE_CODES2: FETCH_CODES(ushort)
         case SOURCE_CODES4: FETCH_CODES(uint)
         case SOURCE_CODES8: FETCH_CODES(ulong)
         case SOURCE_PLANES: FETCH(from_planes(data_of(m, &in), in.bits, row[l], program->rows));
+        case SOURCE_FIELD4: FETCH_FIELD(uint);
+        case SOURCE_FIELD8: FETCH_FIELD(ulong);
+        case SOURCE_RECORD: FETCH(program->first_record + row[l]);
         default: FETCH(0);
         }
 
@@ -186,40 +220,130 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
             }
             break;
 
-        case OP_KEY: EACH key[in.argument * LANES + l] = x[l]; break;
+        case OP_WRITE:
+            if (in.bits == 8) {
+                WRITE(uchar);
+            } else if (in.bits == 32) {
+                WRITE(uint);
+            } else {
+                WRITE(ulong);
+            }
+            break;
+
+        case OP_KEY: EACH key[in.argument % KEY_SHIFT * LANES + l] = x[l] >> in.argument / KEY_SHIFT | TAKEN; break;
         case OP_SLOT:
-            EACH {
-                live[l] &= x[l] < slots;
-                slot[l] = (uint)x[l] * slot_words;
+            EACH live[l] &= x[l] < slots;
+            if (replicas > 0) {
+                const uint spacing = m->launch->cells * replicas;
+                EACH slot[l] = (uint)x[l] * spacing;
+            } else {
+                EACH if (live[l]) TOUCH(global_cells(m) + (uint)x[l] * m->launch->slot_words);
+                EACH if (live[l]) slot[l] = locate_group(m, x[l]);
             }
             break;
         case OP_PROBE:
-            if (PEEK32((volatile __global uint *)&outcome(m)->overflowed))
-                return;
-            EACH if (live[l]) {
-                uint found = probe(m, key + l, LANES);
-                live[l] = found < slots;
-                slot[l] = found * slot_words;
+        case OP_DISTINCT: {
+            /* Once a table has overflowed, keys only go into its sketch. */
+            const bool groups = in.op == OP_PROBE;
+            uint hash[LANES];
+            const uint number = groups ? 0 : 1 + in.argument;
+            const HashTable t = ((__global const HashTable *)((__global const ulong *)m->launch + m->launch->hashed_at))[number];
+            __global uint *keys = (groups ? (__global uint *)m->table : (__global uint *)m->output) + t.first;
+            __local uint *sketch = local_sketches(m) + number * SKETCH_REGISTERS;
+            bool full = PEEK32((volatile __global uint *)&outcome(m)->overflowed) >> number & 1;
+            EACH hash[l] = 0;
+            for (uint w = 0; w < t.key_words; w++)
+                EACH hash[l] = hash_word(hash[l], key[w * LANES + l]);
+            EACH x[l] = live[l] && x[l] != 0 && is_in_partition(&t, hash[l]);
+            if (full) {
+                EACH if (x[l]) sketch_key(sketch, hash[l]);
+                if (groups || number + 1 == m->launch->sketches)
+                    return;
+                EACH temporary[0][l] = 0;
+                break;
+            }
+            EACH if (x[l]) TOUCH(keys + (size_t)first_slot(&t, hash[l]) * t.stride);
+#ifdef LOCKSTEP
+            Search s[LANES];
+            bool searching;
+            EACH s[l].slot = first_slot(&t, hash[l]), s[l].word = 0, s[l].tries = x[l] ? 1 : MAX_PROBES + 2;
+            do {
+                searching = false;
+                EACH if (goes_on(&t, s + l)) x[l] = READ_UNIT(held_unit(keys, &t, s + l));
+                EACH if (goes_on(&t, s + l) && !IS_TAKEN((Unit)x[l]))
+                    x[l] = CLAIM_UNIT(held_unit(keys, &t, s + l), wanted_unit(&t, s + l, key + l, LANES));
+                EACH if (goes_on(&t, s + l)) {
+                    advance(&t, s + l, x[l], wanted_unit(&t, s + l, key + l, LANES));
+                    searching |= goes_on(&t, s + l);
+                }
+            } while (searching);
+            EACH {
+                const bool found = s[l].tries <= MAX_PROBES, is_new = found && x[l] == 0, lost = s[l].tries == MAX_PROBES + 1;
+                full |= lost;
+                if (is_new || lost)
+                    sketch_key(sketch, hash[l]);
+                if (!groups)
+                    temporary[0][l] = is_new;
+                else if ((live[l] = found))
+                    slot[l] = locate_group(m, s[l].slot);
+            }
+            if (full)
+                atomic_or(&outcome(m)->overflowed, 1u << number);
+            break;
+#endif
+            EACH {
+                uint found = t.slots;
+                bool is_new = false;
+                if (x[l] && !full) {
+                    found = insert_key(keys, &t, hash[l], key + l, LANES, &is_new);
+                    if (found == t.slots) {
+                        atomic_or(&outcome(m)->overflowed, 1u << number);
+                        full = true;
+                    }
+                }
+                if (x[l] && (is_new || full))
+                    sketch_key(sketch, hash[l]);
+                if (!groups)
+                    temporary[0][l] = is_new;
+                else if ((live[l] = found < t.slots))
+                    slot[l] = locate_group(m, found);
             }
             break;
-        case OP_COUNT: FOLD(count_local(cell, x[l]), add_global(cell, 1, 0, 2, x[l]));
-        case OP_SUM: FOLD(sum_local(cell, replicas, x[l]), add_global(cell, 1, 0, 4, x[l]));
-        case OP_MAX: FOLD(max_local(cell, x[l]), max_global(cell, x[l]));
-        case OP_FLOAT_SUM: FOLD(float_add_local(cell, x[l]), float_add_global(cell, x[l]));
+        }
+        case OP_COUNT:
+            ACCUMULATE_LANES(PLUS, count_local);
+            ACCUMULATE(count_local(cell, x[l]), narrow_global(cell, x[l]));
+        case OP_NARROW_SUM:
+            ACCUMULATE_LANES(PLUS, narrow_local);
+            ACCUMULATE(narrow_local(cell, x[l]), narrow_global(cell, x[l]));
+        case OP_SUM:
+            if (lone) {
+                ulong low = 0, high = 0;
+                EACH low += (uint)x[l] & -(ulong)live[l], high += (long)x[l] >> 32 & -(ulong)live[l];
+                sum_halves_local(lone + in.argument * replicas, replicas, low, high);
+                break;
+            }
+            ACCUMULATE(sum_local(cell, spacing, x[l]), add_global(cell, 1, 0, 4, x[l]));
+        case OP_MAX:
+            ACCUMULATE_LANES(max, max_local);
+            ACCUMULATE(max_local(cell, x[l]), max_global(cell, x[l]));
+        case OP_FLOAT_SUM:
+            ACCUMULATE_LANES(FLOAT_SUM, float_add_local);
+            ACCUMULATE(float_add_local(cell, x[l]), float_add_global(cell, x[l]));
         }
     }
 }
 
-/* Whether the program selects just the rows that pass its sieve. */
+/* Whether the program selects just the rows that pass its prefilter. */
 INLINE bool only_selects(const Machine *m, const Program *program)
 {
-    return program->end == program->sieve_end + 1 && m->instructions[program->sieve_end].op == OP_SELECT;
+    return program->end == program->prefilter_end + 1 && m->instructions[program->prefilter_end].op == OP_SELECT;
 }
 
 /* Whether it just counts them, in a table that is in local memory. */
 INLINE bool only_counts(const Machine *m, const Program *program)
 {
-    __global const Instruction *in = m->instructions + program->sieve_end;
-    return program->end == program->sieve_end + 1 && in->op == OP_COUNT && in->source == SOURCE_ZERO
+    __global const Instruction *in = m->instructions + program->prefilter_end;
+    return program->end == program->prefilter_end + 1 && in->op == OP_COUNT && in->source == SOURCE_ZERO
         && in->base == 1 && in->argument == 0 && m->launch->replicas > 0;
 }

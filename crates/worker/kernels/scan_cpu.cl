@@ -1,6 +1,6 @@
 /* The scan, shaped for a CPU.
  *
- * A work-group is one work-item, which takes a contiguous run of tiles. It sieves a tile one range
+ * A work-group is one work-item, which takes a contiguous run of tiles. It prefilters a tile one range
  * at a time, in vectors of the column's own width, keeping a byte for each row. The rows that pass
  * are listed, and go through the row instructions some hundreds at a time.
  */
@@ -22,7 +22,7 @@
 INLINE uint packed(ulong bytes) { return (bytes & 0x8040201008040201ul) * 0x0101010101010101ul >> 56; }
 
 /* Sets the bits of the rows that pass, for each word of a tile. False if it is known that none does. */
-INLINE bool sieve(const Machine *m, const Program *program, uint tile_row, uint words, ushort *bits)
+INLINE bool prefilter(const Machine *m, const Program *program, uint tile_row, uint words, ushort *bits)
 {
     char16 passing[TILE_WORDS], clause[TILE_WORDS];
     const uint first_word = tile_row / WORD_ROWS;
@@ -30,7 +30,7 @@ INLINE bool sieve(const Machine *m, const Program *program, uint tile_row, uint 
 
     for (size_t w = 0; w < words; w++)
         passing[w] = (char16)-1;
-    for (uint next = program->first; next < program->sieve_end; next++) {
+    for (uint next = program->first; next < program->prefilter_end; next++) {
         const Instruction in = m->instructions[next];
         if (in.op == OP_EXCLUDE)
             continue;
@@ -53,7 +53,7 @@ INLINE bool sieve(const Machine *m, const Program *program, uint tile_row, uint 
     for (size_t w = 0; w < words; w++)
         bits[w] = packed(as_ulong2(passing[w]).x) | packed(as_ulong2(passing[w]).y) << 8;
     bits[words - 1] &= existing(tile_row + (words - 1) * WORD_ROWS, program->rows);
-    for (uint next = program->first; next < program->sieve_end; next++) {
+    for (uint next = program->first; next < program->prefilter_end; next++) {
         const Instruction in = m->instructions[next];
         if (in.op == OP_EXCLUDE) {
             __global const ushort *excluded = (__global const ushort *)data_of(m, &in) + first_word;
@@ -72,23 +72,29 @@ INLINE uint list_rows(const ushort *bits, uint words, __local ushort *list)
         ulong left = 0;
         for (uint i = 0; i < 4; i++)
             left |= w + i < words ? (ulong)bits[w + i] << WORD_ROWS * i : 0;
+        if (left == ULONG_MAX) {
+            for (uint i = 0; i < 4 * WORD_ROWS; i++)
+                list[(size_t)count + i] = w * WORD_ROWS + i;
+            count += 4 * WORD_ROWS;
+            continue;
+        }
         for (; left != 0; left &= left - 1)
             list[count++] = w * WORD_ROWS + popcount(~left & (left - 1));
     }
     return count;
 }
 
-INLINE void write_hits(const Machine *m, uint program, uint tile_row, uint words)
+INLINE void write_selection(const Machine *m, uint program, uint tile_row, uint words)
 {
     uint count = 0;
     for (size_t w = 0; w < words; w++)
         count += m->reports[w] != 0;
     if (count == 0)
         return;
-    uint place = atomic_add(&outcome(m)->hits, count);
+    uint place = atomic_add(&outcome(m)->selection, count);
     for (uint w = 0; w < words; w++)
         if (m->reports[w] != 0)
-            write_hit(m, place++, program, tile_row + w * WORD_ROWS, m->reports[w]);
+            write_word(m, place++, program, tile_row + w * WORD_ROWS, m->reports[w]);
 }
 
 __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void scan(PARAMETERS)
@@ -99,7 +105,7 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void scan(PARAMETERS)
     ushort bits[TILE_WORDS];
 
     GATHER_SLABS(slabs);
-    const Machine m = machine(work, out, groups, slabs, reports);
+    const Machine m = machine(work, out, groups, table, output, records, slabs, reports);
     clear_groups(&m);
 
     const ulong tiles = m.launch->tiles, shares = get_num_groups(0), share = get_group_id(0);
@@ -111,11 +117,11 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void scan(PARAMETERS)
         const uint words = min((program.rows - tile_row + WORD_ROWS - 1) / WORD_ROWS, (uint)TILE_WORDS);
         if (program.approximate) {
             for (uint w = 0; w < words; w++) {
-                const uint sieved = sieve_word(&m, &program, tile_row + w * WORD_ROWS);
-                bits[w] = sieved >> WORD_ROWS;
-                reports[w] = to_refine(sieved);
+                const uint prefiltered = prefilter_word(&m, &program, tile_row + w * WORD_ROWS);
+                bits[w] = prefiltered >> WORD_ROWS;
+                reports[w] = to_refine(prefiltered);
             }
-        } else if (sieve(&m, &program, tile_row, words, bits)) {
+        } else if (prefilter(&m, &program, tile_row, words, bits)) {
             for (size_t w = 0; w < words; w++)
                 reports[w] = 0;
         } else {
@@ -136,7 +142,8 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void scan(PARAMETERS)
         }
         for (uint at = 0; at < count; at += LANES)
             run_rows(&m, &program, tile_row, list + at, 1, min(count - at, (uint)LANES));
-        write_hits(&m, number, tile_row, words);
+        write_selection(&m, number, tile_row, words);
     }
     flush_groups(&m);
+    flush_sketches(&m);
 }

@@ -1,6 +1,6 @@
 /* The scan, shaped for a GPU.
  *
- * Work-groups stride over the tiles of all segments. A tile has PARTS parts, and each work-item sieves
+ * Work-groups stride over the tiles of all segments. A tile has PARTS parts, and each work-item prefilters
  * one word of each, so that neighbours read neighbouring memory and several loads are under way at
  * once: the scan is bound by their latency. The rows that pass are packed into a list in local memory,
  * as many parts at a time as fit, which the work-items share out evenly for the row instructions.
@@ -15,11 +15,11 @@
 /* A word with no row left reads the first instead, which costs nothing and needs no branch. */
 #define WORD_TO_READ (OF_PART(passing) ? word + p * GROUP_SIZE : 0)
 
-INLINE ulong sieve_whole_codes(const Machine *m, const Program *program, uint word)
+INLINE ulong prefilter_whole_codes(const Machine *m, const Program *program, uint word)
 {
     ulong passing = 0, clause = 0;
     EACH_PART passing |= IN_PART(existing((word + p * GROUP_SIZE) * WORD_ROWS, program->rows));
-    for (uint next = program->first; next < program->sieve_end && passing != 0; next++) {
+    for (uint next = program->first; next < program->prefilter_end && passing != 0; next++) {
         const Instruction in = m->instructions[next];
         const Bytes data = data_of(m, &in);
         ulong found = 0;
@@ -90,7 +90,7 @@ __kernel SIZED void scan(PARAMETERS)
     __local ushort list[PART_ROWS];
 
     const uint item = get_local_id(0);
-    const Machine m = machine(work, out, groups, slabs, reports);
+    const Machine m = machine(work, out, groups, table, output, records, slabs, reports);
     if (item == 0) {
         GATHER_SLABS(slabs);
         EACH_PART listed[p] = 0;
@@ -107,12 +107,12 @@ __kernel SIZED void scan(PARAMETERS)
         if (program.approximate) {
 #pragma unroll 1
             for (uint p = 0; p < PARTS; p++) {
-                const uint sieved = sieve_word(&m, &program, row + p * PART_ROWS);
-                passing |= IN_PART(sieved >> WORD_ROWS);
-                reports[item + p * GROUP_SIZE] = to_refine(sieved);
+                const uint prefiltered = prefilter_word(&m, &program, row + p * PART_ROWS);
+                passing |= IN_PART(prefiltered >> WORD_ROWS);
+                reports[item + p * GROUP_SIZE] = to_refine(prefiltered);
             }
         } else {
-            passing = sieve_whole_codes(&m, &program, row / WORD_ROWS);
+            passing = prefilter_whole_codes(&m, &program, row / WORD_ROWS);
             EACH_PART reports[item + p * GROUP_SIZE] = 0;
         }
 
@@ -126,11 +126,12 @@ __kernel SIZED void scan(PARAMETERS)
         EACH_PART {
             const uint report = reports[item + p * GROUP_SIZE];
             if (report != 0)
-                write_hit(&m, atomic_inc(&outcome(&m)->hits), number, row + p * PART_ROWS, report);
+                write_word(&m, atomic_inc(&outcome(&m)->selection), number, row + p * PART_ROWS, report);
         }
     }
     if (counted != 0)
         count_local(groups + item % m.launch->replicas, counted);
     barrier(CLK_LOCAL_MEM_FENCE);
     flush_groups(&m);
+    flush_sketches(&m);
 }

@@ -189,10 +189,10 @@ impl Arena {
         if bytes < needed || self.slabs.len() == SLABS {
             return Ok(false);
         }
-        let Some(buffer) = take_memory(context, bytes)? else {
+        let Some(buffer) = take_memory(context, CL_MEM_READ_ONLY, bytes)? else {
             // Other contexts or programs have the rest. Of what is left, some must remain for launches.
             let mut left = bytes / 2;
-            while left >= needed && take_memory(context, left)?.is_none() {
+            while left >= needed && take_memory(context, CL_MEM_READ_ONLY, left)?.is_none() {
                 left /= 2;
             }
             let room = self.room.insert(allocated + if left / 2 >= needed { left / 2 } else { 0 });
@@ -206,11 +206,11 @@ impl Arena {
 }
 
 /// `None` if the device has no room for it.
-fn take_memory(context: &Context, bytes: u64) -> Result<Option<Buffer<u8>>> {
+pub fn take_memory(context: &Context, flags: u64, bytes: u64) -> Result<Option<Buffer<u8>>> {
     let queue = CommandQueue::create_default(context, 0).during("clCreateCommandQueue")?;
     // SAFETY: no host pointer is given, and the driver copies the pattern and checks the range.
     let buffer = unsafe {
-        Buffer::create(context, CL_MEM_READ_ONLY, bytes as usize, ptr::null_mut()).and_then(|mut buffer| {
+        Buffer::create(context, flags, bytes as usize, ptr::null_mut()).and_then(|mut buffer| {
             // A driver may put off the allocation, and so its failure, until the first use.
             let filled =
                 queue.enqueue_fill_buffer(&mut buffer, &[0u8], 0, ALIGNMENT.min(bytes) as usize, &[])?;

@@ -14,6 +14,9 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recv, re
 
 const IDENTITY: u32 = include!(concat!(env!("OUT_DIR"), "/identity"));
 
+/// How often a backend that has buffers is looked at. A cancelled query does not release them itself.
+const WATCH: Duration = Duration::from_millis(20);
+
 pub struct Channel {
     socket: UnixStream,
     region: MmapMut,
@@ -46,21 +49,20 @@ impl Channel {
         Ok(Self { socket, region, _lock: lock })
     }
 
-    /// The next request, or `None` once the backend has gone, or has been idle for too long since `last_use`
-    /// and the worker is not `busy`. For `eager` it polls before it sleeps, because waking a sleeping core
-    /// takes as long as a short kernel.
-    pub fn request(
-        &mut self,
-        eager: Duration,
-        last_use: Instant,
-        busy: impl Fn() -> bool,
-    ) -> io::Result<Option<Request>> {
-        let (mut length, start) = ([0; 4], Instant::now());
-        while start.elapsed() < eager
-            && recv(&self.socket, &mut length, RecvFlags::PEEK | RecvFlags::DONTWAIT).is_err()
+    /// Polls for a request for a while, because waking a sleeping core takes as long as a short kernel.
+    pub fn spin(&self, patience: Duration) {
+        let start = Instant::now();
+        while start.elapsed() < patience
+            && recv(&self.socket, &mut [0; 4], RecvFlags::PEEK | RecvFlags::DONTWAIT).is_err()
         {
             std::thread::yield_now();
         }
+    }
+
+    /// The next request, or `None` once the backend has gone, or has been idle for too long since `last_use`
+    /// and the worker is not `busy`.
+    pub fn request(&mut self, last_use: Instant, busy: impl Fn() -> bool) -> io::Result<Option<Request>> {
+        let mut length = [0; 4];
         while let Some(deadline) = self.deadline(last_use) {
             // A backend that is at work is looked at again shortly.
             let patience = deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(10));
@@ -78,6 +80,17 @@ impl Channel {
         }
         let message = &self.region[..PRESENCE_AT.min(u32::from_le_bytes(length) as usize)];
         postcard::from_bytes(message).map(Some).map_err(io::Error::other)
+    }
+
+    /// Waits for the next request. False as soon as the backend's query has left the device instead.
+    pub fn stays(&self) -> bool {
+        let mut socket = [PollFd::new(&self.socket, PollFlags::IN)];
+        while self.presence().is_busy() {
+            if let Ok(1..) = poll(&mut socket, Timespec::try_from(WATCH).ok().as_ref()) {
+                return true;
+            }
+        }
+        false
     }
 
     fn presence(&self) -> &Presence {

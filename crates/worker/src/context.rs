@@ -1,11 +1,15 @@
 //! The OpenCL context, with the program and the chunks that it keeps between queries.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use opencl_ext_core::group_table::{Cell, GroupTable, MAX_PROBES};
+use opencl_ext_core::protocol::buffers::{Allocation, BufferId, Find, Gather, Searched, Slots};
 use opencl_ext_core::protocol::{
-    BuiltProgram, Chunk, Extent, Mode, OUTCOME_BYTES, Opened, Run, Usage, choice,
+    BuiltProgram, Chunk, Extent, Failure, MIN_MEMORY_LIMIT, Mode, Opened, Run, Sink, Usage, choice,
 };
+use opencl3::error_codes::{CL_MEM_OBJECT_ALLOCATION_FAILURE, ClError};
 use opencl3::program::Program;
 use parking_lot::{Condvar, Mutex};
 
@@ -13,6 +17,7 @@ use crate::arena::Arena;
 use crate::catalogue;
 use crate::driver::{During, Result};
 use crate::kernels::Shape;
+use crate::pool::{Buffers, Pool};
 use crate::program::Build;
 use crate::queue::Queue;
 
@@ -26,6 +31,7 @@ pub struct Context {
     pub opened: Opened,
     pub shape: Shape,
     pub arena: Mutex<Arena>,
+    pub pool: Arc<Pool>,
     /// Signalled, with the arena's lock, when chunks have been uploaded or their claims given up.
     pub uploaded: Condvar,
     idle_queues: Mutex<Vec<Queue>>,
@@ -69,24 +75,47 @@ impl Context {
             mode,
             room: None,
         };
-        let (uploaded, idle_queues, turns, built) = Default::default();
-        let context = Self { opened, shape, arena, uploaded, idle_queues, turns, built, program, handle };
+        let (pool, uploaded, idle_queues, turns, built) = Default::default();
+        let context =
+            Self { opened, shape, arena, pool, uploaded, idle_queues, turns, built, program, handle };
         context.launch_once()?;
         Ok(Self { built: build.finish(&context.program), ..context })
     }
 
     /// Some drivers, such as PoCL, leave much of their compiling to a kernel's first launch.
     fn launch_once(&self) -> Result<()> {
-        let run = Run { programs: vec![Extent { rows: 1, instructions: 0 }], finish: true, ..Run::default() };
-        let mut queue = self.take_queue()?;
-        queue.run(self, &run, Vec::new(), &mut [0; OUTCOME_BYTES])?;
-        self.return_queue(queue)
+        let (buffer, memory_limit, bulk) = (BufferId(0), MIN_MEMORY_LIMIT, &mut [0; 4096]);
+        let table = GroupTable { key_words: 1, ..GroupTable::direct(MAX_PROBES, vec![Cell::Count]) };
+        let mut buffers = Buffers::new(self.pool.clone());
+        let allocation = Allocation { buffers: vec![(buffer, table.bytes())], first: Some(0), memory_limit };
+        // A device with no room for this is out of order, not just too small for one query.
+        match buffers.allocate(self, &allocation) {
+            Err(Failure::Full) => Err(ClError(CL_MEM_OBJECT_ALLOCATION_FAILURE)).during("clCreateBuffer"),
+            allocated => allocated,
+        }?;
+        let run = Run {
+            programs: vec![Extent { rows: 1, instructions: 0, first_record: 0 }],
+            sink: Sink { groups_buffer: Some(buffer), ..Sink::inline(table.clone()) },
+            finish: true,
+            ..Run::default()
+        };
+        let find = Find { table: Searched::Groups(table.clone()), buffer, keys: 1 };
+        let gather = Gather { table, buffer, slots: Slots::Listed(1), capacity: 1, removes: false };
+        let (mut queue, memory) = (self.take_queue()?, buffers.get(Some(buffer))?);
+        let launched = queue
+            .run(self, &run, (Vec::new(), &buffers), bulk)
+            .and_then(|_| queue.gatherer.find((self, &mut queue.commands), &find, memory, bulk))
+            .and_then(|_| queue.gatherer.gather((self, &mut queue.commands), &gather, memory, bulk));
+        self.return_queue(queue).and(launched)?;
+        buffers.release();
+        self.pool.trim(0);
+        Ok(())
     }
 
     pub fn usage(&self) -> Usage {
         let scratch: usize = self.idle_queues.lock().iter().map(Queue::scratch_bytes).sum();
         let usage = self.arena.lock().usage();
-        Usage { bytes_allocated: usage.bytes_allocated + scratch as u64, ..usage }
+        Usage { bytes_allocated: usage.bytes_allocated + scratch as u64 + self.pool.bytes(), ..usage }
     }
 
     pub fn release_claims(&self, chunks: &mut Vec<Chunk>) {

@@ -2,21 +2,29 @@
 
 use std::fmt::{Debug, Write};
 
+use opencl_ext_core::group_table::{MAX_PROBES, SKETCH_REGISTERS};
 use opencl_ext_core::program::{
-    GroupTable, HIGH_IS_MIXED, Hit, LOW_IS_MIXED, MAX_KEY_WORDS, Op, Source, TEMPORARIES,
+    HIGH_IS_MIXED, KEY_SHIFT, LOW_IS_MIXED, MAX_KEY_WORDS, Op, SelectionWord, Source, TEMPORARIES,
 };
+use opencl_ext_core::protocol::Sink;
+use opencl_ext_core::protocol::buffers::NOT_FOUND;
 use opencl_ext_core::protocol::catalogue::{Device, DeviceKind};
 
 pub const KERNEL: &str = "scan";
 const COMMON: &str = concat!(
     include_str!("../kernels/layout.cl"),
-    include_str!("../kernels/sieve.cl"),
+    include_str!("../kernels/prefilter.cl"),
     include_str!("../kernels/maximum.cl"),
     include_str!("../kernels/groups.cl"),
-    include_str!("../kernels/rows.cl")
+    include_str!("../kernels/hash.cl"),
+    include_str!("../kernels/rows.cl"),
+    include_str!("../kernels/gather.cl")
 );
 /// Local memory that the kernel's own variables take at most.
 const FIXED_LOCAL_BYTES: u64 = 14 << 10;
+/// On a GPU, a larger cache of groups would leave room for fewer work-groups. On a CPU it would not fit in L2.
+const GPU_CACHE_BYTES: u64 = 16 << 10;
+const CPU_CACHE_BYTES: u64 = 256 << 10;
 /// The words of a tile for each work-item in the shape for GPUs. Their bits fill a 64-bit number.
 const PARTS: u32 = 4;
 
@@ -49,7 +57,7 @@ impl Shape {
             doubles: device.has_doubles(),
             wide_atomics: device.has_extension("cl_khr_int64_base_atomics"),
             compute_units: device.number_of("CL_DEVICE_MAX_COMPUTE_UNITS").unwrap_or(1).max(1) as u32,
-            local_bytes: local_bytes.min(if for_cpu { 4 << 20 } else { 32 << 10 }),
+            local_bytes: local_bytes.min(if for_cpu { 4 << 20 } else { 33 << 10 }),
             nvidia: device.number_of("CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV").is_some_and(|major| major >= 6)
                 && device.text_of("CL_DEVICE_VERSION").is_some_and(|version| version.ends_with("CUDA")),
             simulator: device.kind == DeviceKind::Simulator,
@@ -65,7 +73,7 @@ impl Shape {
     }
 
     pub fn tile_rows(&self) -> u32 {
-        Hit::ROWS * if self.for_cpu() { 256 } else { self.group_size * PARTS }
+        SelectionWord::ROWS * if self.for_cpu() { 256 } else { self.group_size * PARTS }
     }
 
     /// Enough work-groups to keep every compute unit busy, and few enough that each folds its
@@ -79,16 +87,43 @@ impl Shape {
         wanted.min(tiles).max(1)
     }
 
+    fn room_for_groups(&self, sink: &Sink) -> u64 {
+        self.local_bytes.saturating_sub(sink.sketch_bytes() as u64)
+    }
+
     /// How many copies of the groups a work-group keeps in local memory: 0 if not even one fits.
-    pub fn replicas(&self, table: &GroupTable) -> u32 {
-        let fitting = self.local_bytes.checked_div(table.cell_bytes() as u64).unwrap_or(0);
+    pub fn replicas(&self, sink: &Sink) -> u32 {
+        let table = &sink.groups;
+        let cell_bytes = u64::from(table.slots) * table.cells.len() as u64 * 8;
+        let fitting = self.room_for_groups(sink).checked_div(cell_bytes).unwrap_or(0);
         fitting.min(self.group_size.min(32).into()).checked_ilog2().map_or(0, |log| 1 << log)
+    }
+
+    /// How many slots of a larger table a work-group caches: 0, or a power of two that is at least 2.
+    pub fn cached_slots(&self, sink: &Sink) -> u32 {
+        let table = &sink.groups;
+        if table.cells.is_empty() || self.replicas(sink) > 0 {
+            return 0;
+        }
+        let bytes =
+            self.room_for_groups(sink).min(if self.for_cpu() { CPU_CACHE_BYTES } else { GPU_CACHE_BYTES });
+        let fitting = bytes / (table.cells.len() as u64 * 8 + 4);
+        fitting.checked_ilog2().filter(|&log| log > 0).map_or(0, |log| 1 << log)
+    }
+
+    /// For a kernel that is not the scan: its work-items, those of a work-group, and the elements that each
+    /// work-item takes.
+    pub fn spread(&self, elements: u64) -> (usize, usize, u32) {
+        let (size, share) = if self.for_cpu() { (1, 1 << 14) } else { (self.group_size as usize, 1u32) };
+        ((elements.div_ceil(share.into()).max(1) as usize).next_multiple_of(size), size, share)
     }
 
     pub fn source(&self) -> String {
         let mut source = format!(
             "#define TEMPORARIES {TEMPORARIES}\n#define MAX_KEY_WORDS {MAX_KEY_WORDS}\n\
-             #define LOW_IS_MIXED {LOW_IS_MIXED}\n#define HIGH_IS_MIXED {HIGH_IS_MIXED}\n"
+             #define LOW_IS_MIXED {LOW_IS_MIXED}\n#define HIGH_IS_MIXED {HIGH_IS_MIXED}\n\
+             #define KEY_SHIFT {KEY_SHIFT}\n#define MAX_PROBES {MAX_PROBES}\n\
+             #define SKETCH_REGISTERS {SKETCH_REGISTERS}\n#define NOT_FOUND {NOT_FOUND}u\n"
         );
         define_all(&mut source, "OP", Op::ALL);
         define_all(&mut source, "SOURCE", Source::ALL);
@@ -104,7 +139,7 @@ impl Shape {
         let mut options = format!(
             "-cl-std=CL1.2 -DGROUP_SIZE={} -DTILE_WORDS={}",
             self.group_size,
-            self.tile_rows() / Hit::ROWS,
+            self.tile_rows() / SelectionWord::ROWS,
         );
         let features = [
             (self.doubles, " -DDOUBLES"),

@@ -9,11 +9,14 @@
 mod arena;
 mod catalogue;
 mod channel;
+mod commands;
 mod context;
 mod driver;
+mod gather;
 mod kernels;
 mod launch;
 mod opening;
+mod pool;
 mod process;
 mod program;
 mod program_cache;
@@ -41,7 +44,7 @@ fn run() -> io::Result<()> {
     let mut arguments = std::env::args_os().skip(1);
     let mode = arguments
         .next()
-        .and_then(|mode| [Mode::Backend, Mode::Shared].into_iter().find(|own| mode == own.name()));
+        .and_then(|mode| [Mode::Backend, Mode::Shared].into_iter().find(|known| mode == known.name()));
     let (mode, cache) = mode
         .zip(arguments.next().map(PathBuf::from))
         .ok_or_else(|| io::Error::other("only the extension starts this program"))?;

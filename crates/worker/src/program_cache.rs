@@ -62,7 +62,7 @@ pub fn share_with_group(cache: &Path) {
     let Ok(allowed) = fs::metadata(cache).map(|folder| folder.mode() & GROUP_READS) else { return };
     let folders = ["programs"].into_iter().chain(DRIVER_CACHES.map(|(_, folder)| folder));
     for entry in folders.flat_map(|folder| WalkDir::new(cache.join(folder))).flatten() {
-        if let Some(mode) = entry.metadata().ok().filter(|own| !own.is_symlink()).map(|own| own.mode())
+        if let Some(mode) = entry.metadata().ok().filter(|file| !file.is_symlink()).map(|file| file.mode())
             && let shared = mode | (mode >> 3 & allowed)
             && shared != mode
         {

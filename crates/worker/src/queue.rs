@@ -1,77 +1,36 @@
-//! A command queue, which one client has at a time: copies and launches.
+//! A command queue, which one client has at a time, with the kernels and their scratch buffers.
 
 use std::ptr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use opencl_ext_core::program::Hit;
-use opencl_ext_core::protocol::catalogue::DeviceKind;
-use opencl_ext_core::protocol::{ALIGNMENT, Budget, Chunk, Failure, OUTCOME_BYTES, Ran, Run};
-use opencl3::command_queue::{self as cl, CL_QUEUE_PROFILING_ENABLE, CommandQueue};
-use opencl3::error_codes::ClError;
-use opencl3::event::{CL_COMPLETE, Event};
+use opencl_ext_core::program::SelectionWord;
+use opencl_ext_core::protocol::buffers::Region;
+use opencl_ext_core::protocol::{
+    ALIGNMENT, Budget, Chunk, Failure, MAX_INLINE_BYTES, OUTCOME_BYTES, Ran, Run,
+};
 use opencl3::kernel::Kernel;
-use opencl3::memory::{Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
-use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_mem};
+use opencl3::memory::ClMem;
+use opencl3::types::cl_mem;
 
 use crate::arena::{Block, SLABS};
+use crate::commands::{Commands, Scratch};
 use crate::context::Context;
-use crate::driver::{During, Result, outcome};
+use crate::driver::{During, Result};
+use crate::gather::Gatherer;
 use crate::kernels::KERNEL;
-use crate::launch::{Launch, Placed, body_bytes};
+use crate::launch::{BufferSizes, Launch, Placed, body_bytes, require};
+use crate::pool::Buffers;
 
-const WRITE: &str = "clEnqueueWriteBuffer";
-const FILL: &str = "clEnqueueFillBuffer";
-const SCRATCH_STEP: usize = 16 << 10;
-const STAGE_BYTES: usize = 2 << 20;
-/// This many hits are read along with their count, which spares most queries a second read.
-const EARLY_HITS: usize = 2048;
+/// This many words of a selection are read along with their count, which spares most queries a second read.
+const EARLY_WORDS: usize = 2048;
 /// A scratch buffer larger than this is not kept for the next query.
-const KEPT_SCRATCH_BYTES: usize = 64 << 20;
-
-/// Host memory that copies go through. It is pinned, which makes them several times faster.
-struct Stage {
-    memory: &'static mut [u8],
-    /// The copy that still reads it.
-    busy: Option<Event>,
-    _buffer: Buffer<u8>,
-}
-
-/// A device buffer that grows as needed.
-#[derive(Default)]
-struct Scratch(Option<(Buffer<u8>, usize)>);
-
-impl Scratch {
-    fn reserve(&mut self, context: &Context, bytes: usize) -> Result<cl_mem> {
-        if self.bytes() < bytes {
-            self.0 = None;
-            let bytes = bytes.next_multiple_of(SCRATCH_STEP);
-            self.0 = Some((create(context, CL_MEM_READ_WRITE, bytes)?, bytes));
-        }
-        Ok(self.0.as_ref().map_or(ptr::null_mut(), |(buffer, _)| buffer.get()))
-    }
-
-    fn bytes(&self) -> usize {
-        self.0.as_ref().map_or(0, |(_, bytes)| *bytes)
-    }
-}
-
-fn create(context: &Context, flags: u64, bytes: usize) -> Result<Buffer<u8>> {
-    // SAFETY: no host pointer is given.
-    unsafe { Buffer::create(&context.handle, flags, bytes, ptr::null_mut()) }.during("clCreateBuffer")
-}
+const KEPT_SCRATCH_BYTES: u64 = 64 << 20;
 
 pub struct Queue {
-    queue: CommandQueue,
+    pub commands: Commands,
+    pub gatherer: Gatherer,
     kernel: Kernel,
-    /// Two that take turns, or none where the device's memory is the host's.
-    stages: Vec<Stage>,
-    /// Whether a copy may still be reading its caller's memory.
-    borrowing: bool,
-    /// The copies and fills whose outcome has not been checked, with the calls that began them.
-    unchecked: Vec<(Event, &'static str)>,
-    /// The kernels whose end has not been seen, and the blocks that they read.
-    kernels: Vec<Event>,
+    /// The blocks that running kernels read.
     reading: Vec<Arc<Block>>,
     work: Scratch,
     stream: Scratch,
@@ -80,105 +39,40 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(context: &Context) -> Result<Self> {
-        let queue = CommandQueue::create_default(&context.handle, CL_QUEUE_PROFILING_ENABLE)
-            .during("clCreateCommandQueue")?;
+        let (commands, gatherer) = (Commands::new(context)?, Gatherer::new(context)?);
         let kernel = Kernel::create(&context.program, KERNEL).during("clCreateKernel")?;
-        let stage = |_| {
-            let buffer = create(context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, STAGE_BYTES)?;
-            let mut mapped = ptr::null_mut();
-            // SAFETY: the blocking call maps the whole buffer, which is kept beside the slice and
-            // never unmapped.
-            let memory = unsafe {
-                let flags = CL_MAP_READ | CL_MAP_WRITE;
-                queue
-                    .enqueue_map_buffer(&buffer, CL_BLOCKING, flags, 0, STAGE_BYTES, &mut mapped, &[])
-                    .and_then(|event| outcome(&event))
-                    .during("clEnqueueMapBuffer")?;
-                std::slice::from_raw_parts_mut(mapped.cast(), STAGE_BYTES)
-            };
-            Ok(Stage { memory, busy: None, _buffer: buffer })
-        };
-        let stages = (0..if context.opened.device.kind == DeviceKind::Cpu { 0 } else { 2 })
-            .map(stage)
-            .collect::<Result<_>>()?;
-        let (borrowing, unchecked, kernels, reading, work, stream, out) = Default::default();
-        Ok(Self { queue, kernel, stages, borrowing, unchecked, kernels, reading, work, stream, out })
+        let (reading, work, stream, out) = Default::default();
+        Ok(Self { commands, gatherer, kernel, reading, work, stream, out })
     }
 
     pub fn scratch_bytes(&self) -> usize {
-        self.work.bytes() + self.stream.bytes() + self.out.bytes()
-    }
-
-    /// Fills each block with its bytes, and waits until that is done.
-    pub fn upload<'a>(&mut self, mut pieces: impl Iterator<Item = (&'a Block, &'a [u8])>) -> Result<()> {
-        // SAFETY: the bytes outlive this function, which waits for the queue on every path.
-        let sent = pieces.try_for_each(|(block, bytes)| unsafe {
-            self.write(block.slab.buffer.get(), block.range.start as usize, bytes)
-        });
-        self.queue.finish().during("clFinish").and(sent).and_then(|()| self.check_copies())
-    }
-
-    /// Waits for all copies and fills so far, and fails if one of them has.
-    fn check_copies(&mut self) -> Result<()> {
-        let staged = self.stages.iter_mut().filter_map(|stage| Some((stage.busy.take()?, WRITE)));
-        self.unchecked.extend(staged);
-        self.unchecked.drain(..).try_for_each(|(event, call)| outcome(&event).during(call))
-    }
-
-    /// The copies and fills that have not ended. Fails if one has failed: PoCL would wait for it for ever.
-    fn pending_copies(&self) -> Result<Vec<cl_event>> {
-        let staged = self.stages.iter().filter_map(|stage| Some((stage.busy.as_ref()?, WRITE)));
-        let mut pending = Vec::new();
-        for (event, call) in self.unchecked.iter().map(|(event, call)| (event, *call)).chain(staged) {
-            match event.command_execution_status().during(call)?.0 {
-                CL_COMPLETE => {}
-                error @ ..0 => return Err(ClError(error)).during(call),
-                _ => pending.push(event.get()),
-            }
-        }
-        Ok(pending)
-    }
-
-    /// Waits for all commands so far, fails if one of them has, and gives the kernels' time.
-    fn check_commands(&mut self) -> Result<Duration> {
-        self.check_copies()?;
-        let nanoseconds = |kernel: Event| {
-            outcome(&kernel).during("clEnqueueNDRangeKernel")?;
-            // The times are not worth failing for.
-            let (start, end) = (kernel.profiling_command_start(), kernel.profiling_command_end());
-            Ok(end.and_then(|end| Ok(end.saturating_sub(start?))).unwrap_or(0))
-        };
-        self.kernels.drain(..).map(nanoseconds).sum::<Result<u64>>().map(Duration::from_nanos)
+        self.work.bytes() + self.stream.bytes() + self.out.bytes() + self.gatherer.scratch_bytes()
     }
 
     /// Before a series of runs: lets go of the last one's chunks, and of large scratch buffers.
     fn begin_series(&mut self, budget: Budget) -> Result<()> {
         self.settle()?;
-        let scratch = [&mut self.work, &mut self.stream, &mut self.out];
+        let out = budget.buffers.min(MAX_INLINE_BYTES) + budget.selection;
         for (scratch, allowed) in
-            scratch.into_iter().zip([budget.request, budget.request, budget.groups + budget.hits])
+            [(&mut self.work, budget.request), (&mut self.stream, budget.request), (&mut self.out, out)]
         {
-            scratch.0.take_if(|(_, bytes)| *bytes > KEPT_SCRATCH_BYTES.min(allowed as usize + SCRATCH_STEP));
+            scratch.shrink(allowed.min(KEPT_SCRATCH_BYTES) as usize);
         }
+        self.gatherer.shrink(budget.request as usize);
         Ok(())
     }
 
     /// Waits for the kernels that nobody has waited for, and lets go of their chunks.
     pub fn settle(&mut self) -> Result<()> {
-        if !self.kernels.is_empty() || !self.unchecked.is_empty() || !self.reading.is_empty() {
-            self.queue.finish().during("clFinish")?;
-        }
-        (self.reading, self.borrowing) = Default::default();
-        self.check_commands().map(drop)
+        self.commands.settle().inspect(|()| self.reading.clear())
     }
 
-    /// Launches the kernel over the chunks in `blocks`, and puts the groups, if they are wanted, and
-    /// the hits in `bulk`.
+    /// Launches the scan over the chunks in `blocks`, and puts what comes back in `bulk`.
     pub fn run(
         &mut self,
         context: &Context,
         run: &Run,
-        blocks: Vec<Arc<Block>>,
+        (blocks, buffers): (Vec<Arc<Block>>, &Buffers),
         bulk: &mut [u8],
     ) -> Result<Ran> {
         if !run.resume {
@@ -201,160 +95,94 @@ impl Queue {
             chunks.push(Placed { buffer, offset, len: *len });
             offset += padded(len);
         }
-        let launch = Launch::new(run, request, &chunks, &context.shape)?;
+        for &Region { buffer, offset, len } in &run.regions {
+            let (buffer, size) = buffers.get(Some(buffer))?;
+            let inside = offset.checked_add(padded(&len)).is_some_and(|end| end <= size);
+            require(inside && offset.is_multiple_of(ALIGNMENT), "a region is out of bounds")?;
+            chunks.push(Placed { buffer, offset, len });
+        }
+        let (groups, output) = (buffers.get(run.sink.groups_buffer)?, buffers.get(run.sink.output)?);
+        let records = buffers.get(run.records.map(|(buffer, _)| buffer))?;
+        let sizes = BufferSizes { groups: groups.1, output: output.1, records: records.1 };
+        let launch = Launch::new(run, request, &chunks, sizes, &context.shape)?;
         self.reading.extend(blocks);
-        let waits = run.has_result();
         // SAFETY: both outlive the copies: those are waited for before this function returns.
         let out = unsafe {
-            let written = if streamed.is_empty() { Ok(()) } else { self.write(buffer, 0, streamed) };
-            let out = written.and_then(|()| self.enqueue(context, run, &launch, waits));
+            let written = if streamed.is_empty() { Ok(()) } else { self.commands.write(buffer, 0, streamed) };
+            let out =
+                written.and_then(|()| self.enqueue(context, run, &launch, [groups.0, output.0, records.0]));
             out.or_else(|error| self.settle().and(Err(error)))?
         };
-        if !waits {
-            self.queue.flush().during("clFlush")?;
+        if !run.has_result() {
+            self.commands.flush()?;
             return Ok(Ran::default());
         }
         self.collect(run, out, bulk).or_else(|error| self.settle().and(Err(error)))
     }
 
-    /// Unless the caller `waits`, the request's memory is free again on return.
+    /// Unless the run has a result, the request's memory is free again on return.
     ///
     /// # Safety
-    /// `launch` must outlive the commands.
+    /// `launch` must outlive the commands, and have been checked against these buffers.
     unsafe fn enqueue(
         &mut self,
         context: &Context,
         run: &Run,
         launch: &Launch,
-        waits: bool,
+        [groups, output, records]: [cl_mem; 3],
     ) -> Result<cl_mem> {
-        let zeroed = OUTCOME_BYTES + run.groups.bytes();
-        let out_bytes = zeroed + run.hit_capacity as usize * size_of::<Hit>();
-        if run.resume && self.out.bytes() < out_bytes {
-            return Err(Failure::Refused("there are no groups to go on with".into()));
-        }
+        let sink = &run.sink;
+        let out_bytes = sink.selection_at() + run.selection_capacity as usize * size_of::<SelectionWord>();
+        require(!run.resume || self.out.bytes() >= out_bytes, "there are no groups to go on with")?;
         let (work, out) =
             (self.work.reserve(context, launch.work.len() * 8)?, self.out.reserve(context, out_bytes)?);
-        let (zero, size) = (0u32, context.shape.group_size as usize);
+        // SAFETY: the caller's promise.
+        unsafe { self.commands.write(work, 0, bytemuck::cast_slice(&launch.work))? };
+        if !run.has_result() {
+            self.commands.end_borrowing()?;
+        }
+        // Going on, only the selection starts anew.
+        self.commands.clear(out, if run.resume { size_of::<u32>() } else { sink.selection_at() } as u64)?;
+        let set_bytes = if sink.keeps_sets { 0 } else { sink.sets.iter().map(|set| set.bytes()).sum() };
+        let group_bytes = if sink.keeps_groups || groups.is_null() { 0 } else { sink.groups.bytes() };
+        for (buffer, bytes) in [(groups, group_bytes), (output, set_bytes)] {
+            if !run.resume && bytes > 0 {
+                // SAFETY: the launch has been checked against the buffer, whose size is a multiple of the alignment.
+                unsafe { self.gatherer.clear(context, &mut self.commands, buffer, bytes)? };
+            }
+        }
+        let table = if groups.is_null() { out } else { groups };
+        let slabs = launch.slabs.iter().copied().chain(std::iter::repeat(ptr::null_mut())).take(SLABS);
+        let size = context.shape.group_size as usize;
         // SAFETY: the buffers are large enough, the arguments have the kernel's types, and the launch
         // has been checked against the chunks that its slabs hold.
         unsafe {
-            self.write(work, 0, bytemuck::cast_slice(&launch.work))?;
-            if !waits && self.borrowing {
-                self.queue.finish().during("clFinish")?;
-            }
-            // Going on, only the count of hits starts anew.
-            let zeroed = if run.resume { size_of::<u32>() } else { zeroed };
-            let filled = cl::enqueue_fill_buffer(
-                self.queue.get(),
-                out,
-                (&raw const zero).cast(),
-                size_of::<u32>(),
-                0,
-                zeroed,
-                0,
-                ptr::null(),
-            );
-            self.unchecked.push((Event::new(filled.during(FILL)?), FILL));
             self.kernel.set_arg(0, &work).and(self.kernel.set_arg(1, &out)).during("clSetKernelArg")?;
             self.kernel.set_arg_local_buffer(2, launch.local_bytes).during("clSetKernelArg")?;
-            for number in 0..SLABS {
-                let slab = launch.slabs.get(number).copied().unwrap_or(ptr::null_mut());
-                self.kernel.set_arg(3 + number as u32, &slab).during("clSetKernelArg")?;
+            for (buffer, number) in [table, output, records].into_iter().chain(slabs).zip(3..) {
+                self.kernel.set_arg(number, &buffer).during("clSetKernelArg")?;
             }
-            let items = launch.work_groups as usize * size;
-            // After a failed copy it would run whatever the buffer held before, and write anywhere.
-            let copies = self.pending_copies()?;
-            let event =
-                self.queue.enqueue_nd_range_kernel(self.kernel.get(), 1, ptr::null(), &items, &size, &copies);
-            self.kernels.push(event.during("clEnqueueNDRangeKernel")?);
-            Ok(out)
+            self.commands.launch(&self.kernel, launch.work_groups as usize * size, size)?;
         }
+        Ok(out)
     }
 
     fn collect(&mut self, run: &Run, out: cl_mem, bulk: &mut [u8]) -> Result<Ran> {
-        let (table, hit) = (run.groups.bytes(), size_of::<Hit>());
-        let early = if run.finish { table + EARLY_HITS.min(run.hit_capacity as usize) * hit } else { 0 };
-        self.read(out, 0, &mut bulk[..OUTCOME_BYTES + early])?;
-        let kernel_time = self.check_commands()?;
-        (self.reading, self.borrowing) = Default::default();
-        let [hits, overflowed]: [u32; 2] = bytemuck::pod_read_unaligned(&bulk[..OUTCOME_BYTES]);
-        if hits > run.hit_capacity {
-            return Err(Failure::Refused("there is no room for the hits".into()));
-        }
-        let (from, to) = (OUTCOME_BYTES + early.max(table), OUTCOME_BYTES + table + hits as usize * hit);
+        let (selection_at, word) = (run.sink.selection_at(), size_of::<SelectionWord>());
+        let early = if run.finish {
+            selection_at + EARLY_WORDS.min(run.selection_capacity as usize) * word
+        } else {
+            OUTCOME_BYTES
+        };
+        self.commands.read(out, 0, &mut bulk[..early])?;
+        let kernel_time = self.commands.check()?;
+        self.reading.clear();
+        let [selection, overflowed]: [u32; 2] = bytemuck::pod_read_unaligned(&bulk[..OUTCOME_BYTES]);
+        require(selection <= run.selection_capacity, "there is no room for the selection")?;
+        let (from, to) = (early.max(selection_at), selection_at + selection as usize * word);
         if from < to {
-            self.read(out, from, &mut bulk[from..to])?;
+            self.commands.read(out, from, &mut bulk[from..to])?;
         }
-        Ok(Ran { hits, overflowed: overflowed != 0, kernel_time })
-    }
-
-    /// # Safety
-    /// `bytes` must outlive the command.
-    unsafe fn write(&mut self, buffer: cl_mem, offset: usize, bytes: &[u8]) -> Result<()> {
-        let queue = self.queue.get();
-        let start = |offset, from: &[u8]| {
-            // SAFETY: `from` is the caller's, or a stage that is left alone until the event.
-            let event = unsafe {
-                cl::enqueue_write_buffer(
-                    queue,
-                    buffer,
-                    CL_NON_BLOCKING,
-                    offset,
-                    from.len(),
-                    from.as_ptr().cast(),
-                    0,
-                    ptr::null(),
-                )
-            };
-            event.map(Event::new).during(WRITE)
-        };
-        if self.stages.is_empty() {
-            self.borrowing = true;
-            return start(offset, bytes).map(|event| self.unchecked.push((event, WRITE)));
-        }
-        for (number, piece) in bytes.chunks(STAGE_BYTES).enumerate() {
-            let stage = self.next_stage()?;
-            stage.memory[..piece.len()].copy_from_slice(piece);
-            stage.busy = Some(start(offset + number * STAGE_BYTES, &stage.memory[..piece.len()])?);
-            if bytes.len() >= STAGE_BYTES / 4 {
-                self.queue.flush().during("clFlush")?;
-            }
-        }
-        Ok(())
-    }
-
-    fn read(&mut self, buffer: cl_mem, offset: usize, into: &mut [u8]) -> Result<()> {
-        let queue = self.queue.get();
-        let fetch = |offset, into: &mut [u8]| {
-            // SAFETY: the call returns only when `into` has been filled.
-            let event = unsafe {
-                cl::enqueue_read_buffer(
-                    queue,
-                    buffer,
-                    CL_BLOCKING,
-                    offset,
-                    into.len(),
-                    into.as_mut_ptr().cast(),
-                    0,
-                    ptr::null(),
-                )
-            };
-            event.map_err(ClError).and_then(|event| outcome(&Event::new(event))).during("clEnqueueReadBuffer")
-        };
-        // The queue is in order, so a read may land in a stage that an earlier write still uses.
-        let Some(stage) = self.stages.first_mut() else { return fetch(offset, into) };
-        for (number, piece) in into.chunks_mut(STAGE_BYTES).enumerate() {
-            fetch(offset + number * STAGE_BYTES, &mut stage.memory[..piece.len()])?;
-            piece.copy_from_slice(&stage.memory[..piece.len()]);
-        }
-        Ok(())
-    }
-
-    fn next_stage(&mut self) -> Result<&mut Stage> {
-        self.stages.rotate_left(1);
-        let stage = &mut self.stages[0];
-        stage.busy.take().map_or(Ok(()), |event| outcome(&event)).during(WRITE)?;
-        Ok(stage)
+        Ok(Ran { selection, overflowed, kernel_time })
     }
 }

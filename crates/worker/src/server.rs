@@ -117,7 +117,7 @@ impl Server {
     fn status(&self) -> WorkerStatus {
         let context = self.opening.context();
         let (device, usage) = (
-            context.map(|own| own.opened.device.description()),
+            context.map(|context| context.opened.device.description()),
             context.map(Context::usage).unwrap_or_default(),
         );
         let clients = self.clients.lock();

@@ -16,6 +16,7 @@ use crate::channel::Channel;
 use crate::context::Context;
 use crate::driver::Result;
 use crate::opening::Progress;
+use crate::pool::Buffers;
 use crate::queue::Queue;
 use crate::server::Server;
 use crate::{catalogue, process};
@@ -37,9 +38,16 @@ pub fn serve(socket: UnixStream, server: &'static Server) -> io::Result<()> {
     let (mut session, mut last_use, mut made_context) = (None::<Session>, Instant::now(), false);
     loop {
         let eager = server.mode == Mode::Backend
-            && session.as_ref().is_some_and(|own| own.context.opened.device.kind == DeviceKind::Gpu);
-        let eager = if eager { EAGER } else { Duration::ZERO };
-        let Some(request) = channel.request(eager, last_use, || server.opening.is_under_way())? else {
+            && session.as_ref().is_some_and(|session| session.context.opened.device.kind == DeviceKind::Gpu);
+        if eager {
+            channel.spin(EAGER);
+        }
+        if let Some(session) =
+            session.as_mut().filter(|session| session.buffers.is_active() && !channel.stays())
+        {
+            session.release().unwrap_or_else(|failure| give_up(&failure));
+        }
+        let Some(request) = channel.request(last_use, || server.opening.is_under_way())? else {
             server.linger(channel.deadline(last_use));
             return if server.mode == Mode::Backend { process::exit(0) } else { Ok(()) };
         };
@@ -93,6 +101,7 @@ struct Session {
     context: &'static Context,
     /// It is kept from the first to the last of the runs that share a table of groups.
     queue: Option<Queue>,
+    buffers: Buffers,
     /// The blocks that the next run needs, which eviction therefore leaves alone.
     held: Vec<Arc<Block>>,
     /// The chunks that this client has been told to upload.
@@ -113,7 +122,7 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.context.release_claims(&mut self.claimed);
         self.context.arena.lock().forget(&self.private.drain().collect::<Vec<_>>());
-        if let Err(failure) = self.return_queue() {
+        if let Err(failure) = self.release() {
             give_up(&failure);
         }
     }
@@ -125,6 +134,7 @@ impl Session {
         Self {
             context,
             queue,
+            buffers: Buffers::new(context.pool.clone()),
             held,
             claimed,
             private,
@@ -159,6 +169,24 @@ impl Session {
                 self.context.arena.lock().disown(&owners);
                 Ok(Reply::Done)
             }
+            Request::Allocate(allocation) => {
+                self.return_queue()?;
+                let granted = self.buffers.allocate(self.context, &allocation)?;
+                Ok(if granted { Reply::Done } else { Reply::Busy })
+            }
+            Request::Release => self.release().map(|()| Reply::Done),
+            Request::Gather(gather) => {
+                let (context, buffer) = (self.context, self.buffers.get(Some(gather.buffer))?);
+                self.with_queue(|queue| {
+                    queue.gatherer.gather((context, &mut queue.commands), &gather, buffer, bulk)
+                })
+            }
+            Request::Find(find) => {
+                let (context, buffer) = (self.context, self.buffers.get(Some(find.buffer))?);
+                self.with_queue(|queue| {
+                    queue.gatherer.find((context, &mut queue.commands), &find, buffer, bulk)
+                })
+            }
             Request::Run(run) if run.chunks.is_empty() && !run.has_result() => {
                 (self.unread_offset, self.postponed) = (Some(run.offset), Some(run));
                 Ok(Reply::Ran(Ran::default()))
@@ -188,7 +216,7 @@ impl Session {
         }
     }
 
-    /// Holds those of `chunks` that are resident, and gives the places of some that this client must
+    /// Holds those of `chunks` that are resident, and gives the positions of some that this client must
     /// upload: none only once all are held.
     fn hold(&mut self, chunks: &[Chunk], memory_limit: u64) -> Vec<u32> {
         self.context.release_claims(&mut self.claimed);
@@ -197,20 +225,20 @@ impl Session {
         loop {
             self.held.clear();
             arena.set_limit(Budget::new(memory_limit).chunks);
-            let (mut places, mut bytes, overdue) = (Vec::new(), 0, deadline <= Instant::now());
-            for (chunk, place) in chunks.iter().zip(0..) {
+            let (mut positions, mut bytes, overdue) = (Vec::new(), 0, deadline <= Instant::now());
+            for (chunk, position) in chunks.iter().zip(0..) {
                 match arena.find(chunk) {
                     Some(block) => self.held.push(block),
                     None if bytes < CLAIM_BYTES && (arena.claimed.insert(*chunk) || overdue) => {
                         bytes += u64::from(chunk.len);
                         self.claimed.push(*chunk);
-                        places.push(place);
+                        positions.push(position);
                     }
                     None => {}
                 }
             }
-            if self.held.len() == chunks.len() || !places.is_empty() {
-                return places;
+            if self.held.len() == chunks.len() || !positions.is_empty() {
+                return positions;
             }
             self.context.uploaded.wait_until(&mut arena, deadline);
         }
@@ -235,7 +263,7 @@ impl Session {
             let bytes = bytes.ok_or_else(|| Failure::Refused("a chunk has an impossible length".into()))?;
             pieces.push((self.context.arena.lock().allocate(&self.context.handle, chunk.len.into())?, bytes));
         }
-        self.queue()?.upload(pieces.iter().map(|(block, bytes)| (&**block, *bytes)))?;
+        self.queue()?.commands.upload(pieces.iter().map(|(block, bytes)| (&**block, *bytes)))?;
         let mut arena = self.context.arena.lock();
         for (chunk, (block, _)) in chunks.iter().zip(pieces) {
             self.bytes_uploaded += u64::from(chunk.len);
@@ -259,11 +287,28 @@ impl Session {
         let _turn = context.turn();
         self.kernel_launches += 1;
         context.arena.lock().record_launch(blocks.len());
-        let ran = self.queue()?.run(context, run, blocks, bulk);
-        if run.last || !ran.as_ref().is_ok_and(|ran| !ran.overflowed) {
+        context.pool.trim(Budget::new(run.memory_limit).buffers);
+        let mut queue = self.queue.take().map_or_else(|| context.take_queue(), Ok)?;
+        let ran = queue.run(context, run, (blocks, &self.buffers), bulk);
+        self.queue = Some(queue);
+        if run.last || ran.is_err() {
             self.return_queue()?;
         }
         ran.map(Reply::Ran)
+    }
+
+    /// Runs a launch that is not part of a series.
+    fn with_queue(&mut self, launch: impl FnOnce(&mut Queue) -> Response) -> Response {
+        let _turn = self.context.turn();
+        self.kernel_launches += 1;
+        self.context.arena.lock().record_launch(0);
+        let response = launch(self.queue()?);
+        self.return_queue().and(response)
+    }
+
+    /// Gives up the query's buffers, once no kernel is using them.
+    fn release(&mut self) -> Result<()> {
+        self.return_queue().inspect(|()| self.buffers.release())
     }
 
     fn queue(&mut self) -> Result<&mut Queue> {

@@ -1,99 +1,180 @@
-//! `Custom Scan (OpenCLAggregate)`: GROUP BY and aggregates of one table, partitioned or not, or of a star join.
+//! `Custom Scan (OpenCLAggregate)`: GROUP BY, aggregates and DISTINCT of one table, partitioned or not, of a star
+//! join, or of the groups of another such node.
 //!
 //! Its first child is the table's scan, or an Append of its partitions' scans, so PostgreSQL prunes as
-//! ever. Fused scans hand over groups; whatever rows come through the child, from a partition with
-//! no index or because the device could not decide them, are added to those groups. Its second child
+//! ever. Fused scans hand over their segments; whatever rows come through the child, from a partition with
+//! no index or because the device could not decide them, are added to the same groups. Its last child
 //! is the fallback.
 
+mod above;
+mod compute;
+mod nested;
+mod parts;
 pub mod paths;
+mod spec;
 
 use std::cell::RefCell;
 use std::ffi::CStr;
 use std::rc::Rc;
 
-use serde::{Deserialize, Serialize};
+use compute::{Computation, Source, Started};
+use opencl_ext_core::plan::Tree;
+use spec::{ABOVE_OPERANDS, LIMITS, NESTED_OPERANDS, Notes, Spec};
 
-use super::fallback::{self, Fallback};
+use super::fallback::Fallback;
 use super::limit::Wanted;
+use super::operators::operators;
 use super::scan::Scan;
-use super::shared::Shared;
-use crate::exec::combine::{Combiner, Shape};
-use crate::exec::top_groups::{Ranking, TopGroups};
+use super::shared::Collector;
+use crate::device::Counters;
+use crate::error::Result;
+use crate::eval::operands::Operands;
+use crate::exec::aggregate::{Consumer, Groups, Ranking};
 use crate::pg::check_for_interrupts;
-use crate::pg::executor::callees::Callees;
-use crate::pg::executor::custom::{Child, Custom, Described, Running};
-use crate::pg::executor::explain::Explain;
+use crate::pg::executor::child::Child;
+use crate::pg::executor::custom::{Custom, Described, Running};
+use crate::pg::executor::explain::{Explain, Operator};
+use crate::pg::executor::sorter::{SortColumn, Sorter};
+use crate::pg::fmgr::function::defaults;
+use crate::pg::memory::Memory;
 use crate::pg::nodes::node::Node;
 use crate::pg::planner::rel::{Clause, Rel};
 use crate::pg::storage::slot::Slot;
 
-#[derive(Serialize, Deserialize)]
-struct Spec {
-    shape: Shape,
-    /// If only the first groups are wanted: in what order, and how many expressions the limit has.
-    ranking: Option<Ranking>,
-    amounts: usize,
-    /// The keys in whose order it gives its groups.
-    sorted_by: Vec<Ranking>,
-    /// The operators that GROUP BY compares its keys by.
-    equalities: Vec<u32>,
-}
-
-/// The plan's one list of expressions.
-const LIMITS: usize = 0;
+/// Where a rescan changes only HAVING or the limit, the node keeps up to so many groups instead of computing and
+/// narrowing them again each time.
+const MAX_KEPT_GROUPS: u64 = 1 << 16;
 
 enum Phase {
     Fresh,
-    /// The number of the next group.
-    Groups(usize),
-    Sorted(std::vec::IntoIter<u32>),
-    TopGroups(TopGroups),
+    /// The last scan's groups serve this one too.
+    Rewound,
+    Groups,
+    /// The groups that have passed HAVING, where they could not be sorted as records.
+    Sorted(Sorter),
     Fallback(Child),
 }
 
 pub struct Aggregate {
-    node: Running,
-    keys: usize,
-    input: Child,
-    combiner: Shared<Combiner>,
-    ranking: Option<Ranking>,
-    sorted_by: Vec<Ranking>,
-    wanted: Wanted,
+    work: Computation,
     fallback: Fallback,
     phase: Phase,
-    rows_added: u64,
+    has_spilled: bool,
+    /// How many groups the device has computed for the result at hand, if that can be read again.
+    kept: Option<u64>,
+}
+
+fn raise<T>(result: Result<T>) -> T {
+    result.unwrap_or_else(|error| error.report("").raise())
 }
 
 impl Aggregate {
-    fn start(&mut self) -> Phase {
+    /// Computes the groups. With a consumer, the node then returns only those that the consumer has not taken.
+    /// False if the node has fallen back, or if the consumer cannot be served.
+    fn start(&mut self, consumer: Option<&mut Consumer>) -> bool {
         if let Some(child) = self.fallback.taken_for_good() {
-            return Phase::Fallback(child);
+            self.fall_back(child);
+            return false;
         }
-        while let Some(row) = self.input.next() {
+        let (is_whole, earlier_groups) = (consumer.is_none(), self.work.counters.aggregated.rows);
+        match self.work.compute(consumer) {
+            Ok(()) => {
+                let has_spilled = self.work.collector.borrow().groups.has_spilled();
+                self.has_spilled |= has_spilled;
+                self.kept =
+                    (is_whole && !has_spilled).then(|| self.work.counters.aggregated.rows - earlier_groups);
+                self.phase = self.sorted().map_or(Phase::Groups, Phase::Sorted);
+                return true;
+            }
+            Err(Some(reason)) => {
+                let child = self.fallback.start(reason);
+                self.fall_back(child)
+            }
+            Err(None) => {}
+        }
+        false
+    }
+
+    fn fall_back(&mut self, child: Child) {
+        // The Limit above cannot reach the fallback's sort through this node.
+        let Computation { spec, wanted, .. } = &self.work;
+        if !spec.sorted_by.is_empty() && matches!(&spec.above.tree, Tree::TopN(_, order) if !order.all_ties) {
+            child.bound(wanted.rows());
+        }
+        self.phase = Phase::Fallback(child);
+    }
+
+    /// See [`Source::Groups`].
+    fn start_below(source: Child, consumer: &mut Consumer) -> Started {
+        let (mut started, mut must_rescan) = (Started::default(), false);
+        source.each(&mut |this: &mut Self| {
+            if let Phase::Rewound = this.phase {
+                this.discard();
+                this.work.source.child().rescan_now();
+            }
+            started.row = this.start(Some(consumer)).then(|| this.work.node.row());
+            started.is_secured = this.work.collector.borrow().secured;
+            must_rescan = matches!(this.phase, Phase::Fresh);
+        });
+        must_rescan.then(|| source.rescan_now());
+        started
+    }
+
+    /// Sorts the groups, if the node has promised an order. Gives the sorter, if it has taken one.
+    fn sorted(&mut self) -> Option<Sorter> {
+        let Computation { spec, node, collector, memory, .. } = &self.work;
+        if spec.sorted_by.is_empty()
+            || raise(memory.within(|| collector.borrow_mut().groups.sort(&spec.sorted_by)))
+        {
+            return None;
+        }
+        let column = |&Ranking { position, descending, nulls_first }: &Ranking| {
+            let key = spec.shape.keys[position];
+            let operators = defaults(key.type_oid.into());
+            let operator = if descending { operators.greater } else { operators.less };
+            SortColumn { position, operator, collation: key.collation.into(), nulls_first }
+        };
+        let columns: Vec<_> = spec.sorted_by.iter().map(column).collect();
+        // SAFETY: the operators are those of the keys' types, and `stop` ends the sorter before the reset.
+        let mut sorter = memory.within(|| unsafe { Sorter::new(node.row(), &columns) });
+        while let Some(row) = self.next_group() {
+            // SAFETY: it is the node's row.
+            unsafe { sorter.add(row) };
+        }
+        sorter.sort();
+        Some(sorter)
+    }
+
+    /// Puts the next group that passes HAVING in the node's row.
+    fn next_group(&self) -> Option<Slot> {
+        let node = self.work.node;
+        let (evaluator, row) = (node.evaluator(), node.row());
+        loop {
             check_for_interrupts();
-            let mut combiner = self.combiner.borrow_mut();
-            if combiner.abandoned.is_none() {
-                self.rows_added += 1;
-                // SAFETY: the path has made the child give the keys and the arguments.
-                let added = unsafe { combiner.add_row(row) };
-                combiner.abandoned = added.err().map(|error| fallback::excuse(&error, ""));
+            row.clear();
+            // SAFETY: the executor is done with the previous row once it asks for the next.
+            unsafe { evaluator.row_memory().reset() };
+            // SAFETY: the node's row has the shape's columns, and is cleared before the next reset.
+            let finish = || unsafe { self.work.collector.borrow_mut().groups.next(row) };
+            raise(evaluator.row_memory().within(finish)).then_some(())?;
+            evaluator.focus(row);
+            if evaluator.holds(evaluator.own_conditions()) {
+                return Some(row);
             }
-            if combiner.abandoned.is_some() {
-                break;
-            }
+            node.count_filtered();
         }
-        let abandoned = self.combiner.borrow_mut().abandoned.take();
-        if let Some(reason) = abandoned {
-            self.combiner.borrow_mut().clear();
-            return Phase::Fallback(self.fallback.start(reason));
+    }
+
+    fn stop(&mut self) {
+        self.work.node.row().clear();
+        if let Phase::Sorted(sorter) = std::mem::replace(&mut self.phase, Phase::Fresh) {
+            sorter.end();
         }
-        if !self.sorted_by.is_empty() {
-            let groups = self.combiner.borrow().sorted(&self.sorted_by);
-            return Phase::Sorted(groups.unwrap_or_else(|error| error.report("").raise()).into_iter());
-        }
-        let top_groups =
-            self.ranking.and_then(|ranking| self.combiner.borrow().top_groups(ranking, self.wanted.rows()?));
-        top_groups.map_or(Phase::Groups(0), Phase::TopGroups)
+    }
+
+    fn discard(&mut self) {
+        self.work.collector.borrow_mut().clear();
+        (self.phase, self.kept) = (Phase::Fresh, None);
     }
 }
 
@@ -102,110 +183,140 @@ impl Custom for Aggregate {
     /// Its output then stays the same as the fallback's.
     const PROJECTS: bool = false;
 
-    /// `notes` are the spec, the keys and aggregates, the limit, and then the conditions of HAVING.
     fn plan(_rel: Rel, notes: &[Node], _clauses: &[Clause]) -> Described {
-        let Spec { shape, amounts, equalities, .. } = notes[0].unpacked();
-        let (columns, rest) = notes[1..].split_at(shape.keys.len() + shape.calls.len());
-        let (amounts, having) = rest.split_at(amounts);
-        let mut callees = Callees::of(columns);
-        equalities.into_iter().for_each(|operator| callees.add_operator(operator.into()));
-        // The limit is evaluated before there is a row, so it must not be made to read a key. Such a key is
-        // the same in every group, and whatever else uses it then evaluates it anew.
-        let in_limit =
-            |column: Node| amounts.iter().any(|amount| amount.contains(&mut |node| node == column));
-        Described {
-            columns: Some(
-                columns.iter().map(|&own| if in_limit(own) { own.disguised() } else { own }).collect(),
-            ),
-            callees,
-            conditions: having.into(),
-            expressions: vec![amounts.into()],
-            private: notes[0],
-        }
+        Notes::unpacked(notes).described()
     }
 
     fn begin(node: Running) -> Self {
-        let Spec { shape, ranking, sorted_by, .. } = node.private().unpacked();
-        let (input, combiner) = (node.start_child(0), Rc::new(RefCell::new(Combiner::new(&shape))));
-        input.each(&mut |scan: &mut Scan| scan.attach(&combiner));
-        Self {
+        let (private, evaluator) = (node.private(), node.evaluator());
+        let spec: Spec = private[0].unpacked();
+        let collector = Rc::new(RefCell::new(Collector::new(Groups::new(&spec.shape))));
+        let mut fallback = Fallback::new(node, usize::from(spec.nested.is_none()));
+        let source = match &spec.nested {
+            None => {
+                let child = node.start_child(0);
+                child.each(&mut |scan: &mut Scan| scan.attach(&collector));
+                Source::Scans(child)
+            }
+            Some(plan) => Source::Groups {
+                plan: fallback.start_hidden(),
+                operands: Operands::new(evaluator, &plan.operands, &node.expressions(NESTED_OPERANDS)),
+                inputs: private[1..].iter().map(|&input| evaluator.compile(input)).collect(),
+                has_run: false,
+                start: Self::start_below,
+            },
+        };
+        let work = Computation {
             node,
-            keys: shape.keys.len(),
-            input,
-            combiner,
-            ranking,
-            sorted_by,
+            source,
+            collector,
+            operands: Operands::new(evaluator, &spec.above.operands, &node.expressions(ABOVE_OPERANDS)),
             wanted: Wanted::new(node, LIMITS),
-            fallback: Fallback::new(node, 1),
-            phase: Phase::Fresh,
+            memory: Memory::child(),
+            counters: Counters::default(),
             rows_added: 0,
-        }
+            may_narrow: true,
+            has_narrowed: false,
+            spec,
+        };
+        Self { work, fallback, phase: Phase::Fresh, has_spilled: false, kept: None }
     }
 
     fn next(&mut self) -> Option<Slot> {
-        let (evaluator, row) = (self.node.evaluator(), self.node.row());
-        loop {
-            let group = match &mut self.phase {
-                Phase::Fresh => {
-                    self.phase = self.start();
-                    continue;
-                }
-                Phase::Fallback(child) => {
-                    // The parent expects the kind of slot that this node has declared.
-                    let (own, output) = (child.next()?, self.node.output());
-                    output.clear();
-                    // SAFETY: the fallback gives the node's output, and moves on only at the next call.
-                    unsafe { output.show(own, output.width()) };
-                    return Some(output);
-                }
-                Phase::Groups(next) => std::mem::replace(next, *next + 1),
-                Phase::Sorted(groups) => groups.next()? as usize,
-                Phase::TopGroups(top_groups) => top_groups.next()?,
-            };
-            check_for_interrupts();
-            row.clear();
-            // SAFETY: the executor is done with the previous row once it asks for the next.
-            unsafe { evaluator.row_memory().reset() };
-            // SAFETY: the node's row has the shape's columns, and is cleared before the next reset.
-            let finish = || unsafe { self.combiner.borrow().finish(group, row) };
-            let finished = evaluator.row_memory().within(finish);
-            finished.unwrap_or_else(|error| error.report("").raise()).then_some(())?;
-            evaluator.focus(row);
-            if evaluator.holds(evaluator.own_conditions()) {
-                if let Phase::TopGroups(top_groups) = &mut self.phase {
-                    top_groups.count_last();
-                }
-                return Some(evaluator.project(row));
-            }
-            self.node.count_filtered();
+        match self.phase {
+            Phase::Fresh => _ = self.start(None),
+            Phase::Rewound => self.phase = self.sorted().map_or(Phase::Groups, Phase::Sorted),
+            _ => {}
         }
+        let node = self.work.node;
+        let (evaluator, row) = (node.evaluator(), node.row());
+        match &mut self.phase {
+            Phase::Fallback(child) => {
+                // The parent expects the kind of slot that this node has declared.
+                let (given, output) = (child.next()?, node.output());
+                output.clear();
+                // SAFETY: the fallback gives the node's output, and moves on only at the next call.
+                unsafe { output.show(given, output.width()) };
+                return Some(output);
+            }
+            Phase::Sorted(sorter) => {
+                check_for_interrupts();
+                row.clear();
+                // SAFETY: the executor is done with the previous row once it asks for the next. The sorter has
+                // rows of this type, and moves on only at the next call.
+                unsafe {
+                    evaluator.row_memory().reset();
+                    row.show(sorter.next()?, row.width());
+                }
+                evaluator.focus(row);
+            }
+            Phase::Groups | Phase::Fresh | Phase::Rewound => drop(self.next_group()?),
+        }
+        Some(evaluator.project(row))
     }
 
     fn rescan(&mut self) {
-        self.combiner.borrow_mut().clear();
-        self.input.rescan();
+        self.stop();
+        // SAFETY: the context held the sorter and the operands' values, which are evaluated again.
+        unsafe { self.work.memory.reset() };
+        let kept = self.kept.filter(|_| !self.work.source.child().has_changed());
         self.fallback.rescan();
-        self.phase = Phase::Fresh;
+        if kept.is_some() && !(self.work.has_narrowed && self.work.node.has_changed()) {
+            self.work.collector.borrow_mut().groups.rewind();
+            self.phase = Phase::Rewound;
+            return;
+        }
+        self.work.may_narrow = kept.is_none_or(|groups| groups > MAX_KEPT_GROUPS);
+        self.discard();
+        if let Source::Scans(child) = self.work.source {
+            child.rescan();
+        }
     }
 
     unsafe fn end(&mut self) {
+        self.stop();
+        self.discard();
         // SAFETY: the caller's promise.
         unsafe {
-            self.input.end();
+            if let Source::Scans(child) = self.work.source {
+                child.end();
+            }
             self.fallback.end();
         }
     }
 
     fn explain(&self, explain: &Explain) {
-        explain.expressions(c"Group Key", &self.node.columns()[..self.keys]);
-        let columns = self.node.columns();
+        let Computation { spec, node, counters, .. } = &self.work;
+        let (columns, counters) =
+            (node.columns(), Some(counters).filter(|_| !self.work.collector.borrow().secured));
+        explain.expressions(c"Group Key", &columns[..spec.shape.keys.len()]);
         explain.expressions(
             c"Sorted By",
-            &self.sorted_by.iter().map(|key| columns[key.place]).collect::<Vec<_>>(),
+            &spec.sorted_by.iter().map(|key| columns[key.position]).collect::<Vec<_>>(),
         );
-        self.wanted.explain(explain);
+        self.work.wanted.explain(explain);
+        let mut tree = operators(&spec.above.tree, counters.map_or(&[], |counters| &counters.operators));
+        if spec.nested.is_some() {
+            let aggregated =
+                counters.filter(|counters| counters.passes > 0).map(|counters| counters.aggregated);
+            tree.push(Operator {
+                name: "Aggregate",
+                actual: aggregated.map(|actual| (actual.rows, actual.time)),
+            });
+        }
+        explain.operators(&tree);
         if explain.is_analyzing() {
-            explain.count(c"Rows Aggregated by PostgreSQL", self.rows_added);
+            explain.count(c"Rows Aggregated by PostgreSQL", self.work.rows_added);
+            if let Some(counters) =
+                counters.filter(|counters| counters.buffer_bytes > 0 || counters.passes > 1)
+            {
+                explain.count(c"Passes", counters.passes);
+                explain.count(c"Buffer Bytes", counters.buffer_bytes);
+                explain.time(c"Kernel Time", counters.kernel_time);
+            }
+            if self.has_spilled {
+                explain.text(c"Groups Kept", "in a temporary file");
+            }
         }
         self.fallback.explain(explain);
     }

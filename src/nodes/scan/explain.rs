@@ -2,20 +2,22 @@
 
 use super::spec::{DEVICE_CONDITIONS, Origin, Spec};
 use crate::device::Counters;
+use crate::nodes::operators::operators;
 use crate::pg::executor::custom::Running;
 use crate::pg::executor::explain::Explain;
 
 pub fn plan(explain: &Explain, node: Running, spec: &Spec) {
-    if let Origin::Index(oid) = spec.choice.origin {
+    if let Origin::Index(oid) = spec.origin {
         explain.relation(c"OpenCL Index", oid.into());
     }
     explain.conditions(c"Device Cond", &node.expressions(DEVICE_CONDITIONS));
-    if let Some(joins) = &spec.choice.joins {
-        explain.names(c"Device Joins", joins.sides.iter().map(|side| side.alias.as_str()));
+    if !spec.aliases.is_empty() {
+        explain.names(c"Device Joins", spec.aliases.iter().map(String::as_str));
     }
 }
 
 pub fn run(explain: &Explain, spec: &Spec, counters: &Counters) {
+    explain.operators(&operators(&spec.plan.tree, if spec.secured { &[] } else { &counters.operators }));
     let Some(device) = counters.device.as_ref().filter(|_| explain.is_analyzing()) else { return };
     explain.text(c"Device", device);
     if !spec.secured {
@@ -30,7 +32,7 @@ pub fn run(explain: &Explain, spec: &Spec, counters: &Counters) {
 fn counts(explain: &Explain, spec: &Spec, counters: &Counters) {
     explain.count(c"Segments Scanned", counters.segments_scanned);
     explain.count(c"Segments Skipped", counters.segments_skipped);
-    if spec.fed.is_some() {
+    if spec.plan.tree.pipeline().projection.is_some() {
         explain.count(c"Rows Read from Index", counters.rows_read);
     }
     explain.count(c"Candidates", counters.candidates);

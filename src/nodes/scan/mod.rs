@@ -1,7 +1,7 @@
 //! `Custom Scan (OpenCLScan)`: the rows of one [`table`] that pass its conditions, or of a [`star`] join.
 //!
-//! Under an `OpenCLAggregate` it is *fused*: the device aggregates the rows, the groups go straight
-//! to the parent, and the scan returns only the rows that PostgreSQL must aggregate itself.
+//! Under an `OpenCLAggregate` it is *fused*: it hands its segments to the parent, which aggregates them on
+//! the device, and returns only the rows that PostgreSQL must aggregate itself.
 
 mod conditions;
 mod explain;
@@ -16,10 +16,9 @@ pub mod tally;
 
 use std::ffi::CStr;
 
-use super::shared::Shared;
+use super::shared::{Collector, Shared};
 use crate::eval::build_side::BuildSide;
 use crate::eval::loader::Loader;
-use crate::exec::combine::Combiner;
 use crate::pg::executor::custom::{Custom, Described, Running};
 use crate::pg::executor::explain::Explain;
 use crate::pg::nodes::node::Node;
@@ -42,8 +41,8 @@ macro_rules! either {
 
 impl Scan {
     /// Tells a fused scan where its groups go.
-    pub fn attach(&mut self, combiner: &Shared<Combiner>) {
-        either!(self, scan => scan.attach(combiner))
+    pub fn attach(&mut self, collector: &Shared<Collector>) {
+        either!(self, scan => scan.attach(collector))
     }
 
     fn give_loader(&mut self, loader: &Shared<Loader>) {

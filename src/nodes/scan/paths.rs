@@ -6,8 +6,8 @@ use std::ptr;
 use pgrx::pg_sys;
 
 use super::Scan;
-use super::planning::{Probing, Pushdown, heap_columns};
-use super::spec::{Choice, Fusion, Origin, Placement, TopN};
+use super::planning::{Probing, Pushdown, TABLEOID, heap_columns};
+use super::spec::{Origin, PathSpec, Placement, Sink, TopN};
 use crate::nodes::cost;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::pg::executor::custom::{self, Offer};
@@ -18,12 +18,12 @@ use crate::pg::planner::path::Path;
 use crate::pg::planner::rel::{Clause, IndexInfo, Outer, Rel};
 use crate::pg::storage::relation::Relation;
 use crate::pg::storage::snapshot::Snapshot;
+use crate::plan::aggregation::Outline;
 use crate::plan::operators::type_of;
 use crate::types::Type;
 use crate::{index, settings};
 
 const CTID: i16 = pg_sys::SelfItemPointerAttributeNumber as i16;
-const TABLEOID: i16 = pg_sys::TableOidAttributeNumber as i16;
 /// The most distinct values of a dictionary column that a top-N scan sorts by. PostgreSQL sorts them for each
 /// query.
 const MAX_SORTED_ENTRIES: f64 = 100_000.0;
@@ -115,7 +115,7 @@ fn candidates(rel: Rel, index: IndexInfo, pushdown: &Pushdown) -> f64 {
 struct Fetching {
     rel: Rel,
     index: IndexInfo,
-    choice: Choice,
+    spec: PathSpec,
     /// What the fallback gives.
     columns: Vec<Node>,
 }
@@ -133,7 +133,8 @@ impl Fetching {
         // WHERE CURRENT OF wants the address even where the query does not.
         attributes.push(CTID);
         columns.push(rel.ctid());
-        Ok(Self { rel, index, choice: Choice { fallback: Some(attributes), ..Choice::of(index) }, columns })
+        let spec = PathSpec { fallback: Some(attributes), ..PathSpec::new(Origin::of(index), Sink::Rows) };
+        Ok(Self { rel, index, spec, columns })
     }
 
     /// The device keeps a `share` of the rows that pass the conditions, in so many `launches`.
@@ -146,14 +147,20 @@ impl Fetching {
         let startup_cost =
             cost::device(index, launches, pushdown.operations(), pushdown.translator.evaluations)
                 + residual.startup;
-        let pages = cost::heap_pages(rel, candidates, 1.0) * cost::serial_penalty(rel);
+        let covered = pushdown.covered(rel).filter(|_| !matches!(self.spec.sink, Sink::BuildSide));
+        let fetched = covered.as_ref().map_or(1.0, |_| 1.0 - rel.all_visible_fraction());
+        let pages = (cost::heap_pages(rel, candidates * fetched, fetched)
+            + covered.map_or(0.0, |(_, columns)| {
+                cost::projection(index, candidates * (1.0 - fetched), columns.len())
+            }))
+            * cost::serial_penalty(rel);
         let offer = Offer {
             outer: Some(outer),
             rows: (rel.rows_for(outer) * share).round().max(1.0),
             startup_cost,
             total_cost: startup_cost + pages + candidates * (2.0 * cost::units().1 + residual.per_tuple),
             children: vec![rel.own_scan(outer, &self.columns)],
-            notes: [&[Node::packed(&self.choice)], notes].concat(),
+            notes: [&[Node::packed(&self.spec)], notes].concat(),
         };
         custom::path::<Scan>(rel, offer)
     }
@@ -173,7 +180,7 @@ impl Fetching {
         let nodes: Vec<_> = keys.iter().map(|key| key.node).collect();
         let all_ties = !limit.complete || keys.len() < limit.keys.len();
         let directions = keys.iter().map(|key| (key.descending, key.nulls_first)).collect();
-        self.choice.top_n = Some((!keys.is_empty()).then_some(TopN { directions, all_ties })?);
+        self.spec.sink = Sink::TopN((!keys.is_empty()).then_some(TopN { directions, all_ties })?);
         // PostgreSQL sorts each dictionary's entries, and a comparison is about half an evaluation.
         let entries = nodes
             .iter()
@@ -206,7 +213,7 @@ fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
 /// The scan of a fact table, which gives the rows that may join.
 pub fn joined(rel: Rel, index: IndexInfo, probing: &Probing) -> Result<Path, Reason> {
     let mut fetching = Fetching::new(rel, index)?;
-    fetching.choice.joins = Some(probing.joins.clone());
+    fetching.spec.joins = Some(probing.joins.clone());
     let pushdown = push_down(rel, index, rel.least_outer(), Some(probing))?;
     Ok(fetching.path(rel.least_outer(), &pushdown, (probing.share, 1.0), probing.expressions))
 }
@@ -219,8 +226,9 @@ pub fn build_side_scan(rel: Rel, outputs: &[Node]) -> Option<Path> {
         let (mut fetching, pushdown) =
             (Fetching::new(rel, index).ok()?, push_down(rel, index, rel.least_outer(), None).ok()?);
         let not_all_visible = 1.0 - rel.all_visible_fraction();
-        fetching.choice.feeds = pushdown.undecided().is_none() && pushdown.columns(outputs).is_some();
-        let (share, notes) = if fetching.choice.feeds { (not_all_visible, outputs) } else { (1.0, &[][..]) };
+        let feeds = pushdown.undecided().is_none() && pushdown.columns(outputs).is_some();
+        fetching.spec.sink = if feeds { Sink::BuildSide } else { Sink::Rows };
+        let (share, notes) = if feeds { (not_all_visible, outputs) } else { (1.0, &[][..]) };
         let pays = candidates(rel, index, &pushdown) * share < rel.tuples() / 2.0;
         pays.then(|| fetching.path(rel.least_outer(), &pushdown, (share, 1.0), notes))
     };
@@ -258,7 +266,9 @@ fn explicit_path(rel: Rel, indexes: impl Iterator<Item = IndexInfo>) -> Option<P
         _ if score(None, &heap_columns(rel, &attributes)) > 0 => Origin::Heap(attributes),
         _ => return None,
     };
-    let notes = vec![Node::packed(&Choice { estimates: EXPLICIT.get().1, ..Choice::from(origin) })];
+    let estimates = EXPLICIT.get().1 && matches!(origin, Origin::Index(_));
+    let notes =
+        vec![Node::packed(&PathSpec::new(origin, if estimates { Sink::CountBounds } else { Sink::Rows }))];
     Some(custom::path::<Scan>(
         rel,
         Offer {
@@ -276,7 +286,7 @@ fn explicit_path(rel: Rel, indexes: impl Iterator<Item = IndexInfo>) -> Option<P
 pub fn fused(
     rel: Rel,
     index: IndexInfo,
-    (fusion, expressions): (&Fusion, &[Node]),
+    (outline, expressions): (&Outline, &[Node]),
     probing: Option<&Probing>,
 ) -> Result<Path, Reason> {
     admit(rel, index)?;
@@ -284,7 +294,7 @@ pub fn fused(
     if let Some(condition) = pushdown.undecided() {
         return Err(Reason::Expression(rel, condition, "cannot be evaluated on the device"));
     }
-    let aggregation = pushdown.aggregation(rel, fusion, expressions);
+    let aggregation = pushdown.aggregation(rel, outline, expressions);
     if let Some(limit) = pushdown.translator.excess.take() {
         return Err(Reason::TooLarge(limit));
     }
@@ -299,9 +309,9 @@ pub fn fused(
         + checked * cost::units().0;
     let total_cost = cost::device(index, 1.0, operations, pushdown.translator.evaluations) + heap;
     let joins = probing.map(|probing| probing.joins.clone());
-    let choice = Choice { joins, fusion: Some(fusion.clone()), ..Choice::of(index) };
+    let spec = PathSpec { joins, ..PathSpec::new(Origin::of(index), Sink::Aggregate(outline.clone())) };
     let notes =
-        [&[Node::packed(&choice)][..], probing.map_or(&[][..], |probing| probing.expressions), expressions]
+        [&[Node::packed(&spec)][..], probing.map_or(&[][..], |probing| probing.expressions), expressions]
             .concat();
     Ok(custom::path::<Scan>(
         rel,

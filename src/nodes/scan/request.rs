@@ -1,33 +1,22 @@
 //! What a scan asks of the device, once for each rescan: its operands' values, and then its rows or groups.
 
-use opencl_ext_core::Error::TooLarge;
-
 use super::conditions::Conditions;
-use super::spec::{Placement, Spec};
-use super::tally;
+use super::spec::Spec;
 use crate::device::{Counters, Device, with_device};
 use crate::error::{Error, Result};
 use crate::eval::build_side::BuildSide;
 use crate::eval::host::HostEvaluator;
-use crate::eval::loader::Loader;
 use crate::eval::operands::{OperandValue, Operands};
-use crate::exec::aggregate::{aggregate, estimate};
-use crate::exec::combine::Combiner;
 use crate::exec::matches::Matches;
-use crate::exec::read::read;
-use crate::exec::select::{select_in_index, witnesses};
-use crate::exec::top_n::top_n;
+use crate::exec::options::Options;
+use crate::exec::pipeline::{self, Product};
+use crate::exec::select::witnesses;
 use crate::index::Index;
-use crate::nodes::limit::Wanted;
-use crate::nodes::shared::Shared;
 use crate::pg::check_for_interrupts;
 use crate::pg::executor::custom::Running;
 use crate::pg::storage::heap::Fetcher;
 use crate::pg::storage::slot::Slot;
 use crate::plan::operand::Guard;
-
-/// With a larger limit, sorting all rows is quicker.
-const MAX_TOP_N_ROWS: u64 = 1 << 20;
 
 pub struct Request<'a> {
     pub node: Running,
@@ -108,8 +97,8 @@ impl Request<'_> {
                 self.heap.release();
             }
         }
-        let Counters { bytes_uploaded, kernel_time, .. } = *self.counters;
-        *self.counters = Counters { bytes_uploaded, kernel_time, ..counted };
+        let Counters { bytes_uploaded, upload_time, kernel_time, .. } = *self.counters;
+        *self.counters = Counters { bytes_uploaded, upload_time, kernel_time, ..counted };
         Ok(found)
     }
 
@@ -136,42 +125,11 @@ impl Request<'_> {
         false
     }
 
-    /// Gives the rows that the scan must return. Any others go to the loader or the combiner.
-    pub fn rows(
-        &mut self,
-        wanted: &Wanted,
-        loader: Option<&Shared<Loader>>,
-        combiner: Option<&Shared<Combiner>>,
-    ) -> Result<Vec<Matches>> {
-        let (spec, index) = (self.spec, self.index);
-        let condition = &spec.plan.condition;
-        if spec.choice.estimates && spec.placements.iter().all(|&placement| placement == Placement::Device) {
-            let estimate =
-                self.on_device(|device, heap, host| estimate(device, (index, heap), condition, host))?;
-            tally::add(estimate.at_least, estimate.at_most);
-            return Ok(estimate.undecided);
-        }
-        if let Some(((columns, types), loader)) = spec.fed.as_ref().zip(loader) {
-            let (batches, undecided) =
-                self.on_device(|device, heap, host| read(device, (index, heap), condition, columns, host))?;
-            self.counters.rows_read += batches.iter().map(|batch| u64::from(batch.rows)).sum::<u64>();
-            // SAFETY: the path has made these the columns that the loader expects.
-            unsafe { loader.borrow_mut().add_batches(&batches, types) };
-            return Ok(undecided);
-        }
-        if let Some(order) = &spec.order {
-            let count = wanted.rows().filter(|&count| count <= MAX_TOP_N_ROWS);
-            let count = count.ok_or(TooLarge("the limit is too large"))?;
-            return self.on_device(|device, heap, host| {
-                top_n(device, (index, heap), condition, (order, count), host)
-            });
-        }
-        let Some((aggregation, combiner)) = spec.aggregation.as_ref().zip(combiner) else {
-            return self.on_device(|device, _, host| select_in_index(device, index, condition, host));
-        };
-        let partial = self
-            .on_device(|device, heap, host| aggregate(device, (index, heap), condition, aggregation, host))?;
-        partial.groups.into_iter().try_for_each(|groups| combiner.borrow_mut().add_groups(groups))?;
-        Ok(partial.undecided)
+    /// Runs the plan's tree. Gives the rows that the scan must return, and whatever else its sink has made.
+    pub fn run(&mut self, options: Options) -> Result<(Vec<Matches>, Product)> {
+        let (index, mut pipeline) = (self.index, self.spec.plan.tree.pipeline());
+        // Only the heap has the address of a row's current version.
+        pipeline.projection.take_if(|_| !options.builds && self.node.is_cursor());
+        self.on_device(|device, heap, host| pipeline::run(device, (index, heap), (&pipeline, options), host))
     }
 }

@@ -1,22 +1,10 @@
 //! The descriptions of a scan that travel from its path to its plan, and from there to the executor.
 
-use opencl_ext_core::plan::{Aggregation, Fold, Order};
 use serde::{Deserialize, Serialize};
 
 use crate::pg::planner::rel::IndexInfo;
 use crate::plan::Plan;
-use crate::types::Type;
-
-/// The aggregation that a fused scan runs. Its expressions travel beside it: the keys, and then an
-/// argument and a filter for each fold.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Fusion {
-    pub keys: usize,
-    /// How many of the keys come from GROUP BY. The rest are arguments of aggregates, as for DISTINCT.
-    pub group_keys: usize,
-    pub folds: Vec<Fold>,
-    pub estimated_groups: u64,
-}
+use crate::plan::aggregation::Outline;
 
 /// The order in which a scan's first rows are wanted. Its expressions travel beside it: the keys, and
 /// then the limit and any offset.
@@ -51,38 +39,38 @@ pub enum Origin {
     Heap(Vec<i16>),
 }
 
-/// The description of the scan that its path carries.
+/// The operator that a path puts above its filters and joins. Its expressions travel last.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Choice {
+pub enum Sink {
+    Rows,
+    TopN(TopN),
+    /// The groups go to the `OpenCLAggregate` above.
+    Aggregate(Outline),
+    /// Some columns go to the star join above, as its build side.
+    BuildSide,
+    /// Bounds on the number of rows go to the [`super::tally`].
+    CountBounds,
+}
+
+/// What a path carries. The tree is made only with the plan, because the planner may yet rewrite the conditions.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PathSpec {
     pub origin: Origin,
     /// The attributes that the fallback gives; `None` where there is no fallback.
     pub fallback: Option<Vec<i16>>,
     pub joins: Option<Joins>,
-    pub fusion: Option<Fusion>,
-    pub top_n: Option<TopN>,
-    /// Whether the scan reads a build side from the index and passes the values straight to the star join
-    /// above. It then returns only the rows that it could not pass on.
-    pub feeds: bool,
-    /// Whether the scan adds bounds to the [`super::tally`] instead of returning rows. It then returns only the rows
-    /// that it could not count.
-    pub estimates: bool,
+    pub sink: Sink,
 }
 
-impl Choice {
-    pub fn from(origin: Origin) -> Self {
-        Self {
-            origin,
-            fallback: None,
-            joins: None,
-            fusion: None,
-            top_n: None,
-            feeds: false,
-            estimates: false,
-        }
+impl PathSpec {
+    pub fn new(origin: Origin, sink: Sink) -> Self {
+        Self { origin, fallback: None, joins: None, sink }
     }
+}
 
+impl Origin {
     pub fn of(index: IndexInfo) -> Self {
-        Self::from(Origin::Index(index.oid().to_u32()))
+        Self::Index(index.oid().to_u32())
     }
 }
 
@@ -95,15 +83,17 @@ pub enum Placement {
     Postgres,
 }
 
-/// The description of the scan that its plan carries.
+/// What a plan carries. Whatever its sink is, the scan returns the rows that the device could not decide.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Spec {
-    pub choice: Choice,
+    pub origin: Origin,
     pub plan: Plan,
-    pub aggregation: Option<Aggregation>,
-    pub order: Option<Order>,
-    /// The positions and types of the index's columns that the scan passes to a star join.
-    pub fed: Option<(Vec<usize>, Vec<Type>)>,
+    /// As in [`PathSpec`].
+    pub fallback: Option<Vec<i16>>,
+    /// The alias of each build side.
+    pub aliases: Vec<String>,
+    /// The attribute of each projected column, unless the projection is for a build side.
+    pub attributes: Option<Vec<i16>>,
     /// For each condition, in the order in which they must be checked.
     pub placements: Vec<Placement>,
     /// Whether counts would reveal rows that row security hides.

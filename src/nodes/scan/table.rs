@@ -2,7 +2,11 @@
 //! back repeats no row.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Instant;
 
+use opencl_ext_core::format::tids::Tid;
+use opencl_ext_core::plan::Sink;
 use pgrx::pg_sys;
 
 use super::conditions::Conditions;
@@ -10,21 +14,25 @@ use super::explain;
 use super::request::Request;
 use super::spec::{LIMITS, OPERANDS, Origin, Spec};
 use super::stream::Stream;
+use super::tally;
 use crate::device::{Counters, with_device};
 use crate::error::Result;
 use crate::eval::build_side::BuildSide;
 use crate::eval::host::HostEvaluator;
 use crate::eval::loader::Loader;
 use crate::eval::operands::{OperandValue, Operands};
-use crate::exec::combine::Combiner;
+use crate::exec::aggregate;
 use crate::exec::matches::{Candidate, Matches};
-use crate::exec::select::select_in_batch;
+use crate::exec::options::Options;
+use crate::exec::pipeline::{Product, run_on_batch};
+use crate::exec::project::Projection;
 use crate::index::OpenIndex;
 use crate::nodes::fallback::{self, Fallback};
 use crate::nodes::limit::Wanted;
-use crate::nodes::shared::Shared;
+use crate::nodes::shared::{Collector, Shared};
 use crate::pg::check_for_interrupts;
-use crate::pg::executor::custom::{Child, Running};
+use crate::pg::executor::child::Child;
+use crate::pg::executor::custom::Running;
 use crate::pg::executor::explain::Explain;
 use crate::pg::memory::Memory;
 use crate::pg::nodes::node::add_attributes;
@@ -41,14 +49,14 @@ enum Phase {
 pub struct TableScan {
     node: Running,
     spec: Spec,
-    index: Option<OpenIndex>,
+    index: Option<Rc<OpenIndex>>,
     stream: Option<Stream>,
-    combiner: Option<Shared<Combiner>>,
+    collector: Option<Shared<Collector>>,
     pub sides: Shared<Vec<BuildSide>>,
     pub loader: Option<Shared<Loader>>,
     wanted: Wanted,
     fallback: Fallback,
-    counters: Counters,
+    counters: Shared<Counters>,
     phase: Phase,
 
     operands: Operands,
@@ -60,6 +68,9 @@ pub struct TableScan {
     /// The candidates of the current heap page, and the position of the next one.
     page: Vec<Candidate>,
     position: usize,
+    /// Whether the page's rows come from the index.
+    is_projected: bool,
+    projection: Option<Box<Projection>>,
     heap: Fetcher,
     staging: Slot,
     /// How many of the table's columns a row needs, unless it is rechecked.
@@ -72,64 +83,124 @@ impl TableScan {
         self.node.table().0
     }
 
-    pub fn attach(&mut self, combiner: &Shared<Combiner>) {
-        self.combiner = self.spec.choice.fusion.is_some().then(|| combiner.clone());
+    pub fn attach(&mut self, collector: &Shared<Collector>) {
+        if let Sink::Aggregate(_) = self.spec.plan.tree.pipeline().sink {
+            collector.borrow_mut().secured |= self.spec.secured;
+            self.collector = Some(collector.clone());
+        }
+    }
+
+    fn name(&self) -> String {
+        self.index.as_ref().map_or(self.table(), |index| index.get().relation()).name()
+    }
+
+    fn options(&self) -> Options {
+        let analyzes = self.node.is_analyzed() && !self.spec.secured;
+        Options { limit: self.wanted.rows(), builds: self.spec.attributes.is_none(), analyzes }
     }
 
     fn start(&mut self) -> Phase {
-        if self.combiner.as_ref().is_some_and(|combiner| combiner.borrow().abandoned.is_some()) {
+        if self.collector.as_ref().is_some_and(|collector| collector.borrow().abandoned.is_some()) {
             return Phase::Device;
         }
         if let Some(child) = self.fallback.taken_for_good() {
             return Phase::Fallback(child);
         }
         self.values = self.memory.within(|| self.operands.tried());
-        let Err(error) = self.memory.within(|| self.ask_device()) else { return Phase::Device };
-        let name = self.index.as_ref().map_or(self.table(), |index| index.get().relation()).name();
+        let Err(error) = self.memory.within(|| self.run()) else { return Phase::Device };
+        let name = self.name();
         self.matches.clear();
         self.heap.release();
-        match (&self.combiner, &self.spec.choice.fallback) {
-            (Some(combiner), _) => combiner.borrow_mut().abandoned = Some(fallback::excuse(&error, &name)),
+        match (&self.collector, &self.spec.fallback) {
+            (Some(collector), _) => collector.borrow_mut().abandoned = Some(fallback::excuse(&error, &name)),
             (None, Some(_)) => return Phase::Fallback(self.fallback.start(fallback::excuse(&error, &name))),
             (None, None) => error.report(&name).raise(),
         }
         Phase::Device
     }
 
-    fn ask_device(&mut self) -> Result<()> {
-        if let Origin::Heap(attributes) = &self.spec.choice.origin {
+    fn run(&mut self) -> Result<()> {
+        if let Origin::Heap(attributes) = &self.spec.origin {
             // SAFETY: the executor keeps both for the query, and `stop` ends the stream.
             self.stream = Some(unsafe { Stream::begin(self.table(), self.node.snapshot(), attributes) });
         }
-        let Some(index) = self.index.as_ref().map(OpenIndex::get) else { return Ok(()) };
-        let has_fallback = self.combiner.is_some() || self.spec.choice.fallback.is_some();
-        let mut request = Request {
-            node: self.node,
-            spec: &self.spec,
-            index,
-            sides: &self.sides.borrow(),
-            values: &mut self.values,
-            heap: &mut self.heap,
-            counters: &mut self.counters,
-            optional: has_fallback && fallback::is_allowed(),
+        let Some(index) = self.index.clone() else { return Ok(()) };
+        let (options, has_fallback) =
+            (self.options(), self.collector.is_some() || self.spec.fallback.is_some());
+        let (rows, product) = {
+            let mut request = Request {
+                node: self.node,
+                spec: &self.spec,
+                index: index.get(),
+                sides: &self.sides.borrow(),
+                values: &mut self.values,
+                heap: &mut self.heap,
+                counters: &mut self.counters.borrow_mut(),
+                optional: has_fallback && fallback::is_allowed(),
+            };
+            request.begin()?;
+            request.evaluate_reached(&self.operands, &self.conditions, self.staging)?;
+            request.run(options)?
         };
-        request.begin()?;
-        request.evaluate_reached(&self.operands, &self.conditions, self.staging)?;
-        self.matches = request.rows(&self.wanted, self.loader.as_ref(), self.combiner.as_ref())?.into();
+        self.matches = rows.into();
+        self.deliver(product, index)
+    }
+
+    /// Hands what the sink has made to the node or the function that is waiting for it.
+    fn deliver(&mut self, product: Product, index: Rc<OpenIndex>) -> Result<()> {
+        let pipeline = self.spec.plan.tree.pipeline();
+        match product {
+            Product::Nothing => {}
+            Product::Projection(projection) => self.projection = Some(projection),
+            Product::CountBounds(at_least, at_most) => tally::add(at_least, at_most),
+            Product::Batches(batches) => {
+                let rows = batches.iter().map(|batch| u64::from(batch.rows)).sum();
+                self.count_projected(rows, None);
+                let types =
+                    pipeline.projection.into_iter().flatten().map(|&column| index.get().types[column]);
+                let loader = self.loader.as_ref().expect("a build side's scan is below its join");
+                // SAFETY: the path has made these the columns that the loader expects.
+                unsafe { loader.borrow_mut().add_batches(&batches, &types.collect::<Vec<_>>()) };
+            }
+            Product::Partial(partial) => {
+                let origin = aggregate::Origin {
+                    index,
+                    counters: self.counters.clone(),
+                    level: pipeline.steps.len() + 1,
+                };
+                let collector =
+                    self.collector.as_ref().expect("a scan that aggregates is below its aggregate");
+                collector.borrow_mut().add(partial, &origin)?;
+            }
+        }
         Ok(())
+    }
+
+    fn count_projected(&self, rows: u64, since: Option<Instant>) {
+        let mut counters = self.counters.borrow_mut();
+        counters.rows_read += rows;
+        if self.node.is_analyzed() {
+            let level = self.spec.plan.tree.operators().count() - 1;
+            counters.record(level, rows, since.map(|since| since.elapsed()).unwrap_or_default());
+        }
     }
 
     /// Has the device filter the stream's next batch. False after the last.
     fn next_batch(&mut self) -> Result<bool> {
-        let scratch = self.node.evaluator().row_memory();
+        let (scratch, options) = (self.node.evaluator().row_memory(), self.options());
         let Some(stream) = &mut self.stream else { return Ok(false) };
         // SAFETY: `staging` is loaded anew for each row, and the executor is done with the previous row.
         let Some(batch) = unsafe { stream.next_batch(self.staging, scratch) }? else { return Ok(false) };
         let matches = scratch.within(|| {
             // SAFETY: the values are those of the plan's operands.
             let host = &mut unsafe { HostEvaluator::new(&self.spec.plan, &self.values, &[]) };
-            with_device(false, &mut self.counters, |device| {
-                select_in_batch(device, batch, stream.classes(), &self.spec.plan.condition, host)
+            with_device(false, &mut self.counters.borrow_mut(), |device| {
+                run_on_batch(
+                    device,
+                    (batch, stream.classes()),
+                    (&self.spec.plan.tree.pipeline(), options),
+                    host,
+                )
             })
         });
         self.matches.extend(matches?);
@@ -137,53 +208,84 @@ impl TableScan {
     }
 
     /// Moves on to the next heap page that has candidates. False after the last.
-    fn next_page(&mut self) -> bool {
+    fn next_page(&mut self) -> Result<bool> {
         loop {
             check_for_interrupts();
             self.position = 0;
             match self.matches.front_mut().map(|matches| matches.next_page(&mut self.page)) {
-                Some(Some(block)) => {
-                    self.heap.visit(block, self.page.iter().map(|candidate| candidate.offset));
-                    if let Some(next) = self.matches.front_mut().and_then(Matches::peek) {
-                        self.heap.expect(next);
-                    }
-                    self.counters.heap_fetches += self.page.len() as u64;
-                    return true;
-                }
+                Some(Some(block)) => return self.open_page(block).map(|()| true),
                 Some(None) => drop(self.matches.pop_front()),
-                None if self
-                    .next_batch()
-                    .unwrap_or_else(|error| error.report(&self.table().name()).raise()) => {}
+                None if self.stream.is_some() && self.next_batch()? => {}
                 None => {
                     self.heap.release();
-                    return false;
+                    return Ok(false);
                 }
             }
         }
     }
 
-    fn next_from_device(&mut self, row: Slot) -> Option<()> {
+    fn open_page(&mut self, block: u32) -> Result<()> {
+        let (matches, start) = (&mut self.matches[0], self.node.is_analyzed().then(Instant::now));
+        let projection = self.projection.as_mut().zip(self.index.as_ref());
+        let in_index =
+            projection.map(|(projection, index)| projection.turn_to(index.get(), matches, block, &self.page));
+        self.is_projected = in_index.transpose()?.unwrap_or(false);
+        if self.is_projected {
+            self.count_projected(self.page.len() as u64, start);
+            return Ok(());
+        }
+        self.heap.visit(block, self.page.iter().map(|candidate| candidate.offset));
+        let is_fetched =
+            |next: &Tid| self.projection.as_ref().is_none_or(|projection| projection.needs_heap(next.block));
+        matches.peek().filter(is_fetched).inspect(|&next| self.heap.expect(next));
+        self.counters.borrow_mut().heap_fetches += self.page.len() as u64;
+        Ok(())
+    }
+
+    /// Fills `row` with the candidate at `position` from the index.
+    fn project(&self, position: usize, row: Slot) -> Result<()> {
+        let (Some(projection), Some(index)) = (&self.projection, &self.index) else {
+            unreachable!("the scan projects")
+        };
+        for ((column, value), attribute) in
+            projection.values(position).zip(self.spec.attributes.iter().flatten())
+        {
+            // SAFETY: the index's column is this attribute, and the row is cleared before its memory is reset.
+            unsafe { row.set(*attribute as usize - 1, index.get().types[column].datum(value?)?) };
+        }
+        row.set_table(self.table());
+        // SAFETY: the columns that the query reads have been set.
+        unsafe { row.mark_filled() };
+        Ok(())
+    }
+
+    fn next_from_device(&mut self, row: Slot) -> Result<bool> {
         let evaluator = self.node.evaluator();
         loop {
-            if self.position == self.page.len() && !self.next_page() {
-                return None;
+            if self.position == self.page.len() && !self.next_page()? {
+                return Ok(false);
             }
             let position = self.position;
             self.position += 1;
-            if !self.heap.is_visible(position) {
+            if !self.is_projected && !self.heap.is_visible(position) {
                 continue;
             }
-            self.counters.rows_fetched += 1;
             // SAFETY: the executor is done with the previous row once it asks for the next.
             unsafe { evaluator.row_memory().reset() };
             let undecided = self.page[position].undecided;
-            let attributes = if undecided { row.width() } else { self.needed };
-            // SAFETY: both slots have the table's row type. The page stays pinned until `next` or `stop`,
-            // which clear the row first.
-            unsafe { self.heap.load(position, attributes, self.staging, row) };
-            self.counters.rechecked += u64::from(undecided);
+            if self.is_projected {
+                evaluator.row_memory().within(|| self.project(position, row))?;
+            } else {
+                let attributes = if undecided { row.width() } else { self.needed };
+                // SAFETY: both slots have the table's row type. The page stays pinned until `next` or `stop`,
+                // which clear the row first.
+                unsafe { self.heap.load(position, attributes, self.staging, row) };
+                let mut counters = self.counters.borrow_mut();
+                counters.rows_fetched += 1;
+                counters.rechecked += u64::from(undecided);
+            }
             if self.conditions.hold(undecided) {
-                return Some(());
+                return Ok(true);
             }
             if !self.spec.secured {
                 self.node.count_filtered();
@@ -196,7 +298,7 @@ impl TableScan {
         // SAFETY: the executor is done with the previous row once it asks for the next.
         unsafe { self.node.evaluator().row_memory().reset() };
         row.set_table(self.table());
-        for (column, &attribute) in self.spec.choice.fallback.iter().flatten().enumerate() {
+        for (column, &attribute) in self.spec.fallback.iter().flatten().enumerate() {
             match (usize::try_from(attribute), child_row.get(column)) {
                 // SAFETY: the fallback gives this attribute here, and moves on only at the next call.
                 (Ok(number), value) => unsafe { row.set(number - 1, value) },
@@ -216,7 +318,7 @@ impl TableScan {
         self.node.row().clear();
         self.stream.take().as_mut().map(Stream::end);
         self.heap.release();
-        (self.matches, self.page, self.position) = Default::default();
+        (self.matches, self.page, self.position, self.projection) = Default::default();
     }
 
     pub fn begin(node: Running) -> Self {
@@ -229,9 +331,9 @@ impl TableScan {
             .iter()
             .map(|&number| if number == 0 { row.width() } else { number.max(0) as usize })
             .max();
-        let spec: Spec = node.private().unpacked();
-        let index = match spec.choice.origin {
-            Origin::Index(oid) => Some(OpenIndex::open(oid.into(), pg_sys::AccessShareLock)),
+        let spec: Spec = node.private()[0].unpacked();
+        let index = match spec.origin {
+            Origin::Index(oid) => Some(Rc::new(OpenIndex::open(oid.into(), pg_sys::AccessShareLock))),
             Origin::Heap(_) => None,
         };
         row.set_all_null();
@@ -240,12 +342,12 @@ impl TableScan {
             node,
             index,
             stream: None,
-            combiner: None,
+            collector: None,
             sides: Shared::default(),
             loader: None,
             wanted: Wanted::new(node, LIMITS),
             fallback: Fallback::new(node, 0),
-            counters: Counters::default(),
+            counters: Shared::default(),
             phase: Phase::Fresh,
             operands: Operands::new(node.evaluator(), &spec.plan.operands, &node.expressions(OPERANDS)),
             values: Vec::new(),
@@ -253,6 +355,8 @@ impl TableScan {
             matches: VecDeque::new(),
             page: Vec::new(),
             position: 0,
+            is_projected: false,
+            projection: None,
             // SAFETY: the executor keeps both for the query.
             heap: unsafe { Fetcher::new(table, node.snapshot()) },
             staging: node.heap_slot(),
@@ -271,7 +375,10 @@ impl TableScan {
         evaluator.focus(row);
         let found = match self.phase {
             Phase::Fallback(child) => self.next_from_fallback(child, row),
-            _ => self.next_from_device(row),
+            _ => self
+                .next_from_device(row)
+                .unwrap_or_else(|error| error.report(&self.name()).raise())
+                .then_some(()),
         };
         // WHERE CURRENT OF takes a filled row to mean that the cursor stands on it.
         if found.is_none() {
@@ -295,15 +402,16 @@ impl TableScan {
         // SAFETY: the caller's promise.
         unsafe { self.fallback.end() };
         if let Some(index) = self.index.take() {
-            index.get().relation().count_index_use(0, self.counters.candidates, self.counters.rows_fetched);
-            index.close();
+            let Counters { candidates, rows_fetched, .. } = *self.counters.borrow();
+            index.get().relation().count_index_use(0, candidates, rows_fetched);
+            Rc::into_inner(index).expect("the aggregate has dropped its inputs").close();
         }
     }
 
     pub fn explain(&self, output: &Explain) {
         explain::plan(output, self.node, &self.spec);
         self.wanted.explain(output);
-        explain::run(output, &self.spec, &self.counters);
+        explain::run(output, &self.spec, &self.counters.borrow());
         self.fallback.explain(output);
     }
 }

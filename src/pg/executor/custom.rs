@@ -1,13 +1,13 @@
 //! The callbacks of a custom plan node, written once, behind a trait.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
 use std::ptr;
 
-use pgrx::pg_guard;
 use pgrx::pg_sys::{self, NodeTag};
 
 use super::callees::Callees;
+use super::child::Child;
 use super::evaluator::Evaluator;
 use super::explain::Explain;
 use super::privileges::User;
@@ -43,7 +43,8 @@ pub struct Described {
     pub expressions: Vec<Vec<Node>>,
     /// The functions that the device computes instead of PostgreSQL.
     pub callees: Callees,
-    pub private: Node,
+    /// Nodes that the planner leaves as they are.
+    pub private: Vec<Node>,
 }
 
 pub trait Custom: Sized + 'static {
@@ -83,6 +84,33 @@ pub fn path<C: Custom>(rel: Rel, offer: Offer) -> Path {
         custom.custom_paths = list_of(offer.children.iter().map(|child| child.raw()));
         (custom.custom_private, custom.methods) = (Node::list(&offer.notes), Methods::<C>::PATH);
         Path::new(custom)
+    }
+}
+
+/// The notes of a path, if it is one of this kind.
+pub fn notes<C: Custom>(path: Path) -> Option<Vec<Node>> {
+    // SAFETY: the struct is that of its tag, and a path of this kind has a list of nodes.
+    unsafe {
+        let custom =
+            (path.tag() == NodeTag::T_CustomPath).then(|| &*path.raw().cast::<pg_sys::CustomPath>())?;
+        (CStr::from_ptr((*custom.methods).CustomName) == C::NAME).then(|| Node::all(custom.custom_private))
+    }
+}
+
+impl Child {
+    /// Calls `visit` with each custom node of kind `C` that is this child, or lies below it through Result
+    /// and Append nodes.
+    pub fn each<C: Custom>(self, visit: &mut dyn FnMut(&mut C)) {
+        // SAFETY: the struct is that of its tag, and a custom node's name tells which kind it is.
+        unsafe {
+            if (*self.raw()).type_ == NodeTag::T_CustomScanState
+                && CStr::from_ptr((*(*self.raw().cast::<pg_sys::CustomScanState>()).methods).CustomName)
+                    == C::NAME
+            {
+                visit(&mut *(*self.raw().cast::<State<C>>()).custom);
+            }
+        }
+        self.passing_inputs().into_iter().for_each(|child| child.each(visit));
     }
 }
 
@@ -143,7 +171,7 @@ impl<C: Custom> Methods<C> {
                 }
                 plan.custom_exprs = list_of(described.expressions.iter().map(|list| Node::list(list)));
                 (plan.flags, plan.custom_plans) = ((*path).flags, children);
-                let private = [described.private, Node::packed(&described.callees)];
+                let private = [vec![Node::packed(&described.callees)], described.private].concat();
                 (plan.custom_private, plan.methods) = (Node::list(&private), Self::PLAN);
                 ptr::from_mut(plan).cast()
             })
@@ -171,7 +199,7 @@ impl<C: Custom> Methods<C> {
             enter(|| {
                 let node = Running { state, flags, user: User::current() };
                 (*state.cast::<State<C>>()).custom = node.memory().keep(C::begin(node));
-                Node::all(node.plan().custom_private)[1].unpacked::<Callees>().require_execute();
+                Node::all(node.plan().custom_private)[0].unpacked::<Callees>().require_execute();
             })
         }
     }
@@ -248,9 +276,9 @@ impl Running {
         unsafe { Evaluator::of(self.state.cast()) }
     }
 
-    pub fn private(self) -> Node {
+    pub fn private(self) -> Vec<Node> {
         // SAFETY: `plan` made this list.
-        unsafe { Node::all(self.plan().custom_private)[0] }
+        unsafe { Node::all(self.plan().custom_private) }.split_off(1)
     }
 
     pub fn expressions(self, list: usize) -> Vec<Node> {
@@ -328,93 +356,34 @@ impl Running {
             let plan = items(self.plan().custom_plans).nth(number).expect("the plan has the child");
             let child = pg_sys::ExecInitNode(plan, self.state().ss.ps.state, self.flags);
             (*self.state).custom_ps = pg_sys::lappend((*self.state).custom_ps, child.cast());
-            Child { state: child, parent: self.state.cast() }
+            Child::new(child, self.state.cast())
         })
     }
-}
 
-#[derive(Clone, Copy)]
-pub struct Child {
-    state: *mut pg_sys::PlanState,
-    parent: *mut pg_sys::PlanState,
-}
+    /// Makes EXPLAIN show this node, which lies somewhere below, in place of all children.
+    pub fn show_only(self, below: Child) {
+        // SAFETY: the list is made in the query's memory.
+        self.memory().within(|| unsafe { (*self.state).custom_ps = list_of([below.raw()]) })
+    }
 
-impl Child {
-    /// `ExecProcNode`.
-    pub fn next(self) -> Option<Slot> {
-        // SAFETY: the child has been started.
+    /// Whether the rescan under way is for a parameter that has changed.
+    pub fn has_changed(self) -> bool {
+        !self.state().ss.ps.chgParam.is_null()
+    }
+
+    /// Whether the query is being fetched from by name, so that `WHERE CURRENT OF` could ask for its row.
+    pub fn is_cursor(self) -> bool {
+        // SAFETY: each pointer is NULL or valid while its portal runs, and a portal has a name.
         unsafe {
-            if !(*self.state).chgParam.is_null() {
-                pg_sys::ExecReScan(self.state);
-            }
-            let run = (*self.state).ExecProcNode.expect("a node has its function");
-            Slot::filled(pg_sys::ffi::pg_guard_ffi_boundary(|| run(self.state)))
+            pg_sys::ActivePortal.as_ref().is_some_and(|portal| {
+                *portal.name != 0
+                    && portal.queryDesc.as_ref().is_some_and(|query| query.estate == self.state().ss.ps.state)
+            })
         }
     }
 
-    pub fn rescan(self) {
-        // SAFETY: the child has been started. With changed parameters, `next` rescans it.
-        unsafe {
-            if !(*self.parent).chgParam.is_null() {
-                pg_sys::UpdateChangedParamSet(self.state, (*self.parent).chgParam);
-            }
-            if (*self.state).chgParam.is_null() {
-                pg_sys::ExecReScan(self.state);
-            }
-        }
-    }
-
-    /// `ExecEndNode`.
-    ///
-    /// # Safety
-    /// No copy of the wrapper is used afterwards.
-    pub unsafe fn end(self) {
-        // SAFETY: the caller's promise, and the child has been started.
-        unsafe { pg_sys::ExecEndNode(self.state) }
-    }
-
-    /// Whether the child, or a node below it, keeps a subquery's result in a hash table.
-    pub fn has_hashed_subplan(self) -> bool {
-        #[pg_guard]
-        unsafe extern "C-unwind" fn walker(state: *mut pg_sys::PlanState, _context: *mut c_void) -> bool {
-            // SAFETY: PostgreSQL passes a started node.
-            unsafe { search(state) }
-        }
-        unsafe fn search(state: *mut pg_sys::PlanState) -> bool {
-            // SAFETY: the node has been started, and its list is of these structs.
-            unsafe {
-                items::<pg_sys::SubPlanState>((*state).subPlan)
-                    .any(|subplan| (*(*subplan).subplan).useHashTable)
-                    || pg_sys::planstate_tree_walker(state, Some(walker), ptr::null_mut())
-            }
-        }
-        // SAFETY: the child has been started.
-        unsafe { search(self.state) }
-    }
-
-    /// Calls `visit` with each custom node of kind `C` that is this child, or lies below it through Result
-    /// and Append nodes.
-    pub fn each<C: Custom>(self, visit: &mut dyn FnMut(&mut C)) {
-        // SAFETY: each struct is that of its tag; a custom node's name tells which kind it is.
-        unsafe {
-            let below: Vec<*mut pg_sys::PlanState> = match (*self.state).type_ {
-                NodeTag::T_ResultState => {
-                    Some((*self.state).lefttree).filter(|child| !child.is_null()).into_iter().collect()
-                }
-                NodeTag::T_AppendState => {
-                    let append = &*self.state.cast::<pg_sys::AppendState>();
-                    (0..append.as_nplans as usize).map(|index| *append.appendplans.add(index)).collect()
-                }
-                NodeTag::T_CustomScanState => {
-                    let state = &*self.state.cast::<pg_sys::CustomScanState>();
-                    if CStr::from_ptr((*state.methods).CustomName) == C::NAME {
-                        visit(&mut *(*self.state.cast::<State<C>>()).custom);
-                    }
-                    Vec::new()
-                }
-                _ => Vec::new(),
-            };
-            below.into_iter().for_each(|state| Self { state, ..self }.each(visit));
-        }
+    /// Whether the query runs under EXPLAIN ANALYZE, or something else that counts its nodes' rows.
+    pub fn is_analyzed(self) -> bool {
+        self.executor().es_instrument != 0
     }
 }

@@ -9,6 +9,12 @@ use pgrx::pg_sys;
 use crate::pg::nodes::node::{Kind, Node};
 use crate::pg::text::{c_string, name};
 
+pub struct Operator {
+    pub name: &'static str,
+    /// Its rows and its time, if it has run and they may be shown.
+    pub actual: Option<(u64, Duration)>,
+}
+
 pub struct Explain {
     state: *mut pg_sys::ExplainState,
     plan: *mut pg_sys::Plan,
@@ -33,6 +39,42 @@ impl Explain {
 
     pub fn is_analyzing(&self) -> bool {
         self.state().analyze
+    }
+
+    /// Shows the device's operators, each of which reads the next.
+    pub fn operators(&self, operators: &[Operator]) {
+        let label = c"Device Plan";
+        if self.state().format != pg_sys::ExplainFormat::EXPLAIN_FORMAT_TEXT {
+            return self.nested_operators(label, operators);
+        }
+        let mut lines = format!("{:1$}Device Plan:\n", "", 2 * self.state().indent as usize);
+        for (depth, Operator { name, actual }) in operators.iter().enumerate() {
+            lines += &format!("{:1$}{name}", "", 2 * (self.state().indent as usize + depth + 1));
+            match actual.filter(|_| self.is_analyzing()) {
+                Some((rows, time)) if self.state().timing => {
+                    lines += &format!(" (time={:.3} ms, rows={rows})", time.as_secs_f64() * 1e3)
+                }
+                Some((rows, _)) => lines += &format!(" (rows={rows})"),
+                None => {}
+            }
+            lines.push('\n');
+        }
+        // SAFETY: the text is a C string.
+        unsafe { pg_sys::appendStringInfoString(self.state().str_, c_string(&lines).as_ptr()) }
+    }
+
+    fn nested_operators(&self, label: &CStr, operators: &[Operator]) {
+        let Some((operator, input)) = operators.split_first() else { return };
+        // SAFETY: the label is a C string, and the group is closed below.
+        unsafe { pg_sys::ExplainOpenGroup(label.as_ptr(), label.as_ptr(), true, self.state) };
+        self.text(c"Operator", operator.name);
+        if let Some((rows, time)) = operator.actual.filter(|_| self.is_analyzing()) {
+            self.count(c"Rows", rows);
+            self.time(c"Time", time);
+        }
+        self.nested_operators(c"Input", input);
+        // SAFETY: the group is open.
+        unsafe { pg_sys::ExplainCloseGroup(label.as_ptr(), label.as_ptr(), true, self.state) };
     }
 
     pub fn text(&self, label: &CStr, value: &str) {

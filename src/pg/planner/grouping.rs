@@ -1,10 +1,12 @@
-//! A query's GROUP BY, HAVING and aggregates, as the planner has them.
+//! A query's GROUP BY, HAVING and aggregates, or its DISTINCT, as the planner has them.
 
+use std::ffi::c_void;
 use std::ptr;
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Oid};
 
+use super::limit::Limit;
 use super::path::Path;
 use super::rel::Rel;
 use crate::pg::nodes::list::items;
@@ -20,32 +22,57 @@ unsafe extern "C-unwind" {
     ) -> bool;
 }
 
+/// A GROUP BY with its aggregates, or a SELECT DISTINCT.
 pub struct Grouping {
     /// The relation, or the join of several, whose rows are grouped.
     pub input: Rel,
     pub output: Rel,
-    extra: *mut pg_sys::GroupPathExtraData,
+    is_distinct: bool,
+    /// The `SortGroupClause`s, the target list that they refer to, and the conditions of HAVING.
+    clauses: *mut pg_sys::List,
+    targets: *mut pg_sys::List,
+    having: *mut pg_sys::List,
+    /// What the groups must give.
+    target: *mut pg_sys::PathTarget,
 }
 
 impl Grouping {
-    /// Returns `None` if the input is a partition.
+    /// Returns `None` at other stages, for DISTINCT ON, and if the input is a partition or is grouped itself.
     ///
     /// # Safety
-    /// These are the arguments of the upper paths hook at the grouping stage.
+    /// These are the arguments of the upper paths hook.
     pub unsafe fn new(
         root: *mut pg_sys::PlannerInfo,
-        input: *mut pg_sys::RelOptInfo,
-        output: *mut pg_sys::RelOptInfo,
-        extra: *mut pg_sys::GroupPathExtraData,
+        stage: pg_sys::UpperRelationKind::Type,
+        (input, output): (*mut pg_sys::RelOptInfo, *mut pg_sys::RelOptInfo),
+        extra: *mut c_void,
     ) -> Option<Self> {
-        // SAFETY: the caller's promise.
-        let base = unsafe {
-            matches!(
-                (*input).reloptkind,
-                pg_sys::RelOptKind::RELOPT_BASEREL | pg_sys::RelOptKind::RELOPT_JOINREL
-            )
-        };
-        base.then_some(Self { input: Rel { root, raw: input }, output: Rel { root, raw: output }, extra })
+        use pg_sys::RelOptKind::{RELOPT_BASEREL, RELOPT_JOINREL};
+        use pg_sys::UpperRelationKind::{UPPERREL_DISTINCT, UPPERREL_GROUP_AGG};
+        // SAFETY: the caller's promise. Both stages have an input, and the first has that kind of `extra`.
+        unsafe {
+            let query = &*(*root).parse;
+            let (clauses, targets, having, target) = match stage {
+                UPPERREL_GROUP_AGG => {
+                    let extra = &*extra.cast::<pg_sys::GroupPathExtraData>();
+                    (query.groupClause, extra.targetList, extra.havingQual.cast(), (*output).reltarget)
+                }
+                UPPERREL_DISTINCT if !query.hasDistinctOn && !query.hasTargetSRFs => {
+                    let target = (*root).upper_targets[stage as usize];
+                    (query.distinctClause, (*root).processed_tlist, ptr::null_mut(), target)
+                }
+                _ => return None,
+            };
+            matches!((*input).reloptkind, RELOPT_BASEREL | RELOPT_JOINREL).then_some(Self {
+                input: Rel { root, raw: input },
+                output: Rel { root, raw: output },
+                is_distinct: stage == UPPERREL_DISTINCT,
+                clauses,
+                targets,
+                having,
+                target,
+            })
+        }
     }
 
     pub fn has_grouping_sets(&self) -> bool {
@@ -54,17 +81,31 @@ impl Grouping {
 
     /// Each grouping expression, with its equality operator.
     pub fn keys(&self) -> Vec<(Node, Oid)> {
-        let query = self.input.query();
         // SAFETY: each clause refers to an entry of the target list.
         unsafe {
             let key = |clause: *mut pg_sys::SortGroupClause| {
-                (
-                    Node::new(pg_sys::get_sortgroupclause_expr(clause, (*self.extra).targetList)),
-                    (*clause).eqop,
-                )
+                (Node::new(pg_sys::get_sortgroupclause_expr(clause, self.targets)), (*clause).eqop)
             };
-            items(query.groupClause).map(key).collect()
+            items(self.clauses).map(key).collect()
         }
+    }
+
+    /// The expressions that each group must give.
+    pub fn outputs(&self) -> Vec<Node> {
+        // SAFETY: it is a list of expressions.
+        unsafe { Node::all((*self.target).exprs) }
+    }
+
+    /// The query's limit, if the groups go straight to it, or to the sort below it.
+    pub fn limit(&self) -> Option<Limit> {
+        Limit::of(self.input).filter(|_| self.is_distinct || self.input.query().distinctClause.is_null())
+    }
+
+    /// Adds a path that gives [`Self::outputs`].
+    pub fn add_path(&self, path: Path) {
+        // SAFETY: both live as long as the planning.
+        unsafe { (*path.raw()).pathtarget = self.target };
+        self.output.add_paths([path]);
     }
 
     /// Whether `keys` include the primary key of a column's table.
@@ -85,9 +126,25 @@ impl Grouping {
             }
     }
 
+    /// The conditions of HAVING in the order in which PostgreSQL checks them, which is the cheapest first.
     pub fn having(&self) -> Vec<Node> {
         // SAFETY: by now it is a list of conditions.
-        unsafe { Node::all((*self.extra).havingQual.cast()) }
+        let mut clauses = unsafe { Node::all(self.having) };
+        // Costs are not negative, so their bits sort as they do.
+        clauses.sort_by_cached_key(|&clause| self.input.evaluation_cost(&[clause]).per_tuple.to_bits());
+        clauses
+    }
+
+    /// A copy of PostgreSQL's best path in the order of the query's ORDER BY, given its cheapest one.
+    pub fn own_sorted_path(&self, cheapest: Path) -> Path {
+        // SAFETY: the list is one of paths, and the keys live as long as the planning.
+        let sorted = unsafe {
+            let order = (*self.output.root).sort_pathkeys;
+            Path::all((*self.output.raw).pathlist)
+                .filter(move |path| pg_sys::pathkeys_contained_in(order, (*path.raw()).pathkeys))
+        };
+        let sorting = self.sorted(cheapest);
+        Path::cheapest(sorted.filter_map(Path::copy).chain([sorting])).unwrap_or(sorting)
     }
 
     /// Adds a sort above `path`, unless it already has the order of the query's ORDER BY.

@@ -48,15 +48,11 @@ pub struct Limit {
 }
 
 impl Limit {
-    /// Returns the query's limit, unless a window function, DISTINCT or a set-returning function lies between
-    /// the grouping and the sort.
-    pub fn of(rel: Rel) -> Option<Self> {
+    /// Returns the query's limit, unless a window function or a set-returning function lies between the
+    /// grouping and the sort.
+    pub(super) fn of(rel: Rel) -> Option<Self> {
         let query = rel.query();
-        if query.hasWindowFuncs
-            || query.hasTargetSRFs
-            || !query.distinctClause.is_null()
-            || query.sortClause.is_null()
-        {
+        if query.hasWindowFuncs || query.hasTargetSRFs {
             return None;
         }
         // SAFETY: each is NULL or an expression.
@@ -85,6 +81,7 @@ impl Limit {
         let grouped = query.hasAggs
             || unsafe { (*rel.root).hasHavingQual }
             || !query.groupClause.is_null()
+            || !query.distinctClause.is_null()
             || !query.groupingSets.is_null();
         let mut limit = Self::of(rel).filter(|_| !grouped && rel.base_relations().count() == 1)?;
         // A branch of a UNION ALL may have another collation than the one that the query sorts by.

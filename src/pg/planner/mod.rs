@@ -8,3 +8,4 @@ mod members;
 mod own_paths;
 pub mod path;
 pub mod rel;
+pub mod subquery;

@@ -118,6 +118,7 @@ impl Path {
             T_HashPath => HashPath,
             T_AggPath => AggPath,
             T_GroupPath => GroupPath,
+            T_UpperUniquePath => UpperUniquePath,
             T_AppendPath => AppendPath,
             T_MergeAppendPath => MergeAppendPath,
             T_GatherPath => GatherPath,

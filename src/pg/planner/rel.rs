@@ -296,15 +296,16 @@ impl Rel {
         }
     }
 
-    /// Whether `node` has the same value for all rows of `relation` within one scan.
-    pub fn is_constant_in(relation: u32, node: Node) -> bool {
+    /// Whether `node` has the same value for all rows of `relation` within one scan or, without one, for all groups.
+    pub fn is_constant_in(relation: Option<u32>, node: Node) -> bool {
         let mut varies = |node: Node| match node.tag() {
-            NodeTag::T_Var => {
-                matches!(node.kind(), Kind::Var { relation: var_relation, .. } if var_relation == relation)
-            }
+            NodeTag::T_Var => relation
+                .is_none_or(|wanted| matches!(node.kind(), Kind::Var { relation, .. } if relation == wanted)),
             tag => matches!(
                 tag,
-                NodeTag::T_PlaceHolderVar
+                NodeTag::T_Aggref
+                    | NodeTag::T_GroupingFunc
+                    | NodeTag::T_PlaceHolderVar
                     | NodeTag::T_SubPlan
                     | NodeTag::T_AlternativeSubPlan
                     | NodeTag::T_CurrentOfExpr

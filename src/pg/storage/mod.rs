@@ -5,5 +5,6 @@ pub mod page;
 pub mod relation;
 pub mod slot;
 pub mod snapshot;
+pub mod temporary;
 pub mod truncation;
 pub mod visibility_map;

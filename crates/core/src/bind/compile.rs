@@ -25,8 +25,8 @@ impl Program {
             .any(|instruction| [Op::Select as u8, Op::Defer as u8].contains(&instruction.op))
     }
 
-    /// Starts a program that drops the rows outside `possible`, and defers those in `doubt`.
-    pub(super) fn filtered(possible: &Formula, doubt: &Formula, tables: &mut Tables) -> Result<Writer> {
+    /// Starts a program that drops the rows outside `possible`, and defers those in `recheck`.
+    pub(super) fn filtered(possible: &Formula, recheck: &Formula, tables: &mut Tables) -> Result<Writer> {
         let mut writer = Writer::default();
         writer.program.instructions.reserve(16);
         let (mut clauses, mut rest) = (Vec::new(), Vec::new());
@@ -47,14 +47,14 @@ impl Program {
         for conjunct in rest {
             writer.sink(Op::Keep, &conjunct.to_term(tables)?, 0)?;
         }
-        if *doubt != Formula::Constant(false) {
-            writer.sink(Op::Defer, &doubt.to_term(tables)?, 0)?;
+        if *recheck != Formula::Constant(false) {
+            writer.sink(Op::Defer, &recheck.to_term(tables)?, 0)?;
         }
         Ok(writer)
     }
 }
 
-/// The formula as an OR of a few ranges, which the sieve can run.
+/// The formula as an OR of a few ranges, which the prefilter can run.
 fn as_clause(formula: &Formula) -> Option<Vec<&Codes>> {
     let parts = match formula {
         Formula::Join { all: false, parts } => parts,
@@ -67,7 +67,7 @@ fn as_clause(formula: &Formula) -> Option<Vec<&Codes>> {
     codes.collect()
 }
 
-#[derive(Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Writer {
     program: Program,
     /// What the accumulator holds.
@@ -86,6 +86,33 @@ impl Writer {
         self.push(Instruction { argument, ..instruction })
     }
 
+    /// Finds the slot of the row's key in the table of groups.
+    pub fn probe(&mut self) -> Result<()> {
+        self.sink(Op::Probe, &Term::constant(1), 0).inspect(|()| self.held = None)
+    }
+
+    /// Adds the row's key to a set where `present` is 1. Until the next set, [`Self::is_new`] has the outcome.
+    pub fn distinct(&mut self, present: &Term, set: u32) -> Result<()> {
+        self.sink(Op::Distinct, present, set).inspect(|()| (self.held, self.temporaries) = (None, 1))
+    }
+
+    pub fn is_new() -> Term {
+        Term::source(Source::Temporary, 0)
+    }
+
+    /// Frees the temporary of [`Self::is_new`].
+    pub fn end_sets(&mut self) {
+        self.temporaries = 0;
+    }
+
+    /// Writes `term` to the column of `width` bytes that starts at byte `address` of the output, and raises the
+    /// cell numbered `maximum` to it.
+    pub fn write(&mut self, term: &Term, (address, width): (u64, u8), maximum: Option<u32>) -> Result<()> {
+        self.load(term)?;
+        self.push(Instruction { bits: width * 8, ..Instruction::new(Op::Write, Source::Output, address) })?;
+        maximum.map_or(Ok(()), |cell| self.sink(Op::Max, &Term::source(Source::Accumulator, 0), cell))
+    }
+
     fn push(&mut self, instruction: Instruction) -> Result<()> {
         if self.program.instructions.len() == MAX_INSTRUCTIONS {
             return Err(Error::TooLarge("the query needs too many instructions"));
@@ -96,11 +123,11 @@ impl Writer {
 
     fn reading(&mut self, op: Op, chunk: Chunk) -> Instruction {
         let chunks = &mut self.program.chunks;
-        let place = chunks.iter().position(|&span| span == chunk.span).unwrap_or_else(|| {
+        let address = chunks.iter().position(|&span| span == chunk.span).unwrap_or_else(|| {
             chunks.push(chunk.span);
             chunks.len() - 1
         });
-        Instruction::new(op, Source::codes(chunk.width), place as u64)
+        Instruction::new(op, Source::codes(chunk.width), address as u64)
     }
 
     fn clause(&mut self, clause: &[&Codes]) -> Result<()> {
@@ -119,6 +146,7 @@ impl Writer {
         let instruction = match &term.atom {
             Atom::Zero => Instruction::new(op, Source::Zero, 0),
             Atom::Codes(chunk) => self.reading(op, *chunk),
+            Atom::Source(source, address) => Instruction::new(op, *source, *address),
             Atom::Node(node) => {
                 if self.held.as_ref() != Some(node) {
                     self.compute(node)?;

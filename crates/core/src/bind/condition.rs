@@ -18,29 +18,43 @@ use crate::value::{Number, Value};
 const MAX_PAIRS: usize = 1 << 16;
 const MAX_ENTRY_RANGES: usize = 256;
 
-/// A condition on one segment: it fails outside `possible`, and inside it holds unless `doubt` does.
+/// A condition on one segment: it fails outside `possible`, and inside it holds unless `recheck` does.
 #[derive(Debug, Clone)]
 pub struct Filter {
     pub(super) possible: Formula,
-    pub(super) doubt: Formula,
+    pub(super) recheck: Formula,
 }
 
 impl Filter {
     pub(super) fn exact(possible: Formula) -> Self {
-        Self { possible, doubt: Formula::Constant(false) }
+        Self { possible, recheck: Formula::Constant(false) }
     }
 
-    /// Holds where `holds` does, except that nothing is known where `doubt` does.
-    pub(super) fn doubtful(holds: Formula, doubt: Formula) -> Self {
-        Self { possible: holds.or(doubt.clone()), doubt }
+    /// Holds where `holds` does, except that nothing is known where `recheck` does.
+    pub(super) fn with_recheck(holds: Formula, recheck: Formula) -> Self {
+        Self { possible: holds.or(recheck.clone()), recheck }
+    }
+
+    pub(super) fn add_recheck(&mut self, recheck: Formula) {
+        self.recheck = std::mem::replace(&mut self.recheck, Formula::Constant(false)).or(recheck);
     }
 
     fn undecidable() -> Self {
-        Self::doubtful(Formula::Constant(false), Formula::Constant(true))
+        Self::with_recheck(Formula::Constant(false), Formula::Constant(true))
     }
 
-    fn sure(&self) -> Formula {
-        self.possible.clone().and(self.doubt.clone().negated())
+    /// The filter that every row passes which might pass this one.
+    pub fn without_recheck(self) -> Self {
+        Self::exact(self.possible)
+    }
+
+    /// The filter that only the rows pass which surely pass this one.
+    pub fn only_sure(&self) -> Self {
+        Self::exact(self.sure())
+    }
+
+    pub(super) fn sure(&self) -> Formula {
+        self.possible.clone().and(self.recheck.clone().negated())
     }
 
     /// Whether the segment can be skipped.
@@ -52,16 +66,23 @@ impl Filter {
         self.possible == Formula::Constant(true)
     }
 
-    fn is_exact(&self) -> bool {
-        self.doubt == Formula::Constant(false)
+    pub(super) fn is_exact(&self) -> bool {
+        self.recheck == Formula::Constant(false)
     }
 }
 
 impl Binder<'_> {
+    /// The program that counts the rows that pass `filter` in the one cell of a table, and reports those that might.
+    pub fn counting(&mut self, filter: &Filter) -> Result<Program> {
+        let mut writer = Program::filtered(&filter.possible, &filter.recheck, &mut self.tables)?;
+        writer.sink(Op::Count, &Term::constant(1), 0)?;
+        Ok(writer.finish())
+    }
+
     /// The program that reports the rows that pass `filter`, and those that might.
     pub fn selection(&mut self, filter: &Filter) -> Result<Program> {
         crate::interrupt::check();
-        let mut writer = Program::filtered(&filter.possible, &filter.doubt, &mut self.tables)?;
+        let mut writer = Program::filtered(&filter.possible, &filter.recheck, &mut self.tables)?;
         writer.sink(Op::Select, &Term::constant(1), 0)?;
         Ok(writer.finish())
     }
@@ -73,8 +94,10 @@ impl Binder<'_> {
                 let mut all = Filter::exact(Formula::Constant(true));
                 for part in parts {
                     let part = self.filter(part, segment)?;
-                    all =
-                        Filter { possible: all.possible.and(part.possible), doubt: all.doubt.or(part.doubt) };
+                    all = Filter {
+                        possible: all.possible.and(part.possible),
+                        recheck: all.recheck.or(part.recheck),
+                    };
                 }
                 all
             }
@@ -82,28 +105,31 @@ impl Binder<'_> {
                 let parts =
                     parts.iter().map(|part| self.filter(part, segment)).collect::<Result<Vec<_>>>()?;
                 let exact = parts.iter().all(Filter::is_exact);
-                let doubt = if exact {
+                let recheck = if exact {
                     Formula::Constant(false)
                 } else {
                     Formula::join(false, parts.iter().map(Filter::sure)).negated()
                 };
-                Filter { possible: Formula::join(false, parts.into_iter().map(|part| part.possible)), doubt }
+                Filter {
+                    possible: Formula::join(false, parts.into_iter().map(|part| part.possible)),
+                    recheck,
+                }
             }
             Condition::Not(inner) => {
                 let inner = self.filter(inner, segment)?;
-                Filter { possible: inner.sure().negated(), doubt: inner.possible.and(inner.doubt) }
+                Filter { possible: inner.sure().negated(), recheck: inner.possible.and(inner.recheck) }
             }
             Condition::IsNull { column } => Filter::exact(Located::new(segment, *column).is_null()),
             Condition::Held { column } => {
-                Filter::doubtful(Formula::Constant(true), Located::new(segment, *column).is_unknown())
+                Filter::with_recheck(Formula::Constant(true), Located::new(segment, *column).is_unknown())
             }
-            Condition::Test { test, .. } if self.oracle.is_withheld(*test) => Filter::undecidable(),
+            Condition::Test { test, .. } if self.host.is_withheld(*test) => Filter::undecidable(),
             Condition::Test { column, test } => {
                 let located = Located::new(segment, *column);
                 let verdict = match located.column.meaning {
-                    Meaning::Numbers { scale, .. } => self.oracle.test_numbers(*test, scale),
+                    Meaning::Numbers { scale, .. } => self.host.test_numbers(*test, scale),
                     Meaning::Dictionary { .. } => {
-                        self.oracle.test_entries(*test, &*segment.dictionary(*column)?)?
+                        self.host.test_entries(*test, &*segment.dictionary(*column)?)?
                     }
                 };
                 self.judged(located, &verdict)?
@@ -112,7 +138,7 @@ impl Binder<'_> {
             Condition::Compare { left, comparison, right } => {
                 self.compare(segment, left, *comparison, right)?
             }
-            Condition::Operand { operand, is } => match self.oracle.operand(*operand).1 {
+            Condition::Operand { operand, is } => match self.host.operand(*operand).1 {
                 Value::Unknown => Filter::undecidable(),
                 value => {
                     Filter::exact(Formula::Constant(matches!(value, Value::Number(n) if (n.key != 0) == *is)))
@@ -121,13 +147,13 @@ impl Binder<'_> {
             Condition::Lookup { lookup, is } if !self.surveying => {
                 let image = self.known(*lookup).images.number(Image::Number(Number::integer((*is).into())));
                 let holds = self.with_image(*lookup, image, segment)?;
-                Filter::doubtful(holds, self.with_image(*lookup, Images::UNKNOWN, segment)?)
+                Filter::with_recheck(holds, self.with_image(*lookup, Images::UNKNOWN, segment)?)
             }
             Condition::Joined { column, side } => self.joined(*column, *side, segment)?,
             Condition::Lookup { .. } | Condition::Undecidable => Filter::undecidable(),
         };
-        // Where there is doubt, each level of nesting repeats the one below.
-        check_size(&filter.possible, &filter.doubt).map(|()| filter)
+        // Where rows need a recheck, each level of nesting repeats the one below.
+        check_size(&filter.possible, &filter.recheck).map(|()| filter)
     }
 
     fn judged(&mut self, located: Located, verdict: &Verdict) -> Result<Filter> {
@@ -135,11 +161,11 @@ impl Binder<'_> {
         if verdict.null {
             sure = sure.or(located.is_null());
         }
-        let mut doubt = located.with_code(located.column.unknown_code().filter(|_| verdict.unknown));
+        let mut recheck = located.with_code(located.column.unknown_code().filter(|_| verdict.unknown));
         if let Some(possible) = &verdict.possible {
-            doubt = doubt.or(self.in_set(located, possible)?.and(sure.clone().negated()));
+            recheck = recheck.or(self.in_set(located, possible)?.and(sure.clone().negated()));
         }
-        Ok(Filter::doubtful(sure, doubt))
+        Ok(Filter::with_recheck(sure, recheck))
     }
 
     /// The rows whose key is in `set`.
@@ -165,18 +191,18 @@ impl Binder<'_> {
         let (left, right) = (segment.dictionary(left)?, segment.dictionary(right)?);
         let (stride, pairs) = (right.entries().len(), left.entries().len() * right.entries().len());
         if pairs > MAX_PAIRS {
-            return Ok(Filter::doubtful(Formula::Constant(false), present));
+            return Ok(Filter::with_recheck(Formula::Constant(false), present));
         }
         let mut passing = Bitmap::new(pairs as u32);
-        for ((left, right), place) in
+        for ((left, right), position) in
             left.entries().flat_map(|l| right.entries().map(move |r| (l, r))).zip(0..)
         {
-            if self.oracle.test_pair(test, left, right)? {
-                passing.set(place);
+            if self.host.test_pair(test, left, right)? {
+                passing.set(position);
             }
         }
-        let place = a.key().times(stride as i64).binary(Op::Add, b.key());
-        let holds = Formula::Term(place.lookup(Op::TestBit, self.tables.add(passing.words())?));
-        Ok(Filter::doubtful(present.clone().and(holds), present.and(a.is_unknown().or(b.is_unknown()))))
+        let position = a.key().times(stride as i64).binary(Op::Add, b.key());
+        let holds = Formula::Term(position.lookup(Op::TestBit, self.tables.add(passing.words())?));
+        Ok(Filter::with_recheck(present.clone().and(holds), present.and(a.is_unknown().or(b.is_unknown()))))
     }
 }

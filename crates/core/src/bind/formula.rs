@@ -57,14 +57,14 @@ impl Formula {
         self.with(false, other)
     }
 
-    /// The OR of two, with the conjuncts that they share kept outside, where the sieve can run them.
+    /// The OR of two, with the conjuncts that they share kept outside, where the prefilter can run them.
     pub fn either(self, other: Self) -> Self {
-        let (own, others) = (self.conjuncts(), other.conjuncts());
+        let (first, others) = (self.conjuncts(), other.conjuncts());
         let rest = |parts: &[Self], others: &[Self]| {
             Self::join(true, parts.iter().filter(|part| !others.contains(part)).cloned())
         };
-        let shared = own.iter().filter(|part| others.contains(part)).cloned();
-        Self::join(true, shared).and(rest(own, others).or(rest(others, own)))
+        let shared = first.iter().filter(|part| others.contains(part)).cloned();
+        Self::join(true, shared).and(rest(first, others).or(rest(others, first)))
     }
 
     /// The join of two, of which one is usually a constant.

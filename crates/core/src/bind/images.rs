@@ -32,6 +32,14 @@ impl Images {
         self.0.insert_full(image).0 as u32
     }
 
+    pub fn find(&self, image: &Image) -> Option<u32> {
+        self.0.get_index_of(image).map(|number| number as u32)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Image> {
+        self.0.iter()
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

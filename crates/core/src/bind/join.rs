@@ -45,7 +45,7 @@ impl Binder<'_> {
             let keys = rows.iter().zip(0..).filter(|(row, _)| **row > 0).map(|(_, key)| (key, key));
             self.in_set(located, &Rc::new(keys.collect()))?
         } else {
-            let keys = self.oracle.side_keys(side);
+            let keys = self.host.side_keys(side);
             match keys.bounds.map(|(low, high)| (i128::from(low), i128::from(high))) {
                 None => return Ok(Filter::exact(Formula::Constant(false))),
                 Some((low, high)) if high - low + 1 == keys.len() as i128 => {
@@ -63,21 +63,18 @@ impl Binder<'_> {
                 }
             }
         };
-        Ok(Filter::doubtful(found, unprobed(located)))
+        Ok(Filter::with_recheck(found, unprobed(located)))
     }
 
     fn entry_rows(&mut self, column: usize, side: usize, segment: &dyn Segment) -> Result<Rc<[u32]>> {
-        let place = (side, std::ptr::from_ref(segment.header()));
-        if !self.probes.entries.contains_key(&place) {
+        let position = (side, std::ptr::from_ref(segment.header()));
+        if !self.probes.entries.contains_key(&position) {
             crate::interrupt::check();
-            let rows = segment
-                .dictionary(column)?
-                .entries()
-                .map(|entry| self.oracle.side_row(side, entry))
-                .collect();
-            self.probes.entries.insert(place, rows);
+            let rows =
+                segment.dictionary(column)?.entries().map(|entry| self.host.side_row(side, entry)).collect();
+            self.probes.entries.insert(position, rows);
         }
-        Ok(self.probes.entries[&place].clone())
+        Ok(self.probes.entries[&position].clone())
     }
 
     /// The side's row for each row that has a key.
@@ -87,7 +84,7 @@ impl Binder<'_> {
             let rows = self.entry_rows(column, side, segment)?;
             return self.tables.map(located.key(), &rows);
         }
-        let keys = self.oracle.side_keys(side);
+        let keys = self.host.side_keys(side);
         if !self.probes.keys.contains_key(&side) {
             self.probes.keys.insert(side, self.tables.add(&keys.words)?);
         }
@@ -101,14 +98,14 @@ impl Binder<'_> {
     /// The image of no row, and then those of the side's rows.
     fn row_images(&mut self, lookup: Lookup) -> Result<Rc<[u32]>> {
         if !self.probes.images.contains_key(&lookup.number) {
-            let (values, places) = self.oracle.side_values(lookup.number);
+            let (values, positions) = self.host.side_values(lookup.number);
             let number = |value| {
-                let image = self.oracle.side_image(lookup.number, value);
+                let image = self.host.side_image(lookup.number, value);
                 self.record(lookup, image, 0)
             };
             let numbers = (0..values).map(number).collect::<Result<Vec<_>>>()?;
-            let by_row =
-                std::iter::once(Images::NULL).chain(places.iter().map(|&place| numbers[place as usize]));
+            let by_row = std::iter::once(Images::NULL)
+                .chain(positions.iter().map(|&position| numbers[position as usize]));
             self.probes.images.insert(lookup.number, by_row.collect());
         }
         Ok(self.probes.images[&lookup.number].clone())
@@ -137,7 +134,7 @@ impl Binder<'_> {
                 .iter()
                 .zip(0..)
                 .skip(1)
-                .filter(|(own, _)| **own == image)
+                .filter(|(of_row, _)| **of_row == image)
                 .for_each(|(_, row)| rows.set(row));
             let table = (rows.count() > 0).then(|| self.tables.add(rows.words())).transpose()?;
             self.probes.bits.insert((lookup.number, image), table);

@@ -12,6 +12,7 @@ use num_integer::Integer;
 use super::formula::Formula;
 use super::images::{Image, Images};
 use super::scalar::display_of;
+use super::survey::Surveyed;
 use super::tables::Table;
 use super::term::{Chunk, Term};
 use super::values::Values;
@@ -63,8 +64,8 @@ impl Steps {
             start => start.map_or(HIGHEST + 1, |&start| start.into()),
         };
         let find = || {
-            let own = (0..self.images.len()).filter(|&step| self.images[step] == image);
-            Rc::new(own.map(|step| (start(step), start(step + 1) - 1)).collect())
+            let steps = (0..self.images.len()).filter(|&step| self.images[step] == image);
+            Rc::new(steps.map(|step| (start(step), start(step + 1) - 1)).collect())
         };
         self.sets.borrow_mut().entry(image).or_insert_with(find).clone()
     }
@@ -111,8 +112,8 @@ impl Binder<'_> {
         }
         let (located, parts) = (Located::new(segment, lookup.column), self.parts(lookup, segment)?);
         let mut rows = located.is_null().and(Formula::Constant(parts.null == image));
-        for (own, steps) in parts.keyed {
-            rows = rows.or(own.and(self.in_set(located, &steps.keys_with(image))?));
+        for (spelled, steps) in parts.keyed {
+            rows = rows.or(spelled.and(self.in_set(located, &steps.keys_with(image))?));
         }
         Ok(rows.or(parts.left_out.and(Formula::Constant(image == Images::UNKNOWN))))
     }
@@ -124,9 +125,9 @@ impl Binder<'_> {
         }
         let (located, parts) = (Located::new(segment, lookup.column), self.parts(lookup, segment)?);
         let mut image = Term::constant(0);
-        for (own, steps) in parts.keyed {
-            let own = own.to_term(&mut self.tables)?;
-            image = image.binary(Op::Add, self.stepped(located, &steps)?.binary(Op::Multiply, own));
+        for (spelled, steps) in parts.keyed {
+            let spelled = spelled.to_term(&mut self.tables)?;
+            image = image.binary(Op::Add, self.stepped(located, &steps)?.binary(Op::Multiply, spelled));
         }
         Ok(located.is_null().to_term(&mut self.tables)?.choose(Term::constant(parts.null.into()), image))
     }
@@ -152,10 +153,10 @@ impl Binder<'_> {
         }
         let &(starts, images) = steps.tables.get().expect("they have just been made");
         let mut key = located.key();
-        let place = match starts {
+        let position = match starts {
             Some(starts) => {
-                let own = Table { start: starts.start + first as u32 + 1, words: (last - first) as u32 };
-                key.lookup(Op::Search, own).plus(first as i64)
+                let within = Table { start: starts.start + first as u32 + 1, words: (last - first) as u32 };
+                key.lookup(Op::Search, within).plus(first as i64)
             }
             None => {
                 if located.column.min < low {
@@ -167,7 +168,7 @@ impl Binder<'_> {
                 key.plus(low.wrapping_neg())
             }
         };
-        Ok(place.lookup(Op::Map, images))
+        Ok(position.lookup(Op::Map, images))
     }
 
     fn parts(&mut self, lookup: Lookup, segment: &dyn Segment) -> Result<Parts> {
@@ -207,16 +208,21 @@ impl Binder<'_> {
     }
 
     /// The number of a value's image.
-    fn evaluate(&mut self, lookup: Lookup, value: Value, mut cuts: Option<&mut Vec<u8>>) -> Result<u32> {
-        let image = self.oracle.image(lookup.number, value, cuts.as_deref_mut())?;
-        self.record(lookup, image, cuts.map_or(0, |cuts| cuts.len()))
+    fn evaluate(
+        &mut self,
+        lookup: Lookup,
+        value: Value,
+        mut breakpoints: Option<&mut Vec<u8>>,
+    ) -> Result<u32> {
+        let image = self.host.image(lookup.number, value, breakpoints.as_deref_mut())?;
+        self.record(lookup, image, breakpoints.map_or(0, |breakpoints| breakpoints.len()))
     }
 
     /// Charges an evaluation, which has left so many `bytes` besides its image, and numbers that.
     pub(super) fn record(&mut self, lookup: Lookup, image: Image, bytes: usize) -> Result<u32> {
         self.evaluations += match &image {
             Image::Unknown => ERROR_WEIGHT,
-            Image::Bytes(own) => 1 + (own.len() + bytes) as u64 / EVALUATION_BYTES,
+            Image::Bytes(result) => 1 + (result.len() + bytes) as u64 / EVALUATION_BYTES,
             Image::Null | Image::Number(_) => 1 + bytes as u64 / EVALUATION_BYTES,
         };
         if self.evaluations > MAX_EVALUATIONS {
@@ -244,42 +250,63 @@ impl Binder<'_> {
         if let Some(steps) = self.known(lookup).numbers.get(&(scale, display)) {
             return Ok(steps.clone());
         }
+        let (rows, spelling) = (self.surveyed_rows(), (scale, display));
+        match self.search(lookup, spelling, false, (rows / ROWS_PER_STEP).clamp(16, 1 << 18))? {
+            Some(steps) => Ok(steps),
+            None => {
+                let limit = (rows / FEWEST_ROWS_PER_STEP).clamp(1 << 15, MAX_EVALUATIONS / 2);
+                self.search(lookup, spelling, true, limit)?.ok_or(TOO_MANY)
+            }
+        }
+    }
+
+    /// Whether a look-up has at most `limit` steps for the first numbers that it meets.
+    pub(super) fn has_few_steps(&mut self, lookup: Lookup, limit: u64) -> Result<bool> {
+        let mut all = self.scope.iter().map(|surveyed| Located::new(&*surveyed.segment, lookup.column));
+        let Some(located) = all.find(|located| located.column.has_keys(located.rows)) else {
+            return Ok(true);
+        };
+        let scale = located.column.scale();
+        let display = display_of(located).as_constant().map_or(scale, |display| display as u8);
+        Ok(self.search(lookup, (scale, display), false, limit)?.is_some())
+    }
+
+    /// Finds and keeps the steps for the numbers of one scale and display scale, unless they exceed `limit`.
+    fn search(
+        &mut self,
+        lookup: Lookup,
+        (scale, display): (u8, u8),
+        clustered: bool,
+        limit: u64,
+    ) -> Result<Option<Rc<Steps>>> {
         let class = self.classes[lookup.column];
-        let rows: u64 = self.scope.iter().map(|(segment, _)| u64::from(segment.header().rows)).sum();
-        let mut search = |clustered, limit: u64| {
-            let Some(domain) = self.domain(lookup.column, scale, display, clustered)? else {
-                return Ok(Some(Vec::new()));
-            };
-            let position = |number: u64, key| match class {
-                Class::Float32 if !clustered => Number::integer(key).to_f32().into(),
-                Class::Float64 if !clustered => Number::integer(key).to_f64(),
-                _ => number as f64,
-            };
-            domain.steps(limit as usize, position, |key| {
-                let (value, mut cuts) = (Value::Number(Number { key, scale, display }), Vec::new());
-                Ok((self.evaluate(lookup, value, Some(&mut cuts))?, cuts))
-            })
+        let position = |number: u64, key| match class {
+            Class::Float32 if !clustered => Number::integer(key).to_f32().into(),
+            Class::Float64 if !clustered => Number::integer(key).to_f64(),
+            _ => number as f64,
         };
-        let found = match search(false, (rows / ROWS_PER_STEP).clamp(16, 1 << 18))? {
-            Some(found) => found,
-            None => search(true, (rows / FEWEST_ROWS_PER_STEP).clamp(1 << 15, MAX_EVALUATIONS / 2))?
-                .ok_or(TOO_MANY)?,
+        let found = match self.domain(lookup.column, scale, display, clustered)? {
+            None => Some(Vec::new()),
+            Some(domain) => domain.steps(limit as usize, position, |key| {
+                let (value, mut breakpoints) = (Value::Number(Number { key, scale, display }), Vec::new());
+                Ok((self.evaluate(lookup, value, Some(&mut breakpoints))?, breakpoints))
+            })?,
         };
-        let steps = Steps::new(found.into_iter().map(|(key, (image, _))| (key, image)));
-        self.known(lookup).numbers.insert((scale, display), steps.clone());
+        let steps = found.map(|found| Steps::new(found.into_iter().map(|(key, (image, _))| (key, image))));
+        self.known(lookup).numbers.extend(steps.clone().map(|steps| ((scale, display), steps)));
         Ok(steps)
     }
 
     /// The keys, so spelled, that a row which passes the query's conditions may have in a column.
     fn domain(&self, column: usize, scale: u8, display: u8, clustered: bool) -> Result<Option<Domain>> {
         let (mut ranges, mut grid) = (Vec::new(), None::<(i64, u64)>);
-        for (segment, possible) in &self.scope {
+        for Surveyed { segment, possible, .. } in &self.scope {
             let located = Located::new(&**segment, column);
-            let own = located.column;
+            let stored = located.column;
             let (anchor, step) = match display_of(located).as_constant() {
-                _ if own.scale() != scale || !own.has_keys(located.rows) => continue,
+                _ if stored.scale() != scale || !stored.has_keys(located.rows) => continue,
                 Some(uniform) if uniform == display.into() => {
-                    (own.min, if own.min < own.max { own.step } else { 0 })
+                    (stored.min, if stored.min < stored.max { stored.step } else { 0 })
                 }
                 None => match scale.checked_sub(display).and_then(power_of_ten) {
                     Some(step) => (0, step as u64),

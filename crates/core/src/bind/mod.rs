@@ -5,15 +5,13 @@
 mod aggregate;
 mod compile;
 mod condition;
-mod fields;
 mod formula;
-mod grouping;
-mod groups;
 mod images;
 mod join;
 mod lookup;
 mod order;
 mod scalar;
+mod survey;
 mod tables;
 mod term;
 mod values;
@@ -22,10 +20,11 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-pub use aggregate::{Pass, passes};
+pub use aggregate::{
+    Accumulated, Demand, Extraction, Fit, Group, GroupSegment, Layout, Part, Pass, Sizes, by_scale,
+};
 pub use compile::Program;
 pub use condition::Filter;
-pub use groups::{Folded, Groups, Layout};
 pub use images::Image;
 pub use order::Runner;
 pub use scalar::MAX_FLOAT;
@@ -35,7 +34,7 @@ use crate::Result;
 use crate::format::column::{Column, Meaning};
 use crate::format::dictionary::Dictionary;
 use crate::format::segment::Header;
-use crate::plan::Condition;
+use crate::plan::Lookup;
 use crate::ranges::Ranges;
 use crate::side::SideKeys;
 use crate::value::{Class, Value};
@@ -54,7 +53,7 @@ pub struct Verdict {
 }
 
 /// What only PostgreSQL knows of a plan's tests and operands.
-pub trait Oracle {
+pub trait Host {
     /// Whether a test's operand is not known, so that only PostgreSQL can decide it.
     fn is_withheld(&self, test: usize) -> bool;
     /// The verdict of a test on a column of numbers, for keys of this scale.
@@ -64,21 +63,21 @@ pub trait Oracle {
     fn test_pair(&mut self, test: usize, left: &[u8], right: &[u8]) -> Result<bool>;
     /// An operand, which is never opaque. One that is withheld is [`Value::Unknown`].
     fn operand(&mut self, operand: usize) -> (Class, Value<'static>);
-    /// Whether the plan has a look-up of a column of numbers.
-    fn looks_up_numbers(&self) -> bool;
-    /// What a look-up makes of a value of its column. For a number it also fills `cuts`: if two numbers
-    /// have the same image and the same cuts, so have all between them.
-    fn image(&mut self, lookup: usize, value: Value, cuts: Option<&mut Vec<u8>>) -> Result<Image>;
+    /// The plan's look-ups of the index's columns of numbers.
+    fn number_lookups(&self) -> Vec<Lookup>;
+    /// What a look-up makes of a value of its column. For a number it also fills `breakpoints`: if two numbers
+    /// have the same image and the same breakpoints, so have all between them.
+    fn image(&mut self, lookup: usize, value: Value, breakpoints: Option<&mut Vec<u8>>) -> Result<Image>;
     /// The keys of a side that is joined by numbers.
     fn side_keys(&self, side: usize) -> Rc<SideKeys>;
     /// The row, counted from 1, of a side whose key is a dictionary's entry; 0 if there is none.
     fn side_row(&self, side: usize, entry: &[u8]) -> u32;
-    /// How many distinct values the side's column has that a look-up reads, and the place of each row's.
+    /// How many distinct values the side's column has that a look-up reads, and the position of each row's.
     fn side_values(&self, lookup: usize) -> (usize, Rc<[u32]>);
-    /// What the look-up makes of the value at that place.
-    fn side_image(&mut self, lookup: usize, place: usize) -> Image;
-    /// For each entry, how many of them sort before it in the order's key at `place`, taken as rising.
-    fn ranks(&mut self, place: usize, entries: &[&[u8]]) -> Result<Vec<u32>>;
+    /// What the look-up makes of the value at that position.
+    fn side_image(&mut self, lookup: usize, position: usize) -> Image;
+    /// For each entry, how many of them sort before it in the order's key at `position`, taken as rising.
+    fn ranks(&mut self, position: usize, entries: &[&[u8]]) -> Result<Vec<u32>>;
 }
 
 /// What binding needs of a segment.
@@ -93,10 +92,11 @@ pub trait Segment {
 /// Binds one plan to the segments of one index.
 pub struct Binder<'a> {
     classes: &'a [Class],
-    oracle: &'a mut dyn Oracle,
+    host: &'a mut dyn Host,
     pub tables: Tables,
-    /// The segments, each with the rows that may pass whatever the look-ups give.
-    scope: Vec<(Box<dyn Segment + 'a>, formula::Formula)>,
+    /// The most bytes that the distinct values of one grouping key may take.
+    pub memory: usize,
+    scope: Vec<survey::Surveyed<'a>>,
     /// While the scope is found, every look-up counts as unknown.
     surveying: bool,
     lookups: HashMap<usize, lookup::Known>,
@@ -105,29 +105,9 @@ pub struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    pub fn new(classes: &'a [Class], oracle: &'a mut dyn Oracle) -> Self {
+    pub fn new(classes: &'a [Class], host: &'a mut dyn Host) -> Self {
         let (tables, scope, surveying, lookups, evaluations, probes) = Default::default();
-        Self { classes, oracle, tables, scope, surveying, lookups, evaluations, probes }
-    }
-
-    /// Tells it of all the segments that it will bind, before the first.
-    pub fn survey(
-        &mut self,
-        condition: &Condition,
-        segments: impl Iterator<Item = impl Segment + 'a>,
-    ) -> Result<()> {
-        if !self.oracle.looks_up_numbers() {
-            return Ok(());
-        }
-        self.surveying = true;
-        for segment in segments {
-            let filter = self.filter(condition, &segment)?;
-            if !filter.rejects_all() {
-                self.scope.push((Box::new(segment), filter.possible));
-            }
-        }
-        self.surveying = false;
-        Ok(())
+        Self { classes, host, tables, memory: usize::MAX, scope, surveying, lookups, evaluations, probes }
     }
 }
 

@@ -9,8 +9,9 @@ use std::rc::Rc;
 use super::formula::Formula;
 use super::term::Term;
 use super::{Binder, Filter, Located, Program, Segment, Tables};
+use crate::group_table::{Cell, GroupTable};
 use crate::plan::{Order, SortKey};
-use crate::program::{Cell, GroupTable, Op};
+use crate::program::Op;
 use crate::ranges::Ranges;
 use crate::value::{Class, power_of_ten};
 use crate::{Error, Result};
@@ -20,7 +21,7 @@ const BUCKET_BITS: u32 = 10;
 const SLACK: u64 = 24;
 const MAX_ENTRIES: usize = 1 << 18;
 
-/// Runs programs, each given with the place of its segment.
+/// Runs programs, each given with the position of its segment.
 pub trait Runner {
     type Error: From<Error>;
 
@@ -88,24 +89,25 @@ struct Search<'a, 'b, R> {
 
 impl Binder<'_> {
     /// Has `runner` take the first `count` visible rows, few others, and all that cannot be decided.
-    pub fn first_rows<R: Runner>(
+    pub fn top_n<R: Runner>(
         &mut self,
         (order, count): (&Order, u64),
         segments: &[&dyn Segment],
         filters: &[&Filter],
         runner: &mut R,
     ) -> std::result::Result<(), R::Error> {
-        let levels = order.keys.iter().enumerate().map(|(place, &key)| self.level(place, key, segments));
+        let levels =
+            order.keys.iter().enumerate().map(|(position, &key)| self.level(position, key, segments));
         let levels = levels.collect::<Result<Vec<_>>>()?;
         let (mut scope, mut undecided) = (Vec::new(), Vec::new());
-        for (place, (&segment, filter)) in segments.iter().zip(filters).enumerate() {
+        for (position, (&segment, filter)) in segments.iter().zip(filters).enumerate() {
             let unranked = order.keys.iter().map(|key| Located::new(segment, key.column).is_unknown());
-            let doubt = Formula::join(false, unranked).or(filter.doubt.clone());
-            scope.push(filter.possible.clone().and(doubt.clone().negated()));
+            let recheck = Formula::join(false, unranked).or(filter.recheck.clone());
+            scope.push(filter.possible.clone().and(recheck.clone().negated()));
             let rows =
-                Filter { possible: filter.possible.clone().and(doubt), doubt: Formula::Constant(true) };
+                Filter { possible: filter.possible.clone().and(recheck), recheck: Formula::Constant(true) };
             if !rows.rejects_all() {
-                undecided.push((place, self.selection(&rows)?));
+                undecided.push((position, self.selection(&rows)?));
             }
         }
         runner.take(&undecided, &self.tables, u64::MAX)?;
@@ -120,13 +122,14 @@ impl Binder<'_> {
             missed: 0,
             levels,
         };
-        search.divide(0, search.levels[0].whole(), &scope)?;
+        let Some(first) = search.levels.first() else { return search.take(scope, count).map(drop) };
+        search.divide(0, first.whole(), &scope)?;
         search.take_chosen()
     }
 
-    fn level(&mut self, place: usize, key: SortKey, segments: &[&dyn Segment]) -> Result<Level> {
+    fn level(&mut self, position: usize, key: SortKey, segments: &[&dyn Segment]) -> Result<Level> {
         if self.classes[key.column] == Class::Opaque {
-            return self.entry_level(place, key, segments);
+            return self.entry_level(position, key, segments);
         }
         let columns = || segments.iter().map(|&segment| Located::new(segment, key.column));
         let scale = columns().map(|located| located.column.scale()).max().unwrap_or(0);
@@ -147,22 +150,23 @@ impl Binder<'_> {
         }
     }
 
-    fn entry_level(&mut self, place: usize, key: SortKey, segments: &[&dyn Segment]) -> Result<Level> {
+    fn entry_level(&mut self, position: usize, key: SortKey, segments: &[&dyn Segment]) -> Result<Level> {
         let dictionaries = segments.iter().map(|segment| segment.dictionary(key.column));
         let dictionaries = dictionaries.collect::<Result<Vec<_>>>()?;
         let mut all = indexmap::IndexSet::<&[u8], foldhash::fast::RandomState>::default();
-        let mut places = Vec::new();
+        let mut positions = Vec::new();
         for dictionary in &dictionaries {
             crate::interrupt::check();
-            places.push(dictionary.entries().map(|entry| all.insert_full(entry).0).collect::<Vec<_>>());
+            positions.push(dictionary.entries().map(|entry| all.insert_full(entry).0).collect::<Vec<_>>());
             if all.len() > MAX_ENTRIES {
                 return Err(Error::TooLarge("a sort column has too many distinct values"));
             }
         }
         let last = all.len() as u32;
-        let ranks = self.oracle.ranks(place, &all.into_iter().collect::<Vec<_>>())?;
-        let rank = |place: usize| if key.descending { last - ranks[place] } else { ranks[place] };
-        let rankings = places.into_iter().map(|own| Ranking::Entries(own.into_iter().map(rank).collect()));
+        let ranks = self.host.ranks(position, &all.into_iter().collect::<Vec<_>>())?;
+        let rank = |position: usize| if key.descending { last - ranks[position] } else { ranks[position] };
+        let rankings =
+            positions.into_iter().map(|entries| Ranking::Entries(entries.into_iter().map(rank).collect()));
         Ok(Level { key, rankings: rankings.collect(), bounds: (0, last.into()) })
     }
 }
@@ -201,12 +205,14 @@ impl<R: Runner> Search<'_, '_, R> {
                 continue;
             }
             let inner = self.within(level, bucket, scope)?;
-            match self.levels.get(level + 1) {
+            let Level { key, .. } = self.levels[level];
+            let inexact = key.rounded && bucket.low % 2 != 0 && bucket.low != self.levels[level].null_rank();
+            match self.levels.get(level + 1).filter(|_| !inexact) {
                 _ if bucket.low < bucket.high => self.divide(level, bucket, &inner)?,
                 Some(next) => self.divide(level + 1, next.whole(), &inner)?,
                 None => {
                     self.take_chosen()?;
-                    self.take(inner, if self.all_ties { u64::MAX } else { self.needed })?;
+                    self.take(inner, if self.all_ties || inexact { u64::MAX } else { self.needed })?;
                 }
             }
         }
@@ -225,9 +231,11 @@ impl<R: Runner> Search<'_, '_, R> {
         let shift = (i128::BITS - (high - low).leading_zeros()).saturating_sub(BUCKET_BITS);
         let null_slot = ((high - low) >> shift) as u32 + 1;
         let (tables, mut programs) = (&mut self.binder.tables, Vec::new());
-        for (place, rows) in scope.iter().enumerate().filter(|(_, rows)| **rows != Formula::Constant(false)) {
-            let located = Located::new(self.segments[place], key.column);
-            let rank = match &rankings[place] {
+        for (position, rows) in
+            scope.iter().enumerate().filter(|(_, rows)| **rows != Formula::Constant(false))
+        {
+            let located = Located::new(self.segments[position], key.column);
+            let rank = match &rankings[position] {
                 Ranking::Times(factor) => located.key().times(*factor as i64),
                 Ranking::Entries(ranks) => tables.map(located.key(), ranks)?,
             };
@@ -236,12 +244,12 @@ impl<R: Runner> Search<'_, '_, R> {
             let mut writer = Program::filtered(rows, &Formula::Constant(false), tables)?;
             writer.sink(Op::Slot, &slot, 0)?;
             writer.sink(Op::Count, &Term::constant(1), 0)?;
-            programs.push((place, writer.finish()));
+            programs.push((position, writer.finish()));
         }
         if programs.is_empty() {
             return Ok(Vec::new());
         }
-        let table = GroupTable { slots: null_slot + 1, key_words: 0, cells: vec![Cell::Count] };
+        let table = GroupTable::direct(null_slot + 1, vec![Cell::Count]);
         let null = self.levels[level].null_rank();
         let bucket = |slot: u32| match low + (i128::from(slot) << shift) {
             _ if slot == null_slot => Window { low: null, high: null },
@@ -263,7 +271,7 @@ impl<R: Runner> Search<'_, '_, R> {
     ) -> Result<Vec<Formula>> {
         let level = &self.levels[level];
         let null = Formula::Constant((low..=high).contains(&level.null_rank()));
-        let own = |((rows, &segment), ranking): ((&Formula, &&dyn Segment), &Ranking)| {
+        let narrowed = |((rows, &segment), ranking): ((&Formula, &&dyn Segment), &Ranking)| {
             let keys = match *ranking {
                 Ranking::Times(factor) => {
                     let (low, high, factor) =
@@ -280,7 +288,7 @@ impl<R: Runner> Search<'_, '_, R> {
             let inside = self.binder.in_set(located, &Rc::new(keys))?.or(located.is_null().and(null.clone()));
             Ok(rows.clone().and(inside))
         };
-        scope.iter().zip(self.segments).zip(&level.rankings).map(own).collect()
+        scope.iter().zip(self.segments).zip(&level.rankings).map(narrowed).collect()
     }
 
     fn choose(&mut self, level: usize, window: Option<Window>, scope: &[Formula]) -> Result<()> {
@@ -302,8 +310,9 @@ impl<R: Runner> Search<'_, '_, R> {
         if self.needed == 0 {
             return Ok(0);
         }
-        let filters = rows.into_iter().map(Filter::exact).enumerate().filter(|(_, own)| !own.rejects_all());
-        let programs = filters.map(|(place, own)| Ok((place, self.binder.selection(&own)?)));
+        let filters =
+            rows.into_iter().map(Filter::exact).enumerate().filter(|(_, filter)| !filter.rejects_all());
+        let programs = filters.map(|(position, filter)| Ok((position, self.binder.selection(&filter)?)));
         let programs = programs.collect::<Result<Vec<_>>>()?;
         let visible = self.runner.take(&programs, &self.binder.tables, enough)?;
         self.needed = self.needed.saturating_sub(visible);

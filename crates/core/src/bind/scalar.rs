@@ -15,7 +15,7 @@ pub const MAX_FLOAT: f64 = 1e140;
 
 #[derive(Debug, Clone)]
 pub(super) struct Bound {
-    /// An exact number's key at `scale`, or a double's bits. Arbitrary where absent or in doubt.
+    /// An exact number's key at `scale`, or a double's bits. Arbitrary where absent or to be rechecked.
     pub term: Term,
     pub float: bool,
     /// Whether it comes of float arithmetic, which marks its errors by results that are not finite.
@@ -28,7 +28,7 @@ pub(super) struct Bound {
     pub display: Term,
     /// The rows where it is not NULL.
     pub present: Formula,
-    pub doubt: Formula,
+    pub recheck: Formula,
 }
 
 impl Bound {
@@ -48,16 +48,16 @@ impl Bound {
             scale: number.scale,
             display: Term::constant(display.into()),
             present: Formula::Constant(value != Value::Null),
-            doubt: Formula::Constant(value == Value::Unknown),
+            recheck: Formula::Constant(value == Value::Unknown),
         }
     }
 
-    fn integer(key: i64) -> Self {
+    pub fn integer(key: i64) -> Self {
         Self::constant(Class::Exact, Value::Number(Number::integer(key)))
     }
 
-    fn doubting(mut self, doubt: Formula) -> Self {
-        self.doubt = self.doubt.or(doubt);
+    pub fn rechecking(mut self, recheck: Formula) -> Self {
+        self.recheck = self.recheck.or(recheck);
         self
     }
 
@@ -85,11 +85,11 @@ impl Bound {
             ),
         };
         let fit = |bound: i128| bound.clamp(i64::MIN.into(), i64::MAX.into());
-        let mut doubt = self.doubt.or(other.doubt);
+        let mut recheck = self.recheck.or(other.recheck);
         if (fit(low), fit(high)) != (low, high) {
-            doubt = doubt.or(present.clone().and(Formula::Term(a.binary(check, b))));
+            recheck = recheck.or(present.clone().and(Formula::Term(a.binary(check, b))));
         }
-        Self { term, low: fit(low), high: fit(high), present, doubt, ..self }
+        Self { term, low: fit(low), high: fit(high), present, recheck, ..self }
     }
 
     pub fn times(self, factor: i64) -> Self {
@@ -109,14 +109,14 @@ impl Bound {
         (self.at_scale(scale), other.at_scale(scale))
     }
 
-    fn within(self, low: i64, high: i64) -> Self {
+    pub fn within(self, low: i64, high: i64) -> Self {
         if self.low >= low.into() && self.high <= high.into() {
             return self;
         }
         let outside = Formula::Term(self.term.clone().in_range(low, high.abs_diff(low)).inverted());
-        let doubt = self.present.clone().and(outside);
+        let recheck = self.present.clone().and(outside);
         let fit = |bound: i128| bound.clamp(low.into(), high.into());
-        Self { low: fit(self.low), high: fit(self.high), ..self }.doubting(doubt)
+        Self { low: fit(self.low), high: fit(self.high), ..self }.rechecking(recheck)
     }
 
     fn divided(self, op: Op, by: Self) -> Self {
@@ -134,8 +134,8 @@ impl Bound {
             _ => (-largest, largest.min(i64::MAX.into())),
         };
         let present = self.present.and(by.present);
-        let doubt = self.doubt.or(by.doubt).or(present.clone().and(raises));
-        Self { term: self.term.binary(op, by.term), low, high, present, doubt, ..self }
+        let recheck = self.recheck.or(by.recheck).or(present.clone().and(raises));
+        Self { term: self.term.binary(op, by.term), low, high, present, recheck, ..self }
     }
 
     fn exact(self, operator: Operator, other: Self) -> Self {
@@ -146,7 +146,7 @@ impl Bound {
         if operator == Operator::Multiply {
             let display = self.display.clone().binary(Op::Add, other.display.clone());
             let scale = self.scale.checked_add(other.scale);
-            let product = self.combine(operator, other).doubting(Formula::Constant(scale.is_none()));
+            let product = self.combine(operator, other).rechecking(Formula::Constant(scale.is_none()));
             return Self { display, scale: scale.unwrap_or(0), ..product };
         }
         let display = self.display.clone().binary(Op::Greatest, other.display.clone());
@@ -156,12 +156,12 @@ impl Bound {
 
     /// Leaves a column's negative zeros to PostgreSQL.
     pub fn without_negative_zero(self) -> Self {
-        let doubt = match self.display.as_constant() {
+        let recheck = match self.display.as_constant() {
             Some(flag) => Formula::Constant(flag != 0),
             None => Formula::Term(self.display.clone()),
         };
-        let doubt = self.present.clone().and(doubt);
-        Self { display: Term::constant(0), ..self }.doubting(doubt)
+        let recheck = self.present.clone().and(recheck);
+        Self { display: Term::constant(0), ..self }.rechecking(recheck)
     }
 
     /// The rows where a float is NaN or beyond `limit`.
@@ -170,13 +170,13 @@ impl Bound {
         Formula::Term(magnitude.binary(Op::Greater, Term::constant(limit.to_bits() as i64)))
     }
 
-    /// Doubts the rows where float arithmetic might have raised an error, NULL in the end or not.
+    /// Rechecks the rows where float arithmetic might have raised an error, NULL in the end or not.
     pub fn checked(self) -> Self {
         if !self.computed {
             return self;
         }
         let failed = self.beyond(f64::MAX);
-        Self { computed: false, ..self }.doubting(failed)
+        Self { computed: false, ..self }.rechecking(failed)
     }
 }
 
@@ -187,7 +187,7 @@ impl Binder<'_> {
             Scalar::Null => Bound::constant(Class::Exact, Value::Null),
             Scalar::Integer(key) => Bound::integer(*key),
             Scalar::Operand(operand) => {
-                let (class, value) = self.oracle.operand(*operand);
+                let (class, value) = self.host.operand(*operand);
                 Bound::constant(class, value)
             }
             Scalar::Column(column) => column_value(Located::new(segment, *column), self.classes[*column]),
@@ -213,7 +213,7 @@ impl Binder<'_> {
                 self.case(when, then, otherwise)?
             }
         };
-        check_size(&bound.present, &bound.doubt).map(|()| bound)
+        check_size(&bound.present, &bound.recheck).map(|()| bound)
     }
 
     /// A float that is zero where it is NULL, so that arithmetic on it cannot look like an error.
@@ -238,7 +238,7 @@ impl Binder<'_> {
             float: true,
             computed: true,
             present: a.present.and(b.present),
-            doubt: a.doubt.or(b.doubt),
+            recheck: a.recheck.or(b.recheck),
             ..a
         })
     }
@@ -267,7 +267,7 @@ impl Binder<'_> {
             scale: a.scale,
             display: flag.choose(a.display, b.display),
             present: either(a.present, b.present),
-            doubt: either(a.doubt, b.doubt).or(when.possible.and(when.doubt)),
+            recheck: either(a.recheck, b.recheck).or(when.possible.and(when.recheck)),
         })
     }
 
@@ -291,9 +291,9 @@ impl Binder<'_> {
             Comparison::GreaterOrEqual => x.binary(Op::Less, y).inverted(),
             Comparison::Greater => x.binary(Op::Greater, y),
         };
-        Ok(Filter::doubtful(
+        Ok(Filter::with_recheck(
             Formula::join(true, [a.present, b.present, Formula::Term(holds)]),
-            a.doubt.or(b.doubt),
+            a.recheck.or(b.recheck),
         ))
     }
 }
@@ -322,7 +322,7 @@ fn column_value(located: Located, class: Class) -> Bound {
         scale: located.column.scale(),
         display: display_of(located),
         present: located.is_null().negated(),
-        doubt: located.is_unknown(),
+        recheck: located.is_unknown(),
     }
 }
 
@@ -336,7 +336,7 @@ fn to_float(exact: Bound) -> Bound {
         bound.term = bound
             .term
             .binary(Op::FloatDivide, Term::constant((divisor.unwrap_or(1) as f64).to_bits() as i64));
-        bound = bound.doubting(Formula::Constant(divisor.is_none()));
+        bound = bound.rechecking(Formula::Constant(divisor.is_none()));
     }
     Bound { float: true, scale: 0, display: Term::constant(0), ..bound }
 }

@@ -32,9 +32,10 @@ enum Set {
     Edges(Table),
 }
 
-#[derive(Debug, Default)]
+/// A copy shares the words until either adds to them.
+#[derive(Debug, Clone, Default)]
 pub struct Tables {
-    words: Vec<u64>,
+    words: Rc<Vec<u64>>,
     /// Sets that several segments share, by address. Holding each keeps its address its own.
     shared: HashMap<*const Ranges, (Rc<Ranges>, Set)>,
 }
@@ -49,7 +50,7 @@ impl Tables {
             return Err(Error::TooLarge("the query's look-up tables are too large"));
         }
         let table = Table { start: self.words.len() as u32, words: words.len() as u32 };
-        self.words.extend_from_slice(words);
+        Rc::make_mut(&mut self.words).extend_from_slice(words);
         Ok(table)
     }
 
@@ -58,9 +59,9 @@ impl Tables {
         self.add(&bytemuck::pod_collect_to_vec(numbers))
     }
 
-    /// `images[place]`.
-    pub(super) fn map(&mut self, place: Term, images: &[u32]) -> Result<Term> {
-        Ok(place.lookup(Op::Map, self.add_numbers(images)?))
+    /// `images[position]`.
+    pub(super) fn map(&mut self, position: Term, images: &[u32]) -> Result<Term> {
+        Ok(position.lookup(Op::Map, self.add_numbers(images)?))
     }
 
     /// Whether `key` is in `set`.

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::tables::Table;
 use crate::format::segment::Span;
-use crate::program::{MAX_INSTRUCTIONS, Op};
+use crate::program::{MAX_INSTRUCTIONS, Op, Source};
 
 /// Codes of one width, somewhere in the segment's blob.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub struct Term {
 pub enum Atom {
     Zero,
     Codes(Chunk),
+    /// What an instruction reads at this address of a source that is not a chunk.
+    Source(Source, u64),
     Node(Rc<Node>),
 }
 
@@ -61,6 +63,10 @@ impl Term {
 
     pub fn codes(chunk: Chunk) -> Self {
         Self { base: 0, step: 1, atom: Atom::Codes(chunk) }
+    }
+
+    pub fn source(source: Source, address: usize) -> Self {
+        Self { base: 0, step: 1, atom: Atom::Source(source, address as u64) }
     }
 
     fn node(op: Op, inputs: Inputs, temporaries: u32) -> Self {
@@ -128,6 +134,7 @@ impl Term {
             (Op::Add, Some(addend), _) => return other.plus(addend),
             (Op::Multiply, _, Some(factor)) => return self.times(factor),
             (Op::Multiply, Some(factor), _) => return other.times(factor),
+            (Op::ShiftRight, _, Some(0)) | (Op::Divide, _, Some(1)) => return self,
             (Op::Greatest, Some(a), Some(b)) => return Self::constant(a.max(b)),
             _ => {}
         }

@@ -30,7 +30,7 @@ enum Part {
 
 impl Binder<'_> {
     pub(super) fn looked_up(&mut self, lookup: Lookup, segment: &dyn Segment) -> Result<Bound> {
-        let (image, doubt) =
+        let (image, recheck) =
             (self.image(lookup, segment)?, self.with_image(lookup, Images::UNKNOWN, segment)?);
         let present = self.with_image(lookup, Images::NULL, segment)?.negated();
         let (count, known) = (self.known(lookup).images.len(), self.known(lookup).values.clone());
@@ -52,7 +52,7 @@ impl Binder<'_> {
             scale: values.scale,
             display,
             present,
-            doubt,
+            recheck,
         })
     }
 
@@ -69,13 +69,13 @@ impl Binder<'_> {
         let filler = numbers.iter().flatten().next().copied().unwrap_or(Number::integer(0));
         let all = numbers.iter().map(|number| bits(number.unwrap_or(filler))).collect::<Result<Vec<_>>>()?;
         let (low, high) =
-            all.iter().fold((i64::MAX, i64::MIN), |(low, high), own| (low.min(own.0), high.max(own.0)));
+            all.iter().fold((i64::MAX, i64::MIN), |(low, high), image| (low.min(image.0), high.max(image.0)));
         let mut part = |of: fn(u64, u8) -> u32| {
-            let own: Vec<_> = all.iter().map(|&(bits, display)| of(bits.abs_diff(low), display)).collect();
-            if own.iter().all(|&bits| bits == own[0]) {
-                Ok(Part::Constant(own[0]))
+            let parts: Vec<_> = all.iter().map(|&(bits, display)| of(bits.abs_diff(low), display)).collect();
+            if parts.iter().all(|&bits| bits == parts[0]) {
+                Ok(Part::Constant(parts[0]))
             } else {
-                self.tables.add_numbers(&own).map(Part::Table)
+                self.tables.add_numbers(&parts).map(Part::Table)
             }
         };
         let parts = [

@@ -3,6 +3,8 @@
 //! The lowest code is NULL if the column has NULLs; the next is "unknown" if it has values without
 //! a key. The rest stand for values, in order of their keys.
 
+use std::rc::Rc;
+
 use serde::{Deserialize, Serialize};
 
 use super::dictionary::Dictionary;
@@ -28,7 +30,7 @@ pub enum Meaning {
         scale: u8,
         display: Display,
     },
-    /// Keys below `entries` are places in the dictionary; the rest are `entries` plus a bucket.
+    /// Keys below `entries` are positions in the dictionary; the rest are `entries` plus a bucket.
     Dictionary {
         entries: u32,
         dictionary: Span,
@@ -105,9 +107,38 @@ impl Column {
         steps.dedup();
         let mut gaps: Vec<u64> = steps.windows(2).map(|pair| pair[1] - pair[0]).collect();
         let bridged =
-            gaps.len().checked_sub(MAX_CLUSTERS).map_or(0, |place| *gaps.select_nth_unstable(place).1);
+            gaps.len().checked_sub(MAX_CLUSTERS).map_or(0, |position| *gaps.select_nth_unstable(position).1);
         let key = |steps: u64| i128::from(self.min) + i128::from(steps * self.step);
         steps.chunk_by(|a, b| b - a <= bridged).map(|run| (key(run[0]), key(run[run.len() - 1]))).collect()
+    }
+
+    /// Whether it has the whole value of every row.
+    pub fn holds_all(&self) -> bool {
+        self.unknowns == 0
+            && !matches!(self.meaning, Meaning::Dictionary { entries, .. } if self.max >= entries.into())
+    }
+
+    /// A row's value, from the blob that the column's spans lie in and the dictionary of an opaque column.
+    #[inline]
+    fn value<'a>(&self, blob: &[u8], dictionary: &'a Dictionary, row: u32) -> Result<Value<'a>> {
+        let code = code_at(&blob[self.codes.range()], self.width.into(), row as usize);
+        let Some(steps) = code.checked_sub(self.first_code()) else {
+            return Ok(if self.null_code() == Some(code) { Value::Null } else { Value::Unknown });
+        };
+        let key = steps.checked_mul(self.step).and_then(|offset| self.min.checked_add_unsigned(offset));
+        let key = key.filter(|&key| key <= self.max).ok_or(Error::Damaged("a code is out of range"))?;
+        Ok(match self.meaning {
+            Meaning::Numbers { scale, display: Display::Uniform(display) } => {
+                Value::Number(Number { key, scale, display })
+            }
+            Meaning::Numbers { scale, display: Display::PerRow(span) } => {
+                Value::Number(Number { key, scale, display: blob[span.range()][row as usize] })
+            }
+            Meaning::Dictionary { entries, .. } => match key.checked_sub(entries.into()) {
+                Some(bucket @ 0..) => Value::Bucket(bucket as u16),
+                _ => Value::Bytes(dictionary.entry(key as usize)),
+            },
+        })
     }
 
     pub fn stored_bytes(&self) -> u64 {
@@ -166,6 +197,22 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
+    pub fn value(&self, row: u32) -> Result<Value<'_>> {
+        self.column.value(self.blob, &self.dictionary, row)
+    }
+}
+
+/// Some rows of a column, copied out of their segment.
+pub struct Excerpt {
+    /// Its spans lie in `blob`.
+    pub column: Column,
+    pub blob: Vec<u8>,
+    /// Empty for a column of numbers.
+    pub dictionary: Rc<Dictionary>,
+}
+
+impl Excerpt {
+    #[inline]
     pub fn code(&self, row: u32) -> u64 {
         code_at(&self.blob[self.column.codes.range()], self.column.width.into(), row as usize)
     }
@@ -178,23 +225,6 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub fn value(&self, row: u32) -> Result<Value<'_>> {
-        let (column, code) = (&self.column, self.code(row));
-        let Some(steps) = code.checked_sub(column.first_code()) else {
-            return Ok(if column.null_code() == Some(code) { Value::Null } else { Value::Unknown });
-        };
-        let key = steps.checked_mul(column.step).and_then(|offset| column.min.checked_add_unsigned(offset));
-        let key = key.filter(|&key| key <= column.max).ok_or(Error::Damaged("a code is out of range"))?;
-        Ok(match column.meaning {
-            Meaning::Numbers { scale, display: Display::Uniform(display) } => {
-                Value::Number(Number { key, scale, display })
-            }
-            Meaning::Numbers { scale, display: Display::PerRow(span) } => {
-                Value::Number(Number { key, scale, display: self.blob[span.range()][row as usize] })
-            }
-            Meaning::Dictionary { entries, .. } => match key.checked_sub(entries.into()) {
-                Some(bucket @ 0..) => Value::Bucket(bucket as u16),
-                _ => Value::Bytes(self.dictionary.entry(key as usize)),
-            },
-        })
+        self.column.value(&self.blob, &self.dictionary, row)
     }
 }

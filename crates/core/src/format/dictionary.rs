@@ -9,7 +9,7 @@ use hashbrown::HashTable;
 use super::ensure;
 use crate::{Error, Result, interrupt};
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Dictionary {
     bytes: Vec<u8>,
     /// Where each entry's length byte is.
@@ -36,13 +36,13 @@ impl Dictionary {
         Ok(Self { bytes: bytes.to_vec(), starts })
     }
 
-    pub fn entry(&self, place: usize) -> &[u8] {
-        let start = self.starts[place] as usize;
+    pub fn entry(&self, position: usize) -> &[u8] {
+        let start = self.starts[position] as usize;
         &self.bytes[start + 1..][..self.bytes[start].into()]
     }
 
     pub fn entries(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        (0..self.starts.len()).map(|place| self.entry(place))
+        (0..self.starts.len()).map(|position| self.entry(position))
     }
 
     pub fn memory(&self) -> usize {
@@ -52,32 +52,45 @@ impl Dictionary {
 
 /// Distinct values in order of arrival. They lie in one buffer, since freeing millions of them one
 /// by one would hold up a cancel.
-#[derive(Default)]
-pub(super) struct Distinct {
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Distinct {
     pub values: Dictionary,
-    places: HashTable<u32>,
+    positions: HashTable<u32>,
     hasher: RandomState,
 }
 
 impl Distinct {
+    pub fn len(&self) -> usize {
+        self.positions.len()
+    }
+
+    pub fn memory(&self) -> usize {
+        self.values.memory() + self.positions.allocation_size()
+    }
+
+    pub fn find_or_add(&mut self, bytes: &[u8]) -> u32 {
+        self.find(bytes).unwrap_or_else(|| self.add(bytes))
+    }
+
     pub fn find(&self, bytes: &[u8]) -> Option<u32> {
-        self.places
-            .find(self.hasher.hash_one(bytes), |&place| self.values.entry(place as usize) == bytes)
+        self.positions
+            .find(self.hasher.hash_one(bytes), |&position| self.values.entry(position as usize) == bytes)
             .copied()
     }
 
-    /// Adds a value that it lacks, and gives its place.
+    /// Adds a value that it lacks, and gives its position.
     pub fn add(&mut self, bytes: &[u8]) -> u32 {
-        let Self { values, places, hasher } = self;
+        let Self { values, positions, hasher } = self;
         // The tables of all columns may grow in the same row.
-        if places.len() == places.capacity() {
+        if positions.len() == positions.capacity() {
             interrupt::check();
         }
-        let place = values.starts.len() as u32;
+        let position = values.starts.len() as u32;
         values.starts.push(values.bytes.len() as u32);
         Dictionary::encode(std::iter::once(bytes), &mut values.bytes);
-        places
-            .insert_unique(hasher.hash_one(bytes), place, |&own| hasher.hash_one(values.entry(own as usize)));
-        place
+        positions.insert_unique(hasher.hash_one(bytes), position, |&entry| {
+            hasher.hash_one(values.entry(entry as usize))
+        });
+        position
     }
 }

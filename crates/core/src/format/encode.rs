@@ -82,7 +82,7 @@ impl Collector {
             Value::Bucket(bucket) if opaque && u32::from(bucket) < BUCKETS => (bucket.into(), BUCKET, 0),
             Value::Bytes(bytes) if opaque && bytes.len() <= MAX_INLINE_BYTES => match self.intern(bytes, row)
             {
-                Some(place) => (place.into(), ENTRY, 0),
+                Some(position) => (position.into(), ENTRY, 0),
                 None => (value::bucket(bytes).into(), BUCKET, 0),
             },
             _ => return Err(Error::Damaged("a value does not suit its column")),
@@ -182,7 +182,7 @@ impl Collector {
             }
         }
         let uniform =
-            self.displays.iter().zip(&self.tags).all(|(&own, &tag)| own == display || tag >= UNKNOWN);
+            self.displays.iter().zip(&self.tags).all(|(&spelled, &tag)| spelled == display || tag >= UNKNOWN);
         let display = if uniform {
             Display::Uniform(display)
         } else {
@@ -216,10 +216,10 @@ impl Collector {
         let (values, mut pace) = (&self.entries.values, Pace::default());
         let keep = self.full_at.is_none_or(|rows| rows >= 2 * values.entries().len());
         let mut sorted: Vec<usize> = if keep { (0..values.entries().len()).collect() } else { Vec::new() };
-        sorted.sort_unstable_by_key(|&place| pace.after(values.entry(place)));
+        sorted.sort_unstable_by_key(|&position| pace.after(values.entry(position)));
         let mut keys: Vec<i64> = values.entries().map(|entry| value::bucket(entry).into()).collect();
-        for (&place, key) in sorted.iter().zip(0..) {
-            keys[place] = key;
+        for (&position, key) in sorted.iter().zip(0..) {
+            keys[position] = key;
         }
         for (key, &tag) in self.keys.iter_mut().zip(&self.tags) {
             match tag {
@@ -228,7 +228,7 @@ impl Collector {
                 _ => {}
             }
         }
-        let entries = sorted.iter().map(|&place| values.entry(place));
+        let entries = sorted.iter().map(|&position| values.entry(position));
         let dictionary = Span::written(out, |out| Dictionary::encode(entries, out));
         Meaning::Dictionary { entries: sorted.len() as u32, dictionary }
     }

@@ -88,7 +88,7 @@ impl Device {
     }
 
     pub fn property(&self, name: &str) -> Option<&Property> {
-        self.properties.iter().find(|(own, _)| own == name).map(|(_, value)| value)
+        self.properties.iter().find(|(known, _)| known == name).map(|(_, value)| value)
     }
 
     pub fn number_of(&self, name: &str) -> Option<u64> {

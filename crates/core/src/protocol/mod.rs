@@ -8,6 +8,7 @@
 //! The backend first sends the identity of the worker that it was built with, the region's descriptor,
 //! and any lock for the worker to hold. A worker of another build refuses it, so messages have no version.
 
+pub mod buffers;
 pub mod catalogue;
 pub mod choice;
 pub mod presence;
@@ -18,7 +19,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::Id;
-use crate::program::GroupTable;
+use crate::group_table::{GroupTable, KeySet, SKETCH_REGISTERS};
+use buffers::{Allocation, BufferId, Find, Gather, Region};
 use catalogue::{Device, Platform};
 
 pub const MESSAGE_BYTES: usize = 4 << 20;
@@ -27,10 +29,10 @@ pub const PRESENCE_AT: usize = MESSAGE_BYTES - size_of::<presence::Presence>();
 /// Pages of the region cost memory only once they are touched.
 pub const BULK_BYTES: usize = 320 << 20;
 pub const REGION_BYTES: usize = MESSAGE_BYTES + BULK_BYTES;
-/// The most bytes that a table of groups may take.
-pub const MAX_GROUP_BYTES: usize = 256 << 20;
-/// The most rows in one [`Run`]. Their hits fit in the bulk area beside the largest table, and the
-/// launch is short enough not to hold up another.
+/// A table of groups up to this size needs no buffer, and comes back whole with its launch's reply.
+pub const MAX_INLINE_BYTES: u64 = 512 << 10;
+/// The most rows in one [`Run`]. Their selection fits in the bulk area, and the launch is short enough not to
+/// hold up another.
 pub const MAX_RUN_ROWS: u64 = 1 << 26;
 pub const MAX_RUN_PROGRAMS: usize = 1 << 12;
 /// The kernel's counters, at the start of its output.
@@ -44,18 +46,24 @@ pub const MIN_MEMORY_LIMIT: u64 = 1 << 20;
 #[derive(Debug, Clone, Copy)]
 pub struct Budget {
     pub chunks: u64,
-    pub groups: u64,
-    pub hits: u64,
+    /// The buffers of all queries together.
+    pub buffers: u64,
+    pub selection: u64,
     /// Programs, tables and streamed chunks.
     pub request: u64,
 }
 
 impl Budget {
     pub fn new(limit: u64) -> Self {
-        let groups = (limit / 8).min(MAX_GROUP_BYTES as u64);
-        let (hits, request) = ((limit / 16).min(MAX_RUN_ROWS / 2), (limit / 32).min(128 << 20));
+        let buffers = limit / 8;
+        let (selection, request) = ((limit / 16).min(MAX_RUN_ROWS / 2), (limit / 32).min(128 << 20));
         // Streamed chunks and programs are in buffers of their own, each of which may reach `request`.
-        Self { chunks: limit.saturating_sub(groups + hits + 2 * request + (64 << 10)), groups, hits, request }
+        Self {
+            chunks: limit.saturating_sub(buffers + selection + 2 * request + (64 << 10)),
+            buffers,
+            selection,
+            request,
+        }
     }
 }
 
@@ -111,7 +119,12 @@ pub enum Request {
     Forget {
         blobs: Vec<Id>,
     },
+    Allocate(Allocation),
+    /// Gives up all the query's buffers.
+    Release,
     Run(Run),
+    Gather(Gather),
+    Find(Find),
 }
 
 /// One launch. The bulk area holds all programs' instructions, the tables, and the streamed chunks.
@@ -122,11 +135,15 @@ pub struct Run {
     pub chunks: Vec<Chunk>,
     /// The lengths of chunks that come with the request, and are numbered after the resident ones.
     pub streamed: Vec<u32>,
+    /// Chunks in the query's buffers, which are numbered last.
+    pub regions: Vec<Region>,
     pub programs: Vec<Extent>,
     pub table_words: u32,
-    pub groups: GroupTable,
-    /// Room for hits. It and `groups` are the same in all runs that share a table of groups.
-    pub hit_capacity: u32,
+    pub sink: Sink,
+    /// The table whose slots are the rows, and their size in bytes.
+    pub records: Option<(BufferId, u32)>,
+    /// Room for words of the selection. It and `sink` are the same in all runs that share a table of groups.
+    pub selection_capacity: u32,
     /// Whether to go on with the last run's groups, and whether to send the groups back. A run that
     /// is to send back nothing is answered before its kernel ends, so the backend can ready the next.
     pub resume: bool,
@@ -139,9 +156,53 @@ pub struct Run {
     pub offset: u32,
 }
 
+/// Where the rows of a launch go, other than into its selection.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sink {
+    pub groups: GroupTable,
+    /// Without one, the groups come back with the reply.
+    pub groups_buffer: Option<BufferId>,
+    pub sets: Vec<KeySet>,
+    /// It holds the sets, one after another, or else the columns that are written.
+    pub output: Option<BufferId>,
+    /// Whether the buffers still hold groups, or sets, that are to be added to.
+    pub keeps_groups: bool,
+    pub keeps_sets: bool,
+}
+
+impl Sink {
+    pub fn inline(groups: GroupTable) -> Self {
+        Self { groups, ..Self::default() }
+    }
+
+    /// The bytes of groups that come back with the reply.
+    pub fn inline_bytes(&self) -> usize {
+        if self.groups_buffer.is_some() { 0 } else { self.groups.bytes() as usize }
+    }
+
+    /// How many sketches it needs: one for the groups and one for each set, if any is a hash table.
+    pub fn sketches(&self) -> usize {
+        if self.groups.is_hashed() || !self.sets.is_empty() { 1 + self.sets.len() } else { 0 }
+    }
+
+    pub fn sketch_bytes(&self) -> usize {
+        self.sketches() * SKETCH_REGISTERS * size_of::<u32>()
+    }
+
+    /// Where the sketches are in the kernel's output, after its counters and the inline groups.
+    pub fn sketches_at(&self) -> usize {
+        OUTCOME_BYTES + self.inline_bytes()
+    }
+
+    /// Where the selection is, which comes last.
+    pub fn selection_at(&self) -> usize {
+        self.sketches_at() + self.sketch_bytes()
+    }
+}
+
 impl Run {
     pub fn has_result(&self) -> bool {
-        self.finish || self.hit_capacity > 0
+        self.finish || self.selection_capacity > 0
     }
 }
 
@@ -149,6 +210,8 @@ impl Run {
 pub struct Extent {
     pub rows: u32,
     pub instructions: u32,
+    /// The record that is its row 0.
+    pub first_record: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -162,6 +225,13 @@ pub enum Reply {
     /// The places of some chunks that must be uploaded first. Nothing has run.
     Missing(Vec<u32>),
     Ran(Ran),
+    /// Other queries have the memory. If this one has none yet, it keeps its turn and may ask again.
+    Busy,
+    /// How many records there are. If the bulk area had room for them, they are in it.
+    Gathered {
+        records: u32,
+        kernel_time: Duration,
+    },
     Owners(Vec<Owner>),
 }
 
@@ -186,13 +256,14 @@ pub struct Building {
     pub mode: Mode,
 }
 
-/// After [`OUTCOME_BYTES`], the bulk area holds the table of groups (unless the run was not to finish,
-/// when that space is unused) and then the hits.
+/// The bulk area holds the kernel's output, as [`Sink`] lays it out. Unless the run was to finish, only the
+/// selection has been read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ran {
-    pub hits: u32,
-    /// A hash table had no room for a group, so the result is incomplete.
-    pub overflowed: bool,
+    pub selection: u32,
+    /// A bit for each hash table that had no room for a key: the groups, and then each set. Their sketches
+    /// are complete all the same, once the last run has ended.
+    pub overflowed: u32,
     pub kernel_time: Duration,
 }
 
@@ -274,8 +345,8 @@ pub enum Failure {
     Build { log: String },
     #[error("the OpenCL driver failed in {call}: {error}")]
     Driver { call: String, error: String },
-    /// The chunks of one run do not fit in the memory limit together.
-    #[error("the query's columns do not fit in device memory")]
+    /// The chunks of one run do not fit in the memory limit together, or the device has no room for a buffer.
+    #[error("the query does not fit in device memory")]
     Full,
     #[error("the device lacks {0}")]
     Unsupported(String),

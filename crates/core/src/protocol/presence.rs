@@ -25,6 +25,10 @@ impl Presence {
         let _ = self.state.compare_exchange(BUSY, IDLE, SeqCst, SeqCst);
     }
 
+    pub fn is_busy(&self) -> bool {
+        self.state.load(SeqCst) == BUSY
+    }
+
     /// Zero for none.
     pub fn idle_timeout(&self) -> Duration {
         Duration::from_millis(self.idle_milliseconds.load(SeqCst).into())

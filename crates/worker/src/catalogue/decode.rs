@@ -97,7 +97,7 @@ pub fn split(list: &str, separator: char) -> impl Iterator<Item = String> {
 }
 
 fn named(names: Names, value: u64) -> Property {
-    let name = names.iter().find(|(own, _)| *own == value);
+    let name = names.iter().find(|(known, _)| *known == value);
     Property::Text(name.map_or_else(|| format!("{value:#x}"), |(_, name)| (*name).into()))
 }
 

@@ -41,7 +41,7 @@ fn platform(id: cl_platform_id, number: u32) -> (Platform, Vec<cl_device_id>) {
         devices: ids
             .iter()
             .zip(0..)
-            .map(|(&id, own)| device(number, own, |name| get_device_data(id, name).ok()))
+            .map(|(&id, position)| device(number, position, |name| get_device_data(id, name).ok()))
             .collect(),
         problem,
     };
@@ -56,7 +56,7 @@ fn device(platform: u32, number: u32, query: impl Fn(u32) -> Option<Vec<u8>>) ->
     // Drivers answer some queries that they do not support, so the offer is checked first.
     let offered = |needs: &Needs| match *needs {
         Needs::Version(major, minor) => version >= (major, minor),
-        Needs::Extension(name) => extensions.split(' ').any(|own| own == name),
+        Needs::Extension(name) => extensions.split(' ').any(|listed| listed == name),
     };
     let properties = PROPERTIES.iter().filter(|row| row.needs.iter().any(offered));
     let properties =

@@ -16,12 +16,12 @@ use super::Scan;
 use crate::error::Result;
 use crate::eval::build_side::BuildSide;
 use crate::eval::loader::Loader;
-use crate::exec::combine::Combiner;
 use crate::nodes::fallback::{self, Fallback};
-use crate::nodes::shared::Shared;
+use crate::nodes::shared::{Collector, Shared};
 use crate::pg::check_for_interrupts;
 use crate::pg::executor::callees::Callees;
-use crate::pg::executor::custom::{Child, Described, Running};
+use crate::pg::executor::child::Child;
+use crate::pg::executor::custom::{Described, Running};
 use crate::pg::executor::evaluator::Compiled;
 use crate::pg::executor::explain::Explain;
 use crate::pg::memory::Memory;
@@ -67,7 +67,7 @@ pub fn plan(notes: &[Node]) -> Described {
         callees,
         conditions: conditions.into(),
         expressions: vec![keys.into()],
-        private: notes[0],
+        private: vec![notes[0]],
     }
 }
 
@@ -88,14 +88,14 @@ pub struct StarScan {
     sides: Shared<Vec<BuildSide>>,
     /// Where the sides' values are.
     memory: Memory,
-    combiner: Option<Shared<Combiner>>,
+    collector: Option<Shared<Collector>>,
     fallback: Fallback,
     phase: Phase,
 }
 
 impl StarScan {
     pub fn begin(node: Running) -> Self {
-        let (spec, facts): (Spec, _) = (node.private().unpacked(), node.start_child(0));
+        let (spec, facts): (Spec, _) = (node.private()[0].unpacked(), node.start_child(0));
         let sides = Rc::new(RefCell::new(Vec::new()));
         facts.each(&mut |scan: &mut Scan| scan.give_sides(&sides));
         node.row().set_all_null();
@@ -106,16 +106,16 @@ impl StarScan {
             inputs: (1..=spec.sides.len()).map(|number| node.start_child(number)).collect(),
             sides,
             memory: Memory::child(),
-            combiner: None,
+            collector: None,
             fallback: Fallback::new(node, spec.sides.len() + 1),
             phase: Phase::Fresh,
             spec,
         }
     }
 
-    pub fn attach(&mut self, combiner: &Shared<Combiner>) {
-        self.combiner = Some(combiner.clone());
-        self.facts.each(&mut |scan: &mut Scan| scan.attach(combiner));
+    pub fn attach(&mut self, collector: &Shared<Collector>) {
+        self.collector = Some(collector.clone());
+        self.facts.each(&mut |scan: &mut Scan| scan.attach(collector));
     }
 
     fn load(&self) -> Result<Vec<BuildSide>> {
@@ -144,8 +144,8 @@ impl StarScan {
         };
         // SAFETY: the build sides that were being loaded have been dropped.
         unsafe { self.memory.reset() };
-        let Some(combiner) = &self.combiner else { return Phase::Fallback(self.fallback.start(error)) };
-        combiner.borrow_mut().abandoned = Some(error);
+        let Some(collector) = &self.collector else { return Phase::Fallback(self.fallback.start(error)) };
+        collector.borrow_mut().abandoned = Some(error);
         Phase::Abandoned
     }
 

@@ -1,4 +1,4 @@
-/* The sieve, for one word of 16 rows. Whole codes are read with loads of 16 bytes. */
+/* The prefilter, for one word of 16 rows. Whole codes are read with loads of 16 bytes. */
 
 #define SHORTS_IN_RANGE(v) ((uint)(((v) & 0xffff) - low <= span) | (uint)(((v) >> 16) - low <= span) << 1)
 #define INT_IN_RANGE(v) (uint)((v) - low <= span)
@@ -73,11 +73,11 @@ INLINE uint in_buckets(Bytes data, const Instruction *in, uint word, uint rows, 
 }
 
 /* The rows that may pass, and in the high half those that surely do. */
-INLINE uint sieve_word(const Machine *m, const Program *program, uint row)
+INLINE uint prefilter_word(const Machine *m, const Program *program, uint row)
 {
     const uint word = row / WORD_ROWS;
     uint passing = BOTH_HALVES(existing(row, program->rows)), clause = 0;
-    for (uint next = program->first; next < program->sieve_end && passing != 0; next++) {
+    for (uint next = program->first; next < program->prefilter_end && passing != 0; next++) {
         const Instruction in = m->instructions[next];
         if (in.op == OP_REFINE_ALL) {
             passing &= 0xffff;
@@ -95,5 +95,5 @@ INLINE uint sieve_word(const Machine *m, const Program *program, uint row)
     return passing;
 }
 
-/* The report of the rows that the sieve has passed without being sure. */
-INLINE uint to_refine(uint sieved) { return BOTH_HALVES((sieved ^ sieved >> WORD_ROWS) & 0xffff); }
+/* The report of the rows that the prefilter has passed without being sure. */
+INLINE uint to_refine(uint prefiltered) { return BOTH_HALVES((prefiltered ^ prefiltered >> WORD_ROWS) & 0xffff); }

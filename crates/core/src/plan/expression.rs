@@ -1,7 +1,4 @@
-//! What a query asks of an index, before any constant or segment is known.
-//!
-//! Columns are places in the index. Tests and operands are numbered by the planner, and resolved
-//! when the plan is bound.
+//! Conditions and numbers that are computed for each row.
 
 use serde::{Deserialize, Serialize};
 
@@ -233,62 +230,4 @@ impl Scalar {
             }
         }
     }
-}
-
-/// What is kept of a measure's values, besides how many are not NULL.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Fold {
-    Count,
-    Sum,
-    Min,
-    Max,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Measure {
-    pub fold: Fold,
-    pub input: Scalar,
-}
-
-/// What rows are grouped by.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Key {
-    Column(usize),
-    /// An exact number without decimals.
-    Whole(Scalar),
-    Lookup(Lookup),
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Aggregation {
-    pub keys: Vec<Key>,
-    pub measures: Vec<Measure>,
-    pub estimated_groups: u64,
-}
-
-impl Aggregation {
-    pub fn add_columns(&self, columns: &mut u64) {
-        for key in &self.keys {
-            if let Key::Column(column) = key {
-                *columns |= 1 << column;
-            }
-        }
-        self.measures.iter().for_each(|measure| measure.input.add_columns(columns));
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SortKey {
-    pub column: usize,
-    pub descending: bool,
-    pub nulls_first: bool,
-}
-
-/// The order in which only the first rows are wanted.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Order {
-    /// At least one.
-    pub keys: Vec<SortKey>,
-    /// Whether all rows are wanted that tie with the last one in these keys.
-    pub all_ties: bool,
 }

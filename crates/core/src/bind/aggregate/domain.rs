@@ -1,0 +1,94 @@
+//! The values that a grouping key can have, numbered from 0.
+
+use std::cell::OnceCell;
+
+use foldhash::HashMap;
+
+use crate::bind::images::{Image, Images};
+use crate::format::dictionary::Distinct;
+use crate::value::{Number, Value};
+use crate::{Error, Result};
+
+#[derive(Debug)]
+pub(super) enum Domain {
+    /// `count` keys, `step` apart.
+    Numbers {
+        min: i64,
+        step: u64,
+        count: u128,
+        scale: u8,
+    },
+    Entries(Distinct),
+    /// All images but the unknown one. The first is NULL.
+    Images(Images, OnceCell<HashMap<Number, u32>>),
+}
+
+/// The one spelling that equal numbers share.
+fn canonical(number: Number) -> Number {
+    Number { display: 0, ..number.trimmed(0) }
+}
+
+fn by_value(images: &Images) -> HashMap<Number, u32> {
+    images.numbers().zip(0..).filter_map(|(number, image)| Some((canonical(number?), image))).collect()
+}
+
+impl Domain {
+    pub fn images(images: Images) -> Self {
+        Self::Images(images, OnceCell::new())
+    }
+
+    /// How many values there are, and at least 1.
+    pub fn len(&self) -> u128 {
+        match self {
+            Self::Numbers { count, .. } => *count,
+            Self::Entries(entries) => entries.len().max(1) as u128,
+            Self::Images(images, _) => images.len() as u128 - 1,
+        }
+    }
+
+    pub fn memory(&self) -> usize {
+        match self {
+            Self::Numbers { .. } => 0,
+            Self::Entries(entries) => entries.memory(),
+            Self::Images(images, _) => images.len() * size_of::<Image>(),
+        }
+    }
+
+    /// False if it has two numbers that differ only in their spelling.
+    pub fn is_canonical(&self) -> bool {
+        let Self::Images(images, numbers) = self else { return true };
+        images.displays_are_uniform()
+            || numbers.get_or_init(|| by_value(images)).len() == images.numbers().flatten().count()
+    }
+
+    /// `display` is used only where the domain does not say how its numbers are spelled.
+    pub fn value(&self, position: u64, display: u8) -> Result<Value<'_>> {
+        let value = match *self {
+            Self::Numbers { min, step, scale, .. } => {
+                let key = min.wrapping_add_unsigned(position.wrapping_mul(step));
+                Some(Value::Number(Number { key, scale, display }))
+            }
+            Self::Entries(ref entries) => (position < entries.len() as u64)
+                .then(|| Value::Bytes(entries.values.entry(position as usize))),
+            Self::Images(ref images, _) => images.value(position as usize + 1),
+        };
+        value.ok_or(Error::Damaged("a code is out of range"))
+    }
+
+    /// The position of a value, however it is spelled.
+    pub fn find(&self, value: &Image) -> Option<u64> {
+        match (self, value) {
+            (&Self::Numbers { min, step, count, scale }, Image::Number(number)) => {
+                let offset = u64::try_from(i128::from(number.key_at(scale)?) - i128::from(min)).ok()?;
+                (offset.is_multiple_of(step) && u128::from(offset / step) < count).then_some(offset / step)
+            }
+            (Self::Entries(entries), Image::Bytes(bytes)) => entries.find(bytes).map(u64::from),
+            (Self::Images(images, numbers), Image::Number(number)) => numbers
+                .get_or_init(|| by_value(images))
+                .get(&canonical(*number))
+                .map(|&image| u64::from(image) - 1),
+            (Self::Images(images, _), _) => u64::from(images.find(value)?).checked_sub(1),
+            _ => None,
+        }
+    }
+}

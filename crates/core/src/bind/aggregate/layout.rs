@@ -1,0 +1,207 @@
+//! What the keys and cells of a group's record mean.
+
+use std::rc::Rc;
+
+use super::domain::Domain;
+use super::packing::Digits;
+use super::part::DISPLAY_BITS;
+use crate::Result;
+use crate::bind::Image;
+use crate::value::{MAX_SCALE, Number, Value};
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Display {
+    Uniform(u16),
+    /// The cell that holds the greatest display scale of the group's rows.
+    Cell(usize),
+}
+
+/// Where in a record an aggregate's value is.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Reading {
+    Nothing,
+    /// It is the key with this number, and the host has yet to aggregate it.
+    Key(usize),
+    /// With `base`, one cell holds the sum of the values' distances from it. Otherwise two hold their sum.
+    Sum {
+        cell: usize,
+        base: Option<i64>,
+        scale: u8,
+        display: Display,
+    },
+    FloatSum {
+        cell: usize,
+    },
+    /// Without `display`, the display scale is in the key's low bits.
+    Extreme {
+        cell: usize,
+        least: bool,
+        float: bool,
+        scale: u8,
+        display: Option<u16>,
+    },
+}
+
+#[derive(Debug)]
+pub(super) struct Accumulator {
+    /// The cell that counts its values.
+    pub count: usize,
+    pub reading: Reading,
+    /// The least and the greatest key of an exact input.
+    pub bounds: (i128, i128),
+    /// The number of its set, and its argument in the keys of that.
+    pub distinct: Option<(usize, PackedKey)>,
+}
+
+#[derive(Debug)]
+pub(super) struct PackedKey {
+    pub domain: Rc<Domain>,
+    /// Whether field 0 is NULL.
+    pub nullable: bool,
+    pub digits: Digits,
+    pub display: Display,
+}
+
+impl PackedKey {
+    fn field(&self, value: &Image) -> Option<u64> {
+        match value {
+            Image::Null if self.nullable => Some(0),
+            _ => Some(self.domain.find(value)? + u64::from(self.nullable)),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Layout {
+    pub(super) keys: Vec<PackedKey>,
+    pub(super) aggregates: Vec<Accumulator>,
+    pub(super) cells: usize,
+    /// How many values each word of a group's key can take.
+    pub(super) ranges: Vec<u64>,
+    /// How many words the keys of each set have.
+    pub(super) set_words: Vec<u32>,
+    /// Whether each record is a whole group. Otherwise the host must merge the records.
+    pub complete: bool,
+}
+
+/// An aggregate's value in one group.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Accumulated<'a> {
+    /// `key` is the value times ten to `scale`.
+    Exact {
+        key: i128,
+        scale: u8,
+        display: u16,
+    },
+    Float(f64),
+    /// The argument of all the record's rows, which has not been aggregated.
+    Argument(Value<'a>),
+}
+
+impl Layout {
+    /// The size of a record, in words of 8 bytes.
+    pub fn record_words(&self) -> usize {
+        self.cells + self.ranges.len().div_ceil(2).max(1)
+    }
+
+    pub fn groups<'a>(&'a self, records: &'a [u64]) -> impl ExactSizeIterator<Item = Group<'a>> {
+        records.chunks_exact(self.record_words()).map(|record| self.group(record))
+    }
+
+    pub fn group<'a>(&'a self, record: &'a [u64]) -> Group<'a> {
+        Group { layout: self, record }
+    }
+
+    /// The key words of the group with these keys, of which there is at least one. `None` if no row on the
+    /// device can be in that group.
+    pub fn group_words(&self, values: &[Image]) -> Option<Vec<u32>> {
+        let fields = self.keys.iter().zip(values).map(|(key, value)| Some((&key.digits, key.field(value)?)));
+        let fields = fields.collect::<Option<Vec<_>>>()?;
+        let mut words = vec![0; self.ranges.len().max(1)];
+        fields.iter().for_each(|&(digits, field)| digits.write(field, &mut words));
+        // Keys that agree in all the device's rows share their digits.
+        fields.iter().all(|&(digits, field)| digits.read(&words) == field).then_some(words)
+    }
+
+    /// The set in which a DISTINCT aggregate keeps its values.
+    pub fn set_of(&self, aggregate: usize) -> Option<usize> {
+        self.aggregates[aggregate].distinct.as_ref().map(|&(set, _)| set)
+    }
+
+    /// The key words of a value of a DISTINCT aggregate in the group with the words `group`.
+    pub fn set_words(&self, aggregate: usize, group: &[u32], value: &Image) -> Option<Vec<u32>> {
+        let (set, argument) = self.aggregates[aggregate].distinct.as_ref()?;
+        let mut words = group.to_vec();
+        words.resize(self.set_words[*set] as usize, 0);
+        argument.digits.write(argument.field(value)?, &mut words);
+        self.keys.iter().all(|key| key.digits.read(&words) == key.digits.read(group)).then_some(words)
+    }
+}
+
+/// One record.
+#[derive(Clone, Copy)]
+pub struct Group<'a> {
+    layout: &'a Layout,
+    record: &'a [u64],
+}
+
+impl<'a> Group<'a> {
+    pub fn rows(self) -> u64 {
+        self.record[0]
+    }
+
+    fn display(self, display: Display) -> u16 {
+        match display {
+            Display::Uniform(display) => display,
+            Display::Cell(cell) => self.record[cell] as u16,
+        }
+    }
+
+    /// A number that groups share if they have the same value of this key.
+    pub fn field(self, key: usize) -> u64 {
+        self.layout.keys[key].digits.read(bytemuck::cast_slice(&self.record[self.layout.cells..]))
+    }
+
+    pub fn key(self, number: usize) -> Result<Value<'a>> {
+        let key = &self.layout.keys[number];
+        let Some(position) = self.field(number).checked_sub(key.nullable.into()) else {
+            return Ok(Value::Null);
+        };
+        key.domain.value(position, self.display(key.display) as u8)
+    }
+
+    /// How many of an aggregate's inputs were not NULL, and their aggregate if there were any.
+    pub fn aggregate(self, number: usize) -> Result<(u64, Option<Accumulated<'a>>)> {
+        let (accumulator, cells) = (&self.layout.aggregates[number], self.record);
+        let count = cells[accumulator.count];
+        let accumulated = match accumulator.reading {
+            _ if count == 0 => None,
+            Reading::Nothing => None,
+            Reading::Key(key) => Some(Accumulated::Argument(self.key(key)?)),
+            Reading::FloatSum { cell } => Some(Accumulated::Float(f64::from_bits(cells[cell]))),
+            Reading::Sum { cell, base, scale, display } => {
+                let rest = base.map_or_else(
+                    || i128::from(cells[cell + 1] as i64) << 64,
+                    |base| i128::from(base) * i128::from(count),
+                );
+                Some(Accumulated::Exact {
+                    key: rest + i128::from(cells[cell]),
+                    scale,
+                    display: self.display(display),
+                })
+            }
+            Reading::Extreme { cell, least, float, scale, display } => {
+                let key = if least { !cells[cell] } else { cells[cell] } as i64 ^ i64::MIN;
+                Some(match display {
+                    _ if float => Accumulated::Float(Number::integer(key).to_f64()),
+                    Some(display) => Accumulated::Exact { key: key.into(), scale, display },
+                    None => {
+                        let display = (key & i64::from(MAX_SCALE)) as u16;
+                        Accumulated::Exact { key: (key >> DISPLAY_BITS).into(), scale, display }
+                    }
+                })
+            }
+        };
+        Ok((count, accumulated))
+    }
+}

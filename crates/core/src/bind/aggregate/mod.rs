@@ -1,0 +1,23 @@
+//! Binds an aggregation.
+//!
+//! Each scan binds its segments as a [`Part`]. A [`Pass`] numbers the keys of several parts alike, so that they
+//! fill one table of groups, whose slots a [`Layout`] reads. An [`Extraction`] turns the slots into columns for
+//! the operators above.
+
+mod cells;
+mod columns;
+mod domain;
+mod extraction;
+mod fields;
+mod layout;
+mod packing;
+mod part;
+mod pass;
+mod sizing;
+mod unify;
+
+pub use extraction::{Extraction, GroupSegment};
+pub use layout::{Accumulated, Group, Layout};
+pub use part::{Part, by_scale};
+pub use pass::Pass;
+pub use sizing::{Demand, Fit, Sizes};

@@ -1,0 +1,95 @@
+//! Finds the keys for which the look-ups of numbers must be evaluated.
+//!
+//! The conditions on a look-up's own column narrow those keys down. Other conditions may too, as one on a date
+//! does for a timestamp, but only the rows can tell. So where a look-up has many steps, the device first finds
+//! the least and the greatest key among the rows that may pass.
+
+use super::formula::Formula;
+use super::{Binder, Located, Program, Segment};
+use crate::Result;
+use crate::group_table::{Cell, GroupTable};
+use crate::plan::Condition;
+use crate::program::Op;
+
+/// A segment in which some rows may pass, whatever the look-ups give.
+pub(super) struct Surveyed<'a> {
+    pub segment: Box<dyn Segment + 'a>,
+    /// Its position among all segments.
+    position: usize,
+    pub possible: Formula,
+}
+
+impl<'a> Binder<'a> {
+    /// Tells it of all the segments that it will bind, before the first.
+    pub fn survey(
+        &mut self,
+        condition: &Condition,
+        segments: impl Iterator<Item = impl Segment + 'a>,
+    ) -> Result<()> {
+        if self.host.number_lookups().is_empty() {
+            return Ok(());
+        }
+        self.surveying = true;
+        for (position, segment) in segments.enumerate() {
+            let filter = self.filter(condition, &segment)?;
+            if !filter.rejects_all() {
+                self.scope.push(Surveyed { segment: Box::new(segment), position, possible: filter.possible });
+            }
+        }
+        self.surveying = false;
+        Ok(())
+    }
+
+    /// The columns whose keys are worth narrowing down. `launch_steps` says how many steps take as long to find
+    /// as a launch over so many rows.
+    pub fn wide_columns(&mut self, launch_steps: impl Fn(u64) -> u64) -> Result<Vec<usize>> {
+        let (mut columns, limit) = (Vec::new(), launch_steps(self.surveyed_rows()));
+        for lookup in self.host.number_lookups() {
+            let located = |surveyed: &Surveyed| surveyed.segment.header().columns[lookup.column].scale();
+            let has_one_scale = self.scope.windows(2).all(|pair| located(&pair[0]) == located(&pair[1]));
+            let has_others = self.scope.iter().any(|Surveyed { segment, possible, .. }| {
+                let chunk = Located::new(&**segment, lookup.column).chunk();
+                possible
+                    .conjuncts()
+                    .iter()
+                    .any(|part| !matches!(part, Formula::Codes(codes) if codes.chunk == chunk))
+            });
+            if has_one_scale
+                && has_others
+                && !columns.contains(&lookup.column)
+                && !self.has_few_steps(lookup, limit)?
+            {
+                columns.push(lookup.column);
+            }
+        }
+        Ok(columns)
+    }
+
+    pub(super) fn surveyed_rows(&self) -> u64 {
+        self.scope.iter().map(|surveyed| u64::from(surveyed.segment.header().rows)).sum()
+    }
+
+    /// The programs that find a column's least and greatest key, each with its segment's position, and their table.
+    pub fn extremes(&mut self, column: usize) -> Result<(Vec<(usize, Program)>, GroupTable)> {
+        let mut programs = Vec::new();
+        for Surveyed { segment, position, possible } in &self.scope {
+            let located = Located::new(&**segment, column);
+            let rows = possible.clone().and(located.with_keys(&[(i64::MIN.into(), i64::MAX.into())]));
+            let mut writer = Program::filtered(&rows, &Formula::Constant(false), &mut self.tables)?;
+            writer.sink(Op::Max, &located.key().times(-1).plus(i64::MAX), 0)?;
+            writer.sink(Op::Max, &located.key().plus(i64::MIN), 1)?;
+            programs.push((*position, writer.finish()));
+        }
+        Ok((programs, GroupTable::direct(1, vec![Cell::Max; 2])))
+    }
+
+    /// Takes in the content of that table.
+    pub fn narrow(&mut self, column: usize, cells: &[u64]) {
+        let keys = [((!cells[0] as i64 ^ i64::MIN).into(), (cells[1] as i64 ^ i64::MIN).into())];
+        for Surveyed { segment, possible, .. } in &mut self.scope {
+            let located = Located::new(&**segment, column);
+            let keyless = located.is_null().or(located.is_unknown());
+            *possible = possible.clone().and(located.with_keys(&keys).or(keyless));
+        }
+    }
+}

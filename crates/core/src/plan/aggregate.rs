@@ -1,0 +1,84 @@
+//! An aggregation, and the columns of the groups that it gives.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Lookup, Scalar};
+
+/// What is kept of an aggregate's values, besides how many are not NULL.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AggregateFunction {
+    Count,
+    Sum,
+    Min,
+    Max,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Aggregate {
+    pub function: AggregateFunction,
+    pub input: Scalar,
+    pub argument: Option<Argument>,
+}
+
+/// The argument of an aggregate that needs to tell its values apart.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Argument {
+    pub key: Key,
+    /// About how many pairs of a group and a value there are.
+    pub estimated_pairs: u64,
+}
+
+/// What rows are grouped by.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Key {
+    Column(usize),
+    /// An exact number without decimals.
+    Whole(Scalar),
+    Lookup(Lookup),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Aggregation {
+    pub keys: Vec<Key>,
+    pub aggregates: Vec<Aggregate>,
+    pub estimated_groups: u64,
+    /// Whether the device can complete the groups, in which case each [`Argument`] is that of a DISTINCT
+    /// aggregate. Otherwise the arguments are further keys, and the host merges the groups.
+    pub completes: bool,
+}
+
+impl Aggregation {
+    pub fn add_columns(&self, columns: &mut u64) {
+        let arguments = self.aggregates.iter().filter_map(|aggregate| aggregate.argument.as_ref());
+        for key in self.keys.iter().chain(arguments.map(|argument| &argument.key)) {
+            if let Key::Column(column) = key {
+                *columns |= 1 << column;
+            }
+        }
+        self.aggregates.iter().for_each(|aggregate| aggregate.input.add_columns(columns));
+    }
+}
+
+/// How an exact average becomes a key, which has fewer decimals than PostgreSQL's result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Rounding {
+    Down,
+    Up,
+    /// The key is twice the average if that is whole, and otherwise the odd number beside it.
+    ToOdd,
+}
+
+/// A column that the operators above an aggregation read. The numbers are those of keys and aggregates.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GroupColumn {
+    Key(usize),
+    /// The sort rank of an opaque key, which is at `position` in the order.
+    Rank {
+        key: usize,
+        position: usize,
+    },
+    /// A count, sum, minimum or maximum.
+    Aggregate(usize),
+    /// A sum divided by its count. An average of floats is not rounded.
+    Average(usize, Rounding),
+}

@@ -1,0 +1,260 @@
+//! Copies, fills and kernels on one command queue, each of which is checked for failure.
+
+use std::ptr;
+use std::time::Duration;
+
+use opencl_ext_core::protocol::catalogue::DeviceKind;
+use opencl3::command_queue::{self as cl, CL_QUEUE_PROFILING_ENABLE, CommandQueue};
+use opencl3::error_codes::ClError;
+use opencl3::event::{CL_COMPLETE, Event};
+use opencl3::kernel::Kernel;
+use opencl3::memory::{Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
+use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_mem};
+
+use crate::arena::Block;
+use crate::context::Context;
+use crate::driver::{During, Result, outcome};
+
+const WRITE: &str = "clEnqueueWriteBuffer";
+const FILL: &str = "clEnqueueFillBuffer";
+const SCRATCH_STEP: usize = 16 << 10;
+const STAGE_BYTES: usize = 2 << 20;
+
+/// Host memory that copies go through. It is pinned, which makes them several times faster.
+struct Stage {
+    memory: &'static mut [u8],
+    /// The copy that still reads it.
+    busy: Option<Event>,
+    _buffer: Buffer<u8>,
+}
+
+/// A device buffer that grows as needed.
+#[derive(Default)]
+pub struct Scratch(Option<(Buffer<u8>, usize)>);
+
+impl Scratch {
+    pub fn reserve(&mut self, context: &Context, bytes: usize) -> Result<cl_mem> {
+        if self.bytes() < bytes {
+            self.0 = None;
+            let bytes = bytes.next_multiple_of(SCRATCH_STEP);
+            self.0 = Some((create(context, CL_MEM_READ_WRITE, bytes)?, bytes));
+        }
+        Ok(self.0.as_ref().map_or(ptr::null_mut(), |(buffer, _)| buffer.get()))
+    }
+
+    /// Frees it if it is larger than `bytes` would make it.
+    pub fn shrink(&mut self, bytes: usize) {
+        self.0.take_if(|(_, held)| *held > bytes + SCRATCH_STEP);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |(_, bytes)| *bytes)
+    }
+}
+
+fn create(context: &Context, flags: u64, bytes: usize) -> Result<Buffer<u8>> {
+    // SAFETY: no host pointer is given.
+    unsafe { Buffer::create(&context.handle, flags, bytes, ptr::null_mut()) }.during("clCreateBuffer")
+}
+
+pub struct Commands {
+    queue: CommandQueue,
+    /// Two that take turns, or none where the device's memory is the host's.
+    stages: Vec<Stage>,
+    /// Whether a copy may still be reading its caller's memory.
+    borrowing: bool,
+    /// The copies and fills whose outcome has not been checked, with the calls that began them.
+    unchecked: Vec<(Event, &'static str)>,
+    /// The kernels whose end has not been seen.
+    kernels: Vec<Event>,
+}
+
+impl Commands {
+    pub fn new(context: &Context) -> Result<Self> {
+        let queue = CommandQueue::create_default(&context.handle, CL_QUEUE_PROFILING_ENABLE)
+            .during("clCreateCommandQueue")?;
+        let stage = |_| {
+            let buffer = create(context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, STAGE_BYTES)?;
+            let mut mapped = ptr::null_mut();
+            // SAFETY: the blocking call maps the whole buffer, which is kept beside the slice and
+            // never unmapped.
+            let memory = unsafe {
+                let flags = CL_MAP_READ | CL_MAP_WRITE;
+                queue
+                    .enqueue_map_buffer(&buffer, CL_BLOCKING, flags, 0, STAGE_BYTES, &mut mapped, &[])
+                    .and_then(|event| outcome(&event))
+                    .during("clEnqueueMapBuffer")?;
+                std::slice::from_raw_parts_mut(mapped.cast(), STAGE_BYTES)
+            };
+            Ok(Stage { memory, busy: None, _buffer: buffer })
+        };
+        let stages = (0..if context.opened.device.kind == DeviceKind::Cpu { 0 } else { 2 })
+            .map(stage)
+            .collect::<Result<_>>()?;
+        Ok(Self { queue, stages, borrowing: false, unchecked: Vec::new(), kernels: Vec::new() })
+    }
+
+    /// Fills each block with its bytes, and waits until that is done.
+    pub fn upload<'a>(&mut self, mut pieces: impl Iterator<Item = (&'a Block, &'a [u8])>) -> Result<()> {
+        // SAFETY: the bytes outlive this function, which waits for the queue on every path.
+        let sent = pieces.try_for_each(|(block, bytes)| unsafe {
+            self.write(block.slab.buffer.get(), block.range.start as usize, bytes)
+        });
+        self.queue.finish().during("clFinish").and(sent).and_then(|()| self.check_copies())
+    }
+
+    /// Waits for all copies and fills so far, and fails if one of them has.
+    fn check_copies(&mut self) -> Result<()> {
+        let staged = self.stages.iter_mut().filter_map(|stage| Some((stage.busy.take()?, WRITE)));
+        self.unchecked.extend(staged);
+        self.unchecked.drain(..).try_for_each(|(event, call)| outcome(&event).during(call))
+    }
+
+    /// The copies and fills that have not ended. Fails if one has failed: PoCL would wait for it for ever.
+    fn pending_copies(&self) -> Result<Vec<cl_event>> {
+        let staged = self.stages.iter().filter_map(|stage| Some((stage.busy.as_ref()?, WRITE)));
+        let mut pending = Vec::new();
+        for (event, call) in self.unchecked.iter().map(|(event, call)| (event, *call)).chain(staged) {
+            match event.command_execution_status().during(call)?.0 {
+                CL_COMPLETE => {}
+                error @ ..0 => return Err(ClError(error)).during(call),
+                _ => pending.push(event.get()),
+            }
+        }
+        Ok(pending)
+    }
+
+    /// Waits for all commands so far, fails if one of them has, and gives the kernels' time.
+    pub fn check(&mut self) -> Result<Duration> {
+        self.check_copies()?;
+        self.borrowing = false;
+        let nanoseconds = |kernel: Event| {
+            outcome(&kernel).during("clEnqueueNDRangeKernel")?;
+            // The times are not worth failing for.
+            let (start, end) = (kernel.profiling_command_start(), kernel.profiling_command_end());
+            Ok(end.and_then(|end| Ok(end.saturating_sub(start?))).unwrap_or(0))
+        };
+        self.kernels.drain(..).map(nanoseconds).sum::<Result<u64>>().map(Duration::from_nanos)
+    }
+
+    /// Waits for the commands that nobody has waited for.
+    pub fn settle(&mut self) -> Result<()> {
+        if !self.kernels.is_empty() || !self.unchecked.is_empty() {
+            self.queue.finish().during("clFinish")?;
+        }
+        self.check().map(drop)
+    }
+
+    /// Waits until no copy is reading its caller's memory.
+    pub fn end_borrowing(&mut self) -> Result<()> {
+        if self.borrowing { self.queue.finish().during("clFinish") } else { Ok(()) }
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.queue.flush().during("clFlush")
+    }
+
+    /// Fills the first `bytes` of a buffer with zeros.
+    pub fn clear(&mut self, buffer: cl_mem, bytes: u64) -> Result<()> {
+        // Some drivers fill a pattern at a time, so it is as long as the size allows.
+        let (zeros, pattern) = ([0u64; 16], 1 << bytes.trailing_zeros().min(7));
+        // SAFETY: the driver copies the pattern and checks the range.
+        let event = unsafe {
+            let zeros = zeros.as_ptr().cast();
+            cl::enqueue_fill_buffer(
+                self.queue.get(),
+                buffer,
+                zeros,
+                pattern,
+                0,
+                bytes as usize,
+                0,
+                ptr::null(),
+            )
+        };
+        self.unchecked.push((Event::new(event.during(FILL)?), FILL));
+        Ok(())
+    }
+
+    /// # Safety
+    /// The kernel's arguments are set, and it stays within their buffers.
+    pub unsafe fn launch(&mut self, kernel: &Kernel, items: usize, group_size: usize) -> Result<()> {
+        // After a failed copy it would run whatever the buffer held before, and write anywhere.
+        let copies = self.pending_copies()?;
+        // SAFETY: the caller's promise.
+        let event = unsafe {
+            self.queue.enqueue_nd_range_kernel(kernel.get(), 1, ptr::null(), &items, &group_size, &copies)
+        };
+        self.kernels.push(event.during("clEnqueueNDRangeKernel")?);
+        Ok(())
+    }
+
+    /// # Safety
+    /// `bytes` must outlive the command.
+    pub unsafe fn write(&mut self, buffer: cl_mem, offset: usize, bytes: &[u8]) -> Result<()> {
+        let queue = self.queue.get();
+        let start = |offset, from: &[u8]| {
+            // SAFETY: `from` is the caller's, or a stage that is left alone until the event.
+            let event = unsafe {
+                cl::enqueue_write_buffer(
+                    queue,
+                    buffer,
+                    CL_NON_BLOCKING,
+                    offset,
+                    from.len(),
+                    from.as_ptr().cast(),
+                    0,
+                    ptr::null(),
+                )
+            };
+            event.map(Event::new).during(WRITE)
+        };
+        if self.stages.is_empty() {
+            self.borrowing = true;
+            return start(offset, bytes).map(|event| self.unchecked.push((event, WRITE)));
+        }
+        for (number, piece) in bytes.chunks(STAGE_BYTES).enumerate() {
+            let stage = self.next_stage()?;
+            stage.memory[..piece.len()].copy_from_slice(piece);
+            stage.busy = Some(start(offset + number * STAGE_BYTES, &stage.memory[..piece.len()])?);
+            if bytes.len() >= STAGE_BYTES / 4 {
+                self.queue.flush().during("clFlush")?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn read(&mut self, buffer: cl_mem, offset: usize, into: &mut [u8]) -> Result<()> {
+        let queue = self.queue.get();
+        let fetch = |offset, into: &mut [u8]| {
+            // SAFETY: the call returns only when `into` has been filled.
+            let event = unsafe {
+                cl::enqueue_read_buffer(
+                    queue,
+                    buffer,
+                    CL_BLOCKING,
+                    offset,
+                    into.len(),
+                    into.as_mut_ptr().cast(),
+                    0,
+                    ptr::null(),
+                )
+            };
+            event.map_err(ClError).and_then(|event| outcome(&Event::new(event))).during("clEnqueueReadBuffer")
+        };
+        // The queue is in order, so a read may land in a stage that an earlier write still uses.
+        let Some(stage) = self.stages.first_mut() else { return fetch(offset, into) };
+        for (number, piece) in into.chunks_mut(STAGE_BYTES).enumerate() {
+            fetch(offset + number * STAGE_BYTES, &mut stage.memory[..piece.len()])?;
+            piece.copy_from_slice(&stage.memory[..piece.len()]);
+        }
+        Ok(())
+    }
+
+    fn next_stage(&mut self) -> Result<&mut Stage> {
+        self.stages.rotate_left(1);
+        let stage = &mut self.stages[0];
+        stage.busy.take().map_or(Ok(()), |event| outcome(&event)).during(WRITE)?;
+        Ok(stage)
+    }
+}

@@ -1,0 +1,23 @@
+//! GROUP BY, and the operators above it.
+//!
+//! Each scan binds its segments as an [`Input`], and returns the rows that the device cannot decide. Those, and
+//! the rows of any partition without the index, become groups in the backend's [`combine::Combiner`]. Then all inputs
+//! fill one table on the device. A group that the backend has too is taken out of that table and merged, so what
+//! is left there is complete, and HAVING, top-N or another aggregation can run on it.
+
+mod above;
+mod claims;
+mod combine;
+mod groups;
+mod hash;
+mod input;
+mod select;
+mod sort;
+mod spool;
+
+pub use above::{Consumer, Stage, run};
+pub use combine::Shape;
+pub use groups::Groups;
+pub(super) use input::bind;
+pub use input::{Input, Origin, Partial};
+pub use sort::Ranking;

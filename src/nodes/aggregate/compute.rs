@@ -1,0 +1,212 @@
+//! Computes all groups of an aggregate, before its first row goes out.
+
+use super::spec::Spec;
+use crate::device::{Counters, with_device};
+use crate::error::{Error, Result, Severity};
+use crate::eval::host::HostEvaluator;
+use crate::eval::operands::{OperandValue, Operands};
+use crate::exec::aggregate::{self, Consumer, Groups, Stage};
+use crate::exec::options::Options;
+use crate::nodes::fallback;
+use crate::nodes::limit::Wanted;
+use crate::nodes::shared::{Collector, Shared};
+use crate::pg::check_for_interrupts;
+use crate::pg::executor::child::Child;
+use crate::pg::executor::custom::Running;
+use crate::pg::executor::evaluator::Compiled;
+use crate::pg::memory::Memory;
+use crate::pg::storage::slot::Slot;
+
+/// How often the scans start again because maintenance has reused the pages that they were going to read.
+const MAX_RESTARTS: u32 = 4;
+
+pub enum Source {
+    Scans(Child),
+    /// Another aggregate, at the bottom of PostgreSQL's own plan.
+    Groups {
+        plan: Child,
+        operands: Operands,
+        /// The keys and the arguments, from that aggregate's row.
+        inputs: Vec<Compiled>,
+        has_run: bool,
+        /// Has the aggregate compute its groups for a consumer.
+        start: fn(Child, &mut Consumer) -> Started,
+    },
+}
+
+impl Source {
+    /// The child whose parameters the groups depend on.
+    pub fn child(&self) -> Child {
+        let (Self::Scans(child) | Self::Groups { plan: child, .. }) = *self;
+        child
+    }
+}
+
+#[derive(Default)]
+pub struct Started {
+    /// The row in which the aggregate finishes the groups that the consumer has not taken. `None` if it could
+    /// not serve the consumer, and will give all its groups.
+    pub row: Option<Slot>,
+    pub is_secured: bool,
+}
+
+pub struct Computation {
+    pub node: Running,
+    pub spec: Spec,
+    pub source: Source,
+    pub collector: Shared<Collector>,
+    /// Those of HAVING.
+    pub operands: Operands,
+    pub wanted: Wanted,
+    /// It lasts until the next rescan.
+    pub memory: Memory,
+    pub counters: Counters,
+    pub rows_added: u64,
+    /// As in [`Stage`].
+    pub may_narrow: bool,
+    pub has_narrowed: bool,
+}
+
+/// The reason to fall back, or `None` if only the consumer must.
+type Outcome = std::result::Result<(), Option<String>>;
+
+fn excuse(error: Error) -> Option<String> {
+    Some(fallback::excuse(&error, ""))
+}
+
+impl Computation {
+    pub fn compute(&mut self, consumer: Option<&mut Consumer>) -> Outcome {
+        let memory = self.memory;
+        self.has_narrowed = false;
+        let outcome = memory.within(|| match self.source {
+            Source::Scans(child) => self.aggregate_scans(child, consumer),
+            Source::Groups { .. } => self.aggregate_groups(),
+        });
+        let mut collector = self.collector.borrow_mut();
+        collector.inputs = Vec::new();
+        outcome.inspect_err(|_| collector.clear())
+    }
+
+    fn options(&self) -> Options {
+        let analyzes = self.node.is_analyzed() && !self.collector.borrow().secured;
+        Options { limit: self.wanted.rows(), builds: false, analyzes }
+    }
+
+    fn aggregate_scans(&mut self, child: Child, mut consumer: Option<&mut Consumer>) -> Outcome {
+        let (mut values, mut restarts) = (self.operands.tried(), 0);
+        loop {
+            self.collect(child)?;
+            match self.run_inputs(&values, consumer.as_deref_mut()) {
+                Ok(None) => return self.collector.borrow_mut().groups.combiner.close().map_err(excuse),
+                // The operand may run SQL, which cannot be done while the groups are on the device.
+                Ok(Some(reached)) => {
+                    values[reached] = Some(self.operands.evaluate(reached));
+                    for (number, value) in values.iter_mut().enumerate() {
+                        *value = value.or_else(|| self.operands.try_one(number));
+                    }
+                }
+                Err(Error::Unsettled) if restarts < MAX_RESTARTS => restarts += 1,
+                Err(error) if consumer.is_some() && error.severity() == Severity::Limit => return Err(None),
+                Err(error) => return Err(excuse(error)),
+            }
+            consumer.iter_mut().for_each(|consumer| consumer.stage.groups.clear());
+            self.collector.borrow_mut().clear();
+            self.counters.operators.clear();
+            child.rescan_now();
+        }
+    }
+
+    /// Runs the child to its end, so that its scans have given their inputs and their undecided rows.
+    fn collect(&mut self, child: Child) -> Outcome {
+        while let Some(row) = self.node.memory().within(|| child.next()) {
+            check_for_interrupts();
+            let mut collector = self.collector.borrow_mut();
+            if collector.abandoned.is_some() {
+                break;
+            }
+            self.rows_added += 1;
+            // SAFETY: the path has made the child give the keys and the arguments.
+            unsafe { collector.groups.combiner.add_row(|position| row.get(position)) }.map_err(excuse)?;
+        }
+        self.collector.borrow_mut().abandoned.take().map_or(Ok(()), |reason| Err(Some(reason)))
+    }
+
+    /// Gives a withheld operand that must be evaluated before another attempt, if there is one.
+    fn run_inputs(
+        &mut self,
+        values: &[OperandValue],
+        consumer: Option<&mut Consumer>,
+    ) -> Result<Option<usize>> {
+        let options = self.options();
+        let Collector { groups, inputs, .. } = &mut *self.collector.borrow_mut();
+        if inputs.is_empty() {
+            return Ok(None);
+        }
+        let mut stage = stage(&self.spec, values, options, groups);
+        stage.may_narrow = self.may_narrow;
+        stage.withheld.extend((0..values.len()).filter(|&number| values[number].is_none()));
+        with_device(fallback::is_allowed(), &mut self.counters, |device| {
+            aggregate::run(device, inputs, &mut stage, consumer)
+        })?;
+        self.has_narrowed |= stage.has_narrowed;
+        Ok(stage.reached)
+    }
+
+    fn aggregate_groups(&mut self) -> Outcome {
+        let (above_values, options) = (self.operands.tried(), self.options());
+        let (Source::Groups { plan: child, operands, inputs, has_run, start }, Some(plan)) =
+            (&mut self.source, &self.spec.nested)
+        else {
+            unreachable!("the aggregate is nested")
+        };
+        child.rescan_bottom(std::mem::replace(has_run, true));
+        let (values, source) = (operands.tried(), child.bottom());
+        let collector = &mut *self.collector.borrow_mut();
+        let mut consumer = Consumer {
+            plan,
+            // SAFETY: the values are those of the plan's operands.
+            host: unsafe { HostEvaluator::new(plan, &values, &[]) },
+            stage: stage(&self.spec, &above_values, options, &mut collector.groups),
+            counters: &mut self.counters,
+        };
+        let Started { row, is_secured } = self.node.memory().within(|| start(source, &mut consumer));
+        self.has_narrowed = consumer.stage.has_narrowed;
+        collector.secured |= is_secured;
+        let row = row.ok_or_else(|| Some("the subquery's groups could not stay on the device".into()))?;
+        let (evaluator, combiner) = (self.node.evaluator(), &mut collector.groups.combiner);
+        let mut add_rest = || {
+            while self.node.memory().within(|| source.next()).is_some() {
+                self.rows_added += 1;
+                evaluator.focus(row);
+                // SAFETY: the inputs are the keys and the arguments, and nothing is kept of their values.
+                unsafe {
+                    evaluator.row_memory().reset();
+                    combiner.add_row(|position| evaluator.value(inputs[position]))?;
+                }
+            }
+            combiner.close()
+        };
+        add_rest().inspect_err(|_| child.rescan_bottom(true)).map_err(excuse)
+    }
+}
+
+fn stage<'a>(
+    spec: &'a Spec,
+    values: &'a [OperandValue],
+    options: Options,
+    groups: &'a mut Groups,
+) -> Stage<'a> {
+    // SAFETY: the callers pass the values of this plan's operands.
+    let host = unsafe { HostEvaluator::new(&spec.above, values, &[]) };
+    Stage {
+        plan: &spec.above,
+        host,
+        options,
+        checked: &spec.checked,
+        may_narrow: true,
+        has_narrowed: false,
+        groups,
+        withheld: Vec::new(),
+        reached: None,
+    }
+}
