@@ -19,7 +19,7 @@ from tests.support import effort
 from tests.support.session import Answer, Session
 
 SHAPES = [shape for shape in USUAL if shape != "all"]
-WELL = ["on device", "no recheck", "refined", "sorted"]
+WELL = ["on device", "no recheck", "refined", "sorted", "index only", "narrowed", "in passes", "spilled"]
 
 
 def test_generated_queries_get_postgresqls_answers(db: Session, other: Session) -> None:
@@ -94,6 +94,12 @@ def test_a_shape_that_is_never_written_falls_short() -> None:
     tables, shortfalls = concluded(lambda *_: WELL, SHAPES[1:])
     assert tables == TABLES_FOR_EVERY_SHAPE
     assert {line.partition(":")[0] for line in shortfalls} == {SHAPES[0]}
+
+
+def test_a_rare_outcome_that_never_comes_falls_short() -> None:
+    tables, shortfalls = concluded(lambda *_: [outcome for outcome in WELL if outcome != "spilled"])
+    assert tables == TABLES_FOR_EVERY_SHAPE
+    assert [line.partition(":")[0] for line in shortfalls] == ["many groups"]
 
 
 @pytest.mark.parametrize(

@@ -30,16 +30,29 @@ def direction(rng: Random) -> list[str]:
 
 
 def grouped(
-    shape: str, predicates: Predicates, keys: list[str], calls: list[Call], source: str, implied: Collection[str] = ()
+    shape: str,
+    predicates: Predicates,
+    keys: list[str],
+    calls: list[Call],
+    source: str,
+    implied: Collection[str] = (),
+    having: str = "",
 ) -> Query:
     """An aggregate over `source`, which runs from FROM to the end of WHERE. `implied` keys are not grouped by."""
     rng = predicates.rng
     if keys:
         source += f" GROUP BY {', '.join(key for key in keys if key not in implied)}"
-    if rng.random() < 0.1:
+    source += having
+    if not having and rng.random() < 0.1:
         source += f" HAVING count(*) > {rng.randint(0, 3)}"
     sql = f"SELECT {', '.join([*keys, *map(str, calls)])} {source}"
     query = Query(shape, sql, lambda plan: plan.all(AGGREGATE), keys=keys, calls=calls, source=source)
+    return sort_groups(rng, query)
+
+
+def sort_groups(rng: Random, query: Query) -> Query:
+    """Sometimes orders the groups by some of their keys."""
+    keys = query.keys
     if keys and rng.random() < 0.4:
         terms = {place: " ".join(direction(rng)) for place in rng.sample(range(len(keys)), rng.randint(1, len(keys)))}
         query.sql += f" ORDER BY {', '.join(f'{place + 1} {words}' for place, words in terms.items())}"

@@ -68,6 +68,6 @@ def _difference(plain: Session, query: Query, got: Answer, want: Answer) -> str 
     if query.ranking_sql:
         return rankings.misranked(got, want, ask(plain, query, query.ranking_sql))
     found = difference(got, want)
-    if (found or query.order) and query.calls and got.types == want.types:
+    if (found or query.order) and (query.calls or query.keys) and got.types == want.types:
         return latitude.unexplained(query, got, lambda sql: ask(plain, query, sql))
     return found

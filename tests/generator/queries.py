@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from random import Random
 
-from tests.generator import aliases, buckets, cursors, guards, rankings, roles, sets, stars, variables
+from tests.generator import aliases, buckets, cursors, groups, guards, rankings, roles, sets, stars, variables
 from tests.generator.aggregates import Aggregates
 from tests.generator.clauses import grouped, maybe_condition, where
 from tests.generator.literals import array_text, quote
@@ -34,6 +34,7 @@ def random_query(rng: Random, table: Table, sides: list[Side]) -> Query:
         partial(stars.star_rescan, sides=sides): 2 * share,
         rankings.top_rows: 10 * min(1, share),
         rankings.top_groups: 3,
+        groups.any_shape: 2000 if table.has_many_groups else 5,
         partial(variables.correlated, sides=sides): 9,
         partial(variables.parameterised, sides=sides): 4,
         partial(guards.guarded, sides=sides): 8,
@@ -58,7 +59,8 @@ def has_scan(plan: Plan) -> bool:
 
 def scan(predicates: Predicates) -> Query:
     rng = predicates.rng
-    output = rng.choice(["id", "id", "id", "id, ctid", "c0, c1", "id", "*"])
+    covered = ", ".join(column.ref for column in rng.sample(predicates.columns, rng.randint(1, 4)))
+    output = rng.choice(["id", "id", covered, "id, ctid", "c0, c1", covered, "*"])
     condition = predicates.tree(rng.choice([0, 0, 0, 1, 1, 2, 3]))
     return Query("scan", f"SELECT {output} FROM t{where(predicates, condition)}", has_scan, features=predicates.used)
 

@@ -14,16 +14,17 @@ from tests.support.session import Answer, TextRow
 SPELLED_TYPES = (700, 701, 1700)
 
 
-def _limited(shape: str, predicates: Predicates, outputs: list[str], source: str, terms: list[str]) -> Query:
-    """`terms` are what the rows are sorted by."""
+def limited(shape: str, predicates: Predicates, outputs: list[str], source: str, terms: list[str]) -> Query:
+    """`terms` are what the rows are sorted by. Without any, all rows tie."""
     rng = predicates.rng
     features = {"several terms"} if len(terms) > 1 else set()
     directions = [direction(rng) for _ in terms]
     features.update(*directions)
     order = "ORDER BY " + ", ".join(" ".join([term, *words]) for term, words in zip(terms, directions, strict=True))
+    order = order if terms else ""
     count = predicates.operands.write(str(rng.choices([0, 1, 3, 10, 50, 2000], [0.3, 5, 5, 5, 2, 0.5])[0]), "bigint")
     window = f"LIMIT {count}"
-    if rng.random() < 0.2:
+    if terms and rng.random() < 0.2:
         features.add("WITH TIES")
         window = f"FETCH FIRST ({count}) ROWS WITH TIES"
     if rng.random() < 0.25:
@@ -40,8 +41,8 @@ def top_rows(predicates: Predicates) -> Query:
     rng = predicates.rng
     terms = [column.ref for column in rng.sample(predicates.columns, rng.choice([1, 1, 1, 2, 3]))]
     source = f"FROM t{where(predicates, *maybe_condition(predicates, 0.6))}"
-    outputs = ["id", *rng.choice([[], ["spare"], ["ROW(t.*)"]])]
-    return _limited("top rows", predicates, outputs, source, terms)
+    outputs = ["id", *rng.choice([[], ["spare"], ["ROW(t.*)"], terms])]
+    return limited("top rows", predicates, outputs, source, terms)
 
 
 def top_groups(predicates: Predicates) -> Query:
@@ -63,7 +64,7 @@ def top_groups(predicates: Predicates) -> Query:
     if rng.random() < 0.15:
         source += f" HAVING count(*) {rng.choice('<>')} {rng.randint(1, 4)}"
     outputs = [f"ROW({', '.join(keys)})", *terms, call()]
-    return _limited("top groups", predicates, outputs, source, terms)
+    return limited("top groups", predicates, outputs, source, terms)
 
 
 def misranked(got: Answer, want: Answer, ranked: Answer) -> str | None:

@@ -17,13 +17,16 @@ from tests.generator.routines import ROUTINES
 from tests.generator.sides import random_sides
 from tests.generator.tables import Table
 from tests.generator.tally import Tally
-from tests.support.plans import SCAN
+from tests.support.plans import AGGREGATE, SCAN
+from tests.support.pushdown import is_narrowed
 from tests.support.session import Session
 
 QUERIES_FOR_SMALL_TABLE = 80
 QUERIES_FOR_LARGE_TABLE = 30
+QUERIES_FOR_MANY_GROUPS = 55
 LARGE_TABLE_EVERY = 100
 LARGE_SIDES_EVERY = 50
+MANY_GROUPS_EVERY = 10
 COMMON_SETTINGS = "SET plan_cache_mode = force_generic_plan; SET jit = off; SET lc_monetary = 'C'"
 DEVICE_SETTINGS = f"{COMMON_SETTINGS}; SET opencl.enabled = on; SET enable_seqscan = off"
 PLAIN_SETTINGS = f"{COMMON_SETTINGS}; SET opencl.enabled = off; SET enable_seqscan = on"
@@ -64,7 +67,12 @@ class Runner:
     def run_table(self, number: int) -> None:
         rng = Random(f"{self.seed}/{number}")
         large = number % LARGE_TABLE_EVERY == 10
-        table = Table(rng, large, has_large_sides=number % LARGE_SIDES_EVERY == 25)
+        table = Table(
+            rng,
+            large,
+            has_large_sides=number % LARGE_SIDES_EVERY == 25,
+            has_many_groups=number % MANY_GROUPS_EVERY == 3,
+        )
         sides = random_sides(rng, table)
         local = f"SET search_path = {self._search_path}; SET timezone = '{table.time_zone}'"
         script = [f"CREATE SCHEMA {self._schema}", f"GRANT USAGE ON SCHEMA {self._schema} TO PUBLIC", local]
@@ -78,7 +86,8 @@ class Runner:
                     self.device.run(statement)
             self.device.take_notices("NOTICE")
             self._launches = self.device.launches()
-            for _ in range(QUERIES_FOR_LARGE_TABLE if large or table.has_large_sides else QUERIES_FOR_SMALL_TABLE):
+            queries = QUERIES_FOR_MANY_GROUPS if table.has_many_groups else QUERIES_FOR_SMALL_TABLE
+            for _ in range(QUERIES_FOR_LARGE_TABLE if large or table.has_large_sides else queries):
                 if rng.random() < 0.05:
                     script.append(f"SET timezone = '{rng.choice([table.time_zone, rng.choice(TIME_ZONES)])}'")
                     self.device.run(script[-1])
@@ -117,6 +126,10 @@ class Runner:
             "sorted": any("Sorted By" in node for node in plan.nodes()),
             "index only": any(scan.get("Rows Read from Index") for scan in plan.all(SCAN)),
             "streamed": any(scan.get("Bytes Streamed") for scan in plan.all(SCAN)),
+            "narrowed": any(is_narrowed(node) for node in plan.all(AGGREGATE)),
+            # A second pass may only follow an overflow, but a third is for another partition of the keys.
+            "in passes": any(node.get("Passes", 0) > 2 for node in plan.all(AGGREGATE)),
+            "spilled": any("Groups Kept" in node for node in plan.all(AGGREGATE)),
         }
         return ["on device", *(outcome for outcome, seen in shown.items() if seen)]
 

@@ -10,6 +10,8 @@ from tests.generator.literals import Value, array_text, quote
 LARGE = 35_000
 # More than a large side has, since the largest table of a join counts as its fact table.
 MEDIUM = 16_000
+# More groups than one table of them holds under the smallest opencl.memory_limit.
+MANY_GROUPS = 3000
 COMPACT = """SELECT cl_compact(c.oid::regclass) FROM pg_class c JOIN pg_am a ON a.oid = c.relam
 WHERE a.amname = 'opencl' AND c.relkind = 'i'
   AND c.relnamespace = current_schema()::regnamespace"""
@@ -51,7 +53,7 @@ class Column:
 
 
 class Table:
-    def __init__(self, rng: Random, large: bool, has_large_sides: bool) -> None:
+    def __init__(self, rng: Random, large: bool, has_large_sides: bool, has_many_groups: bool) -> None:
         self._rng = rng
         self._inserted = 0
         self.partitioned = rng.random() < 0.2
@@ -59,9 +61,12 @@ class Table:
         self.has_large_sides = has_large_sides
         if has_large_sides:
             self.size = MEDIUM
+        self.has_many_groups = has_many_groups
+        if has_many_groups:
+            self.size = MANY_GROUPS
         self.time_zone = rng.choice(TIME_ZONES)
         limit_kb = rng.choice(TIGHT_LIMITS_KB if large else [0, 0, 1024, rng.randint(1024, 20_000)])
-        limit_kb = 0 if has_large_sides else limit_kb
+        limit_kb = 0 if has_large_sides or has_many_groups else limit_kb
         self.statements = [f"SET opencl.memory_limit = {limit_kb}"]
         [(planner, _)] = rng.choices(PLANNERS, [share for _, share in PLANNERS])
         planner = LARGE_SIDES_PLANNER if self.has_large_sides else planner
@@ -82,6 +87,8 @@ class Table:
     def _column(self, name: str, kind: Kind) -> Column:
         rng = self._rng
         count = rng.choice([1, 3, 12, 12, 60, 60, 300, 2 * self.size + 1])
+        if self.has_many_groups and rng.random() < 0.4:
+            count = rng.choice([600, self.size])
         source = kind.ordinary
         if kind.family == "moment" and rng.random() < 0.5:
             source = near_day(rng.choice(ZONE_CHANGES[self.time_zone]), kind)

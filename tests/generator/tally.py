@@ -13,7 +13,7 @@ from dataclasses import dataclass
 # segments skipped whole keep these well below 1.
 USUAL = {
     "all": {"on device": 0.48, "refined": 0.08, "sorted": 0.05},
-    "scan": {"on device": 0.55, "no recheck": 0.45},
+    "scan": {"on device": 0.55, "no recheck": 0.45, "index only": 0.12},
     "aggregate": {"on device": 0.55, "no recheck": 0.4},
     "rescan": {"on device": 0.6},
     "cl_select": {"on device": 0.45},
@@ -26,6 +26,14 @@ USUAL = {
     "star rescan": {"on device": 0.25},
     "top rows": {"on device": 0.5, "no recheck": 0.4},
     "top groups": {"on device": 0.5, "no recheck": 0.35},
+    "few groups": {"on device": 0.4},
+    "many groups": {"on device": 0.6, "spilled": 0.08},
+    "having": {"on device": 0.6, "narrowed": 0.25, "in passes": 0.1},
+    "first groups": {"on device": 0.5, "narrowed": 0.35, "in passes": 0.1},
+    "any groups": {"on device": 0.5, "narrowed": 0.35},
+    "several sets": {"on device": 0.6, "in passes": 0.1},
+    "select distinct": {"on device": 0.6},
+    "nested": {"on device": 0.5, "in passes": 0.1},
     "correlated": {"on device": 0.5},
     "parameters": {"on device": 0.4},
     "guarded": {"on device": 0.25},
@@ -43,9 +51,22 @@ LEAST_USUAL = 0.1
 UNJUDGED = ("guarded: ", "role: ")
 # A share is too low only if a working device would show it less often than this.
 CHANCE = 1e-8
-# A run that has no query of some shape after this many tables will never have one.
+# A run that has no query of some shape, or none with a usual outcome, after this many tables will never have one.
 TABLES_FOR_EVERY_SHAPE = 200
-OUTCOMES = ["cases", "on device", "no recheck", "refined", "streamed", "sorted", "index only", "fell back", "raised"]
+OUTCOMES = [
+    "cases",
+    "on device",
+    "no recheck",
+    "refined",
+    "streamed",
+    "sorted",
+    "index only",
+    "narrowed",
+    "in passes",
+    "spilled",
+    "fell back",
+    "raised",
+]
 
 
 @dataclass(frozen=True)
@@ -61,6 +82,11 @@ class Share:
     @property
     def is_low(self) -> bool:
         return self.mean < self.usual / 2
+
+    @property
+    def is_missing(self) -> bool:
+        """A feature may be too rare to have had the outcome, but a shape is not."""
+        return not self.mean if self.heading in USUAL else not self.tables
 
     @property
     def chance(self) -> float:
@@ -93,7 +119,7 @@ class Tally:
         """The shares that are too low to be bad luck."""
         is_long = len(self._by_table["all"]) >= TABLES_FOR_EVERY_SHAPE
         low = (share for share in self._shares() if share.is_low)
-        return [str(share) for share in low if share.chance < CHANCE or (is_long and not share.tables)]
+        return [str(share) for share in low if share.chance < CHANCE or (is_long and share.is_missing)]
 
     def is_conclusive(self) -> bool:
         """Whether every shape has exercised the device, or something certainly has not. Otherwise more tables tell."""
