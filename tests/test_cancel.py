@@ -13,11 +13,13 @@ from tests.support import effort
 from tests.support.background import running, wait_until_active
 from tests.support.cluster import Cluster
 from tests.support.fake_worker import FakeWorker
-from tests.support.oracle import check_device
+from tests.support.oracle import check_device, on_device
 from tests.support.pauses import held
 from tests.support.processes import private_kilobytes, wait_for_exit
+from tests.support.sales import BUFFERED, add_undecided_sales, create_sales
 from tests.support.session import Session
 from tests.support.tables import check_index, check_items, create_items, insert_items
+from tests.support.workers import MODES
 
 # Far above the promised 200 ms, so that a busy machine passes, and far below any timeout.
 PROMPTLY = 5
@@ -105,9 +107,12 @@ def test_terminate_during_maintenance(server: Cluster, db: Session, fresh: Sessi
     check_items(db)
 
 
+@pytest.mark.parametrize("mode", MODES)
 def test_queries_errors_and_cancels_leak_nothing(fresh: Session) -> None:
     rng = Random(effort.SEED)
     create_items(fresh, 20_000)
+    create_sales(fresh)
+    add_undecided_sales(fresh)
 
     def work(queries: int) -> None:
         for _ in range(queries // 6):
@@ -118,6 +123,14 @@ def test_queries_errors_and_cancels_leak_nothing(fresh: Session) -> None:
             assert fresh.error(f"SELECT 1 / (k - {k}) FROM items WHERE k = {k}").sqlstate == "22012"
             fresh.run(f"SELECT * FROM cl_select(NULL::items, 'k', '=', {k}) LIMIT 1")
             try_within(fresh, 1, f"SELECT id, sum(amount) FROM items WHERE k <> {k} GROUP BY id")
+
+    def group(queries: int) -> None:
+        fresh.set("work_mem", "64kB")
+        for sql in rng.choices(list(BUFFERED.values()), k=queries // 3):
+            with on_device(fresh):
+                fresh.run(sql)
+            try_within(fresh, rng.randint(1, 3), sql)
+            assert fresh.error("SELECT 1 / (count(*) - 10) FROM sales GROUP BY buyer").sqlstate == "22012"
 
     def usage() -> dict[str, int]:
         check_items(fresh)
@@ -132,8 +145,10 @@ def test_queries_errors_and_cancels_leak_nothing(fresh: Session) -> None:
 
     usage()
     work(300)
+    group(150)
     before = usage()
     work(effort.LEAK_QUERIES)
+    group(effort.LEAK_QUERIES // 3)
     after = usage()
     allowance = {"descriptors": 4, "mappings": 20, "backend kB": 8192, "worker kB": 32768, "resident bytes": 2**20}
     assert all(after[name] <= before[name] + allowance[name] for name in before), (before, after)

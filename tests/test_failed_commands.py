@@ -8,9 +8,11 @@ import pytest
 from tests.support.cluster import Cluster
 from tests.support.gates import Gates
 from tests.support.hashes import create_hashes
-from tests.support.oracle import check_answer, check_device
+from tests.support.oracle import assert_same, check_answer, check_device
+from tests.support.pauses import held
 from tests.support.plans import analyze
 from tests.support.processes import wait_until
+from tests.support.sales import BUFFERED, add_undecided_sales, create_sales
 from tests.support.tables import check_items, create_items
 from tests.support.workers import MODES
 
@@ -27,6 +29,8 @@ def gated(cache: Path) -> Iterator[Gated]:
         with cluster.connect() as session:
             create_items(session)
             create_hashes(session, "hashes", 50_000, "ab")
+            create_sales(session)
+            add_undecided_sales(session)
         yield cluster, gates
         assert cluster.new_trouble() == []
 
@@ -46,3 +50,19 @@ def test_a_failed_command_costs_a_warning_and_no_answer(gated: Gated, command: s
 
         wait_until(lambda: not analyze(session, TOTALS).fallbacks(), "the back-off to end")
         check_device(session, TOTALS)
+
+
+@pytest.mark.parametrize("context", MODES)
+@pytest.mark.parametrize("command", ["request", "fill", "scan", "read"])
+def test_a_command_that_fails_once_the_groups_are_in_a_buffer(gated: Gated, command: str, context: str) -> None:
+    cluster, gates = gated
+    with cluster.connect() as session:
+        session.set("opencl.context", context)
+        for sql in BUFFERED.values():
+            want = check_device(session, sql)
+            with held(cluster, session, sql, "groups") as query, gates.failing(command):
+                assert_same(query.finish(), want)
+            [warning] = session.take_notices("WARNING")
+            assert "CL_OUT_OF_RESOURCES" in warning.message + warning.detail
+            session.run("SELECT cl_release_context()")
+        check_device(session, sql)
