@@ -1,16 +1,26 @@
 """Both shapes of the kernel, whatever device the host has, and under a checking simulator."""
 
-from collections.abc import Iterator
+import os
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 
 import pytest
+from psycopg.errors import QueryCanceled
 
 from tests.generator.runner import Runner
 from tests.support import effort, platforms
 from tests.support.cluster import Cluster, NewCluster
-from tests.support.oracle import check_device
-from tests.support.plans import AGGREGATE, SCAN, explain
+from tests.support.oracle import assert_same, check_device
+from tests.support.pauses import held
+from tests.support.plans import AGGREGATE, SCAN, Node, analyze, explain
+from tests.support.processes import wait_for_exit
+from tests.support.pushdown import is_narrowed, operator_names
+from tests.support.sales import BUFFERED, add_undecided_sales, create_sales
 from tests.support.session import Session
+from tests.support.workers import MODES
 
 TABLE = [
     """CREATE VIEW source AS
@@ -48,6 +58,40 @@ QUERIES = {
     "sparse join": (AGGREGATE, "SELECT sum(dense) FROM t JOIN side ON scattered = wide"),
     "first rows": (SCAN, "SELECT id FROM t ORDER BY wide DESC LIMIT 5"),
 }
+# The planner expects two values of `k`, so the first table overflows. PostgreSQL must add the rows that have a NaN.
+GROUPS_TABLE = [
+    """CREATE TABLE u AS
+       SELECT g % 3 AS few, g % 601 * 1000003::bigint AS k, g % 601 AS dense, g * 7 % 53 AS v,
+              CASE WHEN g % 150 = 0 THEN 'NaN' ELSE g % 89 * 0.25 END::numeric(6, 2) AS amount
+       FROM generate_series(1, 900) g""",
+    "ALTER TABLE u ALTER k SET (n_distinct = 2)",
+    "CREATE INDEX ON u USING opencl (few, k, dense, v, amount)",
+    "VACUUM ANALYZE u",
+]
+SUMS = ", ".join(f"sum(k * {n}::numeric)" for n in range(2, 14))
+# Each query has what its plan must show, so that it is sure to run the kernels that it is here for.
+GROUP_QUERIES: dict[str, tuple[str, Callable[[Node], object]]] = {
+    "overflow": ("SELECT k, few, count(*), max(v) FROM u GROUP BY k, few", lambda node: node["Passes"] > 1),
+    "partitions": (f"SELECT k, few, {SUMS} FROM u GROUP BY k, few", lambda node: node["Passes"] > 2),
+    "sets": (
+        "SELECT few, count(DISTINCT k), sum(DISTINCT v) FILTER (WHERE dense > 9) FROM u GROUP BY few",
+        lambda node: node["Passes"] > 1,
+    ),
+    "having": ("SELECT k FROM u GROUP BY k HAVING sum(v) > 70 AND avg(few) > 0.5", is_narrowed),
+    "first groups": ("SELECT k, sum(v) FROM u GROUP BY k ORDER BY 2 DESC, 1 LIMIT 4", is_narrowed),
+    "nested": (
+        "SELECT n, count(DISTINCT top) FROM (SELECT sum(v) AS n, max(dense) AS top FROM u GROUP BY k) g GROUP BY n",
+        lambda node: "Aggregate" in operator_names(node),
+    ),
+    "hashed claims": (
+        "SELECT k, dense, sum(amount) FROM u GROUP BY k, dense ORDER BY 3, 1 LIMIT 9",
+        lambda node: node["Rows Aggregated by PostgreSQL"] and is_narrowed(node),
+    ),
+    "claims": (
+        "SELECT dense, sum(amount), count(DISTINCT v % 2) FROM u GROUP BY dense HAVING sum(amount) > 30",
+        lambda node: node["Rows Aggregated by PostgreSQL"] and is_narrowed(node),
+    ),
+}
 
 
 def test_generated_queries_in_the_gpu_shape_on_a_cpu(new_cluster: NewCluster) -> None:
@@ -59,6 +103,26 @@ def test_generated_queries_in_the_gpu_shape_on_a_cpu(new_cluster: NewCluster) ->
         runner.run(effort.GENERATED_QUERIES // 8)
         assert runner.conclude() == [], f"\n{runner.tally}"
         assert device.rows("SELECT name FROM cl_programs()") == [("scan_gpu",)]
+
+
+def test_a_cancel_and_a_killed_worker_in_the_gpu_shape(new_cluster: NewCluster) -> None:
+    cluster = new_cluster({"opencl.device": "cpu", "opencl.memory_limit": "2MB"})
+    cluster.environment["OPENCL_EXT_KERNEL_SHAPE"] = "gpu"
+    cluster.create()
+    with cluster.connect() as session:
+        create_sales(session)
+        add_undecided_sales(session)
+        for sql, context in zip(BUFFERED.values(), cycle(MODES)):
+            session.run(f"SET opencl.context = {context}; SELECT cl_release_context()")
+            with held(cluster, session, sql, "groups") as query:
+                session.connection.cancel()
+                assert isinstance(query.failure(), QueryCanceled)
+            want, worker = check_device(session, sql), session.context()["worker_pid"]
+            with held(cluster, session, sql, "groups") as query:
+                os.kill(worker, signal.SIGKILL)
+                wait_for_exit(worker)
+                assert_same(query.finish(), want)
+            assert len(session.take_notices("WARNING")) == 1
 
 
 @pytest.fixture(scope="module", params=["cpu", "gpu"])
@@ -75,22 +139,38 @@ def simulated(request: pytest.FixtureRequest, cache: Path) -> Iterator[tuple[Ses
         )
         cluster.create()
         with cluster.connect() as session:
-            session.run_each(*TABLE)
+            session.run_each(*TABLE, *GROUPS_TABLE)
             assert session.value("SELECT min(least(deleted_rows, tail_rows)) FROM cl_index_info('t_cl')") > 0
             yield session, request.param, log
         assert cluster.new_trouble() == []
+
+
+@contextmanager
+def without_complaints(simulated: tuple[Session, str, Path]) -> Iterator[Session]:
+    session, shape, log = simulated
+    earlier = log.read_text() if log.exists() else ""
+    yield session
+    assert session.context()["device_description"].startswith("Oclgrind")
+    assert session.rows("SELECT name FROM cl_programs()") == [(f"scan_{shape}",)]
+    complaints = log.read_text().removeprefix(earlier)
+    kinds = {line for line in complaints.splitlines() if line[:1].isalpha()}
+    assert not complaints, f"{sorted(kinds)[:10]}\n{complaints[:1000]}"
 
 
 @pytest.mark.parametrize(("provider", "sql"), QUERIES.values(), ids=QUERIES)
 def test_oclgrind_finds_no_race_and_no_stray_access(
     simulated: tuple[Session, str, Path], provider: str, sql: str
 ) -> None:
-    session, shape, log = simulated
-    earlier = log.read_text() if log.exists() else ""
-    explain(session, sql).one(provider)
-    assert check_device(session, sql).rows
-    assert session.context()["device_description"].startswith("Oclgrind")
-    assert session.rows("SELECT name FROM cl_programs()") == [(f"scan_{shape}",)]
-    complaints = log.read_text().removeprefix(earlier)
-    kinds = {line for line in complaints.splitlines() if line[:1].isalpha()}
-    assert not complaints, f"{sorted(kinds)[:10]}\n{complaints[:1000]}"
+    with without_complaints(simulated) as session:
+        explain(session, sql).one(provider)
+        assert check_device(session, sql).rows
+
+
+@pytest.mark.parametrize(("sql", "is_reached"), GROUP_QUERIES.values(), ids=GROUP_QUERIES)
+def test_oclgrind_finds_none_in_tables_of_groups(
+    simulated: tuple[Session, str, Path], sql: str, is_reached: Callable[[Node], object]
+) -> None:
+    with without_complaints(simulated) as session, session.settings({"opencl.memory_limit": "1MB"}):
+        assert check_device(session, sql).rows
+        plan = analyze(session, sql)
+        assert is_reached(plan.all(AGGREGATE)[0]), plan
