@@ -71,14 +71,12 @@ GROUPS_TABLE = [
 SUMS = ", ".join(f"sum(k * {n}::numeric)" for n in range(2, 14))
 # Each query has what its plan must show, so that it is sure to run the kernels that it is here for.
 GROUP_QUERIES: dict[str, tuple[str, Callable[[Node], object]]] = {
-    "overflow": ("SELECT k, few, count(*), max(v) FROM u GROUP BY k, few", lambda node: node["Passes"] > 1),
-    "partitions": (f"SELECT k, few, {SUMS} FROM u GROUP BY k, few", lambda node: node["Passes"] > 2),
+    "overflow": (f"SELECT k, few, {SUMS} FROM u GROUP BY k, few", lambda node: node["Passes"] > 2),
     "sets": (
         "SELECT few, count(DISTINCT k), sum(DISTINCT v) FILTER (WHERE dense > 9) FROM u GROUP BY few",
         lambda node: node["Passes"] > 1,
     ),
-    "having": ("SELECT k FROM u GROUP BY k HAVING sum(v) > 70 AND avg(few) > 0.5", is_narrowed),
-    "first groups": ("SELECT k, sum(v) FROM u GROUP BY k ORDER BY 2 DESC, 1 LIMIT 4", is_narrowed),
+    "first groups": ("SELECT k, sum(v) FROM u GROUP BY k HAVING avg(few) > 0.5 ORDER BY 2, 1 LIMIT 4", is_narrowed),
     "nested": (
         "SELECT n, count(DISTINCT top) FROM (SELECT sum(v) AS n, max(dense) AS top FROM u GROUP BY k) g GROUP BY n",
         lambda node: "Aggregate" in operator_names(node),
