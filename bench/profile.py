@@ -36,7 +36,9 @@ def profile(run: Run, query: Query, medians: dict[str, float], kernel_target: Ta
     for scan in scans:
         if "Kernel Time" not in scan:
             raise BenchError(f"EXPLAIN ANALYZE shows no kernel time (fallback: {scan.get('Fallback', 'none')})")
-    kernel_ms = run.report.median("kernel time", [sum(plan.values("Kernel Time")) for plan in plans], "ms", kernel_target)
+    kernel_ms = run.report.median(
+        "kernel time", [sum(plan.values("Kernel Time")) for plan in plans], "ms", kernel_target
+    )
     if kernel_ms > 0:
         run.report.figure("whole query over its kernels", medians["opencl_ext"] / kernel_ms, "x")
     counters = [key for key in _COUNTERS if key in scans[0]]

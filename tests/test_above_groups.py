@@ -151,7 +151,7 @@ def test_a_window_function_sees_every_group(db: Session) -> None:
 
 def test_rescans_take_new_operands_and_limits(db: Session) -> None:
     groups = f"{GROUPS} HAVING count(*) < n ORDER BY 3 DESC NULLS LAST, 1 LIMIT n"
-    node = check_narrowed(db, f"SELECT * FROM unnest('{{3, 9, 1, NULL, 2}}'::int[]) n, LATERAL ({groups}) g", 9)
+    node = check_groups(db, f"SELECT * FROM unnest('{{3, 9, 1, NULL, 2}}'::int[]) n, LATERAL ({groups}) g")
     assert node["Actual Loops"] == 5
 
 

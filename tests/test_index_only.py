@@ -115,3 +115,15 @@ def test_pages_that_are_reused_in_mid_scan(db: Session, other: Session, server: 
     [(explained,)] = overtaken(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}").rows
     node = Plan(json.loads(explained)[0]["Plan"]).one(SCAN)
     assert 0 < node["Rows Read from Index"] < node["Heap Fetches"]
+
+
+@pytest.mark.parametrize(("column_type", "send"), [("float8", "float8send"), ("real", "float4send")])
+def test_a_nan_keeps_its_bits(db: Session, column_type: str, send: str) -> None:
+    db.run_each(
+        f"""CREATE TABLE odd AS SELECT g AS id, CASE WHEN g < 9 THEN -'NaN'::{column_type} ELSE g END AS f
+        FROM generate_series(1, 3000) g;
+        CREATE INDEX ON odd USING opencl (id, f)""",
+        "VACUUM ANALYZE odd",
+    )
+    scan = check_scan(db, f"SELECT id, {send}(f) FROM odd WHERE id < 900").one(SCAN)
+    assert scan["Heap Fetches"] > 0 < scan["Rows Read from Index"]

@@ -30,7 +30,7 @@ def sales(db: Session) -> None:
     create_sales(db)
 
 
-@pytest.mark.parametrize("limit", ["0", "2MB"], ids=["ample", "little"])
+@pytest.mark.parametrize("limit", ["0", "1MB"], ids=["ample", "little"])
 @pytest.mark.parametrize("undecided", [False, True], ids=["decided", "undecided"])
 def test_the_groups_stay_on_the_device(db: Session, undecided: bool, limit: str) -> None:
     if undecided:

@@ -28,7 +28,9 @@ def room_to_grow(pid: int, kilobytes: int) -> Iterator[None]:
 
 
 # Its look-up tables are larger than anything that a worker's allocator can have in reserve.
-LARGE_JOIN = "SELECT count(*) FROM wide WHERE a IN (SELECT k FROM sparse) AND NOT EXISTS (SELECT FROM sparse WHERE k = b)"
+LARGE_JOIN = (
+    "SELECT count(*) FROM wide WHERE a IN (SELECT k FROM sparse) AND NOT EXISTS (SELECT FROM sparse WHERE k = b)"
+)
 
 
 def create_large_join(session: Session) -> None:

@@ -263,34 +263,6 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
                 break;
             }
             EACH if (x[l]) TOUCH(keys + (size_t)first_slot(&t, hash[l]) * t.stride);
-#ifdef LOCKSTEP
-            Search s[LANES];
-            bool searching;
-            EACH s[l].slot = first_slot(&t, hash[l]), s[l].word = 0, s[l].tries = x[l] ? 1 : MAX_PROBES + 2;
-            do {
-                searching = false;
-                EACH if (goes_on(&t, s + l)) x[l] = READ_UNIT(held_unit(keys, &t, s + l));
-                EACH if (goes_on(&t, s + l) && !IS_TAKEN((Unit)x[l]))
-                    x[l] = CLAIM_UNIT(held_unit(keys, &t, s + l), wanted_unit(&t, s + l, key + l, LANES));
-                EACH if (goes_on(&t, s + l)) {
-                    advance(&t, s + l, x[l], wanted_unit(&t, s + l, key + l, LANES));
-                    searching |= goes_on(&t, s + l);
-                }
-            } while (searching);
-            EACH {
-                const bool found = s[l].tries <= MAX_PROBES, is_new = found && x[l] == 0, lost = s[l].tries == MAX_PROBES + 1;
-                full |= lost;
-                if (is_new || lost)
-                    sketch_key(sketch, hash[l]);
-                if (!groups)
-                    temporary[0][l] = is_new;
-                else if ((live[l] = found))
-                    slot[l] = locate_group(m, s[l].slot);
-            }
-            if (full)
-                atomic_or(&outcome(m)->overflowed, 1u << number);
-            break;
-#endif
             EACH {
                 uint found = t.slots;
                 bool is_new = false;

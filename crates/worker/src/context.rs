@@ -143,7 +143,10 @@ impl Context {
 
     pub fn return_queue(&self, mut queue: Queue) -> Result<()> {
         queue.settle()?;
+        // The memory limit has room for the scratch buffers of only one queue.
+        let is_over = self.usage().bytes_allocated + queue.scratch_bytes() as u64 > queue.memory_limit;
         let mut idle = self.idle_queues.lock();
+        idle.iter_mut().filter(|_| is_over).for_each(Queue::free_scratch);
         if (idle.len() as u64) < CONCURRENT_REQUESTS {
             idle.push(queue);
         }

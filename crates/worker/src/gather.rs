@@ -60,6 +60,10 @@ impl Gatherer {
         self.input.bytes() + self.out.bytes()
     }
 
+    pub fn free_scratch(&mut self) {
+        (self.input, self.out) = Default::default();
+    }
+
     pub fn shrink(&mut self, bytes: usize) {
         self.input.shrink(bytes);
         self.out.shrink(bytes);

@@ -35,6 +35,8 @@ pub struct Queue {
     work: Scratch,
     stream: Scratch,
     out: Scratch,
+    /// That of its last run.
+    pub memory_limit: u64,
 }
 
 impl Queue {
@@ -42,7 +44,12 @@ impl Queue {
         let (commands, gatherer) = (Commands::new(context)?, Gatherer::new(context)?);
         let kernel = Kernel::create(&context.program, KERNEL).during("clCreateKernel")?;
         let (reading, work, stream, out) = Default::default();
-        Ok(Self { commands, gatherer, kernel, reading, work, stream, out })
+        Ok(Self { commands, gatherer, kernel, reading, work, stream, out, memory_limit: u64::MAX })
+    }
+
+    pub fn free_scratch(&mut self) {
+        (self.work, self.stream, self.out) = Default::default();
+        self.gatherer.free_scratch();
     }
 
     pub fn scratch_bytes(&self) -> usize {
@@ -75,6 +82,7 @@ impl Queue {
         (blocks, buffers): (Vec<Arc<Block>>, &Buffers),
         bulk: &mut [u8],
     ) -> Result<Ran> {
+        self.memory_limit = run.memory_limit;
         if !run.resume {
             self.begin_series(Budget::new(run.memory_limit))?;
         }
