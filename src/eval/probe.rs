@@ -30,11 +30,11 @@ use crate::types::{DAY_MICROSECONDS, Type};
 /// One element of a list settles ANY by giving true, and ALL by giving false: that outcome is
 /// *decisive*. A lone operand is a list of one, and the wanted outcome is decisive.
 pub struct Probe<'a> {
-    test: &'a Test,
-    elements: Vec<Datum>,
-    element_type: Type,
-    decisive: bool,
-    has_null: bool,
+    pub(super) test: &'a Test,
+    pub(super) elements: Vec<Datum>,
+    pub(super) element_type: Type,
+    pub(super) decisive: bool,
+    pub(super) has_null: bool,
     /// Whether the list itself is NULL.
     void: bool,
     functions: Option<Functions>,
@@ -104,7 +104,7 @@ impl<'a> Probe<'a> {
     }
 
     /// Returns the comparison between column and element that holds when the element is decisive.
-    fn comparison(&self) -> Option<Comparison> {
+    pub(super) fn comparison(&self) -> Option<Comparison> {
         let Predicate::Compare(comparison) = self.test.predicate else { return None };
         let comparison = if self.test.commuted { comparison.commuted() } else { comparison };
         Some(if self.decisive { comparison } else { comparison.negated() })
@@ -277,7 +277,7 @@ impl<'a> Probe<'a> {
         let equality = comparison == Comparison::Equal
             || (comparison == Comparison::NotEqual && self.elements.len() == 1);
         let padded = seen_as == Type::Bpchar || !casts.is_empty();
-        let bytewise = stored != Type::Interval && is_deterministic(self.test.collation.into());
+        let bytewise = stored.has_bytewise_equality() && is_deterministic(self.test.collation.into());
         (equality && bytewise).then_some(if padded { without_padding } else { whole })
     }
 
@@ -299,7 +299,7 @@ impl<'a> Probe<'a> {
 
     /// Whether all patterns are valid. PostgreSQL raises for a bad pattern only when a row reaches it, so one
     /// must not be tried on the dictionary.
-    fn accepts_patterns(&mut self) -> bool {
+    pub(super) fn accepts_patterns(&mut self) -> bool {
         (0..self.elements.len()).all(|index| {
             let pattern = self.elements[index];
             match self.test.predicate {

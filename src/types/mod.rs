@@ -114,6 +114,16 @@ impl Type {
         matches!(self, Self::Text | Self::Bpchar)
     }
 
+    /// Whether equal opaque values have the same bytes, apart from padding and under a deterministic collation.
+    pub fn has_bytewise_equality(self) -> bool {
+        self != Self::Interval
+    }
+
+    /// Whether opaque values sort as their bytes do, under a collation that does.
+    pub fn has_bytewise_order(self) -> bool {
+        matches!(self, Self::Text | Self::Uuid)
+    }
+
     /// The least and the greatest key. Every key between stands for a value; for floats, those above
     /// infinity's all stand for NaN.
     pub fn keys(self) -> (i64, i64) {
