@@ -72,7 +72,7 @@ impl Error {
                 Code::ERRCODE_FEATURE_NOT_SUPPORTED,
                 format!("index \"{index}\" has unknown format version {found}"),
             )
-            .detail(format!("This release of opencl_ext reads format version {VERSION}."))
+            .detail(format!("This release of opencl_ext reads format versions 1 to {VERSION}."))
             .hint("Install the release that wrote the index, or REINDEX it."),
             Self::Index(NoSpace(complaint)) => Report::new(
                 Code::ERRCODE_DISK_FULL,

@@ -11,11 +11,10 @@ use opencl_ext_core::format::page::PAYLOAD;
 use opencl_ext_core::format::reserve::reserve_pages;
 use opencl_ext_core::format::segment::MAX_ROWS;
 use opencl_ext_core::format::space::Extents;
-use opencl_ext_core::format::tail::decode_entries;
 use opencl_ext_core::{Error, Result};
 
 use super::store::meta_of;
-use super::tail::restock;
+use super::tail::{add_blocks, restock};
 use super::{Index, Store};
 use crate::pg::storage::page::Locked;
 use crate::{injection_points, settings};
@@ -66,8 +65,8 @@ impl Maintainer<'_> {
         Ok(Layout { meta, entries, tail, free, blocks })
     }
 
-    fn builder(&self) -> Builder {
-        Builder::new(&self.index.classes, settings::maintenance_memory())
+    fn builder(&self, meta: &Meta) -> Builder {
+        Builder::of_version(meta.version, &self.index.classes, settings::maintenance_memory())
     }
 
     /// Turns all that the tail holds into segments.
@@ -77,13 +76,13 @@ impl Maintainer<'_> {
             return Ok(());
         }
         let Layout { mut entries, mut free, .. } = self.layout()?;
-        let (mut builder, mut sealed) = (self.builder(), Vec::new());
+        let (mut builder, mut sealed) = (self.builder(&closed), Vec::new());
         self.store.walk_tail(&closed, closed.tail_first, closed.tail_last.ordinal, |page, payload| {
             if builder.is_full() || builder.rows() > MAX_ROWS - PAYLOAD as u32 {
                 entries.extend(self.store.write_segment(&mut builder, &mut free)?);
             }
-            sealed.push(page.block);
-            decode_entries(payload, &mut builder)
+            add_blocks(page, payload, &mut sealed)?;
+            self.store.decode_page(payload, &mut builder)
         })?;
         entries.extend(self.store.write_segment(&mut builder, &mut free)?);
         injection_points::pause("seal");
@@ -96,10 +95,16 @@ impl Maintainer<'_> {
 
     /// Rewrites small and wasteful segments, as far as `effort` goes.
     pub fn merge(&self, effort: Effort) -> Result<()> {
-        let mut builder = self.builder();
+        let mut builder = self.builder(&self.store.meta()?);
         loop {
             let Layout { mut entries, mut free, .. } = self.layout()?;
-            let Some(chosen) = next_merge(&entries, builder.row_limit(), effort) else { return Ok(()) };
+            let weight = |entry: &Entry| {
+                Ok(builder.weight(&self.store.header(entry, &self.index.classes)?, entry.live()))
+            };
+            let weights = entries.iter().map(weight).collect::<Result<Vec<_>>>()?;
+            let Some(chosen) = next_merge(&entries, &weights, builder.row_limit(), effort) else {
+                return Ok(());
+            };
             for entry in chosen.iter().map(|&position| &entries[position]) {
                 let (header, deleted) =
                     (self.store.header(entry, &self.index.classes)?, self.store.mask(entry)?);

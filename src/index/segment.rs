@@ -14,7 +14,7 @@ use opencl_ext_core::format::tids::TidMap;
 use opencl_ext_core::protocol::Chunk;
 use opencl_ext_core::ranges::Ranges;
 use opencl_ext_core::sketch::{Sketch, bits_for};
-use opencl_ext_core::{Error, Id, Result, bind};
+use opencl_ext_core::{Id, Result, bind};
 
 use super::Store;
 
@@ -218,10 +218,8 @@ impl bind::Segment for Source<'_> {
     }
 
     fn dictionary(&self, column: usize) -> Result<Rc<Dictionary>> {
-        let Meaning::Dictionary { entries, dictionary } = self.segment.header.columns[column].meaning else {
-            return Err(Error::Damaged("a column lacks its dictionary"));
-        };
-        self.decoded(dictionary, |bytes| Dictionary::decode(bytes, entries), Dictionary::memory)
+        let column = &self.segment.header.columns[column];
+        self.decoded(column.dictionary(), |bytes| column.decode_dictionary(bytes), Dictionary::memory)
     }
 
     fn clusters(&self, column: usize) -> Result<Rc<Ranges>> {

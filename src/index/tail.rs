@@ -3,10 +3,12 @@
 //!
 //! Locks are taken in the order metapage, last page, new page.
 
+use opencl_ext_core::format::builder::Builder;
 use opencl_ext_core::format::directory::{Meta, TailPage};
 use opencl_ext_core::format::page::{NO_BLOCK, PAYLOAD, Page, Stamp};
 use opencl_ext_core::format::space::Extents;
-use opencl_ext_core::{Error, Result};
+use opencl_ext_core::format::tail::{decode_entries, reference, rewrite_entry, take_reference};
+use opencl_ext_core::{Error, Id, Result};
 
 use super::Store;
 use super::store::{meta_content, page_content, write_meta};
@@ -20,17 +22,28 @@ pub const SEAL_PAGES: u64 = 256;
 pub struct End {
     block: u32,
     stamp: Stamp,
+    version: u32,
 }
 
 impl End {
     pub fn of(meta: &Meta) -> Self {
-        Self { block: meta.tail_last.block, stamp: meta.tail_stamp(meta.tail_last.ordinal) }
+        Self {
+            block: meta.tail_last.block,
+            stamp: meta.tail_stamp(meta.tail_last.ordinal),
+            version: meta.version,
+        }
     }
 }
 
 impl Store<'_> {
     /// Appends an entry, and says whether the tail is now due for sealing.
     pub fn append(&self, end: &mut End, entry: &[u8]) -> Result<bool> {
+        let narrowed = (end.version == 1).then(|| rewrite_entry(entry, |_, value| value.in_format_1()));
+        let narrowed = narrowed.transpose()?;
+        let entry = narrowed.as_deref().unwrap_or(entry);
+        if entry.len() > PAYLOAD {
+            return self.append_large(end, entry);
+        }
         if try_append(&self.writable(end.block)?, end.stamp, entry) {
             return Ok(false);
         }
@@ -43,6 +56,26 @@ impl Store<'_> {
         self.add_page(&meta_page, &mut meta, &last, entry)?;
         *end = End::of(&meta);
         Ok(meta.tail_pages() >= SEAL_PAGES)
+    }
+
+    /// Writes the entry as a blob, and starts a page with the reference to it. Until that page's record the
+    /// blob's pages are still spare or free, and the lock keeps everyone else from taking them.
+    fn append_large(&self, end: &mut End, entry: &[u8]) -> Result<bool> {
+        let (meta_page, mut meta) = self.lock_meta()?;
+        let blob = self.write(Id::random(), entry, &mut meta.spare)?;
+        let last = self.writable(meta.tail_last.block)?;
+        self.add_page(&meta_page, &mut meta, &last, &reference(entry, &blob)?)?;
+        *end = End::of(&meta);
+        // Each page of the tail is taken to have such a blob.
+        Ok(meta.tail_pages() * (1 + blob.pages.len() as u64) >= SEAL_PAGES)
+    }
+
+    /// Adds the entries of a page's payload to `builder`.
+    pub fn decode_page(&self, mut payload: &[u8], builder: &mut Builder) -> Result<()> {
+        if let Some((_, blob)) = take_reference(&mut payload)? {
+            decode_entries(&self.read(&blob, blob.whole())?, builder)?;
+        }
+        decode_entries(payload, builder)
     }
 
     /// Starts a new page, so that all before it can be sealed. Without `even_if_empty`, an empty
@@ -110,14 +143,21 @@ impl Store<'_> {
         Ok(from)
     }
 
+    /// The pages of the tail and of its blobs.
     pub fn tail_blocks(&self, meta: &Meta) -> Result<Extents> {
-        let mut blocks = Extents::default();
-        self.walk_tail(meta, meta.tail_first, meta.tail_last.ordinal + 1, |page, _| {
-            blocks.push(page.block);
-            Ok(())
+        let mut blocks = Vec::new();
+        self.walk_tail(meta, meta.tail_first, meta.tail_last.ordinal + 1, |page, payload| {
+            add_blocks(page, payload, &mut blocks)
         })?;
-        Ok(blocks)
+        Ok(blocks.into_iter().collect())
     }
+}
+
+/// Adds the block of a tail page, and those of the blob that it refers to.
+pub(super) fn add_blocks(page: TailPage, mut payload: &[u8], blocks: &mut Vec<u32>) -> Result<()> {
+    blocks.extend(take_reference(&mut payload)?.iter().flat_map(|(_, blob)| blob.pages.blocks()));
+    blocks.push(page.block);
+    Ok(())
 }
 
 /// Makes `page` the tail's last, in one record.

@@ -12,7 +12,6 @@ use opencl_ext_core::format::builder::Builder;
 use opencl_ext_core::format::directory::{Entry, Meta, TailPage};
 use opencl_ext_core::format::reserve::reserve_pages;
 use opencl_ext_core::format::space::Extents;
-use opencl_ext_core::format::tail::decode_entries;
 use opencl_ext_core::{Id, Result};
 use pgrx::pg_sys::{self, Oid};
 
@@ -203,7 +202,7 @@ impl Index<'_> {
             let end = (from.ordinal + PIECE_PAGES).min(last.ordinal + 1);
             let next = self.store.walk_tail(meta, from, end, |page, payload| {
                 open_bytes = (page == last).then_some(payload.len());
-                decode_entries(payload, &mut builder)
+                self.store.decode_page(payload, &mut builder)
             })?;
             let segment = builder.finish().map(|image| Rc::new(Segment::in_memory(image)));
             pieces.push(Piece { first: from.ordinal, next, open_bytes, segment });

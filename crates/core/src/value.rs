@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Longer values are kept as a hash bucket. A tail entry of 32 such values still fits a page.
-pub const MAX_INLINE_BYTES: usize = 240;
+/// Longer values are kept as a hash bucket.
+pub const MAX_INLINE_BYTES: usize = 8192;
+/// The same in format 1, where a tail entry of 32 values must fit a page. A bucket depends on no further bytes.
+pub const FORMAT_1_BYTES: usize = 240;
 /// How many buckets the values that are not in a dictionary fall into.
 pub const BUCKETS: u32 = 1 << 15;
 /// The greatest scale and display scale of a decimal that has a key.
@@ -47,11 +49,20 @@ impl<'a> Value<'a> {
     pub fn opaque(bytes: &'a [u8]) -> Self {
         if bytes.len() <= MAX_INLINE_BYTES { Self::Bytes(bytes) } else { Self::Bucket(bucket(bytes)) }
     }
+
+    /// What format 1 keeps of it.
+    #[inline]
+    pub fn in_format_1(self) -> Self {
+        match self {
+            Self::Bytes(bytes) if bytes.len() > FORMAT_1_BYTES => Self::Bucket(bucket(bytes)),
+            value => value,
+        }
+    }
 }
 
 /// Trailing spaces do not count, so that equal `char(n)` values share a bucket.
 pub fn bucket(bytes: &[u8]) -> u16 {
-    let prefix = &bytes[..bytes.len().min(MAX_INLINE_BYTES)];
+    let prefix = &bytes[..bytes.len().min(FORMAT_1_BYTES)];
     (crc32fast::hash(without_padding(prefix)) % BUCKETS) as u16
 }
 

@@ -8,27 +8,30 @@ use std::cell::Cell;
 use std::fmt::Debug;
 use std::time::{Duration, SystemTime};
 
-use common::{CLASSES, read, rows, segment, tail};
+use common::{CLASSES, Owned, read, rows, segment, tail};
 use opencl_ext_core::format::builder::Builder;
+use opencl_ext_core::format::column::Column;
 use opencl_ext_core::format::dictionary::Dictionary;
 use opencl_ext_core::format::directory::{self, Blob, Entry, META_BLOCK, Meta, TailPage};
 use opencl_ext_core::format::page::{Header, PAYLOAD, Page, Stamp};
 use opencl_ext_core::format::segment::{Image, MAX_ROWS, Span};
 use opencl_ext_core::format::space::Extents;
-use opencl_ext_core::format::tail::decode_entries;
-use opencl_ext_core::format::tids::TidMap;
+use opencl_ext_core::format::tail::{decode_entries, reference, split_entries, take_reference};
+use opencl_ext_core::format::tids::{Tid, TidMap};
 use opencl_ext_core::format::{VERSION, to_bytes};
 use opencl_ext_core::group_table::{self, GroupTable};
 use opencl_ext_core::protocol::catalogue::{Device, DeviceKind, Property};
 use opencl_ext_core::protocol::{
     Chunk, Client, Extent, Failure, Mode, Opened, Ran, Reply, Request, Response, Run, Sink, Status,
 };
+use opencl_ext_core::value::Class;
 use opencl_ext_core::{Error, Id, Result};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use std::sync::LazyLock;
 
 const MEMORY: usize = 1 << 20;
 /// serde reserves up to a megabyte for a list, whatever follows its length.
@@ -116,6 +119,19 @@ fn damage() -> impl Strategy<Value = Damage> {
     vec((any::<Index>(), edit), 1..3).prop_map(Damage)
 }
 
+/// A column and its stored dictionary: one without symbols, and one with them.
+static PACKED: LazyLock<[(Column, Vec<u8>); 2]> = LazyLock::new(|| {
+    [40, 300].map(|count: u16| {
+        let text = |offset| Owned::Bytes(format!("{offset}{}", "/one/two/three".repeat(70)).into());
+        let rows: Vec<_> = (1..=count).map(|offset| (Tid { block: 0, offset }, vec![text(offset)])).collect();
+        let image = segment(&[Class::Opaque], MEMORY, &rows);
+        let column = image.header.columns[0];
+        let stored = image.bytes[column.dictionary().range()].to_vec();
+        assert_eq!(stored[0] > 0, count > 40);
+        (column, stored)
+    })
+});
+
 fn id() -> impl Strategy<Value = Id> {
     any::<[u8; 16]>().prop_map(bytemuck::cast)
 }
@@ -131,6 +147,7 @@ fn blob() -> impl Strategy<Value = Blob> {
 fn meta() -> impl Strategy<Value = Meta> {
     (id(), prop::option::of(blob()), 0..1u64 << 40, 0..300u64, vec(1..9u32, 0..5)).prop_map(
         |(id, directory, ordinal, pages, spare)| Meta {
+            version: VERSION - (ordinal % 2) as u32,
             id,
             directory,
             tail_first: TailPage { block: 1, ordinal },
@@ -307,13 +324,46 @@ proptest! {
         let (bytes, count) =
             (entries.iter().flat_map(|entry| encode(entry)).collect::<Vec<_>>(), entries.len() as u32);
         prop_assert!(
-            Dictionary::decode(&bytes, count).unwrap().entries().eq(entries.iter().map(Vec::as_slice))
+            Dictionary::decode_listed(&bytes, count).unwrap().entries().eq(entries.iter().map(Vec::as_slice))
         );
         for (bytes, count) in [(damage.to(&bytes), count), (noise, claimed % 8), (bytes, claimed)] {
-            if let Ok(decoded) = frugally(|| Dictionary::decode(&bytes, count)) {
+            if let Ok(decoded) = frugally(|| Dictionary::decode_listed(&bytes, count)) {
                 prop_assert_eq!(decoded.entries().len(), count as usize);
                 prop_assert_eq!(decoded.entries().flat_map(encode).collect::<Vec<_>>(), bytes);
             }
+        }
+    }
+
+    #[test]
+    fn packed_dictionaries(
+        compressed in any::<bool>(),
+        damages in vec(damage(), 4),
+        position in any::<Index>(),
+        noise in noise(),
+    ) {
+        let (column, sound) = &PACKED[usize::from(compressed)];
+        // Damage is more often in the preamble than the size of that would make it.
+        let (front, back) = sound.split_at(position.index(sound.len().min(4000)));
+        let damaged = |damage: &Damage| [damage.to(sound), [&damage.to(front), back].concat()];
+        for stored in damages.iter().flat_map(damaged).chain([noise]) {
+            match frugally(|| column.decode_dictionary(&stored)) {
+                Ok(read) => {
+                    prop_assert_eq!((read.len() as u32, read.bytes() as u32), (column.entries(), column.entry_bytes()));
+                }
+                Err(error) => prop_assert!(matches!(error, Error::Damaged(_))),
+            }
+        }
+    }
+
+    #[test]
+    fn references(rows in rows(), blob in blob(), damage in damage()) {
+        let sound = [reference(&tail(&rows), &blob).unwrap(), tail(&rows)].concat();
+        let mut rest = &sound[..];
+        prop_assert_eq!(take_reference(&mut rest), Ok(Some((rows[0].0, blob))));
+        prop_assert_eq!(rest, tail(&rows));
+        prop_assert_eq!(split_entries(&sound, CLASSES.len()).unwrap().len(), rows.len() + 1);
+        if let Ok(Some((_, blob))) = frugally(|| take_reference(&mut &damage.to(&sound)[..])) {
+            prop_assert_eq!(blob.pages.len(), (blob.bytes as usize).div_ceil(PAYLOAD));
         }
     }
 

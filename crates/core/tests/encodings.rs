@@ -3,18 +3,20 @@
 mod common;
 
 use std::cmp::Ordering;
+use std::rc::Rc;
 
 use common::{
-    CLASSES, Owned, Row, bytes, decimal, double, integer, or_special, read, rows, segment, single, tail, tid,
+    CLASSES, Owned, Row, bytes, decimal, double, filled, integer, or_special, read, rows, segment, single,
+    tail, tid,
 };
 use opencl_ext_core::bitmap::Bitmap;
 use opencl_ext_core::format::builder::Builder;
-use opencl_ext_core::format::column::Meaning;
+use opencl_ext_core::format::column::{Excerpt, Meaning};
 use opencl_ext_core::format::page::PAYLOAD;
 use opencl_ext_core::format::segment::Image;
 use opencl_ext_core::format::tail::decode_entries;
 use opencl_ext_core::format::tids::{Tid, TidMap};
-use opencl_ext_core::value::{Class, MAX_INLINE_BYTES, MAX_SCALE, Number, Value, bucket};
+use opencl_ext_core::value::{Class, FORMAT_1_BYTES, MAX_INLINE_BYTES, MAX_SCALE, Number, Value, bucket};
 use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
 
@@ -58,9 +60,14 @@ fn assert_rows_stand_for(stored: &[Row], given: &[Row]) {
 
 /// A segment of one column, and what is read back from it.
 fn column(class: Class, memory: usize, values: &[Owned]) -> (Image, Vec<Owned>) {
+    column_of(Builder::new(&[class], memory), values)
+}
+
+fn column_of(builder: Builder, values: &[Owned]) -> (Image, Vec<Owned>) {
+    let class = builder.classes()[0];
     let row = |(value, offset): (&Owned, u16)| (Tid { block: 0, offset }, vec![value.clone()]);
     let given: Vec<Row> = values.iter().zip(1..).map(row).collect();
-    let image = segment(&[class], memory, &given);
+    let image = filled(builder, &given);
     let stored = read(&image, &[class], None).unwrap();
     assert_rows_stand_for(&stored, &given);
     let stored: Vec<Owned> = stored.into_iter().flat_map(|row| row.1).collect();
@@ -202,23 +209,45 @@ proptest! {
     }
 
     #[test]
-    fn a_dictionary_with_room_holds_every_short_value(
+    fn a_dictionary_holds_every_short_value_whatever_the_memory(
         values in vec(or_special(bytes().prop_map(Owned::Bytes)), 1..40),
+        memory in prop_oneof![0..2000usize, Just(AMPLE)],
     ) {
-        for (stored, given) in column(Class::Opaque, AMPLE, &values).1.iter().zip(&values) {
+        for (stored, given) in column(Class::Opaque, memory, &values).1.iter().zip(&values) {
             prop_assert_eq!(stored.value(), given.value());
+        }
+        for (stored, given) in column_of(Builder::of_version(1, &[Class::Opaque], AMPLE), &values).1.iter().zip(&values) {
+            prop_assert_eq!(stored.value(), given.value().in_format_1());
         }
     }
 
     #[test]
-    fn a_full_dictionary_overflows_into_buckets(
+    fn an_excerpt_has_only_the_entries_of_its_rows(
+        values in vec(or_special(bytes().prop_map(Owned::Bytes)), 1..40),
+        first in any::<prop::sample::Index>(),
+    ) {
+        let (image, first) = (column(Class::Opaque, AMPLE, &values).0, first.index(values.len()));
+        let column = image.header.columns[0];
+        let whole = column.decode_dictionary(&image.bytes[column.dictionary().range()]).unwrap();
+        let codes = &image.bytes[column.codes.range()][first * usize::from(column.width)..];
+        let read = |keys: &[u32]| Ok(Rc::new(keys.iter().map(|&key| whole.entry(key as usize)).collect()));
+        let excerpt = Excerpt::of_entries(column, codes, read).unwrap();
+        for (given, row) in values[first..].iter().zip(0..) {
+            prop_assert_eq!(excerpt.value(row), Ok(given.value()));
+        }
+        let is_used = |entry| values[first..].iter().any(|given| given.value() == Value::Bytes(entry));
+        prop_assert!(excerpt.dictionary.entries().all(is_used));
+    }
+
+    #[test]
+    fn a_full_dictionary_of_format_1_overflows_into_buckets(
         repeats in 1..4usize,
         distinct in 20..50u8,
         memory in 0..2000usize,
     ) {
         let values: Vec<Owned> =
             (0..distinct).flat_map(|byte| vec![Owned::Bytes(vec![byte; 3]); repeats]).collect();
-        let (image, stored) = column(Class::Opaque, memory, &values);
+        let (image, stored) = column_of(Builder::of_version(1, &[Class::Opaque], memory), &values);
         let Meaning::Dictionary { entries, .. } = image.header.columns[0].meaning else { unreachable!() };
         let whole = stored.iter().filter(|value| matches!(value.value(), Value::Bytes(_))).count();
         prop_assert!(whole < values.len());
@@ -300,8 +329,33 @@ proptest! {
 }
 
 #[test]
-fn the_widest_tail_entry_fits_a_page() {
+fn the_widest_tail_entry_of_format_1_fits_a_page() {
     const INDEX_MAX_KEYS: usize = 32;
-    let values = vec![Owned::Bytes(vec![0xff; MAX_INLINE_BYTES]); INDEX_MAX_KEYS];
+    let values = vec![Owned::Bytes(vec![0xff; FORMAT_1_BYTES]); INDEX_MAX_KEYS];
     assert!(tail(&[(Tid { block: u32::MAX, offset: u16::MAX }, values)]).len() <= PAYLOAD);
+}
+
+#[test]
+fn a_large_dictionary_is_compressed_and_comes_back() {
+    let url =
+        |number: u32| format!("https://shop{}.example/garden/tools/item-{number:x}?ref=news", number % 97);
+    let values: Vec<_> = (0..20_000).map(|number| Owned::Bytes(url(number * 7919).into())).collect();
+    let (image, stored) = column(Class::Opaque, AMPLE, &values);
+    assert_eq!(stored, values);
+    let column = image.header.columns[0];
+    assert!(column.dictionary().len < column.entry_bytes() / 4);
+}
+
+#[test]
+fn dictionaries_end_a_segment_before_they_outgrow_the_memory() {
+    let mut builder = Builder::new(&[Class::Opaque], 1 << 20);
+    while !builder.is_full() {
+        let row = builder.rows();
+        builder
+            .push(Tid { block: row, offset: 1 }, [Value::Bytes(format!("{row:5000}").as_bytes())])
+            .unwrap();
+    }
+    assert!((50..200).contains(&builder.rows()));
+    let header = builder.finish().unwrap().header;
+    assert!(builder.weight(&header, header.rows) >= builder.row_limit());
 }

@@ -119,7 +119,7 @@ proptest! {
         // Each merge removes a segment, or a segment's deleted rows.
         let work =
             |entries: &[Entry]| entries.len() + entries.iter().filter(|entry| entry.deleted > 0).count();
-        while let Some(chosen) = next_merge(&entries, limit, effort) {
+        while let Some(chosen) = next_merge(&entries, &entries.iter().map(Entry::live).collect::<Vec<_>>(), limit, effort) {
             let before = work(&entries);
             prop_assert!(chosen.is_sorted_by(|a, b| a < b));
             let rows: u32 = chosen.iter().rev().map(|&place| entries.remove(place).live()).sum();

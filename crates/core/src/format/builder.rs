@@ -4,33 +4,46 @@ use super::column::{Column, Reader};
 use super::encode::{Collector, permuted};
 use super::segment::{Header, Image, MAX_ROWS, Span};
 use super::tids::{Tid, TidMap};
-use super::to_bytes;
+use super::{VERSION, packed, to_bytes};
 use crate::Result;
 use crate::bitmap::Bitmap;
 use crate::interrupt::{self, Pace};
 use crate::value::{Class, Value};
+
+/// With more, a segment's length might not fit in 32 bits.
+const MAX_MEMORY: usize = 3 << 30;
+/// A dictionary of this many bytes ends its segment, so that a device can take it in one piece.
+const FULL_DICTIONARY: usize = packed::MAX_BYTES as usize / 2;
 
 pub struct Builder {
     classes: Vec<Class>,
     tids: Vec<Tid>,
     columns: Vec<Collector>,
     row_limit: u32,
-    dictionary_limit: usize,
+    /// The memory for all dictionaries together. Format 1 instead gives each column its `room`.
+    dictionary_memory: usize,
+    room: Option<usize>,
 }
 
 impl Builder {
     /// A builder that stays within about `memory` bytes, [`Self::finish`] included, if its user
     /// stops at [`Self::is_full`].
     pub fn new(classes: &[Class], memory: usize) -> Self {
-        let opaque = classes.iter().filter(|&&class| class == Class::Opaque).count();
-        let dictionary_limit = (memory / 2 / opaque.max(1)).min(Collector::DICTIONARY_MEMORY);
+        Self::of_version(VERSION, classes, memory)
+    }
+
+    pub fn of_version(version: u32, classes: &[Class], memory: usize) -> Self {
+        let (memory, opaque) =
+            (memory.min(MAX_MEMORY), classes.iter().filter(|&&class| class == Class::Opaque).count());
+        let room = (version == 1).then(|| (memory / 2 / opaque.max(1)).min(Collector::FORMAT_1_ROOM));
+        let for_dictionaries = room.map_or(memory / 2 * opaque.min(1), |room| room * opaque);
         // Row addresses and their sort order, then each column's collected keys and its codes.
         let row_bytes = 20 + classes.len() * (Collector::ROW_MEMORY + 4);
-        let rows = (memory - opaque * dictionary_limit) / row_bytes;
         // A power of two, because that is what the vectors grow to.
-        let row_limit = 1 << rows.clamp(1024, MAX_ROWS as usize).ilog2();
-        let columns = classes.iter().map(|&class| Collector::new(class, dictionary_limit)).collect();
-        Self { classes: classes.to_vec(), tids: Vec::new(), columns, row_limit, dictionary_limit }
+        let row_limit = 1 << ((memory - for_dictionaries) / row_bytes).clamp(1024, MAX_ROWS as usize).ilog2();
+        let dictionary_memory = memory.saturating_sub(row_limit as usize * row_bytes).max(memory / 2).max(1);
+        let columns = classes.iter().map(|&class| Collector::new(class, room)).collect();
+        Self { classes: classes.to_vec(), tids: Vec::new(), columns, row_limit, dictionary_memory, room }
     }
 
     pub fn classes(&self) -> &[Class] {
@@ -48,7 +61,26 @@ impl Builder {
 
     #[inline]
     pub fn is_full(&self) -> bool {
+        let dictionaries = self.columns.iter().map(Collector::dictionary);
         self.rows() >= self.row_limit
+            || self.fullness(dictionaries.map(|dictionary| (dictionary.len(), dictionary.bytes()))) >= 1.0
+    }
+
+    /// The share of their room that dictionaries with so many entries and bytes take.
+    #[inline]
+    fn fullness(&self, dictionaries: impl Iterator<Item = (usize, usize)>) -> f64 {
+        let (memory, largest) = dictionaries.fold((0, 0), |(memory, largest), (entries, bytes)| {
+            (memory + Collector::dictionary_memory(entries, bytes), bytes.max(largest))
+        });
+        let shares = (memory as f64 / self.dictionary_memory as f64, largest as f64 / FULL_DICTIONARY as f64);
+        if self.room.is_some() { 0.0 } else { shares.0.max(shares.1) }
+    }
+
+    /// How much of [`Self::row_limit`] a segment with so many live rows takes, counting its dictionaries.
+    pub fn weight(&self, header: &Header, live: u32) -> u32 {
+        let sizes =
+            header.columns.iter().map(|column| (column.entries() as usize, column.entry_bytes() as usize));
+        live.max((self.fullness(sizes) * f64::from(self.row_limit)).ceil() as u32)
     }
 
     #[inline(always)]
@@ -81,7 +113,7 @@ impl Builder {
         });
         let mut bytes = Vec::new();
         let columns = self.columns.iter_mut().zip(&self.classes).map(|(column, &class)| {
-            let full = std::mem::replace(column, Collector::new(class, self.dictionary_limit));
+            let full = std::mem::replace(column, Collector::new(class, self.room));
             full.encode(order.as_deref(), &mut bytes)
         });
         let columns = columns.collect();
@@ -92,13 +124,14 @@ impl Builder {
     }
 }
 
-/// A segment of one column whose rows are in no table, and so are given made-up addresses.
+/// A segment of one column whose rows are in no table, and so are given made-up addresses. It is used
+/// once, so it has format 1, whose dictionary is bounded.
 #[inline(always)]
 pub fn unaddressed<'a>(class: Class, values: impl ExactSizeIterator<Item = Value<'a>>) -> Result<Image> {
     const PAGE_ROWS: u32 = 1 << 12;
     let rows = values.len() as u32;
     assert!((1..=MAX_ROWS).contains(&rows), "a segment of {rows} rows");
-    let (mut collector, mut bytes) = (Collector::new(class, Collector::DICTIONARY_MEMORY), Vec::new());
+    let (mut collector, mut bytes) = (Collector::new(class, Some(Collector::FORMAT_1_ROOM)), Vec::new());
     collector.fill(values)?;
     let columns = vec![collector.encode(None, &mut bytes)];
     let page = |block| (Tid { block, offset: 0 }, PAGE_ROWS.min(rows - block * PAGE_ROWS));

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::dictionary::Dictionary;
+use super::packed;
 use super::segment::Span;
 use crate::interrupt::Pace;
 use crate::ranges::Ranges;
@@ -25,6 +26,7 @@ pub enum Display {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredMeaning", into = "StoredMeaning")]
 pub enum Meaning {
     Numbers {
         scale: u8,
@@ -34,7 +36,42 @@ pub enum Meaning {
     Dictionary {
         entries: u32,
         dictionary: Span,
+        /// For a dictionary of format 2, the length of all its entries.
+        packed: Option<u32>,
     },
+}
+
+#[derive(Serialize, Deserialize)]
+enum StoredMeaning {
+    Numbers(u8, Display),
+    Listed(u32, Span),
+    Packed(u32, Span, u32),
+}
+
+impl From<StoredMeaning> for Meaning {
+    fn from(stored: StoredMeaning) -> Self {
+        match stored {
+            StoredMeaning::Numbers(scale, display) => Self::Numbers { scale, display },
+            StoredMeaning::Listed(entries, dictionary) => {
+                Self::Dictionary { entries, dictionary, packed: None }
+            }
+            StoredMeaning::Packed(entries, dictionary, bytes) => {
+                Self::Dictionary { entries, dictionary, packed: Some(bytes) }
+            }
+        }
+    }
+}
+
+impl From<Meaning> for StoredMeaning {
+    fn from(meaning: Meaning) -> Self {
+        match meaning {
+            Meaning::Numbers { scale, display } => Self::Numbers(scale, display),
+            Meaning::Dictionary { entries, dictionary, packed: None } => Self::Listed(entries, dictionary),
+            Meaning::Dictionary { entries, dictionary, packed: Some(bytes) } => {
+                Self::Packed(entries, dictionary, bytes)
+            }
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,7 +123,37 @@ impl Column {
         }
     }
 
-    /// The parts that a device may hold.
+    /// The size of its dictionary; 0 for numbers.
+    pub fn entries(&self) -> u32 {
+        if let Meaning::Dictionary { entries, .. } = self.meaning { entries } else { 0 }
+    }
+
+    /// The length of all entries of its dictionary.
+    pub fn entry_bytes(&self) -> u32 {
+        match self.meaning {
+            Meaning::Dictionary { entries, dictionary, packed } => {
+                packed.unwrap_or(dictionary.len.saturating_sub(entries))
+            }
+            Meaning::Numbers { .. } => 0,
+        }
+    }
+
+    /// Where its dictionary is. The span is empty for numbers.
+    pub fn dictionary(&self) -> Span {
+        if let Meaning::Dictionary { dictionary, .. } = self.meaning { dictionary } else { Span::default() }
+    }
+
+    /// Reads the dictionary from the bytes of that span.
+    pub fn decode_dictionary(&self, stored: &[u8]) -> Result<Dictionary> {
+        match self.meaning {
+            Meaning::Dictionary { entries, packed: Some(bytes), .. } => {
+                packed::decode(stored, entries, bytes)
+            }
+            _ => Dictionary::decode_listed(stored, self.entries()),
+        }
+    }
+
+    /// The parts that a device may hold as they are stored.
     pub fn chunks(&self) -> impl Iterator<Item = Span> {
         let displays = match self.meaning {
             Meaning::Numbers { display: Display::PerRow(span), .. } => Some(span),
@@ -142,11 +209,7 @@ impl Column {
     }
 
     pub fn stored_bytes(&self) -> u64 {
-        let dictionary = match self.meaning {
-            Meaning::Dictionary { dictionary, .. } => dictionary.len,
-            Meaning::Numbers { .. } => 0,
-        };
-        self.chunks().map(|span| u64::from(span.len)).sum::<u64>() + u64::from(dictionary)
+        self.chunks().chain([self.dictionary()]).map(|span| u64::from(span.len)).sum()
     }
 
     pub(super) fn is_sound(&self, class: Class, rows: u32, blob_bytes: u32) -> bool {
@@ -158,9 +221,10 @@ impl Column {
                 };
                 class != Class::Opaque && scale <= MAX_SCALE && display
             }
-            Meaning::Dictionary { entries, dictionary } => {
+            Meaning::Dictionary { entries, dictionary, .. } => {
                 let keys = self.min >= 0 && self.max < i64::from(entries) + i64::from(BUCKETS);
-                class == Class::Opaque && entries <= rows && dictionary.fits(blob_bytes) && keys
+                let size = entries <= rows && self.entry_bytes() <= packed::MAX_BYTES;
+                class == Class::Opaque && size && dictionary.fits(blob_bytes) && keys
             }
         };
         meaning
@@ -187,12 +251,7 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(column: &Column, blob: &'a [u8]) -> Result<Self> {
-        let dictionary = match column.meaning {
-            Meaning::Dictionary { entries, dictionary } => {
-                Dictionary::decode(&blob[dictionary.range()], entries)?
-            }
-            Meaning::Numbers { .. } => Dictionary::default(),
-        };
+        let dictionary = column.decode_dictionary(&blob[column.dictionary().range()])?;
         Ok(Self { column: *column, blob, dictionary })
     }
 
@@ -212,6 +271,43 @@ pub struct Excerpt {
 }
 
 impl Excerpt {
+    /// Makes the excerpt of an opaque column from its codes. `read` gives the entries with some keys, which are
+    /// those that the rows have, in rising order.
+    pub fn of_entries(
+        column: Column,
+        codes: &[u8],
+        read: impl FnOnce(&[u32]) -> Result<Rc<Dictionary>>,
+    ) -> Result<Self> {
+        let (width, first, entries) = (usize::from(column.width), column.first_code(), column.entries());
+        let codes = || (0..codes.len() / width).map(|row| code_at(codes, width, row));
+        let key =
+            |code: u64| Some(column.min as u64 + code.checked_sub(first)?.min(column.steps()) * column.step);
+        let mut keys: Vec<_> =
+            codes().filter_map(key).filter(|&key| key < entries.into()).map(|key| key as u32).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        let renumbered = |key: u64| match key.checked_sub(entries.into()) {
+            Some(bucket) => keys.len() as u64 + bucket,
+            None => keys.partition_point(|&known| u64::from(known) < key) as u64,
+        };
+        let codes: Vec<_> =
+            codes().map(|code| key(code).map_or(code, |key| first + renumbered(key)) as u32).collect();
+        let column = Column {
+            meaning: Meaning::Dictionary {
+                entries: keys.len() as u32,
+                dictionary: Span::default(),
+                packed: None,
+            },
+            min: 0,
+            max: codes.iter().max().map_or(0, |&code| u64::from(code).saturating_sub(first)) as i64,
+            step: 1,
+            width: 4,
+            codes: Span { start: 0, len: 4 * codes.len() as u32 },
+            ..column
+        };
+        Ok(Self { column, blob: bytemuck::cast_slice(&codes).into(), dictionary: read(&keys)? })
+    }
+
     #[inline]
     pub fn code(&self, row: u32) -> u64 {
         code_at(&self.blob[self.column.codes.range()], self.column.width.into(), row as usize)

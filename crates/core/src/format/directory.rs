@@ -29,7 +29,7 @@ impl Blob {
         Span { start: 0, len: self.bytes }
     }
 
-    fn check(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         let fits = self.pages.is_sound() && self.pages.len() == (self.bytes as usize).div_ceil(PAYLOAD);
         ensure(fits, "a list of pages does not fit its length")
     }
@@ -44,6 +44,9 @@ pub struct TailPage {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Meta {
+    /// The format, which is stored ahead of the rest.
+    #[serde(skip)]
+    pub version: u32,
     pub id: Id,
     /// Absent while there is no segment.
     pub directory: Option<Blob>,
@@ -58,6 +61,7 @@ impl Meta {
     pub fn empty() -> Self {
         let tail = TailPage { block: META_BLOCK + 1, ordinal: 0 };
         Self {
+            version: VERSION,
             id: Id::random(),
             directory: None,
             tail_first: tail,
@@ -99,7 +103,7 @@ impl Meta {
     }
 
     pub fn encode(&self) -> Result<Vec<u8>> {
-        let payload = [&MAGIC[..], &VERSION.to_le_bytes(), &to_bytes(self)].concat();
+        let payload = [&MAGIC[..], &self.version.to_le_bytes(), &to_bytes(self)].concat();
         if payload.len() <= PAYLOAD {
             Ok(payload)
         } else {
@@ -112,10 +116,10 @@ impl Meta {
         let version = page.unchecked_payload().strip_prefix(&MAGIC).and_then(<[u8]>::first_chunk);
         let version =
             u32::from_le_bytes(*version.ok_or(Error::Damaged("the metapage lacks its magic number"))?);
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(Error::Version(version));
         }
-        let meta: Self = from_bytes(&page.payload()?[8..], "the metapage cannot be read")?;
+        let meta = Self { version, ..from_bytes(&page.payload()?[8..], "the metapage cannot be read")? };
         meta.directory.iter().try_for_each(Blob::check)?;
         let pages = meta.tail_last.ordinal.checked_sub(meta.tail_first.ordinal);
         let sound = pages.is_some_and(|pages| pages < u32::MAX.into()) && meta.spare.is_sound();

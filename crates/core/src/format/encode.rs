@@ -4,6 +4,7 @@ use num_integer::Integer;
 
 use super::column::{Column, Display, Meaning, width_for};
 use super::dictionary::{Dictionary, Distinct};
+use super::packed;
 use super::segment::Span;
 use crate::interrupt::{self, Pace};
 use crate::value::{self, BUCKETS, Class, MAX_INLINE_BYTES, MAX_SCALE, Number, Value};
@@ -23,18 +24,27 @@ pub(super) struct Collector {
     tags: Vec<u8>,
     displays: Vec<u8>,
     entries: Distinct,
-    /// Bytes of memory that the dictionary may still take.
-    room: usize,
+    /// For format 1, the bytes of memory that the dictionary may still take. Further values become buckets.
+    room: Option<usize>,
     /// How many rows there were when a value first found no room.
     full_at: Option<usize>,
 }
 
 impl Collector {
     pub const ROW_MEMORY: usize = 10;
-    pub const DICTIONARY_MEMORY: usize = 16 << 20;
+    pub const FORMAT_1_ROOM: usize = 16 << 20;
     const ENTRY_MEMORY: usize = 64;
 
-    pub fn new(class: Class, room: usize) -> Self {
+    /// The memory that it takes to collect and encode a dictionary.
+    pub fn dictionary_memory(entries: usize, bytes: usize) -> usize {
+        2 * bytes + entries * Self::ENTRY_MEMORY
+    }
+
+    pub fn dictionary(&self) -> &Dictionary {
+        &self.entries.values
+    }
+
+    pub fn new(class: Class, room: Option<usize>) -> Self {
         let (keys, tags, displays, entries) = Default::default();
         Self { class, keys, tags, displays, entries, room, full_at: None }
     }
@@ -70,7 +80,7 @@ impl Collector {
     #[inline(always)]
     fn fields(&mut self, value: Value, row: usize) -> Result<(i64, u8, u8)> {
         let opaque = self.class == Class::Opaque;
-        Ok(match value {
+        Ok(match if opaque && self.room.is_some() { value.in_format_1() } else { value } {
             Value::Null => (0, NULL, 0),
             Value::Unknown => (0, UNKNOWN, 0),
             Value::Number(number) if !opaque && number.scale.max(number.display) <= MAX_SCALE => {
@@ -91,11 +101,13 @@ impl Collector {
 
     fn intern(&mut self, bytes: &[u8], row: usize) -> Option<u32> {
         self.entries.find(bytes).or_else(|| {
-            let Some(room) = self.room.checked_sub(bytes.len() + Self::ENTRY_MEMORY) else {
-                self.full_at.get_or_insert(row);
-                return None;
-            };
-            self.room = room;
+            if let Some(room) = &mut self.room {
+                let Some(left) = room.checked_sub(bytes.len() + Self::ENTRY_MEMORY) else {
+                    self.full_at.get_or_insert(row);
+                    return None;
+                };
+                *room = left;
+            }
             Some(self.entries.add(bytes))
         })
     }
@@ -215,22 +227,27 @@ impl Collector {
     fn settle_dictionary(&mut self, out: &mut Vec<u8>) -> Meaning {
         let (values, mut pace) = (&self.entries.values, Pace::default());
         let keep = self.full_at.is_none_or(|rows| rows >= 2 * values.entries().len());
-        let mut sorted: Vec<usize> = if keep { (0..values.entries().len()).collect() } else { Vec::new() };
-        sorted.sort_unstable_by_key(|&position| pace.after(values.entry(position)));
-        let mut keys: Vec<i64> = values.entries().map(|entry| value::bucket(entry).into()).collect();
-        for (&position, key) in sorted.iter().zip(0..) {
-            keys[position] = key;
+        let mut sorted: Vec<(&[u8], u32)> = values.entries().zip(0..).filter(|_| keep).collect();
+        sorted.sort_unstable_by_key(|&(entry, _)| pace.after(entry));
+        let bucket = |entry| if keep { 0 } else { value::bucket(entry).into() };
+        let mut keys: Vec<u32> = values.entries().map(bucket).collect();
+        for (&(_, position), key) in sorted.iter().zip(0..) {
+            keys[position as usize] = key;
         }
         for (key, &tag) in self.keys.iter_mut().zip(&self.tags) {
             match tag {
-                ENTRY => *key = keys[*key as usize],
+                ENTRY => *key = keys[*key as usize].into(),
                 BUCKET => *key += sorted.len() as i64,
                 _ => {}
             }
         }
-        let entries = sorted.iter().map(|&position| values.entry(position));
-        let dictionary = Span::written(out, |out| Dictionary::encode(entries, out));
-        Meaning::Dictionary { entries: sorted.len() as u32, dictionary }
+        let entries: Vec<_> = sorted.into_iter().map(|(entry, _)| entry).collect();
+        let dictionary = Span::written(out, |out| match self.room {
+            Some(_) => Dictionary::encode_listed(entries.iter().copied(), out),
+            None => packed::encode(&entries, values.bytes(), out),
+        });
+        let packed = self.room.is_none().then_some(values.bytes() as u32);
+        Meaning::Dictionary { entries: entries.len() as u32, dictionary, packed }
     }
 }
 

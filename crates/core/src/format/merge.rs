@@ -14,8 +14,8 @@ pub enum Effort {
     Full,
 }
 
-/// The places in `entries` of the segments to merge next, into at most `row_limit` rows.
-pub fn next_merge(entries: &[Entry], row_limit: u32, effort: Effort) -> Option<Vec<usize>> {
+/// The places in `entries` of the segments to merge next, whose `weights` add up to at most `row_limit`.
+pub fn next_merge(entries: &[Entry], weights: &[u32], row_limit: u32, effort: Effort) -> Option<Vec<usize>> {
     let (small, enough) = match effort {
         Effort::Insert => (row_limit / 4, 8),
         Effort::Vacuum => (row_limit / 4, 4),
@@ -26,15 +26,14 @@ pub fn next_merge(entries: &[Entry], row_limit: u32, effort: Effort) -> Option<V
         Effort::Vacuum => entry.deleted >= entry.rows.div_ceil(4),
         Effort::Full => entry.deleted > 0,
     };
-    let candidates: Vec<usize> = (0..entries.len())
-        .filter(|&place| entries[place].live() < small || wasteful(&entries[place]))
-        .collect();
+    let candidates: Vec<usize> =
+        (0..entries.len()).filter(|&place| weights[place] < small || wasteful(&entries[place])).collect();
     // Neighbours are merged, which keeps the ranges of a table loaded in time order narrow.
     (0..candidates.len()).find_map(|start| {
         let (mut rows, mut chosen) = (0, Vec::new());
         for &place in &candidates[start..] {
-            if chosen.is_empty() || rows + entries[place].live() <= row_limit {
-                rows += entries[place].live();
+            if chosen.is_empty() || weights[place].saturating_add(rows) <= row_limit {
+                rows += weights[place];
                 chosen.push(place);
             }
         }

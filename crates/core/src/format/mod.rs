@@ -7,6 +7,7 @@ pub mod dictionary;
 pub mod directory;
 mod encode;
 pub mod merge;
+pub mod packed;
 pub mod page;
 pub mod reserve;
 pub mod segment;
@@ -16,8 +17,8 @@ pub mod tids;
 
 use crate::{Error, Result};
 
-/// The format that this build writes.
-pub const VERSION: u32 = 1;
+/// The format of a new index. One of an earlier format is read and written as it is.
+pub const VERSION: u32 = 2;
 
 const _: () = assert!(cfg!(target_endian = "little"), "the format and the kernels are little-endian");
 

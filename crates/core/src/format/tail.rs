@@ -1,7 +1,12 @@
 //! An entry of the tail: a row's address, then each of its values.
+//!
+//! An entry that is larger than a page lies in a blob, and the tail has a reference to that. A reference is always
+//! the first entry of its page.
 
 use super::builder::Builder;
+use super::directory::Blob;
 use super::tids::Tid;
+use super::to_bytes;
 use crate::value::Value;
 use crate::{Error, Result};
 
@@ -12,7 +17,34 @@ pub fn encode_entry<'a>(tid: Tid, values: impl IntoIterator<Item = Value<'a>>, o
     }
 }
 
-/// Adds the entries of a tail page's payload to `builder`.
+/// A reference opens with the address (0, 0), which no row has.
+const REFERENCE: [u8; 2] = [0, 0];
+
+/// What the tail holds for an entry that lies in `blob`.
+pub fn reference(mut entry: &[u8], blob: &Blob) -> Result<Vec<u8>> {
+    Ok(to_bytes(&(REFERENCE, take::<Tid>(&mut entry)?, blob)))
+}
+
+/// Takes the reference off the front of a page's payload, if there is one.
+pub fn take_reference(payload: &mut &[u8]) -> Result<Option<(Tid, Blob)>> {
+    if !payload.starts_with(&REFERENCE) {
+        return Ok(None);
+    }
+    let (_, tid, blob): ([u8; 2], Tid, Blob) = take(payload)?;
+    blob.check().map(|()| Some((tid, blob)))
+}
+
+/// Writes an entry again, with each value as `convert` makes it. That is given the column's position too.
+pub fn rewrite_entry(mut entry: &[u8], convert: impl Fn(usize, Value) -> Value) -> Result<Vec<u8>> {
+    let (tid, mut values, mut out) = (take(&mut entry)?, Vec::new(), Vec::new());
+    while !entry.is_empty() {
+        values.push(convert(values.len(), take(&mut entry)?));
+    }
+    encode_entry(tid, values, &mut out);
+    Ok(out)
+}
+
+/// Adds entries, among which is no reference, to `builder`.
 pub fn decode_entries(mut payload: &[u8], builder: &mut Builder) -> Result<()> {
     let mut values = Vec::with_capacity(builder.classes().len());
     while !payload.is_empty() {
@@ -28,7 +60,9 @@ pub fn decode_entries(mut payload: &[u8], builder: &mut Builder) -> Result<()> {
 
 /// The address and the bytes of each entry in a tail page's payload.
 pub fn split_entries(mut payload: &[u8], columns: usize) -> Result<Vec<(Tid, &[u8])>> {
-    let mut entries = Vec::new();
+    let (mut entries, whole) = (Vec::new(), payload);
+    entries
+        .extend(take_reference(&mut payload)?.map(|(tid, _)| (tid, &whole[..whole.len() - payload.len()])));
     while !payload.is_empty() {
         let (start, tid) = (payload, take(&mut payload)?);
         (0..columns).try_for_each(|_| take::<Value>(&mut payload).map(drop))?;

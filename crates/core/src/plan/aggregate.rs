@@ -47,18 +47,6 @@ pub struct Aggregation {
     pub completes: bool,
 }
 
-impl Aggregation {
-    pub fn add_columns(&self, columns: &mut u64) {
-        let arguments = self.aggregates.iter().filter_map(|aggregate| aggregate.argument.as_ref());
-        for key in self.keys.iter().chain(arguments.map(|argument| &argument.key)) {
-            if let Key::Column(column) = key {
-                *columns |= 1 << column;
-            }
-        }
-        self.aggregates.iter().for_each(|aggregate| aggregate.input.add_columns(columns));
-    }
-}
-
 /// How an exact average becomes a key, which has fewer decimals than PostgreSQL's result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Rounding {

@@ -90,22 +90,6 @@ impl Condition {
             other => *other != Self::Undecidable,
         }
     }
-
-    /// Adds the columns that it reads, other than through a look-up, to the bit set `columns`.
-    pub fn add_columns(&self, columns: &mut u64) {
-        match self {
-            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|part| part.add_columns(columns)),
-            Self::Not(inner) => inner.add_columns(columns),
-            Self::IsNull { column } | Self::Held { column } | Self::Test { column, .. } => {
-                *columns |= 1 << column
-            }
-            Self::Pair { left, right, .. } => *columns |= 1 << left | 1 << right,
-            Self::Compare { left, right, .. } => {
-                [left, right].iter().for_each(|side| side.add_columns(columns))
-            }
-            Self::Operand { .. } | Self::Lookup { .. } | Self::Joined { .. } | Self::Undecidable => {}
-        }
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -211,23 +195,6 @@ impl Scalar {
                 when.is_decidable() && then.is_decidable() && otherwise.is_decidable()
             }
             _ => true,
-        }
-    }
-
-    pub fn add_columns(&self, columns: &mut u64) {
-        match self {
-            Self::Null | Self::Integer(_) | Self::Operand(_) | Self::Lookup(_) => {}
-            Self::Column(column) => *columns |= 1 << column,
-            Self::Within(inner, ..) | Self::ToFloat(inner) | Self::ToSingle(inner) => {
-                inner.add_columns(columns)
-            }
-            Self::Arithmetic(_, left, right) => {
-                [left, right].iter().for_each(|side| side.add_columns(columns))
-            }
-            Self::Case { when, then, otherwise } => {
-                when.add_columns(columns);
-                [then, otherwise].iter().for_each(|branch| branch.add_columns(columns));
-            }
         }
     }
 }

@@ -6,7 +6,7 @@ use opencl_ext_core::format::builder::{Builder, visit_rows};
 use opencl_ext_core::format::segment::{Header, Image};
 use opencl_ext_core::format::tail::encode_entry;
 use opencl_ext_core::format::tids::Tid;
-use opencl_ext_core::value::{Class, MAX_INLINE_BYTES, MAX_SCALE, Number, Value};
+use opencl_ext_core::value::{Class, FORMAT_1_BYTES, MAX_INLINE_BYTES, MAX_SCALE, Number, Value};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 
@@ -73,7 +73,10 @@ pub fn double() -> impl Strategy<Value = f64> {
 
 pub fn bytes() -> impl Strategy<Value = Vec<u8>> {
     let short = vec(prop::sample::select(&b" a\0\xff"[..]), 0..4);
-    let long = (any::<u8>(), MAX_INLINE_BYTES - 1..MAX_INLINE_BYTES + 3);
+    let long = (
+        any::<u8>(),
+        prop_oneof![FORMAT_1_BYTES - 1..FORMAT_1_BYTES + 3, MAX_INLINE_BYTES - 1..MAX_INLINE_BYTES + 3],
+    );
     prop_oneof![6 => short, 1 => long.prop_map(|(byte, len)| vec![byte; len])]
 }
 
@@ -100,7 +103,10 @@ pub fn rows() -> impl Strategy<Value = Vec<Row>> {
 }
 
 pub fn segment(classes: &[Class], memory: usize, rows: &[Row]) -> Image {
-    let mut builder = Builder::new(classes, memory);
+    filled(Builder::new(classes, memory), rows)
+}
+
+pub fn filled(mut builder: Builder, rows: &[Row]) -> Image {
     for (tid, values) in rows {
         builder.push(*tid, values.iter().map(Owned::value)).unwrap();
     }

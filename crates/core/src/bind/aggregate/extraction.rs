@@ -167,6 +167,7 @@ impl Extraction {
                     Some(dictionary) => Meaning::Dictionary {
                         entries: dictionary.entries().len() as u32,
                         dictionary: Span::default(),
+                        packed: None,
                     },
                     None => Meaning::Numbers {
                         scale: coded.scale,

@@ -7,7 +7,7 @@ use crate::bind::scalar::{Bound, MAX_FLOAT};
 use crate::bind::term::Term;
 use crate::bind::{Binder, Filter, Located, Program, Segment, Tables};
 use crate::format::segment::Header;
-use crate::plan::{Aggregate, AggregateFunction, Aggregation, Argument, Key, Scalar};
+use crate::plan::{Aggregate, AggregateFunction, Aggregation, Argument, Key, Scalar, Use, Uses};
 use crate::program::Op;
 use crate::value::{Class, MAX_SCALE, Number};
 
@@ -16,13 +16,13 @@ pub(super) const DISPLAY_BITS: u32 = (MAX_SCALE as u32 + 1).ilog2();
 
 /// Splits segments into sets, by their positions, in which the numbers that are read have one scale.
 pub fn by_scale<'a>(aggregation: &Aggregation, headers: impl Iterator<Item = &'a Header>) -> Vec<Vec<usize>> {
-    let mut columns = 0;
-    aggregation.add_columns(&mut columns);
+    let mut uses = Uses::default();
+    uses.aggregation(aggregation);
+    uses.0.retain(|(_, purpose)| !matches!(purpose, Use::Lookup(_) | Use::Joined(_)));
     let mut sets: Vec<(&Header, Vec<usize>)> = Vec::new();
     for (position, header) in headers.enumerate() {
         let alike = |other: &Header| {
-            crate::bitmap::ones(columns)
-                .all(|c| header.columns[c as usize].scale() == other.columns[c as usize].scale())
+            uses.0.iter().all(|&(column, _)| header.columns[column].scale() == other.columns[column].scale())
         };
         match sets.iter_mut().find(|(first, _)| alike(first)) {
             Some((_, positions)) => positions.push(position),

@@ -1,0 +1,79 @@
+//! Lists what a plan does with each column.
+
+use super::{Aggregation, Condition, Key, Lookup, Scalar, Sink};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Use {
+    /// Its codes are read, and no dictionary.
+    Codes,
+    Test(usize),
+    Lookup(Lookup),
+    /// It is looked for in this build side.
+    Joined(usize),
+    Length,
+    /// Rows are grouped by it.
+    Key,
+    Order,
+}
+
+/// Columns, and what is done with each.
+#[derive(Debug, Default)]
+pub struct Uses(pub Vec<(usize, Use)>);
+
+impl Uses {
+    pub fn condition(&mut self, condition: &Condition) {
+        match condition {
+            Condition::All(parts) | Condition::Any(parts) => {
+                parts.iter().for_each(|part| self.condition(part))
+            }
+            Condition::Not(inner) => self.condition(inner),
+            Condition::IsNull { column } | Condition::Held { column } => self.0.push((*column, Use::Codes)),
+            Condition::Test { column, test } => self.0.push((*column, Use::Test(*test))),
+            Condition::Pair { left, right, .. } => self.0.extend([(*left, Use::Codes), (*right, Use::Codes)]),
+            Condition::Compare { left, right, .. } => [left, right].iter().for_each(|side| self.scalar(side)),
+            Condition::Lookup { lookup, .. } => self.lookup(*lookup),
+            Condition::Joined { column, side } => self.0.push((*column, Use::Joined(*side))),
+            Condition::Operand { .. } | Condition::Undecidable => {}
+        }
+    }
+
+    fn lookup(&mut self, lookup: Lookup) {
+        self.0.push((lookup.column, lookup.side.map_or(Use::Lookup(lookup), Use::Joined)));
+    }
+
+    fn scalar(&mut self, scalar: &Scalar) {
+        match scalar {
+            Scalar::Null | Scalar::Integer(_) | Scalar::Operand(_) => {}
+            Scalar::Column(column) => self.0.push((*column, Use::Codes)),
+            Scalar::Lookup(lookup) => self.lookup(*lookup),
+            Scalar::Within(inner, ..) | Scalar::ToFloat(inner) | Scalar::ToSingle(inner) => {
+                self.scalar(inner)
+            }
+            Scalar::Arithmetic(_, left, right) => [left, right].iter().for_each(|side| self.scalar(side)),
+            Scalar::Case { when, then, otherwise } => {
+                self.condition(when);
+                [then, otherwise].iter().for_each(|branch| self.scalar(branch));
+            }
+        }
+    }
+
+    pub fn aggregation(&mut self, aggregation: &Aggregation) {
+        let arguments = aggregation.aggregates.iter().filter_map(|aggregate| aggregate.argument.as_ref());
+        for key in aggregation.keys.iter().chain(arguments.map(|argument| &argument.key)) {
+            match key {
+                Key::Column(column) => self.0.push((*column, Use::Key)),
+                Key::Whole(scalar) => self.scalar(scalar),
+                Key::Lookup(lookup) => self.lookup(*lookup),
+            }
+        }
+        aggregation.aggregates.iter().for_each(|aggregate| self.scalar(&aggregate.input));
+    }
+
+    pub fn sink(&mut self, sink: Sink) {
+        match sink {
+            Sink::Rows | Sink::CountBounds => {}
+            Sink::TopN(order) => self.0.extend(order.keys.iter().map(|key| (key.column, Use::Order))),
+            Sink::Aggregate(aggregation) => self.aggregation(aggregation),
+        }
+    }
+}
