@@ -13,6 +13,9 @@ use crate::client;
 use crate::error::Result;
 use crate::pg::check_for_interrupts;
 
+/// Takes some records, and may use the device meanwhile.
+pub type EachBatch<'a> = &'a mut dyn FnMut(&mut Device, &[u64]) -> Result<()>;
+
 /// A table of groups in a buffer.
 #[derive(Clone, Copy)]
 pub struct Stored<'a> {
@@ -72,7 +75,7 @@ impl Device<'_> {
         let mut launches = self.launches(morsels.iter().map(|morsel| morsel.program), tables, sink)?;
         let slice = |(number, morsel): (usize, &BufferMorsel<'_>)| {
             let (buffer, offset) = morsel.columns;
-            let regions = morsel.program.chunks.iter();
+            let regions = morsel.program.chunks.iter().map(|chunk| chunk.span);
             let regions =
                 regions.map(|span| Region { buffer, offset: offset + u64::from(span.start), len: span.len });
             MorselSlice {
@@ -95,26 +98,22 @@ impl Device<'_> {
     }
 
     /// Gives how many groups the slots have. If `capacity` is enough, `each` gets their records.
-    fn gather(&mut self, request: Gather, each: &mut dyn FnMut(&[u64]) -> Result<()>) -> Result<u32> {
+    fn gather(&mut self, request: Gather, each: EachBatch) -> Result<u32> {
         let (capacity, record_words) = (request.capacity, request.table.record_words());
         let Reply::Gathered { records, kernel_time } = self.context.call(&Request::Gather(request))? else {
             return Err(client::unexpected());
         };
         self.counters.kernel_time += kernel_time;
         if (1..=capacity).contains(&records) {
-            each(bytemuck::cast_slice(
-                &self.context.bulk()[RECORDS_AT..][..records as usize * record_words * 8],
-            ))?;
+            let bytes = &self.context.bulk()[RECORDS_AT..][..records as usize * record_words * 8];
+            let batch = bytemuck::cast_slice(bytes).to_vec();
+            each(self, &batch)?;
         }
         Ok(records)
     }
 
     /// Gives `each` the records of all groups, in batches.
-    pub fn gather_all(
-        &mut self,
-        Stored { table, buffer }: Stored,
-        each: &mut dyn FnMut(&[u64]) -> Result<()>,
-    ) -> Result<()> {
+    pub fn gather_all(&mut self, Stored { table, buffer }: Stored, each: EachBatch) -> Result<()> {
         let capacity = self.batch_size(table.record_words() * 8).min(table.slots as usize) as u32;
         let (mut first, mut step) = (0, table.slots.min(4 * capacity));
         while first < table.slots {
@@ -136,7 +135,7 @@ impl Device<'_> {
         &mut self,
         Stored { table, buffer }: Stored,
         (slots, removes): (&[u32], bool),
-        each: &mut dyn FnMut(&[u64]) -> Result<()>,
+        each: EachBatch,
     ) -> Result<()> {
         for batch in slots.chunks(self.batch_size(table.record_words() * 8)) {
             check_for_interrupts();

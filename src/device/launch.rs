@@ -2,9 +2,8 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::time::Instant;
 
-use opencl_ext_core::bind::Tables;
+use opencl_ext_core::bind::{self, Tables};
 use opencl_ext_core::bitmap::Bitmap;
 use opencl_ext_core::format::segment::Span;
 use opencl_ext_core::program::{Instruction, Op, SelectionWord, Source as Place};
@@ -17,8 +16,6 @@ use crate::error::Result;
 use crate::index::segment::Source;
 use crate::pg::check_for_interrupts;
 
-/// Uploads go through this much of the region at a time, which then stays in the cache.
-const UPLOAD_BYTES: usize = 8 << 20;
 pub const MAX_BATCH_CHUNKS: usize = 1 << 16;
 
 /// One program of a launch.
@@ -35,7 +32,7 @@ pub enum Inputs<'a> {
     /// The whole segment, less its deleted rows and the excluded ones.
     Resident { source: Source<'a>, chunks: Vec<Chunk>, excluded: Option<&'a Bitmap> },
     /// These rows of the segment, whose codes travel with the request.
-    Streamed { source: Source<'a>, chunks: &'a [Span], runs: Vec<Range<u32>> },
+    Streamed { source: Source<'a>, chunks: &'a [bind::Chunk], runs: Vec<Range<u32>> },
     /// Columns in the query's buffers, or the slots of a table from `first_record` on.
     Buffered { regions: Vec<Region>, first_record: u32 },
 }
@@ -51,7 +48,7 @@ impl MorselSlice<'_> {
             Inputs::Resident { excluded, .. } => excluded.map_or(0, |rows| rows.as_bytes().len() as u64),
             Inputs::Streamed { source, chunks, .. } => chunks
                 .iter()
-                .map(|&span| u64::from(self.streamed_bytes(*source, span)).next_multiple_of(ALIGNMENT))
+                .map(|chunk| u64::from(self.streamed_bytes(*source, chunk.span)).next_multiple_of(ALIGNMENT))
                 .sum(),
             Inputs::Buffered { .. } => 0,
         };
@@ -84,7 +81,7 @@ impl<'a> Layout<'a> {
             let mut first_record = 0;
             match &slice.inputs {
                 Inputs::Streamed { source, chunks, .. } => {
-                    run.streamed.extend(chunks.iter().map(|&span| slice.streamed_bytes(*source, span)))
+                    run.streamed.extend(chunks.iter().map(|chunk| slice.streamed_bytes(*source, chunk.span)))
                 }
                 Inputs::Buffered { regions, first_record: first } => {
                     run.regions.extend(regions);
@@ -175,7 +172,7 @@ impl Device<'_> {
                 .for_each(|part| take(part.len()).copy_from_slice(part));
             for slice in batch {
                 if let Inputs::Streamed { source, chunks, runs } = &slice.inputs {
-                    for &span in *chunks {
+                    for &bind::Chunk { span, .. } in *chunks {
                         let bytes = u64::from(slice.streamed_bytes(*source, span));
                         source.gather(
                             span,
@@ -188,54 +185,10 @@ impl Device<'_> {
             }
             match self.context.call(request)? {
                 Reply::Ran(ran) => return Ok(ran),
-                Reply::Missing(missing) => self.upload(&missing, &run.chunks, &layout.owners)?,
+                Reply::Missing(missing) => self.supply(&missing, &run.chunks, &layout.owners, tables)?,
                 _ => return Err(client::unexpected()),
             }
         }
         Err(Failure::Full.into())
-    }
-
-    /// Makes chunks resident, as many as the memory limit takes, and gives the bytes of those.
-    pub fn load<'s>(&mut self, wanted: impl Iterator<Item = (Chunk, Source<'s>)>) -> Result<u64> {
-        let wanted: Vec<_> = wanted.collect();
-        self.within_budget(|device, budget| device.load_within(&wanted, budget))
-    }
-
-    fn load_within(&mut self, wanted: &[(Chunk, Source)], budget: u64) -> Result<u64> {
-        let (memory_limit, mut bytes) = (self.context.memory_limit(), 0);
-        let fitting = wanted.iter().copied().take_while(|(chunk, _)| {
-            bytes += u64::from(chunk.len).next_multiple_of(ALIGNMENT);
-            bytes <= budget
-        });
-        let (chunks, owners): (Vec<_>, Vec<_>) = fitting.unzip();
-        for (chunks, owners) in chunks.chunks(MAX_BATCH_CHUNKS).zip(owners.chunks(MAX_BATCH_CHUNKS)) {
-            for _ in 0..=chunks.len() {
-                match self.context.call(&Request::Reserve { chunks: chunks.into(), memory_limit })? {
-                    Reply::Missing(missing) if missing.is_empty() => break,
-                    Reply::Missing(missing) => self.upload(&missing, chunks, owners)?,
-                    _ => return Err(client::unexpected()),
-                }
-            }
-        }
-        self.context.call(&Request::Reserve { chunks: Vec::new(), memory_limit })?;
-        Ok(chunks.iter().map(|chunk| u64::from(chunk.len)).sum())
-    }
-
-    fn upload(&mut self, missing: &[u32], all: &[Chunk], owners: &[Source]) -> Result<()> {
-        let (mut chunks, mut used, start) = (Vec::new(), 0, Instant::now());
-        for (number, &index) in missing.iter().enumerate() {
-            let (&chunk, owner) =
-                all.get(index as usize).zip(owners.get(index as usize)).ok_or_else(client::unexpected)?;
-            owner.read_into(chunk, &mut self.context.bulk()[used..][..chunk.len as usize])?;
-            chunks.push(chunk);
-            used += chunk.len as usize;
-            if used >= UPLOAD_BYTES || number + 1 == missing.len() {
-                self.context
-                    .call(&Request::Upload { chunks: std::mem::take(&mut chunks), owner: self.owner })?;
-                self.counters.bytes_uploaded += std::mem::take(&mut used) as u64;
-            }
-        }
-        self.counters.upload_time += start.elapsed();
-        Ok(())
     }
 }

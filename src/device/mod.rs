@@ -6,20 +6,26 @@ mod launch;
 mod morsel;
 pub mod residence;
 mod run;
+mod strings;
+mod upload;
 
+use std::rc::Rc;
+
+use opencl_ext_core::bind::Room;
 use opencl_ext_core::protocol::catalogue::DeviceKind;
 use opencl_ext_core::protocol::{Budget, Failure, MAX_INLINE_BYTES, Mode, Owner, Reply, Request};
 use pgrx::pg_sys::Oid;
 
-pub use buffers::{BufferMorsel, Stored};
+pub use buffers::{BufferMorsel, EachBatch, Stored};
 pub use counters::{Actual, Counters};
 pub use morsel::Morsel;
 pub use run::Outcome;
+pub use upload::Shelved;
 
 use crate::client::{self, Context};
 use crate::error::{Error, Result};
-use crate::index::Index;
 use crate::index::view::take_gone;
+use crate::index::{ALL_BITS, Index};
 use crate::pg::storage::relation::{database, file_of};
 
 /// The device, for the length of one query's work on it.
@@ -31,6 +37,8 @@ pub struct Device<'a> {
     owner: Option<Owner>,
     /// If set, rows that need refining are only counted here.
     pub unrefined: Option<u64>,
+    /// The segments whose dictionaries the query may need.
+    pub shelf: Rc<[Shelved]>,
     /// Whether the query has buffers.
     has_buffers: bool,
 }
@@ -78,12 +86,18 @@ pub fn release_gone(context: &mut Context) -> Result<()> {
 impl<'a> Device<'a> {
     fn new(context: &'a mut Context, counters: &'a mut Counters) -> Self {
         counters.device.get_or_insert_with(|| context.opened().device.description());
-        Self { context, counters, bits: Vec::new(), owner: None, unrefined: None, has_buffers: false }
+        let (bits, owner, unrefined, shelf) = Default::default();
+        Self { context, counters, bits, owner, unrefined, shelf, has_buffers: false }
     }
 
     /// The same device, for work that is charged to other counters. Buffers stay with `self`.
     pub fn charging<'b>(&'b mut self, counters: &'b mut Counters) -> Device<'b> {
-        Device { bits: self.bits.clone(), owner: self.owner, ..Device::new(self.context, counters) }
+        Device {
+            bits: self.bits.clone(),
+            owner: self.owner,
+            shelf: self.shelf.clone(),
+            ..Device::new(self.context, counters)
+        }
     }
 
     /// Prepares for a query on `index`.
@@ -110,6 +124,17 @@ impl<'a> Device<'a> {
     /// leave gaps in it.
     fn resident_budget(&self) -> u64 {
         self.budget().chunks.min(self.context.opened().room.unwrap_or(u64::MAX)) / 16 * 15
+    }
+
+    /// What there is for numbering strings in a query of these columns. The numbers exist only on the device, so
+    /// there is nothing if some rows may have to be streamed.
+    pub fn room(&self, mut columns: impl Iterator<Item = usize>) -> Room {
+        let is_sketched = columns.any(|column| self.bits.get(column).is_none_or(|&bits| bits < ALL_BITS));
+        // Large chunks leave large gaps.
+        Room {
+            resident: if is_sketched { 0 } else { self.resident_budget() / 4 * 3 },
+            scratch: self.budget().request,
+        }
     }
 
     /// Runs `work` with the bytes that it may make resident, and again with fewer while they do not fit.

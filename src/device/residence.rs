@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 
 use opencl_ext_core::Result;
+use opencl_ext_core::bind::{self, Tables};
 use opencl_ext_core::format::page::PAYLOAD;
 use opencl_ext_core::format::segment::{Header, Span};
 use opencl_ext_core::program::{HIGH_IS_MIXED, Instruction, LOW_IS_MIXED, Op, Source as Place};
@@ -11,6 +12,7 @@ use opencl_ext_core::protocol::{ALIGNMENT, Chunk};
 use opencl_ext_core::sketch::{bits_for, plane_bytes};
 
 use super::morsel::Morsel;
+use super::strings::derived_chunk;
 use crate::index::ALL_BITS;
 use crate::index::segment::Segment;
 
@@ -55,16 +57,19 @@ fn op_of(instruction: &Instruction) -> Op {
 
 impl Residence {
     /// `None` if the device could decide nothing by what it would hold.
-    fn new(morsel: &Morsel, configured: &[u8], step: u8) -> Option<Self> {
+    fn new(morsel: &Morsel, tables: &Tables, configured: &[u8], step: u8) -> Option<Self> {
         let reads = |chunk: usize, prefilter: bool| {
             morsel.program.instructions.iter().any(|instruction| {
                 instruction.chunk() == Some(chunk) && op_of(instruction).is_prefilter() == prefilter
             })
         };
-        let hold = |(number, &span)| {
+        let hold = |(number, &input): (usize, &bind::Chunk)| {
+            if let Some(chunk) = derived_chunk(morsel.source, input, tables) {
+                return Some(Held { chunk, lossy: false });
+            }
             let limit = |column| configured.get(column).copied().unwrap_or(ALL_BITS);
             let step = if step < ALL_BITS && !reads(number, false) { step } else { ALL_BITS };
-            Some(held(morsel.source.segment, span, |column| limit(column).min(step)))
+            Some(held(morsel.source.segment, input.span, |column| limit(column).min(step)))
         };
         let mut held: Vec<_> = morsel.program.chunks.iter().enumerate().map(hold).collect();
         let prefilter_only = held
@@ -164,6 +169,7 @@ impl Residence {
 /// `fits` says whether a launch has room for a morsel's results.
 pub fn choose(
     morsels: &[Morsel],
+    tables: &Tables,
     configured: &[u8],
     budget: u64,
     fits: impl Fn(&Morsel, &Residence) -> bool,
@@ -172,7 +178,7 @@ pub fn choose(
         morsels
             .iter()
             .map(|morsel| {
-                Residence::new(morsel, configured, step).filter(|residence| fits(morsel, residence))
+                Residence::new(morsel, tables, configured, step).filter(|residence| fits(morsel, residence))
             })
             .collect()
     };
@@ -207,5 +213,5 @@ pub fn choose(
 }
 
 fn program_bytes(morsel: &Morsel) -> u64 {
-    morsel.program.chunks.iter().map(|span| u64::from(span.len)).sum()
+    morsel.program.chunks.iter().map(|chunk| u64::from(chunk.span.len)).sum()
 }

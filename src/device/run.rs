@@ -125,12 +125,22 @@ impl Device<'_> {
         let reports = |morsel: &Morsel, residence: Option<&Residence>| {
             morsel.program.reports() || residence.is_some_and(Residence::is_approximate)
         };
-        let residences = residence::choose(morsels, &self.bits, resident_bytes, |morsel, resident| {
-            let mask = morsel.excluded.map_or(0, |rows| rows.as_bytes().len() as u64);
-            mask <= request_bytes / 2
-                && (morsel.rows().div_ceil(SelectionWord::ROWS) <= selection_limit
-                    || !reports(morsel, Some(resident)))
-        });
+        let residences =
+            residence::choose(morsels, tables, &self.bits, resident_bytes, |morsel, resident| {
+                let mask = morsel.excluded.map_or(0, |rows| rows.as_bytes().len() as u64);
+                mask <= request_bytes / 2
+                    && (morsel.rows().div_ceil(SelectionWord::ROWS) <= selection_limit
+                        || !reports(morsel, Some(resident)))
+            });
+        let streams =
+            |residence: &Option<Residence>| residence.as_ref().is_none_or(Residence::is_approximate);
+        if morsels
+            .iter()
+            .zip(&residences)
+            .any(|(morsel, residence)| streams(residence) && morsel.program.derives())
+        {
+            return Err(TooLarge("the dictionaries do not fit in opencl.memory_limit").into());
+        }
         let possible = morsels
             .iter()
             .zip(&residences)
@@ -254,7 +264,7 @@ fn add_slices<'a>(
     launches: &Launches,
 ) {
     let (chunks, reports) = (&morsel.program.chunks, morsel.program.reports());
-    let row_bytes: u64 = chunks.iter().map(|span| u64::from(span.len / morsel.rows())).sum();
+    let row_bytes: u64 = chunks.iter().map(|chunk| u64::from(chunk.width)).sum();
     let room = launches.request_bytes.min(STREAM_BYTES).saturating_sub((chunks.len() as u64 + 2) * ALIGNMENT);
     let selection_rows = if reports {
         u64::from(launches.template.selection_capacity * SelectionWord::ROWS)

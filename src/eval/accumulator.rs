@@ -9,6 +9,7 @@ use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::{self, Datum, Oid};
 use serde::{Deserialize, Serialize};
 
+use super::bytewise::sorts_bytewise;
 use crate::error::Result;
 use crate::pg::Nullable;
 use crate::pg::fmgr::array::Storage;
@@ -59,10 +60,15 @@ impl Call {
         })
     }
 
-    /// Whether the device must tell the argument's values apart: for DISTINCT, or to leave the minimum or maximum
-    /// of an opaque type to PostgreSQL.
+    /// Whether the device must tell the argument's values apart: for DISTINCT, or for the minimum or maximum of an
+    /// opaque type.
     pub fn needs_values(&self) -> bool {
         self.distinct.is_some() || self.input.is_opaque()
+    }
+
+    /// Whether the device can find the least or the greatest of opaque values. Otherwise PostgreSQL does.
+    pub fn sorts_bytewise(&self) -> bool {
+        sorts_bytewise(self.input, self.collation.into())
     }
 
     /// Whether its result has a narrower range than the device's sum.
@@ -72,7 +78,7 @@ impl Call {
 
     pub fn function(&self) -> AggregateFunction {
         match self.kind {
-            _ if self.input.is_opaque() => AggregateFunction::Count,
+            _ if self.input.is_opaque() && !self.sorts_bytewise() => AggregateFunction::Count,
             Kind::Count => AggregateFunction::Count,
             Kind::Sum | Kind::Average => AggregateFunction::Sum,
             Kind::Min => AggregateFunction::Min,

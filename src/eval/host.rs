@@ -7,9 +7,11 @@ use opencl_ext_core::bind::{self, Image, Verdict};
 use opencl_ext_core::format::dictionary::Dictionary;
 use opencl_ext_core::plan::Lookup;
 use opencl_ext_core::side::SideKeys;
+use opencl_ext_core::strings::ByteTest;
 use opencl_ext_core::value::{Class, Value};
 
 use super::build_side::{BuildSide, Column};
+use super::bytewise::{byte_test, sorts_bytewise};
 use super::expression::Evaluation;
 use super::operands::OperandValue;
 use super::probe::Probe;
@@ -27,6 +29,8 @@ pub struct HostEvaluator<'a> {
     probes: Vec<Option<Probe<'a>>>,
     /// For each test, its verdict at each scale that has been met.
     verdicts: Vec<Vec<(u8, Verdict)>>,
+    /// For each test, what the bytes tell of it, once that has been asked.
+    byte_tests: Vec<Option<Option<Rc<ByteTest>>>>,
     evaluations: Vec<Option<Evaluation<'a>>>,
     sides: &'a [BuildSide],
     scratch: Memory,
@@ -55,6 +59,7 @@ impl<'a> HostEvaluator<'a> {
             operands,
             probes: probes.collect(),
             verdicts: vec![Vec::new(); plan.tests.len()],
+            byte_tests: vec![None; plan.tests.len()],
             evaluations: plan.lookups.iter().map(|_| None).collect(),
             sides,
             scratch,
@@ -105,6 +110,11 @@ impl bind::Host for HostEvaluator<'_> {
         self.probe(test).entries(dictionary)
     }
 
+    fn byte_test(&mut self, test: usize) -> Option<Rc<ByteTest>> {
+        let probe = self.probes[test].as_mut()?;
+        self.byte_tests[test].get_or_insert_with(|| byte_test(probe).map(Rc::new)).clone()
+    }
+
     fn test_pair(&mut self, test: usize, left: &[u8], right: &[u8]) -> Result<bool> {
         self.probe(test).pair(left, right)
     }
@@ -142,6 +152,14 @@ impl bind::Host for HostEvaluator<'_> {
 
     fn side_row(&self, side: usize, entry: &[u8]) -> u32 {
         self.sides[side].row_of_entry(entry)
+    }
+
+    fn side_entries(&self, _side: usize) -> Option<Rc<Dictionary>> {
+        None
+    }
+
+    fn sorts_bytewise(&self, position: usize) -> bool {
+        self.plan.sorted_by[position].is_some_and(|key| sorts_bytewise(key.key_type, key.collation.into()))
     }
 
     fn side_values(&self, lookup: usize) -> (usize, Rc<[u32]>) {

@@ -3,6 +3,7 @@
 
 pub mod accumulator;
 pub mod build_side;
+mod bytewise;
 mod expression;
 pub mod host;
 pub mod key_table;

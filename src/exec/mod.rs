@@ -4,6 +4,7 @@
 pub mod aggregate;
 mod analysis;
 mod count;
+mod dictionaries;
 pub mod matches;
 pub mod options;
 pub mod pipeline;

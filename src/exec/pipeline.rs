@@ -51,7 +51,7 @@ pub fn run(
     let condition = Condition::All(steps);
     let mut work = |device: &mut Device, heap: &mut Fetcher, view: &View, pages: NotAllVisible| {
         let mut binder = Binder::new(&index.classes, host);
-        let survivors = prune(device, &mut binder, &condition, index.sources(view))?;
+        let survivors = prune(device, &mut binder, (&condition, pipeline.sink), index.sources(view))?;
         let (scan, before) = ((&mut binder, &survivors[..]), Times::of(device));
         let (rows, mut product) = match (pipeline.sink, pipeline.projection) {
             (Sink::Rows, Some(columns)) if options.builds => {
@@ -104,7 +104,7 @@ pub fn run_on_batch(
     crate::index::view::discard(segment.id());
     let sources = std::iter::once(Source { segment: &segment, store: None });
     let (survivors, before) =
-        (prune(device, &mut binder, &pipeline.condition(), sources)?, Times::of(device));
+        (prune(device, &mut binder, (&pipeline.condition(), Sink::Rows), sources)?, Times::of(device));
     let rows = select(device, &mut binder, &survivors)?;
     if options.analyzes {
         record(device, (&mut binder, &survivors), pipeline, before, (&rows, &mut Product::Nothing))?;

@@ -1,15 +1,14 @@
 //! The steps that all operators share: reading an index's segments, pruning them, and filtering their rows.
 
-use std::cell::LazyCell;
-
 use opencl_ext_core::bind::{Binder, Filter};
 use opencl_ext_core::bitmap::Bitmap;
-use opencl_ext_core::plan::Condition;
+use opencl_ext_core::plan::{self, Condition, Uses};
 use opencl_ext_core::program::SelectionWord;
 use opencl_ext_core::protocol::{Failure, Sink};
 
+use super::dictionaries;
 use super::matches::Matches;
-use crate::device::{Device, Morsel};
+use crate::device::{Device, Morsel, Shelved};
 use crate::error::{Error, Result};
 use crate::index::Index;
 use crate::index::segment::Source;
@@ -28,33 +27,41 @@ pub struct Surviving<'a> {
 pub(super) fn prune<'a>(
     device: &mut Device,
     binder: &mut Binder<'a>,
-    condition: &Condition,
-    sources: impl Iterator<Item = Source<'a>> + Clone,
+    (condition, sink): (&Condition, plan::Sink),
+    sources: impl Iterator<Item = Source<'a>>,
 ) -> Result<Vec<Surviving<'a>>> {
-    binder.survey(condition, sources.clone())?;
-    narrow_lookups(device, binder, sources.clone())?;
+    let (sources, mut uses): (Vec<_>, _) = (sources.collect(), Uses::default());
+    uses.condition(condition);
+    uses.sink(sink);
+    binder.introduce(&uses, sources.iter().copied(), device.room(uses.0.iter().map(|&(column, _)| column)));
+    let is_surveyed = binder.survey(condition, sources.iter().copied())?;
+    if is_surveyed {
+        if dictionaries::search(device, binder, &sources)? {
+            binder.survey(condition, sources.iter().copied())?;
+        }
+        let crowded = binder.crowded_columns();
+        dictionaries::mark(device, binder, &crowded, &sources)?;
+        narrow_lookups(device, binder, &sources)?;
+    }
     let mut survivors = Vec::new();
-    for source in sources {
+    for (position, source) in sources.into_iter().enumerate() {
         check_for_interrupts();
-        let filter = binder.filter(condition, &source)?;
-        if filter.rejects_all() {
-            device.counters.segments_skipped += 1;
-        } else {
-            device.counters.segments_scanned += 1;
-            survivors.push(Surviving { source, filter });
+        let is_possible = !is_surveyed || binder.is_in_scope(position);
+        let filter = is_possible.then(|| binder.filter(condition, &source)).transpose()?;
+        match filter.filter(|filter| !filter.rejects_all()) {
+            None => device.counters.segments_skipped += 1,
+            Some(filter) => {
+                device.counters.segments_scanned += 1;
+                survivors.push(Surviving { source, filter });
+            }
         }
     }
     Ok(survivors)
 }
 
 /// Has the device find the range of keys that a look-up needs, where that is quicker than evaluating it for all.
-fn narrow_lookups<'a>(
-    device: &mut Device,
-    binder: &mut Binder,
-    sources: impl Iterator<Item = Source<'a>>,
-) -> Result<()> {
-    let (rows_per_step, sources) =
-        (if device.is_cpu() { 1 << 10 } else { 1 << 17 }, LazyCell::new(|| sources.collect::<Vec<_>>()));
+fn narrow_lookups(device: &mut Device, binder: &mut Binder, sources: &[Source]) -> Result<()> {
+    let rows_per_step = if device.is_cpu() { 1 << 10 } else { 1 << 17 };
     for column in binder.wide_columns(|rows| LAUNCH_STEPS + rows / rows_per_step)? {
         let (programs, table) = binder.extremes(column)?;
         let morsels = programs.iter().map(|(position, program)| Morsel {
@@ -110,6 +117,7 @@ pub(super) fn with_entries<T>(
     device.turn_to(index);
     index.read(|view, attempt| {
         device.counters.retries += u64::from(attempt > 0);
+        device.shelf = [Shelved { view: view.clone(), index: None }].into();
         crate::injection_points::pause("entries");
         work(device, view, attempt)
     })

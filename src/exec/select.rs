@@ -2,7 +2,7 @@
 
 use opencl_ext_core::bind::Binder;
 use opencl_ext_core::bitmap::Bitmap;
-use opencl_ext_core::plan::Condition;
+use opencl_ext_core::plan::{Condition, Sink};
 
 use super::matches::Matches;
 use super::segments::{Surviving, collect_matches, find_selections, prune, with_entries};
@@ -38,7 +38,7 @@ pub fn witnesses(
 ) -> Result<Vec<Matches>> {
     with_entries(device, index, |device, view, _| {
         let mut binder = Binder::new(&index.classes, host);
-        let mut survivors = prune(device, &mut binder, condition, index.sources(view))?;
+        let mut survivors = prune(device, &mut binder, (condition, Sink::Rows), index.sources(view))?;
         if sample && survivors.len() > 2 {
             survivors.drain(1..survivors.len() - 1);
         }

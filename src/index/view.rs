@@ -24,6 +24,7 @@ use crate::pg::storage::relation::file_of;
 const PIECE_PAGES: u64 = 16;
 const MAX_ATTEMPTS: u32 = 50;
 
+#[derive(Clone)]
 pub struct View {
     pub meta: Meta,
     pub sealed: Rc<[Rc<Segment>]>,

@@ -15,6 +15,7 @@
 
 pub mod background;
 pub mod catch;
+pub mod collation;
 pub mod compat;
 pub mod entry;
 mod error_stacks;

@@ -1,10 +1,13 @@
 //! Translates grouping keys and aggregates.
 
-use opencl_ext_core::plan::{Aggregate, AggregateFunction, Aggregation, Argument, Scalar};
+use opencl_ext_core::plan::{Aggregate, AggregateFunction, Aggregation, Argument, Key, Scalar};
+use opencl_ext_core::value::MAX_INLINE_BYTES;
 use serde::{Deserialize, Serialize};
 
+use super::operators::{type_of, unlabelled};
 use super::translate::Translator;
 use crate::pg::nodes::node::{Kind, Node};
+use crate::types::Type;
 
 /// An aggregation before it is translated for the columns of one index. Its expressions travel beside it: the
 /// keys, and then an argument and a filter for each call.
@@ -35,20 +38,46 @@ fn is_true(filter: Node) -> bool {
 }
 
 impl Translator {
+    /// Translates a CASE of one condition that gives either a column of strings or a constant.
+    fn choice(&mut self, node: Node) -> Option<Key> {
+        let Kind::Case { subject: None, branches, otherwise } = unlabelled(node).kind() else { return None };
+        let (&[(when, then)], Some(Type::Text)) = (&branches[..], type_of(node)) else { return None };
+        let is_first = self.column(then).is_some();
+        let (column, constant) = if is_first { (then, otherwise) } else { (otherwise, then) };
+        let ((column, Type::Text), Kind::Const(constant)) =
+            (self.column(column)?, unlabelled(constant).kind())
+        else {
+            return None;
+        };
+        // SAFETY: the constant is of the CASE's type.
+        let otherwise = constant.map(|constant| unsafe { Type::Text.bytes(&constant, None) }.to_vec());
+        let when = self
+            .filter(when)
+            .filter(|_| otherwise.as_ref().is_none_or(|bytes| bytes.len() <= MAX_INLINE_BYTES))?;
+        Some(Key::Choice { when: if is_first { when } else { when.negated() }, column, otherwise })
+    }
+
     pub fn aggregation(
         &mut self,
         outline: &Outline,
         expressions: &[Node],
     ) -> Result<Aggregation, Untranslatable> {
         let (keys, calls) = expressions.split_at(outline.keys);
-        let keys = keys.iter().map(|&key| self.key(key).ok_or(unknown_key(key))).collect::<Result<_, _>>()?;
+        let keys = keys
+            .iter()
+            .map(|&key| self.key(key).or_else(|| self.choice(key)).ok_or(unknown_key(key)))
+            .collect::<Result<_, _>>()?;
         let aggregate =
             |(&(function, pairs), &[argument, filter]): (&(AggregateFunction, Option<u64>), &[Node; 2])| {
                 let translate = |this: &mut Self| {
                     let key = |estimated_pairs| Some(Argument { key: this.key(argument)?, estimated_pairs });
                     let key = pairs.map(key).map(|key| key.ok_or(unknown_key(argument))).transpose()?;
                     let input = this
-                        .input(argument, function == AggregateFunction::Count)
+                        .input(
+                            argument,
+                            function == AggregateFunction::Count
+                                || type_of(argument).is_some_and(Type::is_opaque),
+                        )
                         .ok_or(unknown(argument))?;
                     Ok(Aggregate { function, input, argument: key })
                 };

@@ -1,9 +1,12 @@
 //! Turns SQL arithmetic into the core's.
 
 use opencl_ext_core::plan::{Comparison, Condition, Operator, Scalar};
+use opencl_ext_core::strings::Encoding;
 
 use super::operators::{Cast, arithmetic, type_of};
 use super::translate::Translator;
+use crate::pg::collation::encoding;
+use crate::pg::fmgr::function::function_name;
 use crate::pg::nodes::node::{Kind, Node, Operation};
 use crate::types::{DATES, DAY_MICROSECONDS, Type};
 
@@ -91,8 +94,22 @@ impl Translator {
                     _ => None,
                 }
             }
-            _ => self.cast(&Cast::of(node)?),
+            _ => self.length(node).or_else(|| self.cast(&Cast::of(node)?)),
         }
+    }
+
+    /// The device may lack the room to compute it, so the scan must have a fallback.
+    fn length(&self, node: Node) -> Option<Scalar> {
+        let Kind::Call { function, arguments } = node.kind() else { return None };
+        let (&[argument], Some(_)) = (&arguments[..], self.rel) else { return None };
+        let (column, _) = self.column(argument).filter(|_| type_of(argument) == Some(Type::Text))?;
+        let characters = match (function_name(function).as_str(), encoding()) {
+            ("octet_length", _) => false,
+            (_, Encoding::OtherMultibyte) => return None,
+            ("length" | "char_length" | "character_length", encoding) => encoding == Encoding::Utf8,
+            _ => return None,
+        };
+        Some(Scalar::Length { column, characters })
     }
 
     fn cast(&mut self, cast: &Cast) -> Option<Scalar> {

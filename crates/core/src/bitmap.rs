@@ -17,6 +17,10 @@ impl Bitmap {
         Ok(Self(bytemuck::pod_collect_to_vec(bytes)))
     }
 
+    pub fn from_words(words: &[u64]) -> Self {
+        Self(words.into())
+    }
+
     pub fn byte_len(bits: u32) -> usize {
         bits.div_ceil(64) as usize * 8
     }

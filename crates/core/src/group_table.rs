@@ -23,6 +23,8 @@ pub enum Cell {
     /// An unsigned maximum.
     Max,
     FloatSum,
+    /// The slots together are a bitmap.
+    Bits,
 }
 
 impl Cell {
@@ -35,6 +37,7 @@ impl Cell {
             Self::SumHigh => None,
             Self::Max => Some(Op::Max),
             Self::FloatSum => Some(Op::FloatSum),
+            Self::Bits => Some(Op::Mark),
         }
     }
 }

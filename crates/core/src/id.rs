@@ -1,5 +1,6 @@
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 /// The name of something immutable. It is random because OIDs and counters repeat when a database
 /// is copied, a relation truncated or a server rewound.
@@ -12,6 +13,13 @@ impl Id {
         let mut bytes = [0; 16];
         getrandom::fill(&mut bytes).expect("the operating system gives random bytes");
         Self(bytes)
+    }
+
+    /// The name of what is made of this and of the part at `start` of `other`.
+    pub fn joined(self, other: Self, start: u32) -> Self {
+        let digest =
+            Sha256::new().chain_update(self.0).chain_update(other.0).chain_update(start.to_le_bytes());
+        Self(*digest.finalize().first_chunk().expect("a digest has 32 bytes"))
     }
 }
 

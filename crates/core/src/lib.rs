@@ -20,6 +20,7 @@ mod selection;
 pub mod side;
 pub mod sketch;
 pub mod steps;
+pub mod strings;
 pub mod value;
 
 pub use error::{Error, Result};

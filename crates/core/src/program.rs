@@ -128,6 +128,8 @@ numbered! {
         Probe,
         /// If `x` is set, adds the row's key to the set numbered `argument`. Temporary 0 says whether it was new.
         Distinct,
+        /// Sets bit `x` of the table of groups.
+        Mark,
         /// These five add `x` to the row's slot, at the cell numbered `argument`.
         Count,
         NarrowSum,

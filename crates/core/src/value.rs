@@ -12,7 +12,7 @@ pub const BUCKETS: u32 = 1 << 15;
 pub const MAX_SCALE: u8 = 63;
 
 /// How the values of a column are to be understood.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Class {
     /// The key is the value times ten to its scale: integers, decimals, dates and times.
     Exact,
@@ -20,6 +20,12 @@ pub enum Class {
     Float64,
     /// Bytes that only PostgreSQL can compare.
     Opaque,
+}
+
+impl Class {
+    pub fn is_opaque(self) -> bool {
+        self == Self::Opaque
+    }
 }
 
 /// A number whose `key` sorts as PostgreSQL sorts the value, among keys of one `scale`.

@@ -22,7 +22,7 @@ use opencl_ext_core::format::{VERSION, to_bytes};
 use opencl_ext_core::group_table::{self, GroupTable};
 use opencl_ext_core::protocol::catalogue::{Device, DeviceKind, Property};
 use opencl_ext_core::protocol::{
-    Chunk, Client, Extent, Failure, Mode, Opened, Ran, Reply, Request, Response, Run, Sink, Status,
+    Chunk, Client, Extent, Failure, Form, Mode, Opened, Ran, Reply, Request, Response, Run, Sink, Status,
 };
 use opencl_ext_core::value::Class;
 use opencl_ext_core::{Error, Id, Result};
@@ -172,6 +172,7 @@ fn request() -> impl Strategy<Value = Request> {
         blob,
         start,
         len,
+        form: Form::Stored,
         bits: 0,
         private: false,
     });

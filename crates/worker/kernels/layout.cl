@@ -87,14 +87,17 @@ typedef struct {
     __local ulong *groups;
     __local uint *reports; /* for each word of the tile: 16 bits selected, then 16 undecided; a row
                             * with both is to be refined */
+    bool is_plain;         /* a constant: all groups are in local memory, and no buffer of the query is used */
 } Machine;
 
-#define PARAMETERS                                                                                 \
-    __global const ulong *restrict work, __global ulong *out, __local ulong *groups,               \
-    __global ulong *table, __global uchar *output, Bytes records,                                  \
+#define SLAB_PARAMETERS                                                                            \
     Bytes slab0, Bytes slab1, Bytes slab2, Bytes slab3, Bytes slab4, Bytes slab5, Bytes slab6,     \
     Bytes slab7, Bytes slab8, Bytes slab9, Bytes slab10, Bytes slab11, Bytes slab12, Bytes slab13, \
     Bytes slab14, Bytes slab15
+
+#define PARAMETERS                                                                                 \
+    __global const ulong *restrict work, __global ulong *out, __local ulong *groups,               \
+    __global ulong *table, __global uchar *output, Bytes records, SLAB_PARAMETERS
 
 #define GATHER_SLABS(s)                                                                            \
     s[0] = slab0, s[1] = slab1, s[2] = slab2, s[3] = slab3, s[4] = slab4, s[5] = slab5,            \
@@ -103,7 +106,7 @@ typedef struct {
 
 INLINE Machine machine(__global const ulong *work, __global ulong *out, __local ulong *groups,
                        __global ulong *table, __global uchar *output, Bytes records,
-                       __local Bytes *slabs, __local uint *reports)
+                       __local Bytes *slabs, __local uint *reports, bool is_plain)
 {
     Machine m;
     m.launch = (__global const Launch *)work;
@@ -117,6 +120,7 @@ INLINE Machine machine(__global const ulong *work, __global ulong *out, __local 
     m.records = records;
     m.groups = groups;
     m.reports = reports;
+    m.is_plain = is_plain;
     return m;
 }
 

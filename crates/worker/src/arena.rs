@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use lru::LruCache;
 use opencl_ext_core::Id;
-use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Failure, Owner, Usage};
+use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Failure, Form, Owner, Usage};
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
 use opencl3::error_codes::{
@@ -126,6 +126,12 @@ impl Arena {
 
     /// Records that a block now holds a chunk.
     pub fn admit(&mut self, chunk: Chunk, owner: Option<Owner>, block: Arc<Block>) {
+        if let Form::Ids(_) | Form::Ranks(_) = chunk.form {
+            // A change to the index outdates such a chunk. One other stays, as a partition may be in two chains.
+            let kind = |chunk: &Chunk| (chunk.blob, chunk.start, std::mem::discriminant(&chunk.form));
+            let alike = self.resident.iter().map(|(old, _)| *old).filter(|old| kind(old) == kind(&chunk));
+            alike.skip(1).collect::<Vec<_>>().iter().for_each(|old| drop(self.resident.pop(old)));
+        }
         self.claimed.remove(&chunk);
         self.unread += 1;
         self.resident.put(chunk, (block, owner));
@@ -182,10 +188,12 @@ impl Arena {
         let allocated = self.bytes_allocated();
         let room =
             self.limit.min(self.room.unwrap_or(u64::MAX)).saturating_sub(allocated).min(self.largest_slab);
-        let bytes =
-            if self.limit <= SINGLE_SLAB_BYTES { room } else { allocated.max(FIRST_SLAB_BYTES).min(room) }
-                / ALIGNMENT
-                * ALIGNMENT;
+        let bytes = if self.limit <= SINGLE_SLAB_BYTES {
+            room
+        } else {
+            allocated.max(FIRST_SLAB_BYTES).max(needed).min(room)
+        } / ALIGNMENT
+            * ALIGNMENT;
         if bytes < needed || self.slabs.len() == SLABS {
             return Ok(false);
         }

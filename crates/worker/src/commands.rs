@@ -17,6 +17,7 @@ use crate::driver::{During, Result, outcome};
 
 const WRITE: &str = "clEnqueueWriteBuffer";
 const FILL: &str = "clEnqueueFillBuffer";
+const COPY: &str = "clEnqueueCopyBuffer";
 const SCRATCH_STEP: usize = 16 << 10;
 const STAGE_BYTES: usize = 2 << 20;
 
@@ -174,6 +175,23 @@ impl Commands {
         };
         self.unchecked.push((Event::new(event.during(FILL)?), FILL));
         Ok(())
+    }
+
+    /// Copies between two buffers, each given with an offset.
+    pub fn copy(&mut self, from: (cl_mem, usize), to: (cl_mem, usize), bytes: usize) -> Result<()> {
+        // SAFETY: the driver checks both ranges.
+        let event = unsafe {
+            cl::enqueue_copy_buffer(self.queue.get(), from.0, to.0, from.1, to.1, bytes, 0, ptr::null())
+        };
+        self.unchecked.push((Event::new(event.during(COPY)?), COPY));
+        self.flush()
+    }
+
+    /// Copies `bytes` to a scratch buffer, and gives that.
+    pub fn send(&mut self, context: &Context, scratch: &mut Scratch, bytes: &[u8]) -> Result<cl_mem> {
+        let buffer = scratch.reserve(context, bytes.len())?;
+        // SAFETY: the copy is waited for, also if it has failed.
+        unsafe { self.write(buffer, 0, bytes) }.and(self.end_borrowing()).map(|()| buffer)
     }
 
     /// # Safety

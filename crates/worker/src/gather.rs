@@ -90,13 +90,6 @@ impl Gatherer {
         }
     }
 
-    /// Copies `bytes` to the device.
-    fn send(&mut self, context: &Context, commands: &mut Commands, bytes: &[u8]) -> Result<cl_mem> {
-        let input = self.input.reserve(context, bytes.len())?;
-        // SAFETY: the copy is waited for, also if it has failed.
-        unsafe { commands.write(input, 0, bytes) }.and(commands.end_borrowing()).map(|()| input)
-    }
-
     /// `table` is the request's buffer, and `room` its size.
     pub fn gather(
         &mut self,
@@ -123,7 +116,7 @@ impl Gatherer {
             }
             Slots::Listed(count) => {
                 require((1..=capacity).contains(&count), "a batch is too large")?;
-                (self.send(context, commands, &bulk[..count as usize * 4])?, 0, count)
+                (commands.send(context, &mut self.input, &bulk[..count as usize * 4])?, 0, count)
             }
         };
         let out = self.out.reserve(context, out_bytes)?;
@@ -163,8 +156,10 @@ impl Gatherer {
         let count = request.keys as usize;
         let key_bytes = count * table.key_words as usize * 4;
         require((1..=MAX_BATCH_BYTES).contains(&key_bytes), "a batch is too large")?;
-        let (keys, out) =
-            (self.send(context, commands, &bulk[..key_bytes])?, self.out.reserve(context, count * 4)?);
+        let (keys, out) = (
+            commands.send(context, &mut self.input, &bulk[..key_bytes])?,
+            self.out.reserve(context, count * 4)?,
+        );
         let (items, group_size, share) = context.shape.spread(request.keys.into());
         // SAFETY: the arguments have the kernel's types, and the table lies within its buffer.
         unsafe {

@@ -9,6 +9,7 @@ use opencl_ext_core::program::{
 use opencl_ext_core::protocol::Sink;
 use opencl_ext_core::protocol::buffers::NOT_FOUND;
 use opencl_ext_core::protocol::catalogue::{Device, DeviceKind};
+use opencl_ext_core::strings::{ANY_CHARACTER, ANY_RUN};
 
 pub const KERNEL: &str = "scan";
 const COMMON: &str = concat!(
@@ -18,7 +19,8 @@ const COMMON: &str = concat!(
     include_str!("../kernels/groups.cl"),
     include_str!("../kernels/hash.cl"),
     include_str!("../kernels/rows.cl"),
-    include_str!("../kernels/gather.cl")
+    include_str!("../kernels/gather.cl"),
+    include_str!("../kernels/strings.cl")
 );
 /// Local memory that the kernel's own variables take at most.
 const FIXED_LOCAL_BYTES: u64 = 14 << 10;
@@ -27,6 +29,19 @@ const GPU_CACHE_BYTES: u64 = 16 << 10;
 const CPU_CACHE_BYTES: u64 = 256 << 10;
 /// The words of a tile for each work-item in the shape for GPUs. Their bits fill a 64-bit number.
 const PARTS: u32 = 4;
+
+/// What the kernel `number_entries` computes.
+#[derive(Debug, Clone, Copy)]
+pub enum Numbering {
+    Bytes,
+    Characters,
+    Ids,
+    Ranks,
+}
+
+impl Numbering {
+    const ALL: [Self; 4] = [Self::Bytes, Self::Characters, Self::Ids, Self::Ranks];
+}
 
 /// How the kernel is built and launched on one device.
 #[derive(Debug, Clone)]
@@ -72,6 +87,11 @@ impl Shape {
         if self.for_cpu() { "scan_cpu" } else { "scan_gpu" }
     }
 
+    /// The kernel for the launches that need no hash table and no buffer.
+    pub fn plain_kernel(&self) -> &'static str {
+        if self.for_cpu() { KERNEL } else { "plain_scan" }
+    }
+
     pub fn tile_rows(&self) -> u32 {
         SelectionWord::ROWS * if self.for_cpu() { 256 } else { self.group_size * PARTS }
     }
@@ -114,7 +134,12 @@ impl Shape {
     /// For a kernel that is not the scan: its work-items, those of a work-group, and the elements that each
     /// work-item takes.
     pub fn spread(&self, elements: u64) -> (usize, usize, u32) {
-        let (size, share) = if self.for_cpu() { (1, 1 << 14) } else { (self.group_size as usize, 1u32) };
+        self.spread_in_runs(elements, 1)
+    }
+
+    /// The same, where even a GPU's work-items gain from taking `least` elements each.
+    pub fn spread_in_runs(&self, elements: u64, least: u32) -> (usize, usize, u32) {
+        let (size, share) = if self.for_cpu() { (1, 1 << 14) } else { (self.group_size as usize, least) };
         ((elements.div_ceil(share.into()).max(1) as usize).next_multiple_of(size), size, share)
     }
 
@@ -123,8 +148,10 @@ impl Shape {
             "#define TEMPORARIES {TEMPORARIES}\n#define MAX_KEY_WORDS {MAX_KEY_WORDS}\n\
              #define LOW_IS_MIXED {LOW_IS_MIXED}\n#define HIGH_IS_MIXED {HIGH_IS_MIXED}\n\
              #define KEY_SHIFT {KEY_SHIFT}\n#define MAX_PROBES {MAX_PROBES}\n\
-             #define SKETCH_REGISTERS {SKETCH_REGISTERS}\n#define NOT_FOUND {NOT_FOUND}u\n"
+             #define SKETCH_REGISTERS {SKETCH_REGISTERS}\n#define NOT_FOUND {NOT_FOUND}u\n\
+             #define ANY_CHARACTER {ANY_CHARACTER}\n#define ANY_RUN {ANY_RUN}\n"
         );
+        define_all(&mut source, "FORM", &Numbering::ALL);
         define_all(&mut source, "OP", Op::ALL);
         define_all(&mut source, "SOURCE", Source::ALL);
         let scan = if self.for_cpu() {

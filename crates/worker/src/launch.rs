@@ -1,6 +1,8 @@
 //! Checks a run, and lays it out as `kernels/layout.cl` describes. What passes here cannot make a
 //! kernel read or write out of bounds.
 
+use std::sync::Arc;
+
 use bytemuck::{Pod, Zeroable};
 use opencl_ext_core::format::segment::MAX_ROWS;
 use opencl_ext_core::group_table::{Cell, GroupTable, KeySet, MAX_PROBES, MAX_SETS, Partition};
@@ -8,13 +10,14 @@ use opencl_ext_core::program::{
     Instruction, KEY_SHIFT, MAX_KEY_WORDS, Op, SelectionWord, Source, TEMPORARIES,
 };
 use opencl_ext_core::protocol::{
-    Extent, Failure, MAX_INLINE_BYTES, MAX_RUN_PROGRAMS, MAX_RUN_ROWS, OUTCOME_BYTES, Run, Sink,
+    Chunk, Extent, Failure, MAX_INLINE_BYTES, MAX_RUN_PROGRAMS, MAX_RUN_ROWS, OUTCOME_BYTES, Run, Sink,
 };
 use opencl_ext_core::sketch::plane_bytes;
 
+use opencl3::memory::ClMem;
 use opencl3::types::cl_mem;
 
-use crate::arena::SLABS;
+use crate::arena::{Block, SLABS};
 use crate::driver::Result;
 use crate::kernels::Shape;
 
@@ -98,12 +101,20 @@ pub struct Placed {
     pub len: u32,
 }
 
+impl Placed {
+    pub fn new((block, chunk): (&Arc<Block>, &Chunk)) -> Self {
+        Self { buffer: block.slab.buffer.get(), offset: block.range.start, len: chunk.len }
+    }
+}
+
 pub struct Launch {
     /// The `work` buffer.
     pub work: Vec<u64>,
     pub slabs: Vec<cl_mem>,
     pub work_groups: u32,
     pub local_bytes: usize,
+    /// Whether the plain scan can run it.
+    pub is_plain: bool,
 }
 
 pub fn require(holds: bool, problem: &str) -> Result<()> {
@@ -214,11 +225,14 @@ impl Launch {
         let local_slots = (groups.slots * replicas + cached) as usize;
         let local_bytes =
             (local_slots * groups.cells.len() * 8 + cached as usize * 4 + run.sink.sketch_bytes()).max(8);
-        Ok(Self { work, slabs, work_groups: shape.work_groups(tiles), local_bytes })
+        let is_plain = (replicas > 0 || groups.cells.is_empty())
+            && !groups.cells.contains(&Cell::Bits)
+            && (run.sink.sketches(), run.sink.output, run.records) == (0, None, None);
+        Ok(Self { work, slabs, work_groups: shape.work_groups(tiles), local_bytes, is_plain })
     }
 }
 
-fn slab_number(slabs: &mut Vec<cl_mem>, slab: cl_mem) -> Result<u8> {
+pub fn slab_number(slabs: &mut Vec<cl_mem>, slab: cl_mem) -> Result<u8> {
     let number = slabs.iter().position(|&known| known == slab).unwrap_or_else(|| {
         slabs.push(slab);
         slabs.len() - 1
@@ -311,7 +325,7 @@ fn check(
         Op::Key => argument % KEY_SHIFT < MAX_KEY_WORDS && argument / KEY_SHIFT < 64,
         Op::Probe => run.sink.groups.is_hashed(),
         Op::Distinct => (argument as usize) < run.sink.sets.len(),
-        Op::Count | Op::NarrowSum | Op::Sum | Op::Max | Op::FloatSum => {
+        Op::Mark | Op::Count | Op::NarrowSum | Op::Sum | Op::Max | Op::FloatSum => {
             run.sink.groups.cells.get(argument as usize).is_some_and(|cell| cell.op() == Some(op))
         }
         _ => true,

@@ -23,6 +23,7 @@ mod program_cache;
 mod queue;
 mod server;
 mod session;
+mod strings;
 
 use std::io;
 use std::os::fd::AsFd;

@@ -5,11 +5,8 @@ use std::sync::Arc;
 
 use opencl_ext_core::program::SelectionWord;
 use opencl_ext_core::protocol::buffers::Region;
-use opencl_ext_core::protocol::{
-    ALIGNMENT, Budget, Chunk, Failure, MAX_INLINE_BYTES, OUTCOME_BYTES, Ran, Run,
-};
+use opencl_ext_core::protocol::{ALIGNMENT, Budget, Failure, MAX_INLINE_BYTES, OUTCOME_BYTES, Ran, Run};
 use opencl3::kernel::Kernel;
-use opencl3::memory::ClMem;
 use opencl3::types::cl_mem;
 
 use crate::arena::{Block, SLABS};
@@ -20,6 +17,7 @@ use crate::gather::Gatherer;
 use crate::kernels::KERNEL;
 use crate::launch::{BufferSizes, Launch, Placed, body_bytes, require};
 use crate::pool::Buffers;
+use crate::strings::Searcher;
 
 /// This many words of a selection are read along with their count, which spares most queries a second read.
 const EARLY_WORDS: usize = 2048;
@@ -29,7 +27,9 @@ const KEPT_SCRATCH_BYTES: u64 = 64 << 20;
 pub struct Queue {
     pub commands: Commands,
     pub gatherer: Gatherer,
-    kernel: Kernel,
+    pub searcher: Searcher,
+    /// The scan, and the one for plain launches.
+    kernels: [Kernel; 2],
     /// The blocks that running kernels read.
     reading: Vec<Arc<Block>>,
     work: Scratch,
@@ -42,18 +42,25 @@ pub struct Queue {
 impl Queue {
     pub fn new(context: &Context) -> Result<Self> {
         let (commands, gatherer) = (Commands::new(context)?, Gatherer::new(context)?);
-        let kernel = Kernel::create(&context.program, KERNEL).during("clCreateKernel")?;
+        let kernel = |name| Kernel::create(&context.program, name).during("clCreateKernel");
+        let (kernels, searcher) =
+            ([kernel(KERNEL)?, kernel(context.shape.plain_kernel())?], Searcher::new(context)?);
         let (reading, work, stream, out) = Default::default();
-        Ok(Self { commands, gatherer, kernel, reading, work, stream, out, memory_limit: u64::MAX })
+        Ok(Self { commands, gatherer, searcher, kernels, reading, work, stream, out, memory_limit: u64::MAX })
     }
 
     pub fn free_scratch(&mut self) {
         (self.work, self.stream, self.out) = Default::default();
         self.gatherer.free_scratch();
+        self.searcher.shrink(0);
     }
 
     pub fn scratch_bytes(&self) -> usize {
-        self.work.bytes() + self.stream.bytes() + self.out.bytes() + self.gatherer.scratch_bytes()
+        self.work.bytes()
+            + self.stream.bytes()
+            + self.out.bytes()
+            + self.gatherer.scratch_bytes()
+            + self.searcher.scratch_bytes()
     }
 
     /// Before a series of runs: lets go of the last one's chunks, and of large scratch buffers.
@@ -66,6 +73,7 @@ impl Queue {
             scratch.shrink(allowed.min(KEPT_SCRATCH_BYTES) as usize);
         }
         self.gatherer.shrink(budget.request as usize);
+        self.searcher.shrink(budget.request as usize);
         Ok(())
     }
 
@@ -86,12 +94,7 @@ impl Queue {
         if !run.resume {
             self.begin_series(Budget::new(run.memory_limit))?;
         }
-        let placed = |(block, chunk): (&Arc<Block>, &Chunk)| Placed {
-            buffer: block.slab.buffer.get(),
-            offset: block.range.start,
-            len: chunk.len,
-        };
-        let mut chunks: Vec<_> = blocks.iter().zip(&run.chunks).map(placed).collect();
+        let mut chunks: Vec<_> = blocks.iter().zip(&run.chunks).map(Placed::new).collect();
         let padded = |&len: &u32| u64::from(len).next_multiple_of(ALIGNMENT);
         let request = bulk.get(run.offset as usize..).unwrap_or_default();
         let streamed = request
@@ -161,16 +164,16 @@ impl Queue {
         }
         let table = if groups.is_null() { out } else { groups };
         let slabs = launch.slabs.iter().copied().chain(std::iter::repeat(ptr::null_mut())).take(SLABS);
-        let size = context.shape.group_size as usize;
+        let (kernel, size) = (&self.kernels[usize::from(launch.is_plain)], context.shape.group_size as usize);
         // SAFETY: the buffers are large enough, the arguments have the kernel's types, and the launch
         // has been checked against the chunks that its slabs hold.
         unsafe {
-            self.kernel.set_arg(0, &work).and(self.kernel.set_arg(1, &out)).during("clSetKernelArg")?;
-            self.kernel.set_arg_local_buffer(2, launch.local_bytes).during("clSetKernelArg")?;
+            kernel.set_arg(0, &work).and(kernel.set_arg(1, &out)).during("clSetKernelArg")?;
+            kernel.set_arg_local_buffer(2, launch.local_bytes).during("clSetKernelArg")?;
             for (buffer, number) in [table, output, records].into_iter().chain(slabs).zip(3..) {
-                self.kernel.set_arg(number, &buffer).during("clSetKernelArg")?;
+                kernel.set_arg(number, &buffer).during("clSetKernelArg")?;
             }
-            self.commands.launch(&self.kernel, launch.work_groups as usize * size, size)?;
+            self.commands.launch(kernel, launch.work_groups as usize * size, size)?;
         }
         Ok(out)
     }

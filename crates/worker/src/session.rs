@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use opencl_ext_core::Id;
 use opencl_ext_core::protocol::catalogue::DeviceKind;
+use opencl_ext_core::protocol::strings::{Derivation, Strings, Task};
 use opencl_ext_core::protocol::{
     Budget, BuiltProgram, Chunk, Failure, Mode, Opened, Owner, Ran, Reply, Request, Response, Run, Status,
 };
@@ -15,6 +16,7 @@ use crate::arena::Block;
 use crate::channel::Channel;
 use crate::context::Context;
 use crate::driver::Result;
+use crate::launch::Placed;
 use crate::opening::Progress;
 use crate::pool::Buffers;
 use crate::queue::Queue;
@@ -187,6 +189,7 @@ impl Session {
                     queue.gatherer.find((context, &mut queue.commands), &find, buffer, bulk)
                 })
             }
+            Request::Strings(request) => self.strings(&request, bulk),
             Request::Run(run) if run.chunks.is_empty() && !run.has_result() => {
                 (self.unread_offset, self.postponed) = (Some(run.offset), Some(run));
                 Ok(Reply::Ran(Ran::default()))
@@ -248,10 +251,7 @@ impl Session {
         let (_turn, in_series) = (self.context.turn(), self.queue.is_some());
         let uploaded = self.try_upload(chunks, owner, bulk);
         if uploaded == Err(Failure::Full) {
-            self.held.clear();
-            self.context.release_claims(&mut self.claimed);
-            self.return_queue()?;
-            self.context.arena.lock().sweep();
+            self.start_afresh()?;
         }
         if in_series { uploaded } else { uploaded.and(self.return_queue()) }
     }
@@ -295,6 +295,43 @@ impl Session {
             self.return_queue()?;
         }
         ran.map(Reply::Ran)
+    }
+
+    /// A derivation may come in the middle of a series, whose queue it then uses.
+    fn strings(&mut self, request: &Strings, bulk: &mut [u8]) -> Response {
+        let derivation = if let Task::Derive(derivation) = &request.task { Some(derivation) } else { None };
+        let mut chunks: Vec<_> = request.dictionaries.iter().map(|&(chunk, _)| chunk).collect();
+        chunks.extend(derivation.map(|derivation| derivation.codes));
+        let missing = self.hold(&chunks, request.memory_limit);
+        if !missing.is_empty() {
+            return Ok(Reply::Missing(missing));
+        }
+        let (context, mut blocks, in_series) =
+            (self.context, std::mem::take(&mut self.held), self.queue.is_some());
+        let _turn = context.turn();
+        if let Some(&Derivation { target, .. }) = derivation {
+            let block = context.arena.lock().allocate(&context.handle, target.len.into());
+            blocks.push(block.or_else(|failure| self.start_afresh().and(Err(failure)))?);
+            chunks.push(target);
+        }
+        self.kernel_launches += 1;
+        context.arena.lock().record_launch(request.dictionaries.len());
+        let (placed, queue): (Vec<_>, _) =
+            (blocks.iter().zip(&chunks).map(Placed::new).collect(), self.queue()?);
+        let ran = queue.searcher.run((context, &mut queue.commands), request, &placed, bulk);
+        let kernel_time = if in_series && ran.is_ok() { ran } else { self.return_queue().and(ran) }?;
+        if let Some((&Derivation { target, owner, .. }, block)) = derivation.zip(blocks.pop()) {
+            self.private.extend(target.private.then_some(target.blob));
+            context.arena.lock().admit(target, owner, block);
+        }
+        Ok(Reply::Ran(Ran { kernel_time, ..Ran::default() }))
+    }
+
+    /// Lets go of all that it holds, and empties the arena, which has had no room.
+    fn start_afresh(&mut self) -> Result<()> {
+        self.held.clear();
+        self.context.release_claims(&mut self.claimed);
+        self.return_queue().map(|()| self.context.arena.lock().sweep())
     }
 
     /// Runs a launch that is not part of a series.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use opencl_ext_core::bind::{self, Binder, Extraction, Filter, Part, Pass};
+use opencl_ext_core::bind::{self, Binder, Extraction, Filter, Host, Part, Pass};
 use opencl_ext_core::plan::{Condition, GroupColumn, Pipeline, Sink, Tree};
 use opencl_ext_core::protocol;
 use opencl_ext_core::value::Class;
@@ -12,6 +12,7 @@ use super::groups::Groups;
 use super::hash::{Buffers, Columns, Filled, HashAggregate, Rows};
 use super::input::Input;
 use super::select::Selector;
+use super::spelling::spell;
 use crate::device::{BufferMorsel, Counters, Device, Stored};
 use crate::error::{Result, Severity};
 use crate::eval::host::HostEvaluator;
@@ -69,11 +70,19 @@ pub fn run(
 ) -> Result<()> {
     let (inputs, room): (Vec<_>, _) = (inputs.iter().collect(), device.budget().buffers);
     let parts: Vec<&Part> = inputs.iter().map(|input| &input.part).collect();
+    device.shelf = inputs.iter().map(|input| input.shelved()).collect();
+    let ranked = columns_of(stage.plan).iter().filter_map(|&(column, _)| match column {
+        GroupColumn::Rank { key, position } if stage.may_narrow && stage.host.sorts_bytewise(position) => {
+            Some(key)
+        }
+        _ => None,
+    });
+    let ranked: Vec<_> = ranked.collect();
     let mut aggregate = |pass: &Pass, inputs: &[&Input]| {
         let groups = aggregate(device, pass, (Rows::Scans(inputs), room), stage, consumer.as_deref_mut())?;
         inputs.iter().try_for_each(|input| input.analyze(device, groups))
     };
-    match Pass::new(&parts, true, false)? {
+    match Pass::new(&parts, true, false, &ranked)? {
         Some(pass) => aggregate(&pass, &inputs),
         None => {
             inputs.iter().try_for_each(|input| aggregate(&Pass::alone(&input.part, false, false)?, &[input]))
@@ -100,7 +109,8 @@ fn aggregate(
         consumer.is_some() || (stage.may_narrow && (!pipeline.steps.is_empty() || limit.is_some()));
     let columns = (layout.complete && has_work).then_some(wanted.len());
     let mut claims = (layout.complete && stage.groups.combiner.len() > 0)
-        .then(|| Claims::new(&stage.groups.combiner, layout));
+        .then(|| Claims::new(device, &stage.groups.combiner, layout))
+        .transpose()?;
     let mut hash = HashAggregate::new(pass, rows, columns, (room, consumer.is_some()));
     let (buffers, mut extraction, mut total) = (hash.buffers(), None, 0);
     loop {
@@ -109,12 +119,12 @@ fn aggregate(
         let before = device.counters.kernel_time;
         device.counters.aggregated.time += before - start;
         let mut count = 0;
-        let mut keep = |groups: &mut Groups, records: &[u64]| {
-            count += layout.groups(records).len() as u64;
-            groups.add(layout, records)
+        let mut keep = |device: &mut Device, groups: &mut Groups, records: &[u64]| {
+            spell(device, (layout, records), None, |records| groups.add(layout, records))
+                .map(|added| count += added)
         };
         match filled {
-            Filled::Records(records) => keep(stage.groups, &records)?,
+            Filled::Records(records) => keep(device, stage.groups, &records)?,
             Filled::Stored(table, room) => {
                 let stored = Stored { table: &table, buffer: buffers.groups };
                 if let Some(claims) = &claims {
@@ -144,7 +154,7 @@ fn aggregate(
                     }
                     continue;
                 }
-                device.gather_all(stored, &mut |records| keep(stage.groups, records))?;
+                device.gather_all(stored, &mut |device, records| keep(device, stage.groups, records))?;
             }
         }
         total += count;
@@ -226,13 +236,21 @@ impl Above<'_, '_> {
                 consumer.take(&mut selector, input, is_whole, self.room)?;
             }
             (None, Sink::TopN(order), Some(limit)) => {
-                let decided = selector.first(&mut binder, &filters, (order, *limit))?;
+                let mut order = order.clone();
+                order
+                    .keys
+                    .iter_mut()
+                    .for_each(|key| key.rounded |= self.pass.is_rounded(wanted[key.column].0));
+                let decided = selector.first(&mut binder, &filters, (&order, *limit))?;
                 *limit -= if order.keys.is_empty() { decided.min(*limit) } else { 0 };
             }
             _ => selector.all(&mut binder, &filters)?,
         }
         (self.can_retreat, stage.has_narrowed) = (false, true);
-        let taken = selector.gather(&mut |records| stage.groups.add(&self.pass.layout, records))?;
+        let layout = &self.pass.layout;
+        let taken = selector.gather(&mut |device, records| {
+            spell(device, (layout, records), None, |records| stage.groups.add(layout, records)).map(drop)
+        })?;
         if let Sink::TopN(_) = self.pipeline.sink {
             let time = self.device.counters.kernel_time - before;
             self.device.counters.record(self.pipeline.steps.len() + 1, taken, time);

@@ -1,10 +1,16 @@
 //! Finds on the device the groups and DISTINCT values that the backend has too.
 
-use opencl_ext_core::bind::Layout;
+use std::rc::Rc;
+
+use opencl_ext_core::bind::{Image, Layout};
+use opencl_ext_core::format::dictionary::Dictionary;
 use opencl_ext_core::group_table::KeySet;
 use opencl_ext_core::protocol::buffers::{BufferId, NOT_FOUND, Searched};
+use opencl_ext_core::strings::Chain;
+use opencl_ext_core::value::Number;
 
 use super::combine::Combiner;
+use super::spelling::spell;
 use crate::device::{Device, Stored};
 use crate::error::Result;
 use crate::pg::check_for_interrupts;
@@ -25,16 +31,42 @@ pub(super) struct Claims {
     values: Vec<Values>,
 }
 
+/// Replaces each string that a chain has by its id.
+fn intern<'a>(
+    device: &mut Device,
+    chain: Option<&Rc<Chain>>,
+    images: impl Iterator<Item = &'a mut Image>,
+) -> Result<()> {
+    let Some(chain) = chain else { return Ok(()) };
+    let mut strings = Dictionary::default();
+    let images: Vec<_> = images.filter(|image| matches!(image, Image::Bytes(_))).collect();
+    for image in &images {
+        if let Image::Bytes(bytes) = image {
+            strings.push(bytes);
+        }
+    }
+    for (image, id) in images.into_iter().zip(device.ids(chain, &strings)?) {
+        id.into_iter().for_each(|id| *image = Image::Number(Number::integer(id.into())));
+    }
+    Ok(())
+}
+
 impl Claims {
-    pub fn new(combiner: &Combiner, layout: &Layout) -> Self {
-        let words_of = |group| {
+    pub fn new(device: &mut Device, combiner: &Combiner, layout: &Layout) -> Result<Self> {
+        let images = |group| {
             check_for_interrupts();
-            layout.group_words(&combiner.key_images(group))
+            combiner.key_images(group)
         };
-        let groups: Vec<_> = (0..combiner.len()).map(words_of).collect();
+        let mut keys: Vec<_> = (0..combiner.len()).map(images).collect();
+        for key in 0..combiner.width() {
+            intern(device, layout.key_chain(key), keys.iter_mut().map(|images| &mut images[key]))?;
+        }
+        let groups: Vec<_> = keys.into_iter().map(|images| layout.group_words(&images)).collect();
         let of_call = |(call, set): (usize, usize)| {
             let mut values = Values { call, set, words: Vec::new(), numbers: Vec::new(), found: Vec::new() };
-            for (number, (group, value)) in combiner.value_images(call).enumerate() {
+            let mut pairs: Vec<_> = combiner.value_images(call).collect();
+            intern(device, layout.argument_chain(call), pairs.iter_mut().map(|(_, value)| value))?;
+            for (number, (group, value)) in pairs.into_iter().enumerate() {
                 check_for_interrupts();
                 if let Some(words) =
                     groups[group].as_ref().and_then(|group| layout.set_words(call, group, &value))
@@ -44,13 +76,13 @@ impl Claims {
                     values.found.push(false);
                 }
             }
-            values
+            Ok(values)
         };
         let values = (0..combiner.calls())
             .filter_map(|call| Some((call, layout.set_of(call)?)))
             .map(of_call)
-            .collect();
-        Self { groups: groups.into_iter().flatten().flatten().collect(), values }
+            .collect::<Result<_>>()?;
+        Ok(Self { groups: groups.into_iter().flatten().flatten().collect(), values })
     }
 
     /// Looks for the values in the sets, which lie one after another in `buffer`.
@@ -78,9 +110,9 @@ impl Claims {
         };
         slots.retain(|&slot| slot != NOT_FOUND);
         let mut taken = 0;
-        device.gather_slots(stored, (&slots, true), &mut |records| {
-            taken += layout.groups(records).len() as u64;
-            combiner.add_records(layout, records)
+        device.gather_slots(stored, (&slots, true), &mut |device, records| {
+            spell(device, (layout, records), None, |records| combiner.add_records(layout, records))
+                .map(|added| taken += added)
         })?;
         Ok(taken)
     }

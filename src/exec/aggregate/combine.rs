@@ -27,7 +27,9 @@ pub struct Shape {
 impl Shape {
     /// Whether the device can tell which values are equal, and compute each call.
     pub fn completes_on_device(&self) -> bool {
-        let completes = |call: &Call| call.distinct.map_or(!call.needs_values(), |key| key.distinct);
+        let completes = |call: &Call| {
+            call.distinct.map_or(!call.input.is_opaque() || call.sorts_bytewise(), |key| key.distinct)
+        };
         self.keys.iter().all(|key| key.distinct) && self.calls.iter().all(completes)
     }
 }

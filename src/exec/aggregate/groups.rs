@@ -39,7 +39,7 @@ impl Groups {
         (self.layout, self.next_group, self.next_word) = Default::default();
     }
 
-    /// Adds some of the device's records. Complete ones must all have one layout, and be no group of the backend's.
+    /// Adds some spelled records. Complete ones must all have one layout, and be no group of the backend's.
     pub fn add(&mut self, layout: &Rc<Layout>, records: &[u64]) -> Result<()> {
         if !layout.complete {
             return self.combiner.add_records(layout, records);
@@ -88,14 +88,14 @@ impl Groups {
         }
         let Some(layout) = &self.layout else { return Ok(false) };
         if self.next_word == self.spool.words.len() {
-            if !self.spool.refill(layout.record_words()) {
+            if !self.spool.refill() {
                 return Ok(false);
             }
             self.next_word = 0;
         }
-        let record = &self.spool.words[self.next_word..][..layout.record_words()];
-        self.next_word += record.len();
+        let group = layout.group(&self.spool.words[self.next_word..]);
+        self.next_word += group.record.len();
         // SAFETY: the caller's promise.
-        unsafe { self.combiner.finish_record(layout.group(record), row) }.map(|()| true)
+        unsafe { self.combiner.finish_record(group, row) }.map(|()| true)
     }
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::bind::{self, Binder, Fit, Layout, Part, Pass, Program, by_scale};
 use opencl_ext_core::bitmap::Bitmap;
-use opencl_ext_core::format::directory::Meta;
 use opencl_ext_core::plan::Aggregation;
 use opencl_ext_core::program::SelectionWord;
 use opencl_ext_core::protocol::Sink;
 
-use crate::device::{Counters, Device, Morsel};
+use super::spelling::spell;
+use crate::device::{Counters, Device, Morsel, Shelved};
 use crate::error::{Error, Result};
 use crate::exec::analysis::Analysis;
 use crate::exec::matches::Matches;
@@ -46,12 +46,16 @@ pub struct Input {
     pub origin: Origin,
     pub part: Part,
     segments: Segments,
-    meta: Meta,
+    view: View,
     /// One input of a scan has this, under EXPLAIN ANALYZE.
     analysis: Option<Analysis>,
 }
 
 impl Input {
+    pub(super) fn shelved(&self) -> Shelved {
+        Shelved { view: self.view.clone(), index: Some(self.origin.index.clone()) }
+    }
+
     /// Adds the rows to the sink, with a program for each segment. Gives the hash tables that have overflowed.
     pub(super) fn run(
         &self,
@@ -91,7 +95,7 @@ impl Input {
         let mut device = device.charging(counters);
         device.turn_to(index);
         match work(&mut device) {
-            Err(Error::Index(failure)) if index.has_moved_on(&self.meta, &failure)? => {
+            Err(Error::Index(failure)) if index.has_moved_on(&self.view.meta, &failure)? => {
                 counters.retries += 1;
                 Err(Error::Unsettled)
             }
@@ -104,7 +108,7 @@ impl Input {
 /// A scan's share of an aggregation.
 #[derive(Default)]
 pub struct Partial {
-    bound: Vec<(Part, Segments, Meta)>,
+    bound: Vec<(Part, Segments, View)>,
     /// The records of the few groups that have been computed at once.
     pub records: Vec<(Rc<Layout>, Vec<u64>)>,
     pub analysis: Option<Analysis>,
@@ -112,7 +116,7 @@ pub struct Partial {
 
 impl Partial {
     pub fn groups(&self) -> u64 {
-        self.records.iter().map(|(layout, records)| layout.groups(records).len() as u64).sum()
+        self.records.iter().map(|(layout, records)| layout.groups(records).count() as u64).sum()
     }
 
     /// Whether some rows have yet to be aggregated.
@@ -121,11 +125,11 @@ impl Partial {
     }
 
     pub fn into_inputs(mut self, origin: &Origin) -> impl Iterator<Item = Input> {
-        let input = move |(part, segments, meta)| Input {
+        let input = move |(part, segments, view)| Input {
             origin: origin.clone(),
             part,
             segments,
-            meta,
+            view,
             analysis: self.analysis.take(),
         };
         self.bound.into_iter().map(input)
@@ -163,7 +167,7 @@ pub fn bind(
         }
         if !is_done {
             let segments = chosen().map(|segment| segment.source.segment.clone()).zip(invisible);
-            partial.bound.push((part, segments.collect(), view.meta.clone()));
+            partial.bound.push((part, segments.collect(), view.clone()));
         }
     }
     Ok((partial, undecided))
@@ -196,7 +200,16 @@ fn aggregate_at_once(
     if outcome.overflowed != 0 {
         return Ok(None);
     }
-    partial.records.push((pass.layout, sizes.groups.records(device.groups(&sizes.groups))));
+    let records = sizes.groups.records(device.groups(&sizes.groups));
+    spell(
+        device,
+        (&pass.layout, &records),
+        morsels.first().and_then(|morsel| morsel.source.store),
+        |records| {
+            partial.records.push((pass.layout.clone(), records.into()));
+            Ok(())
+        },
+    )?;
     Ok(Some(outcome.selection))
 }
 

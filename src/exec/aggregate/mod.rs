@@ -13,6 +13,7 @@ mod hash;
 mod input;
 mod select;
 mod sort;
+mod spelling;
 mod spool;
 
 pub use above::{Consumer, Stage, run};

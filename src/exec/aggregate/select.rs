@@ -7,7 +7,7 @@ use opencl_ext_core::program::SelectionWord;
 use opencl_ext_core::protocol::Sink;
 
 use super::hash::Columns;
-use crate::device::{Counters, Device};
+use crate::device::{Counters, Device, EachBatch};
 use crate::error::{Error, Result};
 use crate::exec::count::counter;
 
@@ -109,7 +109,7 @@ impl<'a, 'b> Selector<'a, 'b> {
     }
 
     /// Gives `each` the records of the groups that have been taken, and returns their number.
-    pub fn gather(self, each: &mut dyn FnMut(&[u64]) -> Result<()>) -> Result<u64> {
+    pub fn gather(self, each: EachBatch) -> Result<u64> {
         let total = self.len(|word| word.selected | word.undecided);
         let slots = self.taken.iter().flat_map(|(first, selection)| {
             selection.iter().flat_map(|word| word.rows()).map(move |(row, _)| first + row)

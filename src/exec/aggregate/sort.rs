@@ -21,7 +21,8 @@ pub struct Ranking {
 }
 
 pub(super) fn sort_records(layout: &Layout, records: &[u64], by: &[(Ranking, Key)]) -> Result<Vec<u64>> {
-    let mut order: Vec<u32> = (0..layout.groups(records).len() as u32).collect();
+    let groups: Vec<_> = layout.groups(records).map(|group| group.record).collect();
+    let mut order: Vec<u32> = (0..groups.len() as u32).collect();
     for &(ranking, key) in by.iter().rev() {
         let ranks = key_ranks(layout, records, ranking.position, key)?;
         let sort_key = |record: u32| match ranks[record as usize] {
@@ -31,10 +32,8 @@ pub(super) fn sort_records(layout: &Layout, records: &[u64], by: &[(Ranking, Key
         let mut pace = Pace::default();
         order.sort_by_key(|&record| pace.after(sort_key(record)));
     }
-    let (width, mut sorted) = (layout.record_words(), Vec::with_capacity(records.len()));
-    order
-        .into_iter()
-        .for_each(|record| sorted.extend_from_slice(&records[record as usize * width..][..width]));
+    let mut sorted = Vec::with_capacity(records.len());
+    order.into_iter().for_each(|record| sorted.extend_from_slice(groups[record as usize]));
     Ok(sorted)
 }
 

@@ -4,16 +4,13 @@ use crate::pg::memory::Memory;
 use crate::pg::storage::temporary::TemporaryFile;
 use crate::settings;
 
-/// About so many words are read back at a time.
-const READ_WORDS: usize = 1 << 13;
-
 pub(super) struct Spool {
     /// Where the file's buffer is.
     memory: Memory,
     /// The records in memory.
     pub words: Vec<u64>,
     file: Option<TemporaryFile>,
-    /// How many words the file has that have not been read.
+    /// How many batches the file has that have not been read. Each follows a count of its words.
     unread: usize,
     is_reading: bool,
 }
@@ -30,8 +27,10 @@ impl Spool {
         }
         // SAFETY: the context is never reset, and outlives the spool.
         let file = self.file.get_or_insert_with(|| self.memory.within(|| unsafe { TemporaryFile::new() }));
-        self.memory.within(|| file.write(bytemuck::cast_slice(records)));
-        self.unread += records.len();
+        self.memory.within(|| {
+            [&[records.len() as u64], records].map(|words| file.write(bytemuck::cast_slice(words)))
+        });
+        self.unread += 1;
     }
 
     pub fn has_spilled(&self) -> bool {
@@ -39,14 +38,16 @@ impl Spool {
     }
 
     /// Replaces the records in memory by the next ones of the file. False after the last.
-    pub fn refill(&mut self, record_words: usize) -> bool {
+    pub fn refill(&mut self) -> bool {
         let Some(file) = self.file.as_mut().filter(|_| self.unread > 0) else { return false };
         if !std::mem::replace(&mut self.is_reading, true) {
             file.rewind();
         }
-        self.words = vec![0; self.unread.min(READ_WORDS.next_multiple_of(record_words))];
+        let mut words = [0; 8];
+        file.read(&mut words);
+        self.words = vec![0; u64::from_ne_bytes(words) as usize];
         file.read(bytemuck::cast_slice_mut(&mut self.words));
-        self.unread -= self.words.len();
+        self.unread -= 1;
         true
     }
 

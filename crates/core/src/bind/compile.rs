@@ -5,7 +5,6 @@ use std::rc::Rc;
 use super::formula::{Codes, FEW_RANGES, Formula};
 use super::tables::Tables;
 use super::term::{Atom, Chunk, Inputs, Node, Term};
-use crate::format::segment::Span;
 use crate::program::{Instruction, MAX_INSTRUCTIONS, Op, Source, TEMPORARIES};
 use crate::{Error, Result};
 
@@ -14,7 +13,7 @@ use crate::{Error, Result};
 pub struct Program {
     pub instructions: Vec<Instruction>,
     /// The parts of the segment's blob that the instructions read, by their number here.
-    pub chunks: Vec<Span>,
+    pub chunks: Vec<Chunk>,
 }
 
 impl Program {
@@ -23,6 +22,11 @@ impl Program {
         self.instructions
             .iter()
             .any(|instruction| [Op::Select as u8, Op::Defer as u8].contains(&instruction.op))
+    }
+
+    /// Whether it reads a chunk that only the device has.
+    pub fn derives(&self) -> bool {
+        self.chunks.iter().any(|chunk| chunk.derived.is_some())
     }
 
     /// Starts a program that drops the rows outside `possible`, and defers those in `recheck`.
@@ -123,8 +127,8 @@ impl Writer {
 
     fn reading(&mut self, op: Op, chunk: Chunk) -> Instruction {
         let chunks = &mut self.program.chunks;
-        let address = chunks.iter().position(|&span| span == chunk.span).unwrap_or_else(|| {
-            chunks.push(chunk.span);
+        let address = chunks.iter().position(|&known| known == chunk).unwrap_or_else(|| {
+            chunks.push(chunk);
             chunks.len() - 1
         });
         Instruction::new(op, Source::codes(chunk.width), address as u64)

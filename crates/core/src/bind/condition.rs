@@ -39,6 +39,21 @@ impl Filter {
         self.recheck = std::mem::replace(&mut self.recheck, Formula::Constant(false)).or(recheck);
     }
 
+    /// `sure` and `possible` are the rows that have the verdict's keys.
+    pub(super) fn judged(
+        located: Located,
+        verdict: &Verdict,
+        sure: Formula,
+        possible: Option<Formula>,
+    ) -> Self {
+        let sure = sure.or(located.is_null().and(Formula::Constant(verdict.null)));
+        let mut recheck = located.with_code(located.column.unknown_code().filter(|_| verdict.unknown));
+        if let Some(possible) = possible {
+            recheck = recheck.or(possible.and(sure.clone().negated()));
+        }
+        Self::with_recheck(sure, recheck)
+    }
+
     fn undecidable() -> Self {
         Self::with_recheck(Formula::Constant(false), Formula::Constant(true))
     }
@@ -126,13 +141,16 @@ impl Binder<'_> {
             Condition::Test { test, .. } if self.host.is_withheld(*test) => Filter::undecidable(),
             Condition::Test { column, test } => {
                 let located = Located::new(segment, *column);
-                let verdict = match located.column.meaning {
-                    Meaning::Numbers { scale, .. } => self.host.test_numbers(*test, scale),
-                    Meaning::Dictionary { .. } => {
-                        self.host.test_entries(*test, &*segment.dictionary(*column)?)?
+                match located.column.meaning {
+                    Meaning::Numbers { scale, .. } => {
+                        let verdict = self.host.test_numbers(*test, scale);
+                        let possible =
+                            verdict.possible.as_ref().map(|possible| self.in_set(located, possible));
+                        let possible = possible.transpose()?;
+                        Filter::judged(located, &verdict, self.in_set(located, &verdict.sure)?, possible)
                     }
-                };
-                self.judged(located, &verdict)?
+                    Meaning::Dictionary { .. } => self.test_entries(*test, *column, segment)?,
+                }
             }
             Condition::Pair { left, right, test } => self.pair(segment, *left, *right, *test)?,
             Condition::Compare { left, comparison, right } => {
@@ -149,23 +167,14 @@ impl Binder<'_> {
                 let holds = self.with_image(*lookup, image, segment)?;
                 Filter::with_recheck(holds, self.with_image(*lookup, Images::UNKNOWN, segment)?)
             }
+            Condition::Joined { column, .. } if self.surveying && self.prepared.is_large(*column) => {
+                Filter::undecidable()
+            }
             Condition::Joined { column, side } => self.joined(*column, *side, segment)?,
             Condition::Lookup { .. } | Condition::Undecidable => Filter::undecidable(),
         };
         // Where rows need a recheck, each level of nesting repeats the one below.
         check_size(&filter.possible, &filter.recheck).map(|()| filter)
-    }
-
-    fn judged(&mut self, located: Located, verdict: &Verdict) -> Result<Filter> {
-        let mut sure = self.in_set(located, &verdict.sure)?;
-        if verdict.null {
-            sure = sure.or(located.is_null());
-        }
-        let mut recheck = located.with_code(located.column.unknown_code().filter(|_| verdict.unknown));
-        if let Some(possible) = &verdict.possible {
-            recheck = recheck.or(self.in_set(located, possible)?.and(sure.clone().negated()));
-        }
-        Ok(Filter::with_recheck(sure, recheck))
     }
 
     /// The rows whose key is in `set`.
@@ -188,11 +197,12 @@ impl Binder<'_> {
     fn pair(&mut self, segment: &dyn Segment, left: usize, right: usize, test: usize) -> Result<Filter> {
         let (a, b) = (Located::new(segment, left), Located::new(segment, right));
         let present = a.is_null().or(b.is_null()).negated();
-        let (left, right) = (segment.dictionary(left)?, segment.dictionary(right)?);
-        let (stride, pairs) = (right.entries().len(), left.entries().len() * right.entries().len());
+        let stride = b.column.entries() as usize;
+        let pairs = a.column.entries() as usize * stride;
         if pairs > MAX_PAIRS {
             return Ok(Filter::with_recheck(Formula::Constant(false), present));
         }
+        let (left, right) = (segment.dictionary(left)?, segment.dictionary(right)?);
         let mut passing = Bitmap::new(pairs as u32);
         for ((left, right), position) in
             left.entries().flat_map(|l| right.entries().map(move |r| (l, r))).zip(0..)

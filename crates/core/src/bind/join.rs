@@ -14,16 +14,19 @@ use crate::Result;
 use crate::bitmap::Bitmap;
 use crate::format::column::Meaning;
 use crate::format::segment::Header;
-use crate::plan::Lookup;
+use crate::plan::{Lookup, Use};
 use crate::program::Op;
 use crate::ranges::Ranges;
+
+/// The entries of a dictionary that join, and the row of each.
+type EntryRows = Rc<(Vec<u32>, Vec<u32>)>;
 
 /// The tables that have been made of the sides.
 #[derive(Default)]
 pub(super) struct Probes {
     keys: HashMap<usize, Table>,
-    /// By side and segment, where the key has a dictionary: each entry's row.
-    entries: HashMap<(usize, *const Header), Rc<[u32]>>,
+    /// By side and segment, where the key has a dictionary.
+    entries: HashMap<(usize, *const Header), EntryRows>,
     /// By look-up: each row's image, and the table of those.
     images: HashMap<usize, Rc<[u32]>>,
     maps: HashMap<usize, Table>,
@@ -42,8 +45,7 @@ impl Binder<'_> {
         let located = Located::new(segment, column);
         let found = if let Meaning::Dictionary { .. } = located.column.meaning {
             let rows = self.entry_rows(column, side, segment)?;
-            let keys = rows.iter().zip(0..).filter(|(row, _)| **row > 0).map(|(_, key)| (key, key));
-            self.in_set(located, &Rc::new(keys.collect()))?
+            self.with_entries(located, rows.0.iter().copied())?
         } else {
             let keys = self.host.side_keys(side);
             match keys.bounds.map(|(low, high)| (i128::from(low), i128::from(high))) {
@@ -66,13 +68,29 @@ impl Binder<'_> {
         Ok(Filter::with_recheck(found, unprobed(located)))
     }
 
-    fn entry_rows(&mut self, column: usize, side: usize, segment: &dyn Segment) -> Result<Rc<[u32]>> {
+    fn entry_rows(&mut self, column: usize, side: usize, segment: &dyn Segment) -> Result<EntryRows> {
         let position = (side, std::ptr::from_ref(segment.header()));
         if !self.probes.entries.contains_key(&position) {
             crate::interrupt::check();
-            let rows =
-                segment.dictionary(column)?.entries().map(|entry| self.host.side_row(side, entry)).collect();
-            self.probes.entries.insert(position, rows);
+            let (purpose, entries) = (Use::Joined(side), segment.header().columns[column].entries());
+            let strings = self.host.side_entries(side);
+            let mut rows: Vec<_> = match strings
+                .filter(|strings| self.is_worth_searching(purpose, strings.len(), column, segment))
+            {
+                Some(strings) => {
+                    self.keys_of(purpose, &strings, column, segment)?.iter().copied().zip(1..).collect()
+                }
+                None => {
+                    let keys = self.prepared.needed(column, segment, None);
+                    let entries = segment.entries(column, &keys)?;
+                    keys.into_iter()
+                        .zip(entries.entries().map(|entry| self.host.side_row(side, entry)))
+                        .collect()
+                }
+            };
+            rows.retain(|&(key, row)| key < entries && row > 0);
+            rows.sort_unstable();
+            self.probes.entries.insert(position, Rc::new(rows.into_iter().unzip()));
         }
         Ok(self.probes.entries[&position].clone())
     }
@@ -82,7 +100,7 @@ impl Binder<'_> {
         let located = Located::new(segment, column);
         if let Meaning::Dictionary { .. } = located.column.meaning {
             let rows = self.entry_rows(column, side, segment)?;
-            return self.tables.map(located.key(), &rows);
+            return self.tables.sparse_map(located.key(), &rows.0, &rows.1);
         }
         let keys = self.host.side_keys(side);
         if !self.probes.keys.contains_key(&side) {

@@ -18,6 +18,7 @@ use super::term::{Chunk, Term};
 use super::values::Values;
 use super::{Binder, Located, Segment};
 use crate::format::column::{Display, Meaning};
+use crate::format::segment::Header;
 use crate::plan::Lookup;
 use crate::program::Op;
 use crate::ranges::{HIGHEST, LOWEST, Ranges};
@@ -82,6 +83,8 @@ pub(super) struct Known {
     /// By scale and display scale.
     numbers: HashMap<(u8, u8), Rc<Steps>>,
     entries: HashMap<Box<[u8]>, u32>,
+    /// By segment, for a dictionary.
+    segments: HashMap<*const Header, Rc<Steps>>,
     null: Option<u32>,
     pub values: Option<Rc<Values>>,
 }
@@ -191,7 +194,7 @@ impl Binder<'_> {
             Meaning::Numbers { scale, display: Display::PerRow(span) } => {
                 let spelled = |low: u8, high: u8| {
                     Formula::codes(
-                        Chunk { span, width: 1 },
+                        Chunk::stored(span, 1),
                         u8::MAX.into(),
                         Ranges::between(low.into(), high.into()),
                     )
@@ -234,7 +237,13 @@ impl Binder<'_> {
 
     fn entry_steps(&mut self, lookup: Lookup, segment: &dyn Segment) -> Result<Rc<Steps>> {
         crate::interrupt::check();
-        let dictionary = segment.dictionary(lookup.column)?;
+        let header = std::ptr::from_ref(segment.header());
+        if let Some(steps) = self.known(lookup).segments.get(&header) {
+            return Ok(steps.clone());
+        }
+        // An entry that no row needs takes the image of a neighbour.
+        let keys = self.prepared.needed(lookup.column, segment, None);
+        let dictionary = segment.entries(lookup.column, &keys)?;
         let image = |(entry, key): (&[u8], i64)| {
             if let Some(&image) = self.known(lookup).entries.get(entry) {
                 return Ok((key, image));
@@ -243,7 +252,10 @@ impl Binder<'_> {
             self.known(lookup).entries.insert(entry.into(), image);
             Ok((key, image))
         };
-        Ok(Steps::new(dictionary.entries().zip(0..).map(image).collect::<Result<Vec<_>>>()?))
+        let steps = dictionary.entries().zip(keys.iter().map(|&key| key.into())).map(image);
+        let steps = Steps::new(steps.collect::<Result<Vec<_>>>()?);
+        self.known(lookup).segments.insert(header, steps.clone());
+        Ok(steps)
     }
 
     fn number_steps(&mut self, lookup: Lookup, scale: u8, display: u8) -> Result<Rc<Steps>> {

@@ -5,11 +5,14 @@
 mod aggregate;
 mod compile;
 mod condition;
+mod entries;
 mod formula;
 mod images;
 mod join;
 mod lookup;
 mod order;
+mod prepare;
+mod ranks;
 mod scalar;
 mod survey;
 mod tables;
@@ -27,17 +30,20 @@ pub use compile::Program;
 pub use condition::Filter;
 pub use images::Image;
 pub use order::Runner;
+pub use prepare::{Marking, Room, Search};
 pub use scalar::MAX_FLOAT;
 pub use tables::Tables;
+pub use term::Chunk;
 
-use crate::Result;
 use crate::format::column::{Column, Meaning};
 use crate::format::dictionary::Dictionary;
 use crate::format::segment::Header;
 use crate::plan::Lookup;
 use crate::ranges::Ranges;
 use crate::side::SideKeys;
+use crate::strings::{ByteTest, Link};
 use crate::value::{Class, Value};
+use crate::{Id, Result};
 
 /// Which values of a column pass a test.
 #[derive(Debug, Clone, Default)]
@@ -60,6 +66,8 @@ pub trait Host {
     fn test_numbers(&mut self, test: usize, scale: u8) -> Verdict;
     /// The verdict of a test on an opaque column, whose buckets follow the dictionary's entries.
     fn test_entries(&mut self, test: usize, dictionary: &Dictionary) -> Result<Verdict>;
+    /// What the bytes of an opaque value tell of a test, if anything.
+    fn byte_test(&mut self, test: usize) -> Option<Rc<ByteTest>>;
     fn test_pair(&mut self, test: usize, left: &[u8], right: &[u8]) -> Result<bool>;
     /// An operand, which is never opaque. One that is withheld is [`Value::Unknown`].
     fn operand(&mut self, operand: usize) -> (Class, Value<'static>);
@@ -72,12 +80,16 @@ pub trait Host {
     fn side_keys(&self, side: usize) -> Rc<SideKeys>;
     /// The row, counted from 1, of a side whose key is a dictionary's entry; 0 if there is none.
     fn side_row(&self, side: usize, entry: &[u8]) -> u32;
+    /// The keys of such a side in the order of its rows, if an entry must have the very same bytes.
+    fn side_entries(&self, side: usize) -> Option<Rc<Dictionary>>;
     /// How many distinct values the side's column has that a look-up reads, and the position of each row's.
     fn side_values(&self, lookup: usize) -> (usize, Rc<[u32]>);
     /// What the look-up makes of the value at that position.
     fn side_image(&mut self, lookup: usize, position: usize) -> Image;
     /// For each entry, how many of them sort before it in the order's key at `position`, taken as rising.
     fn ranks(&mut self, position: usize, entries: &[&[u8]]) -> Result<Vec<u32>>;
+    /// Whether the order's key at `position` sorts as its bytes do.
+    fn sorts_bytewise(&self, position: usize) -> bool;
 }
 
 /// What binding needs of a segment.
@@ -85,6 +97,18 @@ pub trait Segment {
     fn header(&self) -> &Header;
     /// The dictionary of an opaque column.
     fn dictionary(&self, column: usize) -> Result<Rc<Dictionary>>;
+    /// The entries with these keys, which rise.
+    fn entries(&self, column: usize, keys: &[u32]) -> Result<Rc<Dictionary>> {
+        Ok(self.dictionary(column)?.subset(keys))
+    }
+    /// Adjacent entries among which is the one with `key`, and the key of the first.
+    fn entries_around(&self, column: usize, _key: u32) -> Result<(u32, Rc<Dictionary>)> {
+        Ok((0, self.dictionary(column)?))
+    }
+    /// For a segment of an index, whose dictionaries are sorted: its id, and whether it is sealed.
+    fn identity(&self) -> Option<(Id, bool)> {
+        None
+    }
     /// See [`Column::clusters`].
     fn clusters(&self, column: usize) -> Result<Rc<Ranges>>;
 }
@@ -97,8 +121,11 @@ pub struct Binder<'a> {
     /// The most bytes that the distinct values of one grouping key may take.
     pub memory: usize,
     scope: Vec<survey::Surveyed<'a>>,
-    /// While the scope is found, every look-up counts as unknown.
+    /// While the scope is found, whatever needs many evaluations by PostgreSQL counts as unknown.
     surveying: bool,
+    prepared: prepare::Prepared<'a>,
+    /// The filters of tests on dictionaries, by test and segment.
+    tested: HashMap<(usize, *const Header), Filter>,
     lookups: HashMap<usize, lookup::Known>,
     evaluations: u64,
     probes: join::Probes,
@@ -107,8 +134,27 @@ pub struct Binder<'a> {
 impl<'a> Binder<'a> {
     pub fn new(classes: &'a [Class], host: &'a mut dyn Host) -> Self {
         let (tables, scope, surveying, lookups, evaluations, probes) = Default::default();
-        Self { classes, host, tables, memory: usize::MAX, scope, surveying, lookups, evaluations, probes }
+        let (prepared, tested) = Default::default();
+        let memory = usize::MAX;
+        Self {
+            classes,
+            host,
+            tables,
+            memory,
+            scope,
+            surveying,
+            prepared,
+            tested,
+            lookups,
+            evaluations,
+            probes,
+        }
     }
+}
+
+fn link_of(segment: &dyn Segment, column: usize) -> Option<Link> {
+    let (header, (id, sealed)) = (segment.header(), segment.identity()?);
+    Some(Link { segment: id, sealed, rows: header.rows, column: header.columns[column] })
 }
 
 /// A column of the segment at hand.
@@ -125,7 +171,7 @@ impl<'a> Located<'a> {
     }
 
     fn chunk(self) -> term::Chunk {
-        term::Chunk { span: self.column.codes, width: self.column.width }
+        term::Chunk::stored(self.column.codes, self.column.width)
     }
 
     /// The key of each row that has one.

@@ -4,22 +4,18 @@
 //! hold enough rows; one that holds far too many is divided again, by the same column or, once it is a
 //! single value, by the next. Rows that turn out to be invisible are made up for by further buckets.
 
-use std::rc::Rc;
-
 use super::formula::Formula;
+use super::ranks::{Level, Ranking, Window};
 use super::term::Term;
 use super::{Binder, Filter, Located, Program, Segment, Tables};
 use crate::group_table::{Cell, GroupTable};
-use crate::plan::{Order, SortKey};
+use crate::plan::Order;
 use crate::program::Op;
-use crate::ranges::Ranges;
-use crate::value::{Class, power_of_ten};
 use crate::{Error, Result};
 
 const BUCKET_BITS: u32 = 10;
 /// Fetching so many rows in vain costs less than dividing a bucket.
 const SLACK: u64 = 24;
-const MAX_ENTRIES: usize = 1 << 18;
 
 /// Runs programs, each given with the position of its segment.
 pub trait Runner {
@@ -41,36 +37,6 @@ pub trait Runner {
         tables: &Tables,
         enough: u64,
     ) -> std::result::Result<u64, Self::Error>;
-}
-
-/// How a segment's keys become ranks, which all segments share and which rise in the wanted order.
-enum Ranking {
-    Times(i128),
-    Entries(Vec<u32>),
-}
-
-struct Level {
-    key: SortKey,
-    rankings: Vec<Ranking>,
-    /// The least and the greatest rank.
-    bounds: (i128, i128),
-}
-
-/// Ranks, with NULL as the one before or after all others.
-#[derive(Clone, Copy)]
-struct Window {
-    low: i128,
-    high: i128,
-}
-
-impl Level {
-    fn null_rank(&self) -> i128 {
-        if self.key.nulls_first { self.bounds.0 - 1 } else { self.bounds.1 + 1 }
-    }
-
-    fn whole(&self) -> Window {
-        Window { low: self.bounds.0.min(self.null_rank()), high: self.bounds.1.max(self.null_rank()) }
-    }
 }
 
 struct Search<'a, 'b, R> {
@@ -126,52 +92,7 @@ impl Binder<'_> {
         search.divide(0, first.whole(), &scope)?;
         search.take_chosen()
     }
-
-    fn level(&mut self, position: usize, key: SortKey, segments: &[&dyn Segment]) -> Result<Level> {
-        if self.classes[key.column] == Class::Opaque {
-            return self.entry_level(position, key, segments);
-        }
-        let columns = || segments.iter().map(|&segment| Located::new(segment, key.column));
-        let scale = columns().map(|located| located.column.scale()).max().unwrap_or(0);
-        let (mut rankings, mut ends) = (Vec::new(), Vec::new());
-        for Located { column, rows } in columns() {
-            let factor = power_of_ten(scale - column.scale()).ok_or(TOO_WIDE)?;
-            let factor = i128::from(if key.descending { -factor } else { factor });
-            if column.has_keys(rows) {
-                ends.extend([column.min, column.max].map(|end| i128::from(end) * factor));
-            }
-            rankings.push(Ranking::Times(factor));
-        }
-        let bounds = ends.iter().min().copied().zip(ends.iter().max().copied()).unwrap_or((0, 0));
-        if bounds.1 - bounds.0 > u64::MAX.into() {
-            Err(TOO_WIDE)
-        } else {
-            Ok(Level { key, rankings, bounds })
-        }
-    }
-
-    fn entry_level(&mut self, position: usize, key: SortKey, segments: &[&dyn Segment]) -> Result<Level> {
-        let dictionaries = segments.iter().map(|segment| segment.dictionary(key.column));
-        let dictionaries = dictionaries.collect::<Result<Vec<_>>>()?;
-        let mut all = indexmap::IndexSet::<&[u8], foldhash::fast::RandomState>::default();
-        let mut positions = Vec::new();
-        for dictionary in &dictionaries {
-            crate::interrupt::check();
-            positions.push(dictionary.entries().map(|entry| all.insert_full(entry).0).collect::<Vec<_>>());
-            if all.len() > MAX_ENTRIES {
-                return Err(Error::TooLarge("a sort column has too many distinct values"));
-            }
-        }
-        let last = all.len() as u32;
-        let ranks = self.host.ranks(position, &all.into_iter().collect::<Vec<_>>())?;
-        let rank = |position: usize| if key.descending { last - ranks[position] } else { ranks[position] };
-        let rankings =
-            positions.into_iter().map(|entries| Ranking::Entries(entries.into_iter().map(rank).collect()));
-        Ok(Level { key, rankings: rankings.collect(), bounds: (0, last.into()) })
-    }
 }
-
-const TOO_WIDE: Error = Error::TooLarge("a sort column's scales differ too much");
 
 impl<R: Runner> Search<'_, '_, R> {
     fn wanted(&self) -> u64 {
@@ -235,10 +156,7 @@ impl<R: Runner> Search<'_, '_, R> {
             scope.iter().enumerate().filter(|(_, rows)| **rows != Formula::Constant(false))
         {
             let located = Located::new(self.segments[position], key.column);
-            let rank = match &rankings[position] {
-                Ranking::Times(factor) => located.key().times(*factor as i64),
-                Ranking::Entries(ranks) => tables.map(located.key(), ranks)?,
-            };
+            let rank = rankings[position].term(located, tables)?;
             let slot = rank.plus(-low as i64).binary(Op::ShiftRight, Term::constant(shift.into()));
             let slot = located.is_null().to_term(tables)?.choose(Term::constant(null_slot.into()), slot);
             let mut writer = Program::filtered(rows, &Formula::Constant(false), tables)?;
@@ -272,20 +190,9 @@ impl<R: Runner> Search<'_, '_, R> {
         let level = &self.levels[level];
         let null = Formula::Constant((low..=high).contains(&level.null_rank()));
         let narrowed = |((rows, &segment), ranking): ((&Formula, &&dyn Segment), &Ranking)| {
-            let keys = match *ranking {
-                Ranking::Times(factor) => {
-                    let (low, high, factor) =
-                        if factor < 0 { (-high, -low, -factor) } else { (low, high, factor) };
-                    Ranges::between(-(-low).div_euclid(factor), high.div_euclid(factor))
-                }
-                Ranking::Entries(ref ranks) => {
-                    let inside =
-                        ranks.iter().zip(0..).filter(|(rank, _)| (low..=high).contains(&(**rank).into()));
-                    inside.map(|(_, key)| (key, key)).collect()
-                }
-            };
             let located = Located::new(segment, level.key.column);
-            let inside = self.binder.in_set(located, &Rc::new(keys))?.or(located.is_null().and(null.clone()));
+            let inside = self.binder.ranked_within(located, ranking, Window { low, high })?;
+            let inside = inside.or(located.is_null().and(null.clone()));
             Ok(rows.clone().and(inside))
         };
         scope.iter().zip(self.segments).zip(&level.rankings).map(narrowed).collect()

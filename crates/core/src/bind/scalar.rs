@@ -193,6 +193,7 @@ impl Binder<'_> {
             Scalar::Column(column) => column_value(Located::new(segment, *column), self.classes[*column]),
             Scalar::Lookup(lookup) if self.surveying => Bound::constant(lookup.class, Value::Unknown),
             Scalar::Lookup(lookup) => self.looked_up(*lookup, segment)?,
+            Scalar::Length { column, characters } => self.length(*column, *characters, segment)?,
             Scalar::Within(inner, low, high) => self.scalar(inner, segment)?.within(*low, *high),
             Scalar::Arithmetic(operator, left, right) => {
                 let (left, right) = (self.scalar(left, segment)?, self.scalar(right, segment)?);
@@ -302,7 +303,7 @@ impl Binder<'_> {
 pub(super) fn display_of(located: Located) -> Term {
     match located.column.meaning {
         Meaning::Numbers { display: Display::Uniform(display), .. } => Term::constant(display.into()),
-        Meaning::Numbers { display: Display::PerRow(span), .. } => Term::codes(Chunk { span, width: 1 }),
+        Meaning::Numbers { display: Display::PerRow(span), .. } => Term::codes(Chunk::stored(span, 1)),
         Meaning::Dictionary { .. } => Term::constant(0),
     }
 }

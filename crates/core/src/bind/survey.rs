@@ -15,20 +15,21 @@ use crate::program::Op;
 pub(super) struct Surveyed<'a> {
     pub segment: Box<dyn Segment + 'a>,
     /// Its position among all segments.
-    position: usize,
+    pub position: usize,
     pub possible: Formula,
 }
 
 impl<'a> Binder<'a> {
-    /// Tells it of all the segments that it will bind, before the first.
+    /// Finds the segments that it will bind, and the rows of each that may pass. Gives false if there is no need.
     pub fn survey(
         &mut self,
         condition: &Condition,
         segments: impl Iterator<Item = impl Segment + 'a>,
-    ) -> Result<()> {
-        if self.host.number_lookups().is_empty() {
-            return Ok(());
+    ) -> Result<bool> {
+        if self.host.number_lookups().is_empty() && self.prepared.uses.is_empty() {
+            return Ok(false);
         }
+        self.scope.clear();
         self.surveying = true;
         for (position, segment) in segments.enumerate() {
             let filter = self.filter(condition, &segment)?;
@@ -37,7 +38,12 @@ impl<'a> Binder<'a> {
             }
         }
         self.surveying = false;
-        Ok(())
+        Ok(true)
+    }
+
+    /// Whether the survey has left the segment at this position.
+    pub fn is_in_scope(&self, position: usize) -> bool {
+        self.scope.binary_search_by_key(&position, |surveyed| surveyed.position).is_ok()
     }
 
     /// The columns whose keys are worth narrowing down. `launch_steps` says how many steps take as long to find

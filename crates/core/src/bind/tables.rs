@@ -8,6 +8,8 @@ use super::term::Term;
 use crate::bitmap::Bitmap;
 use crate::program::Op;
 use crate::ranges::Ranges;
+use crate::side::SideKeys;
+use crate::strings::Chain;
 use crate::{Error, Result};
 
 /// The most bytes of tables that a query may have.
@@ -38,6 +40,8 @@ pub struct Tables {
     words: Rc<Vec<u64>>,
     /// Sets that several segments share, by address. Holding each keeps its address its own.
     shared: HashMap<*const Ranges, (Rc<Ranges>, Set)>,
+    /// The chains that derived chunks name.
+    pub chains: Vec<Rc<Chain>>,
 }
 
 impl Tables {
@@ -62,6 +66,30 @@ impl Tables {
     /// `images[position]`.
     pub(super) fn map(&mut self, position: Term, images: &[u32]) -> Result<Term> {
         Ok(position.lookup(Op::Map, self.add_numbers(images)?))
+    }
+
+    /// For a `key` that is among the sorted `keys`, the image at the same position.
+    pub(super) fn sparse_map(&mut self, key: Term, keys: &[u32], images: &[u32]) -> Result<Term> {
+        let span = keys.last().map_or(0, |&last| last as usize + 1);
+        if span <= 2 * keys.len() {
+            let mut by_key = vec![0; span];
+            keys.iter().zip(images).for_each(|(&key, &image)| by_key[key as usize] = image);
+            return self.map(key, &by_key);
+        }
+        let keys: Vec<i64> = keys.iter().map(|&key| key.into()).collect();
+        let number = if span / 256 > keys.len() {
+            key.lookup(Op::Find, self.add(bytemuck::cast_slice(&keys))?)
+        } else {
+            key.plus(-keys[0]).lookup(Op::Rank, self.add(&SideKeys::new(&keys).words)?)
+        };
+        self.map(number, &[&[0], images].concat())
+    }
+
+    pub(super) fn add_chain(&mut self, chain: &Rc<Chain>) -> usize {
+        self.chains.iter().position(|known| Rc::ptr_eq(known, chain)).unwrap_or_else(|| {
+            self.chains.push(chain.clone());
+            self.chains.len() - 1
+        })
     }
 
     /// Whether `key` is in `set`.

@@ -5,12 +5,24 @@ use std::rc::Rc;
 use super::tables::Table;
 use crate::format::segment::Span;
 use crate::program::{MAX_INSTRUCTIONS, Op, Source};
+use crate::strings::Derived;
 
-/// Codes of one width, somewhere in the segment's blob.
+/// Codes of one width, somewhere in the segment's blob, or numbers that the device derives from those.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Chunk {
     pub span: Span,
     pub width: u8,
+    pub derived: Option<Derived>,
+}
+
+impl Chunk {
+    pub fn stored(span: Span, width: u8) -> Self {
+        Self { span, width, derived: None }
+    }
+
+    pub fn derived(codes: Span, derived: Derived) -> Self {
+        Self { span: codes, width: 4, derived: Some(derived) }
+    }
 }
 
 /// `base + step * atom`, wrapping: the form of an instruction's operand.

@@ -154,7 +154,7 @@ impl Column {
     }
 
     /// The parts that a device may hold as they are stored.
-    pub fn chunks(&self) -> impl Iterator<Item = Span> {
+    pub fn chunks(&self) -> impl Iterator<Item = Span> + use<> {
         let displays = match self.meaning {
             Meaning::Numbers { display: Display::PerRow(span), .. } => Some(span),
             _ => None,

@@ -2,6 +2,7 @@
 //! collation can change.
 
 use std::hash::BuildHasher;
+use std::rc::Rc;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -58,6 +59,14 @@ impl Dictionary {
 
     pub fn len(&self) -> usize {
         self.ends.len()
+    }
+
+    /// The entries at these positions, which rise.
+    pub fn subset(self: Rc<Self>, positions: &[u32]) -> Rc<Self> {
+        if positions.len() == self.len() {
+            return self;
+        }
+        Rc::new(positions.iter().map(|&position| self.entry(position as usize)).collect())
     }
 
     pub fn is_empty(&self) -> bool {

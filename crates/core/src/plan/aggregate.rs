@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Lookup, Scalar};
+use super::{Condition, Lookup, Scalar};
 
 /// What is kept of an aggregate's values, besides how many are not NULL.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +35,12 @@ pub enum Key {
     /// An exact number without decimals.
     Whole(Scalar),
     Lookup(Lookup),
+    /// An opaque column where a condition holds, and otherwise these bytes, or NULL.
+    Choice {
+        when: Condition,
+        column: usize,
+        otherwise: Option<Vec<u8>>,
+    },
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,7 +49,7 @@ pub struct Aggregation {
     pub aggregates: Vec<Aggregate>,
     pub estimated_groups: u64,
     /// Whether the device can complete the groups, in which case each [`Argument`] is that of a DISTINCT
-    /// aggregate. Otherwise the arguments are further keys, and the host merges the groups.
+    /// aggregate, or of the minimum or maximum of strings that sort as their bytes do. Otherwise the arguments are further keys, and the host merges the groups.
     pub completes: bool,
 }
 

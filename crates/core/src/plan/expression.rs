@@ -6,7 +6,7 @@ use crate::value::Class;
 
 /// An expression of one value, which PostgreSQL evaluates ahead of the rows. That value is the column's,
 /// or with `side` a column of the small table's row that it joins.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Lookup {
     pub number: usize,
     pub column: usize,
@@ -168,6 +168,11 @@ pub enum Scalar {
     Column(usize),
     Operand(usize),
     Lookup(Lookup),
+    /// Of a string, in bytes or in characters of UTF-8.
+    Length {
+        column: usize,
+        characters: bool,
+    },
     /// Of two exact numbers or of two floats; floats are computed in double precision.
     Arithmetic(Operator, Box<Scalar>, Box<Scalar>),
     /// An exact number that must lie in this range, such as its SQL type's.

@@ -2,7 +2,7 @@
 
 use super::{Aggregation, Condition, Key, Lookup, Scalar, Sink};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Use {
     /// Its codes are read, and no dictionary.
     Codes,
@@ -13,7 +13,8 @@ pub enum Use {
     Length,
     /// Rows are grouped by it.
     Key,
-    Order,
+    /// It is the sort key at this position.
+    Order(usize),
 }
 
 /// Columns, and what is done with each.
@@ -46,6 +47,7 @@ impl Uses {
             Scalar::Null | Scalar::Integer(_) | Scalar::Operand(_) => {}
             Scalar::Column(column) => self.0.push((*column, Use::Codes)),
             Scalar::Lookup(lookup) => self.lookup(*lookup),
+            Scalar::Length { column, .. } => self.0.push((*column, Use::Length)),
             Scalar::Within(inner, ..) | Scalar::ToFloat(inner) | Scalar::ToSingle(inner) => {
                 self.scalar(inner)
             }
@@ -64,6 +66,10 @@ impl Uses {
                 Key::Column(column) => self.0.push((*column, Use::Key)),
                 Key::Whole(scalar) => self.scalar(scalar),
                 Key::Lookup(lookup) => self.lookup(*lookup),
+                Key::Choice { when, column, .. } => {
+                    self.condition(when);
+                    self.0.push((*column, Use::Key));
+                }
             }
         }
         aggregation.aggregates.iter().for_each(|aggregate| self.scalar(&aggregate.input));
@@ -72,7 +78,9 @@ impl Uses {
     pub fn sink(&mut self, sink: Sink) {
         match sink {
             Sink::Rows | Sink::CountBounds => {}
-            Sink::TopN(order) => self.0.extend(order.keys.iter().map(|key| (key.column, Use::Order))),
+            Sink::TopN(order) => {
+                self.0.extend(order.keys.iter().zip(0..).map(|(key, at)| (key.column, Use::Order(at))))
+            }
             Sink::Aggregate(aggregation) => self.aggregation(aggregation),
         }
     }

@@ -13,6 +13,7 @@ pub mod catalogue;
 pub mod choice;
 pub mod presence;
 pub mod socket;
+pub mod strings;
 
 use std::time::{Duration, SystemTime};
 
@@ -22,6 +23,7 @@ use crate::Id;
 use crate::group_table::{GroupTable, KeySet, SKETCH_REGISTERS};
 use buffers::{Allocation, BufferId, Find, Gather, Region};
 use catalogue::{Device, Platform};
+use strings::Strings;
 
 pub const MESSAGE_BYTES: usize = 4 << 20;
 /// Where the [`presence::Presence`] is; a message ends before it.
@@ -75,8 +77,23 @@ pub struct Chunk {
     pub len: u32,
     /// If not 0, it is a sketch of that part in so many bits, and `len` is the sketch's.
     pub bits: u8,
+    pub form: Form,
     /// Whether only this backend knows the blob, so that it can go when the backend does.
     pub private: bool,
+}
+
+/// What a chunk is of the column whose codes start there; see [`crate::strings`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Form {
+    Stored,
+    /// Its dictionary, as [`crate::format::dictionary::Dictionary::write_for_device`] gives it.
+    Entries,
+    /// The device computes this and the next two. An id names the dictionaries that they depend on.
+    Lengths {
+        characters: bool,
+    },
+    Ids(Id),
+    Ranks(Id),
 }
 
 /// The index that a chunk came from. It serves to release memory, never to find a chunk.
@@ -125,6 +142,7 @@ pub enum Request {
     Run(Run),
     Gather(Gather),
     Find(Find),
+    Strings(Strings),
 }
 
 /// One launch. The bulk area holds all programs' instructions, the tables, and the streamed chunks.

@@ -42,6 +42,11 @@ impl Coded {
         let display = Term::constant(0);
         Self { codes, last, min: 0, step: 1, scale: 0, display, nulls, unknowns: false, dictionary: None }
     }
+
+    /// An opaque column of which the device knows only where it is `present`.
+    fn unknown(present: Term) -> Self {
+        Self { unknowns: true, dictionary: Some(Rc::default()), ..Self::plain(present, 1, true) }
+    }
 }
 
 pub(super) fn cell(number: usize) -> Term {
@@ -97,8 +102,11 @@ impl Pass {
             GroupColumn::Aggregate(aggregate) => (&self.layout.aggregates[aggregate], None),
             GroupColumn::Average(aggregate, rounding) => (&self.layout.aggregates[aggregate], Some(rounding)),
         };
-        let mut value = match (aggregate.reading, rounding) {
-            (Reading::FloatSum { cell: sum }, Some(_)) => {
+        let mut value = match (&aggregate.reading, rounding) {
+            (Reading::String { .. }, _) => {
+                return Ok(Coded::unknown(with(&cell(aggregate.count), Op::Greater, 0)));
+            }
+            (&Reading::FloatSum { cell: sum }, Some(_)) => {
                 float(cell(sum).binary(Op::FloatDivide, cell(aggregate.count).unary(Op::ToFloat)), class)
             }
             (_, Some(rounding)) => average(self.value(aggregate, class), aggregate, rounding),
@@ -114,7 +122,9 @@ impl Pass {
         let (rows, (low, high)) = (i128::from(self.rows), aggregate.bounds);
         match aggregate.reading {
             Reading::Nothing => number(cell(aggregate.count), (0, rows)),
-            Reading::Key(_) => unreachable!("only complete groups have columns"),
+            Reading::Key(_) | Reading::String { .. } => {
+                unreachable!("only the numbers of complete groups have values")
+            }
             Reading::FloatSum { cell: sum } if class == Class::Float32 => {
                 float(cell(sum).unary(Op::ToSingle), class)
             }
@@ -153,6 +163,15 @@ impl Pass {
         })
     }
 
+    fn is_present(&self, key: &PackedKey, hashed: bool) -> Term {
+        if key.nullable { with(&self.field(key, hashed), Op::Greater, 0) } else { Term::constant(1) }
+    }
+
+    /// Whether groups that have the same odd rank in a column may still differ in it.
+    pub fn is_rounded(&self, column: GroupColumn) -> bool {
+        matches!(column, GroupColumn::Rank { key, .. } if self.layout.key_chain(key).is_some())
+    }
+
     fn key_column(&self, key: usize, class: Class, hashed: bool, tables: &mut Tables) -> Result<Coded> {
         let key = &self.layout.keys[key];
         let last = (key.domain.len() + u128::from(key.nullable) - 1) as u64;
@@ -164,6 +183,7 @@ impl Pass {
             Domain::Entries(entries) => {
                 return Ok(Coded { dictionary: Some(Rc::new(entries.values.clone())), ..coded });
             }
+            Domain::Interned(..) => return Ok(Coded::unknown(self.is_present(key, hashed))),
             Domain::Images(images, _) => images,
         };
         let numbers = || images.numbers().flatten();
@@ -213,6 +233,10 @@ impl Pass {
                     _ => None,
                 });
                 (bytes.collect(), true)
+            }
+            Domain::Interned(chain, _) => {
+                let ranks = key.rank.map_or_else(|| self.is_present(key, hashed), cell);
+                return Ok(Coded { min: 1, ..Coded::plain(ranks, chain.last_rank(), true) });
             }
             Domain::Numbers { .. } => unreachable!("only opaque keys are ranked"),
         };

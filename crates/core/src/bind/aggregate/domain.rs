@@ -1,11 +1,14 @@
 //! The values that a grouping key can have, numbered from 0.
 
 use std::cell::OnceCell;
+use std::rc::Rc;
 
 use foldhash::HashMap;
 
 use crate::bind::images::{Image, Images};
 use crate::format::dictionary::Distinct;
+use crate::interrupt::Pace;
+use crate::strings::Chain;
 use crate::value::{Number, Value};
 use crate::{Error, Result};
 
@@ -19,6 +22,8 @@ pub(super) enum Domain {
         scale: u8,
     },
     Entries(Distinct),
+    /// The ids of a chain, and then a string that it lacks. A group's record has the bytes.
+    Interned(Rc<Chain>, Option<Vec<u8>>),
     /// All images but the unknown one. The first is NULL.
     Images(Images, OnceCell<HashMap<Number, u32>>),
 }
@@ -37,18 +42,36 @@ impl Domain {
         Self::Images(images, OnceCell::new())
     }
 
+    pub fn chain(&self) -> Option<&Rc<Chain>> {
+        if let Self::Interned(chain, _) = self { Some(chain) } else { None }
+    }
+
     /// How many values there are, and at least 1.
     pub fn len(&self) -> u128 {
         match self {
             Self::Numbers { count, .. } => *count,
             Self::Entries(entries) => entries.len().max(1) as u128,
+            Self::Interned(chain, extra) => u128::from(chain.entries().max(1)) + u128::from(extra.is_some()),
             Self::Images(images, _) => images.len() as u128 - 1,
         }
     }
 
+    /// For each position, how many of its strings have lesser bytes.
+    pub fn byte_ranks(&self) -> Vec<u32> {
+        let value = |position: u32| match self.value(position.into(), 0) {
+            Ok(Value::Bytes(bytes)) => Some(bytes),
+            _ => None,
+        };
+        let (mut sorted, mut pace): (Vec<_>, _) = ((0..self.len() as u32).collect(), Pace::default());
+        sorted.sort_unstable_by_key(|&position| pace.after(value(position)));
+        let mut ranks = vec![0; sorted.len()];
+        sorted.into_iter().zip(0..).for_each(|(position, rank)| ranks[position as usize] = rank);
+        ranks
+    }
+
     pub fn memory(&self) -> usize {
         match self {
-            Self::Numbers { .. } => 0,
+            Self::Numbers { .. } | Self::Interned(..) => 0,
             Self::Entries(entries) => entries.memory(),
             Self::Images(images, _) => images.len() * size_of::<Image>(),
         }
@@ -70,12 +93,13 @@ impl Domain {
             }
             Self::Entries(ref entries) => (position < entries.len() as u64)
                 .then(|| Value::Bytes(entries.values.entry(position as usize))),
+            Self::Interned(..) => None,
             Self::Images(ref images, _) => images.value(position as usize + 1),
         };
         value.ok_or(Error::Damaged("a code is out of range"))
     }
 
-    /// The position of a value, however it is spelled.
+    /// The position of a value, however it is spelled. A string that a chain has must be given as its id.
     pub fn find(&self, value: &Image) -> Option<u64> {
         match (self, value) {
             (&Self::Numbers { min, step, count, scale }, Image::Number(number)) => {
@@ -83,6 +107,10 @@ impl Domain {
                 (offset.is_multiple_of(step) && u128::from(offset / step) < count).then_some(offset / step)
             }
             (Self::Entries(entries), Image::Bytes(bytes)) => entries.find(bytes).map(u64::from),
+            (Self::Interned(..), Image::Number(id)) => Some(id.key as u64),
+            (Self::Interned(_, Some(extra)), Image::Bytes(bytes)) if **bytes == extra[..] => {
+                Some(self.len() as u64 - 1)
+            }
             (Self::Images(images, numbers), Image::Number(number)) => numbers
                 .get_or_init(|| by_value(images))
                 .get(&canonical(*number))

@@ -187,7 +187,7 @@ impl Extraction {
                     codes: spans[codes],
                 }
             };
-            let counts = Chunk { span: spans[0], width: self.arrays[0].1 };
+            let counts = Chunk::stored(spans[0], self.arrays[0].1);
             let (rows, columns_here) = (slots.len() as u32, columns.iter().map(column).collect());
             GroupSegment {
                 header: Header {

@@ -5,14 +5,13 @@ use std::rc::Rc;
 use num_integer::Integer;
 
 use super::domain::Domain;
+use super::interned::Internable;
 use crate::bind::images::Images;
 use crate::bind::scalar::display_of;
-use crate::bind::tables::Table;
 use crate::bind::term::Term;
 use crate::bind::{Binder, Filter, Located, Segment};
 use crate::format::dictionary::{Dictionary, Distinct};
-use crate::plan::{Key, Lookup, Scalar};
-use crate::program::Op;
+use crate::plan::{Condition, Key, Lookup, Scalar};
 use crate::ranges::Ranges;
 use crate::value::Class;
 use crate::{Error, Result};
@@ -33,6 +32,9 @@ pub(super) struct Fields {
     /// The display scale, if all rows have the same.
     pub display: Option<u8>,
     pub segments: Vec<Field>,
+    /// What it takes to number an opaque column on the device, if there is room. Where the domain is that of a
+    /// chain, the fields get their values only when the parts are unified.
+    pub internable: Option<Internable>,
 }
 
 impl Binder<'_> {
@@ -47,6 +49,9 @@ impl Binder<'_> {
             Key::Column(column) => self.column_fields(*column, segments, filters),
             Key::Whole(scalar) => self.whole_fields(scalar, segments, filters),
             Key::Lookup(lookup) => self.image_fields(*lookup, segments, filters),
+            Key::Choice { when, column, otherwise } => {
+                self.choice_fields((when, *column, otherwise.as_deref()), segments, filters)
+            }
         }
     }
 
@@ -64,7 +69,12 @@ impl Binder<'_> {
             .map(|(located, filter)| located.keys_in(&filter.possible))
             .collect();
         let (domain, values) = if self.classes[column] == Class::Opaque {
-            self.entries(column, segments, &keys)?
+            match self.prepared.large_chain(column) {
+                Some(chain) => {
+                    (Domain::Interned(chain.clone(), None), vec![Term::constant(0); segments.len()])
+                }
+                None => self.entries(column, segments, &keys)?,
+            }
         } else {
             numbers(&located, &keys)
         };
@@ -77,8 +87,44 @@ impl Binder<'_> {
             let present = located.is_null().negated().to_term(&mut self.tables)?;
             Ok(Field { value, display: display_of(located), present })
         };
-        let segments = located.into_iter().zip(values).zip(filters).map(field).collect::<Result<_>>()?;
-        Ok(Fields { domain: Rc::new(domain), display, segments })
+        let fields = located.into_iter().zip(values).zip(filters).map(field).collect::<Result<_>>()?;
+        Ok(Fields {
+            domain: Rc::new(domain),
+            display,
+            segments: fields,
+            internable: self.internable(column, segments),
+        })
+    }
+
+    fn choice_fields(
+        &mut self,
+        (when, column, otherwise): (&Condition, usize, Option<&[u8]>),
+        segments: &[&dyn Segment],
+        filters: &mut [Filter],
+    ) -> Result<Fields> {
+        let mut unknown: Vec<_> = filters.iter().cloned().map(Filter::without_recheck).collect();
+        let mut fields = self.column_fields(column, segments, &mut unknown)?;
+        let position = match (Rc::get_mut(&mut fields.domain), otherwise) {
+            (Some(Domain::Entries(entries)), Some(bytes)) => entries.find_or_add(bytes),
+            _ => 0,
+        };
+        let mut flags = Vec::new();
+        for (((&segment, filter), unknown), field) in
+            segments.iter().zip(filters).zip(unknown).zip(&mut fields.segments)
+        {
+            let when = self.filter(when, segment)?;
+            let flag = when.possible.to_term(&mut self.tables)?;
+            filter.add_recheck(when.possible.and(when.recheck.or(unknown.recheck)));
+            field.value = flag.clone().choose(field.value.clone(), Term::constant(position.into()));
+            field.present =
+                flag.clone().choose(field.present.clone(), Term::constant(otherwise.is_some().into()));
+            flags.push(flag);
+        }
+        if let Some((internable, bytes)) = fields.internable.as_mut().zip(otherwise) {
+            internable.otherwise = self.otherwise(column, bytes, flags)?;
+            fields.internable.take_if(|internable| internable.otherwise.is_none());
+        }
+        Ok(fields)
     }
 
     fn whole_fields(
@@ -98,7 +144,7 @@ impl Binder<'_> {
             fields.push(Field { value: bound.term.plus(-min as i64), display: Term::constant(0), present });
         }
         let domain = Domain::Numbers { min: min as i64, step: 1, count, scale: 0 };
-        Ok(Fields { domain: Rc::new(domain), display: Some(0), segments: fields })
+        Ok(Fields { domain: Rc::new(domain), display: Some(0), segments: fields, internable: None })
     }
 
     fn image_fields(
@@ -114,7 +160,7 @@ impl Binder<'_> {
         };
         let segments = segments.iter().zip(filters).map(field).collect::<Result<_>>()?;
         let domain = Domain::images(self.known(lookup).images.clone());
-        Ok(Fields { domain: Rc::new(domain), display: Some(0), segments })
+        Ok(Fields { domain: Rc::new(domain), display: Some(0), segments, internable: None })
     }
 
     /// The union of an opaque column's dictionaries, and each segment's positions in it.
@@ -125,50 +171,45 @@ impl Binder<'_> {
         keys: &[Ranges],
     ) -> Result<(Domain, Vec<Term>)> {
         let (mut all, mut fields) = (Distinct::default(), Vec::new());
-        // The segments of a table of groups share one dictionary.
-        let mut last = None::<(Rc<Dictionary>, &Ranges, Positions)>;
+        // The segments of a table of groups share one dictionary, and have the same keys.
+        let mut last = None::<(Rc<Dictionary>, Term, Term)>;
         for (&segment, keys) in segments.iter().zip(keys) {
             crate::interrupt::check();
-            let dictionary = segment.dictionary(column)?;
-            let positions = match last {
-                Some((ref known, known_keys, positions))
-                    if Rc::ptr_eq(known, &dictionary) && known_keys == keys =>
-                {
-                    positions
+            let mut wanted = self.prepared.needed(column, segment, None);
+            wanted.retain(|&key| !keys.touching(key.into(), key.into()).is_empty());
+            let (key, entries) = (Located::new(segment, column).key(), segment.entries(column, &wanted)?);
+            let position = match last {
+                Some((known, known_key, position)) if Rc::ptr_eq(&known, &entries) && known_key == key => {
+                    position
                 }
-                _ => self.intern(&dictionary, keys, &mut all)?,
+                _ => self.intern(key.clone(), (&wanted, &entries), &mut all)?,
             };
-            last = Some((dictionary, keys, positions));
-            let key = Located::new(segment, column).key();
-            fields.push(match positions {
-                Positions::From(first) => key.plus(first.into()),
-                Positions::Table(table) => key.lookup(Op::Map, table),
-            });
+            fields.push(position.clone());
+            last = Some((entries, key, position));
         }
         Ok((Domain::Entries(all), fields))
     }
 
-    fn intern(&mut self, dictionary: &Dictionary, keys: &Ranges, all: &mut Distinct) -> Result<Positions> {
-        let mut positions = vec![0; dictionary.entries().len()];
-        let wanted = keys.intersection(&Ranges::between(0, positions.len() as i128 - 1));
-        for key in wanted.as_slice().iter().flat_map(|&(low, high)| low as usize..=high as usize) {
-            positions[key] = all.find_or_add(dictionary.entry(key));
-        }
+    /// Adds the entries that have these keys, and gives the position of `key` among all.
+    fn intern(
+        &mut self,
+        key: Term,
+        (keys, entries): (&[u32], &Dictionary),
+        all: &mut Distinct,
+    ) -> Result<Term> {
+        let positions: Vec<_> = entries.entries().map(|entry| all.find_or_add(entry)).collect();
         if all.memory() > self.memory {
             return Err(Error::TooLarge("the grouping keys' distinct values exceed work_mem"));
         }
-        if positions.windows(2).all(|pair| pair[1] == pair[0] + 1) {
-            return Ok(Positions::From(positions.first().copied().unwrap_or(0)));
+        let mut offsets =
+            positions.iter().zip(keys).map(|(&position, &key)| i64::from(position) - i64::from(key));
+        let first = offsets.next().unwrap_or(0);
+        if offsets.all(|offset| offset == first) {
+            Ok(key.plus(first))
+        } else {
+            self.tables.sparse_map(key, keys, &positions)
         }
-        self.tables.add_numbers(&positions).map(Positions::Table)
     }
-}
-
-/// Where the entries of one dictionary are in a domain.
-#[derive(Clone, Copy)]
-enum Positions {
-    From(u32),
-    Table(Table),
 }
 
 /// The domain of a column of numbers, and each segment's positions in it.

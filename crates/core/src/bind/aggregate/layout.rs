@@ -5,8 +5,10 @@ use std::rc::Rc;
 use super::domain::Domain;
 use super::packing::Digits;
 use super::part::DISPLAY_BITS;
+use super::spelling::{self, Holder};
 use crate::Result;
 use crate::bind::Image;
+use crate::strings::Chain;
 use crate::value::{MAX_SCALE, Number, Value};
 
 #[derive(Debug, Clone, Copy)]
@@ -17,7 +19,7 @@ pub(super) enum Display {
 }
 
 /// Where in a record an aggregate's value is.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug)]
 pub(super) enum Reading {
     Nothing,
     /// It is the key with this number, and the host has yet to aggregate it.
@@ -40,6 +42,12 @@ pub(super) enum Reading {
         scale: u8,
         display: Option<u16>,
     },
+    /// The least or the greatest of the strings whose positions are in the low halves of the cells that are not 0.
+    String {
+        cells: [Option<usize>; 2],
+        least: bool,
+        domain: Rc<Domain>,
+    },
 }
 
 #[derive(Debug)]
@@ -60,6 +68,8 @@ pub(super) struct PackedKey {
     pub nullable: bool,
     pub digits: Digits,
     pub display: Display,
+    /// The cell that has the rank of an interned string.
+    pub rank: Option<usize>,
 }
 
 impl PackedKey {
@@ -76,6 +86,8 @@ pub struct Layout {
     pub(super) keys: Vec<PackedKey>,
     pub(super) aggregates: Vec<Accumulator>,
     pub(super) cells: usize,
+    /// The strings that follow a record once it has been spelled.
+    pub(super) spelled: Vec<(Holder, Rc<Domain>)>,
     /// How many values each word of a group's key can take.
     pub(super) ranges: Vec<u64>,
     /// How many words the keys of each set have.
@@ -94,22 +106,40 @@ pub enum Accumulated<'a> {
         display: u16,
     },
     Float(f64),
-    /// The argument of all the record's rows, which has not been aggregated.
+    /// A least or greatest string, or the argument of all the record's rows, which has not been aggregated.
     Argument(Value<'a>),
 }
 
 impl Layout {
-    /// The size of a record, in words of 8 bytes.
+    /// The size of a record as the device gives it, in words of 8 bytes.
     pub fn record_words(&self) -> usize {
         self.cells + self.ranges.len().div_ceil(2).max(1)
     }
 
-    pub fn groups<'a>(&'a self, records: &'a [u64]) -> impl ExactSizeIterator<Item = Group<'a>> {
-        records.chunks_exact(self.record_words()).map(|record| self.group(record))
+    /// The groups of records that have been spelled.
+    pub fn groups<'a>(&'a self, mut records: &'a [u64]) -> impl Iterator<Item = Group<'a>> {
+        std::iter::from_fn(move || {
+            let group = (!records.is_empty()).then(|| self.group(records))?;
+            records = &records[group.record.len()..];
+            Some(group)
+        })
     }
 
-    pub fn group<'a>(&'a self, record: &'a [u64]) -> Group<'a> {
-        Group { layout: self, record }
+    /// The first of them.
+    pub fn group<'a>(&'a self, records: &'a [u64]) -> Group<'a> {
+        let strings = spelling::strings(&records[self.record_words()..]).take(self.spelled.len());
+        let words = strings.map(spelling::words).sum::<usize>();
+        Group { layout: self, record: &records[..self.record_words() + words] }
+    }
+
+    /// The chain that a key's strings are numbered in, if they are.
+    pub fn key_chain(&self, key: usize) -> Option<&Rc<Chain>> {
+        self.keys[key].domain.chain()
+    }
+
+    /// The same for the argument of a DISTINCT aggregate.
+    pub fn argument_chain(&self, aggregate: usize) -> Option<&Rc<Chain>> {
+        self.aggregates[aggregate].distinct.as_ref()?.1.domain.chain()
     }
 
     /// The key words of the group with these keys, of which there is at least one. `None` if no row on the
@@ -141,8 +171,8 @@ impl Layout {
 /// One record.
 #[derive(Clone, Copy)]
 pub struct Group<'a> {
-    layout: &'a Layout,
-    record: &'a [u64],
+    pub(super) layout: &'a Layout,
+    pub record: &'a [u64],
 }
 
 impl<'a> Group<'a> {
@@ -164,10 +194,25 @@ impl<'a> Group<'a> {
 
     pub fn key(self, number: usize) -> Result<Value<'a>> {
         let key = &self.layout.keys[number];
-        let Some(position) = self.field(number).checked_sub(key.nullable.into()) else {
-            return Ok(Value::Null);
-        };
-        key.domain.value(position, self.display(key.display) as u8)
+        self.value(Holder::Key(number), &key.domain, self.display(key.display) as u8)
+    }
+
+    /// The position in its domain of a value, unless that is NULL.
+    pub(super) fn position(self, holder: Holder) -> Option<u64> {
+        match holder {
+            Holder::Key(number) => self.field(number).checked_sub(self.layout.keys[number].nullable.into()),
+            Holder::Cell(cell) => (self.record[cell] != 0).then(|| self.record[cell] & u64::from(u32::MAX)),
+        }
+    }
+
+    fn value(self, holder: Holder, domain: &'a Domain, display: u8) -> Result<Value<'a>> {
+        let Some(position) = self.position(holder) else { return Ok(Value::Null) };
+        let mut strings =
+            self.layout.spelled.iter().zip(spelling::strings(&self.record[self.layout.record_words()..]));
+        match strings.find(|((spelled, _), _)| *spelled == holder) {
+            Some((_, bytes)) => Ok(Value::Bytes(bytes)),
+            None => domain.value(position, display),
+        }
     }
 
     /// How many of an aggregate's inputs were not NULL, and their aggregate if there were any.
@@ -178,6 +223,16 @@ impl<'a> Group<'a> {
             _ if count == 0 => None,
             Reading::Nothing => None,
             Reading::Key(key) => Some(Accumulated::Argument(self.key(key)?)),
+            Reading::String { cells, least, ref domain } => {
+                let values =
+                    cells.into_iter().flatten().map(|cell| self.value(Holder::Cell(cell), domain, 0));
+                let strings =
+                    values.collect::<Result<Vec<_>>>()?.into_iter().filter_map(|value| match value {
+                        Value::Bytes(bytes) => Some(bytes),
+                        _ => None,
+                    });
+                if least { strings.min() } else { strings.max() }.map(Value::Bytes).map(Accumulated::Argument)
+            }
             Reading::FloatSum { cell } => Some(Accumulated::Float(f64::from_bits(cells[cell]))),
             Reading::Sum { cell, base, scale, display } => {
                 let rest = base.map_or_else(

@@ -9,11 +9,13 @@ mod columns;
 mod domain;
 mod extraction;
 mod fields;
+mod interned;
 mod layout;
 mod packing;
 mod part;
 mod pass;
 mod sizing;
+mod spelling;
 mod unify;
 
 pub use extraction::{Extraction, GroupSegment};

@@ -42,6 +42,12 @@ pub(super) struct Inputs {
     pub argument: Option<(Fields, u64)>,
 }
 
+impl Inputs {
+    pub fn is_extreme(&self) -> bool {
+        matches!(self.function, AggregateFunction::Min | AggregateFunction::Max)
+    }
+}
+
 /// An aggregation of some segments. It needs neither them nor the host any more.
 pub struct Part {
     pub tables: Tables,
@@ -74,7 +80,8 @@ impl Part {
 
     /// About how many groups there are if the aggregates' arguments count as keys.
     pub fn estimated_records(&self) -> u64 {
-        let arguments = self.aggregates.iter().filter_map(|inputs| inputs.argument.as_ref());
+        let counted = self.aggregates.iter().filter(|inputs| !inputs.is_extreme());
+        let arguments = counted.filter_map(|inputs| inputs.argument.as_ref());
         arguments.fold(self.estimated_groups, |records, &(_, pairs)| records.max(pairs))
     }
 

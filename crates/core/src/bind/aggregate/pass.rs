@@ -3,10 +3,13 @@
 use std::rc::Rc;
 
 use super::cells::Cells;
-use super::fields::Fields;
+use super::domain::Domain;
+use super::fields::{Field, Fields};
+use super::interned;
 use super::layout::{Accumulator, Display, Layout, PackedKey, Reading};
 use super::packing::{Packing, Word};
 use super::part::{Inputs, Part};
+use super::spelling::spelled;
 use super::unify::unify;
 use crate::Result;
 use crate::bind::compile::Writer;
@@ -14,6 +17,7 @@ use crate::bind::formula::Formula;
 use crate::bind::term::Term;
 use crate::bind::{Filter, Program, Tables};
 use crate::group_table::{Cell, GroupTable, MAX_SETS};
+use crate::plan::AggregateFunction;
 use crate::program::{KEY_SHIFT, Op};
 
 /// The values that DISTINCT aggregates have had, each with its group.
@@ -42,7 +46,8 @@ pub struct Pass {
 impl Pass {
     /// `None` if the parts cannot share a table. The groups are complete only if
     /// `completes` allows it. With `defers`, the programs report the undecided rows instead of dropping them.
-    pub fn new(parts: &[&Part], completes: bool, defers: bool) -> Result<Option<Self>> {
+    /// The groups will be sorted by the bytes of the keys that are `ranked`.
+    pub fn new(parts: &[&Part], completes: bool, defers: bool, ranked: &[usize]) -> Result<Option<Self>> {
         let mut tables: Vec<_> = parts.iter().map(|part| part.tables.clone()).collect();
         let (mut keys, mut arguments) = (Vec::new(), Vec::new());
         for number in 0..parts[0].keys.len() {
@@ -61,9 +66,11 @@ impl Pass {
             }
             arguments.push(unified);
         }
+        let counted = aggregates.iter().zip(&arguments).filter(|(inputs, _)| !inputs[0].is_extreme());
+        let sets = counted.filter(|(_, argument)| argument.is_some()).count();
         let complete = completes
             && parts[0].completes
-            && arguments.iter().flatten().count() <= MAX_SETS
+            && sets <= MAX_SETS
             && keys.iter().chain(arguments.iter().flatten()).all(|fields| fields.domain.is_canonical());
 
         let (segments, rows) =
@@ -71,11 +78,32 @@ impl Pass {
         let mut builder =
             Builder { packing: Packing::default(), cells: Cells::new(segments, rows), sets: Vec::new() };
         let mut keys = keys.iter().map(|fields| builder.key(fields)).collect::<Result<Vec<_>>>()?;
+        for &number in ranked.iter().filter(|_| complete) {
+            let fields: Vec<_> = parts.iter().map(|part| &part.keys[number]).collect();
+            if let Domain::Interned(chain, _) = &*keys[number].domain {
+                let ranks = interned::ranks(&fields, chain, None, &mut tables);
+                let masked = |((rank, _), field): ((Term, bool), &Field)| {
+                    rank.binary(Op::Multiply, field.present.clone())
+                };
+                let terms = ranks.map(|ranks| {
+                    ranks
+                        .into_iter()
+                        .zip(fields.iter().flat_map(|fields| &fields.segments))
+                        .map(masked)
+                        .collect()
+                });
+                keys[number].rank = terms.map(|terms| builder.cells.cell(Cell::Max, terms, None));
+            }
+        }
         let mut accumulator = Vec::new();
         for (inputs, argument) in aggregates.iter().zip(&arguments) {
             let pairs = inputs[0].argument.as_ref().map_or(0, |&(_, pairs)| pairs);
             let aggregate = match argument {
                 None => builder.cells.aggregate(inputs, None),
+                Some(fields) if inputs[0].is_extreme() => {
+                    let counts = parts.iter().map(|part| part.filters.len());
+                    Some(builder.extreme(inputs, fields, counts, &mut tables)?)
+                }
                 Some(fields) if complete => builder.distinct(inputs, fields, pairs)?,
                 Some(fields) => {
                     keys.push(builder.key(fields)?);
@@ -94,6 +122,7 @@ impl Pass {
 
         let Builder { packing: Packing { words, .. }, cells, sets } = builder;
         let layout = Layout {
+            spelled: spelled(&keys, &accumulator),
             keys,
             aggregates: accumulator,
             cells: cells.kinds.len(),
@@ -110,7 +139,7 @@ impl Pass {
 
     /// As [`Self::new`], for one part.
     pub fn alone(part: &Part, completes: bool, defers: bool) -> Result<Self> {
-        Ok(Self::new(&[part], completes, defers)?.expect("a part's values have one scale"))
+        Ok(Self::new(&[part], completes, defers, &[])?.expect("a part's values have one scale"))
     }
 
     /// The program of each segment of each part. With `sets_only`, they add only what DISTINCT aggregates need.
@@ -192,7 +221,7 @@ struct Builder {
 
 impl Builder {
     /// Equal numbers are one group however they are spelled, and the group shows the longest spelling.
-    fn key(&mut self, Fields { domain, display, segments }: &Fields) -> Result<PackedKey> {
+    fn key(&mut self, Fields { domain, display, segments, .. }: &Fields) -> Result<PackedKey> {
         let nullable = segments.iter().any(|field| field.present.as_constant() != Some(1));
         let masked = |term: Term, present: &Term| term.binary(Op::Multiply, present.clone());
         let values =
@@ -202,7 +231,60 @@ impl Builder {
             let displays = segments.iter().map(|field| masked(field.display.clone(), &field.present));
             Display::Cell(self.cells.cell(Cell::Max, displays.collect(), None))
         });
-        Ok(PackedKey { domain: domain.clone(), nullable, digits, display })
+        Ok(PackedKey { domain: domain.clone(), nullable, digits, display, rank: None })
+    }
+
+    /// The least or the greatest of strings that sort as their bytes do. `counts` are the segments of each part.
+    ///
+    /// A cell has a rank above a position. The tail has a cell of its own, since ranks that held across it and the
+    /// sealed segments would change with each insert.
+    fn extreme(
+        &mut self,
+        inputs: &[&Inputs],
+        argument: &Fields,
+        counts: impl Iterator<Item = usize>,
+        tables: &mut [Tables],
+    ) -> Result<Accumulator> {
+        let ranks = if let Domain::Interned(chain, _) = &*argument.domain {
+            let parts: Vec<_> =
+                inputs.iter().filter_map(|inputs| Some(&inputs.argument.as_ref()?.0)).collect();
+            let ranks = interned::ranks(&parts, chain, Some(&Rc::new(chain.of_tail())), tables);
+            ranks.expect("only a grouping key has a string of its own")
+        } else {
+            let (by_position, mut fields, mut ranks) =
+                (argument.domain.byte_ranks(), argument.segments.iter(), Vec::new());
+            for (count, tables) in counts.zip(tables) {
+                let table = tables.add_numbers(&by_position)?;
+                ranks.extend(
+                    fields
+                        .by_ref()
+                        .take(count)
+                        .map(|field| (field.value.clone().lookup(Op::Map, table), true)),
+                );
+            }
+            ranks
+        };
+        let (least, present) = (inputs[0].function == AggregateFunction::Min, present(inputs));
+        let cells = [true, false].map(|wanted| {
+            let term = |(((rank, sealed), field), present): ((&(Term, bool), &Field), &Term)| {
+                let rank =
+                    if least { rank.clone().times(-1).plus(u32::MAX.into()) } else { rank.clone().plus(1) };
+                let term = rank.times(1 << 32).binary(Op::Add, field.value.clone());
+                term.binary(Op::Multiply, present.clone()).times((*sealed == wanted).into())
+            };
+            let terms = ranks.iter().zip(&argument.segments).zip(&present).map(term);
+            ranks
+                .iter()
+                .any(|&(_, sealed)| sealed == wanted)
+                .then(|| self.cells.cell(Cell::Max, terms.collect(), None))
+        });
+        let reading = Reading::String { cells, least, domain: argument.domain.clone() };
+        Ok(Accumulator {
+            count: self.cells.cell(Cell::Count, present, None),
+            reading,
+            bounds: (0, 0),
+            distinct: None,
+        })
     }
 
     /// It comes after all keys.
@@ -229,6 +311,7 @@ impl Builder {
             nullable: false,
             digits,
             display: Display::Uniform(0),
+            rank: None,
         };
         Ok(self
             .cells

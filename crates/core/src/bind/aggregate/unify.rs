@@ -6,6 +6,7 @@ use num_integer::Integer;
 
 use super::domain::Domain;
 use super::fields::{Field, Fields};
+use super::interned::interned;
 use crate::Result;
 use crate::bind::images::Images;
 use crate::bind::tables::Tables;
@@ -17,6 +18,9 @@ use crate::value::power_of_ten;
 /// The fields of all parts' segments, one after another. `None` if their values have no common numbering.
 pub(super) fn unify(parts: &[&Fields], tables: &mut [Tables]) -> Result<Option<Fields>> {
     let [first, others @ ..] = parts else { return Ok(None) };
+    if parts.iter().any(|fields| matches!(*fields.domain, Domain::Interned(..))) {
+        return Ok(interned(parts, tables));
+    }
     if others.is_empty() {
         return Ok(Some((*first).clone()));
     }
@@ -28,10 +32,15 @@ pub(super) fn unify(parts: &[&Fields], tables: &mut [Tables]) -> Result<Option<F
     }
     let domain = match &*first.domain {
         Domain::Numbers { .. } => numbers(domains, &mut segments),
-        Domain::Entries(_) | Domain::Images(..) => Some(listed(domains, &mut segments, tables)?),
+        _ => Some(listed(domains, &mut segments, tables)?),
     };
     let display = first.display.filter(|_| others.iter().all(|fields| fields.display == first.display));
-    Ok(domain.map(|domain| Fields { domain: Rc::new(domain), display, segments: segments.concat() }))
+    Ok(domain.map(|domain| Fields {
+        domain: Rc::new(domain),
+        display,
+        segments: segments.concat(),
+        internable: None,
+    }))
 }
 
 fn numbers<'a>(domains: impl Iterator<Item = &'a Domain>, parts: &mut [Vec<Field>]) -> Option<Domain> {
@@ -76,7 +85,7 @@ fn listed<'a>(
                 let all = all_images.get_or_insert_default();
                 images.iter().skip(1).map(|image| all.number(image.clone()) - 1).collect()
             }
-            Domain::Numbers { .. } => unreachable!("the domains are of one kind"),
+            Domain::Numbers { .. } | Domain::Interned(..) => unreachable!("the domains are of one kind"),
         };
         if positions.iter().zip(0..).any(|(&position, old)| position != old) {
             let table = tables.add_numbers(&positions)?;

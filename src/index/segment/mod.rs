@@ -1,25 +1,29 @@
 //! A segment as queries use it, whether it is on an index's pages or only in memory.
 
-use std::cell::RefCell;
-use std::mem::ManuallyDrop;
+mod cache;
+
 use std::ops::Range;
 use std::rc::Rc;
 
-use lru::LruCache;
+use opencl_ext_core::bind::Segment as _;
 use opencl_ext_core::format::column::{Column, Display, Excerpt, Meaning};
 use opencl_ext_core::format::dictionary::Dictionary;
 use opencl_ext_core::format::directory::Entry;
+use opencl_ext_core::format::packed::{BLOCK_ENTRIES, Preamble, Scratch};
 use opencl_ext_core::format::segment::{Header, Image, Span};
 use opencl_ext_core::format::tids::TidMap;
-use opencl_ext_core::protocol::Chunk;
+use opencl_ext_core::protocol::{Chunk, Form};
 use opencl_ext_core::ranges::Ranges;
 use opencl_ext_core::sketch::{Sketch, bits_for};
-use opencl_ext_core::{Id, Result, bind};
+use opencl_ext_core::{Error, Id, Result, bind};
+
+pub(super) use cache::forget;
 
 use super::Store;
 
-/// The most memory that a backend spends on decoded row addresses, dictionaries, sketches and clusters.
-const CACHE_BYTES: usize = 128 << 20;
+/// Of a larger dictionary, only the blocks that are needed are read.
+const WHOLE_DICTIONARY_BYTES: u32 = 64 << 10;
+const BLOCKS_PER_READ: usize = 256;
 
 pub struct Segment {
     pub header: Header,
@@ -63,7 +67,8 @@ impl Segment {
     }
 
     pub fn chunk(&self, span: Span) -> Chunk {
-        Chunk { blob: self.id(), start: span.start, len: span.len, bits: 0, private: self.entry().is_none() }
+        let (start, len, private) = (span.start, span.len, self.entry().is_none());
+        Chunk { blob: self.id(), start, len, bits: 0, form: Form::Stored, private }
     }
 
     /// The bitmap of its deleted rows, if it has any.
@@ -73,6 +78,7 @@ impl Segment {
             start: 0,
             len: blob.bytes,
             bits: 0,
+            form: Form::Stored,
             private: false,
         })
     }
@@ -87,8 +93,13 @@ pub struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// Copies one of its chunks, or its mask, or makes a sketch's planes.
+    /// Copies one of its chunks, or its mask, or makes a sketch's planes or the device's form of a dictionary.
     pub fn read_into(&self, chunk: Chunk, into: &mut [u8]) -> Result<()> {
+        if chunk.form == Form::Entries {
+            let column = self.column_of(chunk);
+            let stored = self.read(self.segment.chunk(column.dictionary()))?;
+            return column.decode_dictionary(&stored).map(|dictionary| dictionary.write_for_device(into));
+        }
         if chunk.bits == 0 {
             return self.copy(chunk.blob, std::iter::once(Span { start: chunk.start, len: chunk.len }), into);
         }
@@ -118,14 +129,31 @@ impl Source<'_> {
             self.gather(old, runs, &mut blob[span.range()])
         };
         add(&mut column.codes)?;
-        let dictionary = match &mut column.meaning {
-            Meaning::Numbers { display: Display::PerRow(displays), .. } => {
-                add(displays).map(|()| Rc::default())?
+        match &mut column.meaning {
+            Meaning::Numbers { display: Display::PerRow(displays), .. } => add(displays)?,
+            Meaning::Numbers { .. } => {}
+            Meaning::Dictionary { .. } if self.is_read_in_blocks(number) => {
+                return Excerpt::of_entries(column, &blob, |keys| self.entries(number, keys));
             }
-            Meaning::Numbers { .. } => Rc::default(),
-            Meaning::Dictionary { .. } => bind::Segment::dictionary(self, number)?,
-        };
-        Ok(Excerpt { column, blob, dictionary })
+            Meaning::Dictionary { .. } => {
+                return Ok(Excerpt { column, blob, dictionary: self.dictionary(number)? });
+            }
+        }
+        Ok(Excerpt { column, blob, dictionary: Rc::default() })
+    }
+
+    fn is_read_in_blocks(&self, column: usize) -> bool {
+        let meaning = self.segment.header.columns[column].meaning;
+        matches!(meaning, Meaning::Dictionary { packed: Some(bytes), .. } if bytes > WHOLE_DICTIONARY_BYTES)
+    }
+
+    fn preamble(&self, column: &Column) -> Result<Rc<Preamble>> {
+        let (span, entries) = (column.dictionary(), column.entries());
+        self.decoded(
+            Preamble::span(span, entries),
+            |bytes| Preamble::decode(bytes, entries, span.len),
+            Preamble::memory,
+        )
     }
 
     fn copy(&self, blob: Id, spans: impl Iterator<Item = Span>, mut into: &mut [u8]) -> Result<()> {
@@ -145,9 +173,9 @@ impl Source<'_> {
         }
     }
 
-    fn column_of(&self, sketch: Chunk) -> &Column {
+    fn column_of(&self, chunk: Chunk) -> &Column {
         let columns = &self.segment.header.columns;
-        columns.iter().find(|column| column.codes.start == sketch.start).expect("a sketch is of a column")
+        columns.iter().find(|column| column.codes.start == chunk.start).expect("the chunk is of a column")
     }
 
     pub fn sketch(&self, chunk: Chunk) -> Result<Rc<Sketch>> {
@@ -196,19 +224,7 @@ impl Source<'_> {
         make: impl FnOnce() -> Result<T>,
         memory: fn(&T) -> usize,
     ) -> Result<Rc<T>> {
-        if let Some(found) =
-            DECODED.with_borrow_mut(|cache| cache.as_mut()?.items.get(&chunk)?.0.clone().downcast().ok())
-        {
-            return Ok(found);
-        }
-        let item = Rc::new(make()?);
-        if self.store.is_some() {
-            // If memory runs out in the middle of adding, the error drops the whole cache.
-            let mut cache = DECODED.take().map_or_else(Decoded::new, ManuallyDrop::into_inner);
-            cache.add(chunk, item.clone(), memory(&item));
-            DECODED.set(Some(ManuallyDrop::new(cache)));
-        }
-        Ok(item)
+        if self.store.is_some() { cache::get_or_make(chunk, make, memory) } else { make().map(Rc::new) }
     }
 }
 
@@ -222,6 +238,55 @@ impl bind::Segment for Source<'_> {
         self.decoded(column.dictionary(), |bytes| column.decode_dictionary(bytes), Dictionary::memory)
     }
 
+    fn entries(&self, number: usize, keys: &[u32]) -> Result<Rc<Dictionary>> {
+        if !self.is_read_in_blocks(number) {
+            return Ok(self.dictionary(number)?.subset(keys));
+        }
+        let column = &self.segment.header.columns[number];
+        let (preamble, mut scratch, mut entries) =
+            (self.preamble(column)?, Scratch::default(), Dictionary::default());
+        let blocks: Vec<_> = keys.chunk_by(|a, b| a / BLOCK_ENTRIES == b / BLOCK_ENTRIES).collect();
+        let span = |keys: &&[u32]| block_span(column, &preamble, keys[0] / BLOCK_ENTRIES);
+        for blocks in blocks.chunks(BLOCKS_PER_READ) {
+            let mut stored = vec![0; blocks.iter().map(|keys| span(keys).len as usize).sum()];
+            self.copy(self.segment.id(), blocks.iter().map(span), &mut stored)?;
+            let mut rest = &stored[..];
+            for keys in blocks {
+                let block = rest.split_off(..span(keys).len as usize).expect("it has been read");
+                preamble.visit_block((keys[0] / BLOCK_ENTRIES, block), &mut scratch, |key, entry| {
+                    if keys.contains(&key) {
+                        entries.push(entry);
+                    }
+                })?;
+            }
+            if entries.bytes() > column.entry_bytes() as usize {
+                return Err(Error::Damaged("a dictionary does not fit its length"));
+            }
+        }
+        Ok(Rc::new(entries))
+    }
+
+    fn entries_around(&self, number: usize, key: u32) -> Result<(u32, Rc<Dictionary>)> {
+        if !self.is_read_in_blocks(number) {
+            return Ok((0, self.dictionary(number)?));
+        }
+        let (column, block) = (&self.segment.header.columns[number], key / BLOCK_ENTRIES);
+        let preamble = self.preamble(column)?;
+        let decode = |stored: &[u8]| {
+            let mut entries = Dictionary::default();
+            preamble.visit_block((block, stored), &mut Scratch::default(), |_, entry| entries.push(entry))?;
+            Ok(entries)
+        };
+        Ok((
+            block * BLOCK_ENTRIES,
+            self.decoded(block_span(column, &preamble, block), decode, Dictionary::memory)?,
+        ))
+    }
+
+    fn identity(&self) -> Option<(Id, bool)> {
+        self.store.map(|_| (self.segment.id(), self.segment.entry().is_some()))
+    }
+
     fn clusters(&self, column: usize) -> Result<Rc<Ranges>> {
         let column = &self.segment.header.columns[column];
         self.decoded(
@@ -232,37 +297,7 @@ impl bind::Segment for Source<'_> {
     }
 }
 
-struct Decoded {
-    items: LruCache<Chunk, (Rc<dyn std::any::Any>, usize), foldhash::fast::RandomState>,
-    bytes: usize,
-}
-
-thread_local! {
-    static DECODED: RefCell<Option<ManuallyDrop<Decoded>>> = const { RefCell::new(None) };
-}
-
-impl Decoded {
-    fn new() -> Self {
-        Self { items: LruCache::unbounded_with_hasher(Default::default()), bytes: 0 }
-    }
-
-    fn add(&mut self, chunk: Chunk, item: Rc<dyn std::any::Any>, bytes: usize) {
-        const OVERHEAD: usize = 256;
-        self.bytes += bytes + OVERHEAD;
-        self.bytes -= self.items.put(chunk, (item, bytes + OVERHEAD)).map_or(0, |old| old.1);
-        while self.bytes > CACHE_BYTES {
-            self.bytes -= self.items.pop_lru().map_or(self.bytes, |(_, old)| old.1);
-        }
-    }
-}
-
-/// Drops what has been decoded of these blobs.
-pub(super) fn forget(blobs: &[Id]) {
-    let blobs: foldhash::HashSet<_> = blobs.iter().collect();
-    DECODED.with_borrow_mut(|cache| {
-        let Some(cache) = cache.as_deref_mut() else { return };
-        let stale: Vec<Chunk> =
-            cache.items.iter().map(|(chunk, _)| *chunk).filter(|chunk| blobs.contains(&chunk.blob)).collect();
-        stale.iter().for_each(|chunk| cache.bytes -= cache.items.pop(chunk).map_or(0, |old| old.1));
-    });
+fn block_span(column: &Column, preamble: &Preamble, block: u32) -> Span {
+    let range = preamble.block(block);
+    Span { start: column.dictionary().start + range.start as u32, len: range.len() as u32 }
 }

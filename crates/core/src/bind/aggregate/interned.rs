@@ -1,0 +1,105 @@
+//! Keys whose strings the device numbers, so that the host never sees their dictionaries.
+
+use std::rc::Rc;
+
+use super::domain::Domain;
+use super::fields::Fields;
+use crate::Result;
+use crate::bind::entries::key_of;
+use crate::bind::term::{Chunk, Term};
+use crate::bind::{Binder, Room, Segment, Tables, link_of};
+use crate::strings::{Chain, Derived, Link};
+
+#[derive(Clone)]
+pub(super) struct Internable {
+    chain: Rc<Chain>,
+    room: Room,
+    /// The column in each of the part's segments.
+    links: Vec<Link>,
+    pub otherwise: Option<Otherwise>,
+}
+
+/// The string that a key has in place of its column's.
+#[derive(Clone)]
+pub(super) struct Otherwise {
+    bytes: Vec<u8>,
+    /// For each segment, 1 where the key is the column's.
+    flags: Vec<Term>,
+    /// The string's first occurrence in the part's chain.
+    first: Option<(Link, u32)>,
+}
+
+impl Binder<'_> {
+    pub(super) fn internable(&self, column: usize, segments: &[&dyn Segment]) -> Option<Internable> {
+        let chain = self.prepared.chain(column)?.clone();
+        let links = segments.iter().map(|&segment| link_of(segment, column)).collect::<Option<_>>()?;
+        Some(Internable { chain, room: self.prepared.room, links, otherwise: None })
+    }
+
+    /// `None` unless the column's dictionaries are large.
+    pub(super) fn otherwise(
+        &self,
+        column: usize,
+        bytes: &[u8],
+        flags: Vec<Term>,
+    ) -> Result<Option<Otherwise>> {
+        let mut first = None;
+        for segment in &self.prepared.segments {
+            if first.is_none() {
+                first = link_of(&**segment, column).zip(key_of(&**segment, column, bytes)?);
+            }
+        }
+        Ok(self.prepared.is_large(column).then(|| Otherwise { bytes: bytes.into(), flags, first }))
+    }
+}
+
+/// Numbers the parts' strings in one chain. `None` if the device cannot.
+pub(super) fn interned(parts: &[&Fields], tables: &mut [Tables]) -> Option<Fields> {
+    let all = parts.iter().map(|fields| fields.internable.as_ref()).collect::<Option<Vec<_>>>()?;
+    let chain = match all[..] {
+        [only] => only.chain.clone(),
+        _ => Rc::new(Chain::new(all.iter().flat_map(|part| part.chain.links.iter().copied()))),
+    };
+    all.iter().all(|part| part.room.holds(&chain)).then_some(())?;
+    let others = || all.iter().filter_map(|part| part.otherwise.as_ref());
+    let id = |(link, key): (Link, u32)| {
+        Some(chain.first_id(chain.position(link.segment, link.column.codes)?) + key)
+    };
+    let id = others().filter_map(|otherwise| id(otherwise.first?)).min();
+    let domain = Domain::Interned(
+        chain.clone(),
+        others().next().filter(|_| id.is_none()).map(|other| other.bytes.clone()),
+    );
+    let id = Term::constant(id.map_or(domain.len() as i64 - 1, i64::from));
+    let mut segments = Vec::new();
+    for ((fields, part), tables) in parts.iter().zip(&all).zip(tables) {
+        let derived = Derived::Ids(tables.add_chain(&chain));
+        for (number, (field, link)) in fields.segments.iter().zip(&part.links).enumerate() {
+            let (mut field, value) = (field.clone(), Term::codes(Chunk::derived(link.column.codes, derived)));
+            field.value = match &part.otherwise {
+                Some(otherwise) => otherwise.flags[number].clone().choose(value, id.clone()),
+                None => value,
+            };
+            segments.push(field);
+        }
+    }
+    Some(Fields { domain: Rc::new(domain), display: Some(0), segments, internable: None })
+}
+
+/// For each segment of the parts whose key has been interned in `chain`, the rank of each row's string and whether
+/// the segment is sealed. `None` if the key has a string of its own. With `tail`, the tail's ranks are in that chain.
+pub(super) fn ranks(
+    parts: &[&Fields],
+    chain: &Rc<Chain>,
+    tail: Option<&Rc<Chain>>,
+    tables: &mut [Tables],
+) -> Option<Vec<(Term, bool)>> {
+    let mut ranks = Vec::new();
+    for (fields, tables) in parts.iter().zip(tables) {
+        for link in &fields.internable.as_ref().filter(|part| part.otherwise.is_none())?.links {
+            let derived = Derived::Ranks(tables.add_chain(tail.filter(|_| !link.sealed).unwrap_or(chain)));
+            ranks.push((Term::codes(Chunk::derived(link.column.codes, derived)), link.sealed));
+        }
+    }
+    Some(ranks)
+}

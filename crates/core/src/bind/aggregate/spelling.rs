@@ -1,0 +1,80 @@
+//! Adds to each record the strings that it has only the ids of, so that it can be read without the device.
+//!
+//! A *spelled* record is followed by a word with the length of each string, and its bytes in whole words.
+
+use std::rc::Rc;
+
+use super::domain::Domain;
+use super::layout::{Accumulator, Group, Layout, PackedKey, Reading};
+use crate::format::dictionary::Dictionary;
+use crate::strings::Chain;
+
+/// Where in a record a position is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Holder {
+    Key(usize),
+    Cell(usize),
+}
+
+pub(super) fn spelled(keys: &[PackedKey], aggregates: &[Accumulator]) -> Vec<(Holder, Rc<Domain>)> {
+    let mut all: Vec<_> =
+        keys.iter().zip(0..).map(|(key, number)| (Holder::Key(number), key.domain.clone())).collect();
+    for aggregate in aggregates {
+        if let Reading::String { cells, domain, .. } = &aggregate.reading {
+            all.extend(cells.iter().flatten().map(|&cell| (Holder::Cell(cell), domain.clone())));
+        }
+    }
+    all.retain(|(_, domain)| domain.chain().is_some());
+    all
+}
+
+/// The words that a string takes.
+pub(super) fn words(string: &[u8]) -> usize {
+    1 + string.len().div_ceil(8)
+}
+
+pub(super) fn strings(mut rest: &[u64]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (&len, bytes) = rest.split_first()?;
+        let string = &bytemuck::cast_slice(bytes)[..len as usize];
+        rest = &rest[words(string)..];
+        Some(string)
+    })
+}
+
+impl Layout {
+    /// How many strings a spelled record has.
+    pub fn strings(&self) -> usize {
+        self.spelled.len()
+    }
+
+    /// Spells the device's records. `read` gives the strings that have some ids.
+    pub fn spell<E>(
+        &self,
+        records: &[u64],
+        mut read: impl FnMut(&Chain, &[u32]) -> Result<Dictionary, E>,
+    ) -> Result<Vec<u64>, E> {
+        let groups =
+            || records.chunks_exact(self.record_words()).map(|record| Group { layout: self, record });
+        let mut columns = Vec::new();
+        for (holder, domain) in &self.spelled {
+            let Domain::Interned(chain, extra) = &**domain else { unreachable!("only ids are spelled") };
+            let id =
+                |group: Group| group.position(*holder).filter(|&id| id < chain.entries()).map(|id| id as u32);
+            let strings = read(chain, &groups().filter_map(id).collect::<Vec<_>>())?;
+            columns.push((id, strings, 0, extra.as_deref().unwrap_or_default()));
+        }
+        let mut spelled = Vec::with_capacity(records.len());
+        for group in groups() {
+            spelled.extend_from_slice(group.record);
+            for (id, strings, next, extra) in &mut columns {
+                *next += usize::from(id(group).is_some());
+                let (string, at) = (id(group).map_or(*extra, |_| strings.entry(*next - 1)), spelled.len());
+                spelled.resize(at + words(string), 0);
+                spelled[at] = string.len() as u64;
+                bytemuck::cast_slice_mut(&mut spelled[at + 1..])[..string.len()].copy_from_slice(string);
+            }
+        }
+        Ok(spelled)
+    }
+}

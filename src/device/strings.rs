@@ -1,0 +1,254 @@
+//! Runs the kernels that read dictionaries, in batches that fit the memory limit.
+
+use std::ops::Range;
+
+use opencl_ext_core::bind::{self, Tables};
+use opencl_ext_core::bitmap::Bitmap;
+use opencl_ext_core::format::dictionary::Dictionary;
+use opencl_ext_core::protocol::strings::{Derivation, MAX_BYTES, Strings, Task};
+use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Failure, Form, Reply, Request};
+use opencl_ext_core::strings::{Chain, Derived, Link, Patterns};
+use opencl_ext_core::value::MAX_INLINE_BYTES;
+
+use super::Device;
+use crate::client;
+use crate::error::Result;
+use crate::index::Store;
+use crate::index::segment::Source;
+use crate::pg::check_for_interrupts;
+
+/// So many bytes of entries are matched with one pattern in a launch, which then takes some tens of milliseconds
+/// at most.
+const GPU_MATCH_BYTES: u64 = 4 << 30;
+const CPU_MATCH_BYTES: u64 = 256 << 20;
+/// The room for each string at the first attempt to spell some.
+const USUAL_BYTES: usize = 256;
+
+fn link_of(source: Source, codes_start: u32) -> Link {
+    let header = &source.segment.header;
+    let column = *header
+        .columns
+        .iter()
+        .find(|column| column.codes.start == codes_start)
+        .expect("the chunk is of a column");
+    Link { segment: source.segment.id(), sealed: source.segment.entry().is_some(), rows: header.rows, column }
+}
+
+/// The chunk that a program's input is, unless it is stored.
+pub(super) fn derived_chunk(source: Source, input: bind::Chunk, tables: &Tables) -> Option<Chunk> {
+    let (derived, link) = (input.derived?, link_of(source, input.span.start));
+    Some(link.derived(match derived {
+        Derived::Lengths { characters } => Form::Lengths { characters },
+        Derived::Ids(chain) => {
+            let chain = &tables.chains[chain];
+            Form::Ids(
+                chain.name(chain.position(link.segment, input.span).expect("a segment is in its chain")),
+            )
+        }
+        Derived::Ranks(chain) => Form::Ranks(tables.chains[chain].name(tables.chains[chain].ranked)),
+    }))
+}
+
+impl Device<'_> {
+    /// The most bytes that such a launch is given, and the most that it gives.
+    fn batch_bytes(&self) -> usize {
+        (self.budget().request as usize / 2).min(MAX_BYTES)
+    }
+
+    /// Runs a task, whose input `write` puts in the bulk area. Its output is there afterwards.
+    fn run_task(
+        &mut self,
+        links: &[Link],
+        task: Task,
+        scanned: Option<&Store>,
+        write: impl Fn(&mut [u8]),
+    ) -> Result<()> {
+        let dictionaries: Vec<_> = links.iter().map(|link| (link.entries(), link.column.entries())).collect();
+        let mut chunks: Vec<_> = dictionaries.iter().map(|&(chunk, _)| chunk).collect();
+        if let Task::Derive(derivation) = &task {
+            chunks.push(derivation.codes);
+        }
+        let request =
+            Request::Strings(Strings { dictionaries, task, memory_limit: self.context.memory_limit() });
+        for _ in 0..=2 * chunks.len() {
+            check_for_interrupts();
+            write(self.context.bulk());
+            match self.context.call(&request)? {
+                Reply::Ran(ran) => {
+                    self.counters.kernel_time += ran.kernel_time;
+                    return Ok(());
+                }
+                Reply::Missing(missing) => missing.into_iter().try_for_each(|at| {
+                    self.upload_shelved(*chunks.get(at as usize).ok_or_else(client::unexpected)?, scanned)
+                })?,
+                _ => return Err(client::unexpected()),
+            }
+        }
+        Err(Failure::Full.into())
+    }
+
+    /// Has the device compute a chunk that one of the chains of `tables` names.
+    pub(super) fn derive(&mut self, target: Chunk, source: Source, tables: &Tables) -> Result<()> {
+        let own = link_of(source, target.start);
+        let searched = tables.chains.iter().find_map(|chain| {
+            let (count, name) = match target.form {
+                Form::Ids(name) => (chain.position(own.segment, own.column.codes)?, name),
+                Form::Ranks(name) => (chain.ranked, name),
+                _ => return None,
+            };
+            (chain.name(count) == name).then(|| &chain.links[..count])
+        });
+        let (searched, column) = (searched.unwrap_or_default(), own.column);
+        let derivation = Derivation {
+            target,
+            owner: self.owner,
+            own: searched.len() as u32,
+            searched: searched.len() as u32,
+            codes: own.codes(),
+            width: column.width,
+            first_code: column.first_code() as u32,
+            min: column.min as u32,
+            step: column.step as u32,
+        };
+        self.run_task(&[searched, &[own]].concat(), Task::Derive(derivation), source.store, |_| {})
+    }
+
+    /// Splits dictionaries into batches of about `most` bytes that can be resident together. It leaves out one
+    /// that cannot be even alone, or whose bitmap would not fit a reply.
+    fn batches(&self, links: &[Link], most: u64) -> Vec<Range<usize>> {
+        let (room, mut batches) = (self.resident_budget() / 2, Vec::<Range<usize>>::new());
+        let (mut held, mut given) = (0, 0);
+        for (position, link) in links.iter().enumerate() {
+            let (len, bits) =
+                (u64::from(link.entries().len) + ALIGNMENT, Bitmap::byte_len(link.column.entries()));
+            if len > room || bits > self.batch_bytes() {
+                continue;
+            }
+            (held, given) = (held + len, given + bits);
+            match batches.last_mut() {
+                Some(last)
+                    if last.end == position && held <= room.min(most) && given <= self.batch_bytes() =>
+                {
+                    last.end += 1
+                }
+                _ => {
+                    batches.push(position..position + 1);
+                    (held, given) = (len, bits);
+                }
+            }
+        }
+        batches
+    }
+
+    /// Gives `each` the position of a dictionary and its entries that match, for all that fit on the device.
+    pub fn match_entries(
+        &mut self,
+        links: &[Link],
+        patterns: &Patterns,
+        scanned: Option<&Store>,
+        mut each: impl FnMut(usize, Bitmap),
+    ) -> Result<()> {
+        let most =
+            if self.is_cpu() { CPU_MATCH_BYTES } else { GPU_MATCH_BYTES } / patterns.tokens.len() as u64;
+        for batch in self.batches(links, most) {
+            self.run_task(&links[batch.clone()], Task::Match(patterns.clone()), scanned, |_| {})?;
+            let mut words: &[u64] = bytemuck::cast_slice(self.context.bulk());
+            for position in batch {
+                let own = words.split_off(..links[position].column.entries().div_ceil(64) as usize);
+                each(position, Bitmap::from_words(own.expect("the bulk area has them")));
+            }
+        }
+        Ok(())
+    }
+
+    /// The same for the key that each string has in a dictionary.
+    pub fn locate_all(
+        &mut self,
+        links: &[Link],
+        strings: &Dictionary,
+        scanned: Option<&Store>,
+        mut each: impl FnMut(usize, Vec<u32>),
+    ) -> Result<()> {
+        for batch in self.batches(links, u64::MAX) {
+            let mut keys = vec![Vec::new(); batch.len()];
+            self.locate(&links[batch.clone()], strings, scanned, |link, _, found| keys[link].extend(found))?;
+            batch.zip(keys).for_each(|(position, keys)| each(position, keys));
+        }
+        Ok(())
+    }
+
+    /// Gives `each` the position of a dictionary, that of the first of some strings, and their keys in it.
+    fn locate(
+        &mut self,
+        links: &[Link],
+        strings: &Dictionary,
+        scanned: Option<&Store>,
+        mut each: impl FnMut(usize, usize, &[u32]),
+    ) -> Result<()> {
+        let (room, mut first) = (self.batch_bytes(), 0);
+        while first < strings.len() {
+            let mut bytes = 64;
+            let fitting =
+                (first..strings.len()).map(|at| strings.entry(at)).take(room / 4 / links.len()).take(1 << 16);
+            let count = fitting.take_while(|string| {
+                bytes += 4 + string.len();
+                bytes <= room
+            });
+            let count = count.count().max(1);
+            // No entry is longer, so what is cut off cannot change the answer.
+            let cut = |at| strings.entry(at).get(..=MAX_INLINE_BYTES).unwrap_or(strings.entry(at));
+            let batch: Dictionary = (first..first + count).map(cut).collect();
+            let len = Dictionary::device_len(count as u32, batch.bytes() as u32) as u32;
+            let task = Task::Locate { strings: count as u32, len };
+            self.run_task(links, task, scanned, |bulk| batch.write_for_device(&mut bulk[..len as usize]))?;
+            let keys: &[u32] = bytemuck::cast_slice(&self.context.bulk()[..4 * count * links.len()]);
+            keys.chunks(count).enumerate().for_each(|(link, keys)| each(link, first, keys));
+            first += count;
+        }
+        Ok(())
+    }
+
+    /// The id of each string that a chain has.
+    pub fn ids(&mut self, chain: &Chain, strings: &Dictionary) -> Result<Vec<Option<u32>>> {
+        let mut ids = vec![None; strings.len()];
+        self.locate(&chain.links, strings, None, |link, first, keys| {
+            for (id, &key) in ids[first..]
+                .iter_mut()
+                .zip(keys)
+                .filter(|(_, key)| **key < chain.links[link].column.entries())
+            {
+                id.get_or_insert(chain.first_id(link) + key);
+            }
+        })?;
+        Ok(ids)
+    }
+
+    /// The strings that have these ids.
+    pub fn spell(&mut self, chain: &Chain, mut ids: &[u32], scanned: Option<&Store>) -> Result<Dictionary> {
+        let (room, mut strings, mut each) = (self.batch_bytes() / 2, Dictionary::default(), USUAL_BYTES);
+        while !ids.is_empty() {
+            let batch = &ids[..(room / each).clamp(1, ids.len())];
+            let capacity = batch.len() * each;
+            let task = Task::Spell { ids: batch.len() as u32, capacity: capacity as u32 };
+            self.run_task(&chain.links, task, scanned, |bulk| {
+                bulk[..size_of_val(batch)].copy_from_slice(bytemuck::cast_slice(batch))
+            })?;
+            let (places, bytes) = self.context.bulk().split_at(8 * (1 + batch.len()));
+            let places: &[[u32; 2]] = bytemuck::cast_slice(places);
+            if places[0][0] as usize > capacity {
+                (each < MAX_INLINE_BYTES).then_some(()).ok_or_else(client::unexpected)?;
+                each = (2 * each).max(places[0][0] as usize / batch.len() + 8).min(MAX_INLINE_BYTES);
+                continue;
+            }
+            for &[start, len] in &places[1..] {
+                strings.push(
+                    bytes[..capacity]
+                        .get(start as usize..start as usize + len as usize)
+                        .ok_or_else(client::unexpected)?,
+                );
+            }
+            ids = &ids[batch.len()..];
+        }
+        Ok(strings)
+    }
+}

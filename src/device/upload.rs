@@ -1,0 +1,107 @@
+//! Makes chunks resident: uploads those that the index has, and has the device derive the others.
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use opencl_ext_core::Error::TooLarge;
+use opencl_ext_core::bind::Tables;
+use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Form, Reply, Request};
+
+use super::launch::MAX_BATCH_CHUNKS;
+use super::{Device, owner};
+use crate::client;
+use crate::error::{Error, Result};
+use crate::index::segment::Source;
+use crate::index::view::View;
+use crate::index::{OpenIndex, Store};
+
+/// Uploads go through this much of the region at a time, which then stays in the cache.
+const UPLOAD_BYTES: usize = 8 << 20;
+
+/// The segments of an index.
+pub struct Shelved {
+    pub view: View,
+    /// `None` for the index that is being scanned.
+    pub index: Option<Rc<OpenIndex>>,
+}
+
+impl Device<'_> {
+    /// Makes chunks resident, as many as the memory limit takes, and gives the bytes of those.
+    pub fn load<'s>(&mut self, wanted: impl Iterator<Item = (Chunk, Source<'s>)>) -> Result<u64> {
+        let wanted: Vec<_> = wanted.collect();
+        self.within_budget(|device, budget| device.load_within(&wanted, budget))
+    }
+
+    fn load_within(&mut self, wanted: &[(Chunk, Source)], budget: u64) -> Result<u64> {
+        let (memory_limit, mut bytes) = (self.context.memory_limit(), 0);
+        let fitting = wanted.iter().copied().take_while(|(chunk, _)| {
+            bytes += u64::from(chunk.len).next_multiple_of(ALIGNMENT);
+            bytes <= budget
+        });
+        let (chunks, owners): (Vec<_>, Vec<_>) = fitting.unzip();
+        for (chunks, owners) in chunks.chunks(MAX_BATCH_CHUNKS).zip(owners.chunks(MAX_BATCH_CHUNKS)) {
+            for _ in 0..=chunks.len() {
+                match self.context.call(&Request::Reserve { chunks: chunks.into(), memory_limit })? {
+                    Reply::Missing(missing) if missing.is_empty() => break,
+                    Reply::Missing(missing) => self.supply(&missing, chunks, owners, &Tables::default())?,
+                    _ => return Err(client::unexpected()),
+                }
+            }
+        }
+        self.context.call(&Request::Reserve { chunks: Vec::new(), memory_limit })?;
+        Ok(chunks.iter().map(|chunk| u64::from(chunk.len)).sum())
+    }
+
+    /// Supplies the chunks at the positions that are `missing`.
+    pub(super) fn supply(
+        &mut self,
+        missing: &[u32],
+        all: &[Chunk],
+        owners: &[Source],
+        tables: &Tables,
+    ) -> Result<()> {
+        let missing = missing.iter().map(|&at| Some((*all.get(at as usize)?, *owners.get(at as usize)?)));
+        let missing = missing.collect::<Option<Vec<_>>>().ok_or_else(client::unexpected)?;
+        let (stored, derived): (Vec<_>, Vec<_>) =
+            missing.into_iter().partition(|(chunk, _)| chunk.form == Form::Stored);
+        self.upload(&stored)?;
+        derived.into_iter().try_for_each(|(chunk, source)| self.derive(chunk, source, tables))
+    }
+
+    /// Uploads a chunk of a segment on the shelf. `scanned` is the store of the index that is being scanned.
+    pub(super) fn upload_shelved(&mut self, chunk: Chunk, scanned: Option<&Store>) -> Result<()> {
+        let shelf = self.shelf.clone();
+        let mut segments =
+            shelf.iter().flat_map(|shelved| shelved.view.segments().map(move |segment| (shelved, segment)));
+        let (Shelved { view, index }, segment) = segments
+            .find(|(_, segment)| segment.id() == chunk.blob)
+            .expect("a chain's segments are on the shelf");
+        let Some(index) = index.as_ref().map(|index| index.get()) else {
+            return self.upload(&[(chunk, Source { segment, store: scanned })]);
+        };
+        let scanned = self.owner.replace(owner(index.relation().oid(), index.relation().file()));
+        let uploaded = self.upload(&[(chunk, index.source(segment))]);
+        self.owner = scanned;
+        match uploaded {
+            Err(Error::Index(failure)) if index.has_moved_on(&view.meta, &failure)? => Err(Error::Unsettled),
+            Err(Error::Index(damage)) if !matches!(damage, TooLarge(_)) => index.or_raise(Err(damage)),
+            uploaded => uploaded,
+        }
+    }
+
+    fn upload(&mut self, missing: &[(Chunk, Source)]) -> Result<()> {
+        let (mut chunks, mut used, start) = (Vec::new(), 0, Instant::now());
+        for (number, &(chunk, source)) in missing.iter().enumerate() {
+            source.read_into(chunk, &mut self.context.bulk()[used..][..chunk.len as usize])?;
+            chunks.push(chunk);
+            used += chunk.len as usize;
+            if used >= UPLOAD_BYTES || number + 1 == missing.len() {
+                self.context
+                    .call(&Request::Upload { chunks: std::mem::take(&mut chunks), owner: self.owner })?;
+                self.counters.bytes_uploaded += std::mem::take(&mut used) as u64;
+            }
+        }
+        self.counters.upload_time += start.elapsed();
+        Ok(())
+    }
+}

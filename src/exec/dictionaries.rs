@@ -1,0 +1,49 @@
+//! Has the device search and mark large dictionaries, so that PostgreSQL evaluates few of their entries.
+
+use opencl_ext_core::bind::Binder;
+use opencl_ext_core::protocol::{Failure, Sink};
+
+use crate::device::{Device, Morsel};
+use crate::error::{Error, Result};
+use crate::index::segment::Source;
+
+/// Gives whether there was anything to search for.
+pub(super) fn search(device: &mut Device, binder: &mut Binder, sources: &[Source]) -> Result<bool> {
+    let (searches, store) = (binder.searches(), sources.first().and_then(|source| source.store));
+    for search in &searches {
+        let searched = match (&search.patterns, &search.strings) {
+            (Some(patterns), _) => device.match_entries(&search.links, patterns, store, |link, found| {
+                binder.matched(search, link, found)
+            }),
+            (_, Some(strings)) => device
+                .locate_all(&search.links, strings, store, |link, found| binder.located(search, link, found)),
+            _ => Ok(()),
+        };
+        // The host goes through the dictionaries that are left.
+        if !matches!(searched, Err(Error::Device(Failure::Full))) {
+            searched?;
+        }
+    }
+    Ok(!searches.is_empty())
+}
+
+pub(super) fn mark(
+    device: &mut Device,
+    binder: &mut Binder,
+    columns: &[usize],
+    sources: &[Source],
+) -> Result<()> {
+    for &column in columns {
+        for marking in binder.markings(column, device.inline_bytes())? {
+            let morsels = marking.programs.iter().map(|(position, program)| Morsel {
+                source: sources[*position],
+                program,
+                excluded: None,
+            });
+            device.run(&morsels.collect::<Vec<_>>(), &binder.tables, &Sink::inline(marking.table.clone()))?;
+            binder.marked(&marking, device.groups(&marking.table));
+        }
+    }
+    binder.abandon_crowded_tests();
+    Ok(())
+}

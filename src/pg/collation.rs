@@ -1,0 +1,39 @@
+//! What a collation and the server's encoding do to the bytes of strings.
+
+use opencl_ext_core::strings::Encoding;
+use pgrx::pg_sys::{self, Oid};
+
+pub fn encoding() -> Encoding {
+    // SAFETY: no precondition.
+    match unsafe { (pg_sys::GetDatabaseEncoding(), pg_sys::pg_database_encoding_max_length()) } {
+        (_, 1) => Encoding::SingleByte,
+        (encoding, _) if encoding == pg_sys::pg_enc::PG_UTF8 as i32 => Encoding::Utf8,
+        _ => Encoding::OtherMultibyte,
+    }
+}
+
+/// Whether strings sort as their bytes do.
+pub fn sorts_as_c(collation: Oid) -> bool {
+    // SAFETY: both raise for an unknown collation.
+    collation != Oid::INVALID
+        && unsafe {
+            #[cfg(feature = "pg18")]
+            let is_c = (*pg_sys::pg_newlocale_from_collation(collation)).collate_is_c;
+            #[cfg(not(feature = "pg18"))]
+            let is_c = pg_sys::lc_collate_is_c(collation);
+            is_c
+        }
+}
+
+/// Whether only the letters of ASCII have two cases.
+pub fn folds_as_c(collation: Oid) -> bool {
+    // SAFETY: both raise for an unknown collation.
+    collation != Oid::INVALID
+        && unsafe {
+            #[cfg(feature = "pg18")]
+            let is_c = (*pg_sys::pg_newlocale_from_collation(collation)).ctype_is_c;
+            #[cfg(not(feature = "pg18"))]
+            let is_c = pg_sys::lc_ctype_is_c(collation);
+            is_c
+        }
+}
