@@ -243,7 +243,7 @@ def test_partitions_changes_and_few_device_bits(db: Session, storage: str) -> No
         "VACUUM ANALYZE items",
         "UPDATE items SET amount = -amount, label = upper(label) WHERE k % 9 = 0",
     )
-    check_aggregate(db, "SELECT round(amount, -1), lower(label), count(*) FROM items WHERE k % 3 = 0 GROUP BY 1, 2")
+    check_aggregate(db, "SELECT round(amount, -1), lower(label), count(*) FROM items WHERE k % 3 <> 0 GROUP BY 1, 2")
     check_scan(db, "SELECT id FROM items WHERE width_bucket(amount, -100, 100, 8) = 3")
 
 
