@@ -13,39 +13,57 @@ use opencl_ext_core::value::{Number, Value, bucket};
 use pgrx::pg_sys;
 
 use super::Index;
+use super::columns::MAX_COLUMNS;
 use super::segment::Source;
 use super::view::View;
 use crate::error::{Result, corrupted};
 use crate::pg::memory::Memory;
-use crate::pg::storage::heap::{self, Entry};
+use crate::pg::storage::heap::{self, Entry, Rows};
 use crate::pg::storage::relation::Relation;
 use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::storage::visibility_map::not_all_visible_blocks;
-use crate::{settings, types};
+use crate::settings;
 
 /// Freeing more digests than this would delay a cancel.
 const MAX_DIGESTS: usize = 1 << 23;
 
+/// A set of columns, with a bit for each.
+#[derive(Clone, Copy)]
+struct ColumnSet<const WORDS: usize>([u32; WORDS]);
+
+impl<const WORDS: usize> ColumnSet<WORDS> {
+    fn of(values: &[Value], wanted: impl Fn(&Value) -> bool) -> Self {
+        let mut words = [0; WORDS];
+        for (column, value) in values.iter().enumerate() {
+            words[column / 32] |= u32::from(wanted(value)) << (column % 32);
+        }
+        Self(words)
+    }
+
+    fn contains(&self, column: usize) -> bool {
+        self.0[column / 32] >> (column % 32) & 1 != 0
+    }
+}
+
 /// What is remembered of an entry.
-struct Digest {
+struct Digest<const WORDS: usize> {
     tid: Tid,
-    /// Bit sets of the columns for which the index has no value, and of those for which it has only a hash
-    /// bucket.
-    unknown: u32,
-    bucketed: u32,
+    /// The columns for which the index has no value, and those for which it has only a hash bucket.
+    unknown: ColumnSet<WORDS>,
+    bucketed: ColumnSet<WORDS>,
     hash: u64,
     seen: bool,
 }
 
-impl Digest {
+impl<const WORDS: usize> Digest<WORDS> {
     fn hash_of<'a>(&self, hasher: &RandomState, values: impl Iterator<Item = Value<'a>>) -> u64 {
         let mut hasher = hasher.build_hasher();
         for (value, column) in values.zip(0..) {
             match value {
                 Value::Null => 0u8.hash(&mut hasher),
-                _ if self.unknown >> column & 1 != 0 => 1u8.hash(&mut hasher),
+                _ if self.unknown.contains(column) => 1u8.hash(&mut hasher),
                 Value::Unknown => 2u8.hash(&mut hasher),
-                Value::Bytes(bytes) if self.bucketed >> column & 1 != 0 => {
+                Value::Bytes(bytes) if self.bucketed.contains(column) => {
                     (3u8, bucket(bytes)).hash(&mut hasher)
                 }
                 Value::Bucket(bucket) => (3u8, bucket).hash(&mut hasher),
@@ -64,12 +82,21 @@ impl Index<'_> {
     /// Raises unless every row that the active snapshot sees has exactly one entry, with its values,
     /// and every entry on an all-visible page has its row.
     pub fn check(&self, table: Relation) -> Result<()> {
+        // Smaller digests need fewer passes.
+        match self.types.len() {
+            ..=32 => self.check_with::<1>(table),
+            _ => self.check_with::<{ MAX_COLUMNS.div_ceil(32) }>(table),
+        }
+    }
+
+    fn check_with<const WORDS: usize>(&self, table: Relation) -> Result<()> {
         let (hasher, mut start, mut pace) = (RandomState::default(), 0, Pace::default());
-        let capacity = (settings::maintenance_memory() / size_of::<Digest>()).clamp(1 << 16, MAX_DIGESTS);
+        let capacity =
+            (settings::maintenance_memory() / size_of::<Digest<WORDS>>()).clamp(1 << 16, MAX_DIGESTS);
         while start < u32::MAX {
             // The order is that of an aggregate: entries, visibility map, deletions.
             let (mut digests, end, not_all_visible) = self.read(|view, attempt| {
-                let (digests, end) = self.digests(view, &hasher, start, capacity)?;
+                let (digests, end) = self.digests::<WORDS>(view, &hasher, start, capacity)?;
                 let not_all_visible =
                     not_all_visible_blocks(table, digests.last().map_or(0, |last| last.tid.block + 1));
                 let current = self.is_current(view)?;
@@ -97,14 +124,14 @@ impl Index<'_> {
     }
 
     /// The sorted digests of the entries from block `start` up to the block that is returned.
-    fn digests(
+    fn digests<const WORDS: usize>(
         &self,
         view: &View,
         hasher: &RandomState,
         start: u32,
         capacity: usize,
-    ) -> Result<(Vec<Digest>, u32)> {
-        let (mut digests, mut end, mut pace) = (Vec::<Digest>::new(), u32::MAX, Pace::default());
+    ) -> Result<(Vec<Digest<WORDS>>, u32)> {
+        let (mut digests, mut end, mut pace) = (Vec::<Digest<WORDS>>::new(), u32::MAX, Pace::default());
         for segment in view.segments().filter(|segment| segment.header.last_block >= start) {
             if segment.header.first_block >= end {
                 continue;
@@ -117,11 +144,8 @@ impl Index<'_> {
                 deleted.as_ref(),
                 |tid, values| {
                     if (start..end).contains(&tid.block) {
-                        let columns = |wanted: fn(&Value) -> bool| {
-                            values.iter().zip(0..).filter(|(v, _)| wanted(v)).map(|(_, c)| 1u32 << c).sum()
-                        };
-                        let (unknown, bucketed) =
-                            (columns(|v| *v == Value::Unknown), columns(|v| matches!(v, Value::Bucket(_))));
+                        let unknown = ColumnSet::of(values, |value| *value == Value::Unknown);
+                        let bucketed = ColumnSet::of(values, |value| matches!(value, Value::Bucket(_)));
                         let digest = Digest { tid, unknown, bucketed, hash: 0, seen: false };
                         digests
                             .push(Digest { hash: digest.hash_of(hasher, values.iter().copied()), ..digest });
@@ -143,21 +167,22 @@ impl Index<'_> {
         Ok((digests, end))
     }
 
-    fn compare(
+    fn compare<const WORDS: usize>(
         &self,
         table: Relation,
         hasher: &RandomState,
         blocks: std::ops::Range<u32>,
-        digests: &mut [Digest],
+        digests: &mut [Digest<WORDS>],
     ) {
-        let scratch = Memory::child();
-        let mut visit = |Entry { tid, values, nulls }: Entry| {
+        let (scratch, mut unpacker) = (Memory::child(), self.unpacker());
+        let mut visit = |entry: Entry| {
+            let tid = entry.tid;
             let Ok(position) = digests.binary_search_by_key(&tid, |digest| digest.tid) else {
                 self.differs(tid, "has no entry")
             };
             let hash = scratch.within(|| {
-                // SAFETY: the datums have the index's types.
-                digests[position].hash_of(hasher, unsafe { types::values(&self.types, values, nulls) })
+                // SAFETY: the scan has just computed the entry.
+                digests[position].hash_of(hasher, unsafe { unpacker.values(&entry) })
             });
             if hash != digests[position].hash {
                 self.differs(tid, "has an entry with other values");
@@ -175,7 +200,7 @@ impl Index<'_> {
                     table,
                     self.relation(),
                     info,
-                    Some((Snapshot::active(), blocks)),
+                    Rows::Visible(Snapshot::active(), blocks),
                     &mut visit,
                 );
             }

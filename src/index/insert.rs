@@ -5,16 +5,17 @@ use opencl_ext_core::format::tail::encode_entry;
 use pgrx::pg_sys;
 
 use super::Index;
+use super::columns::Unpacker;
 use super::tail::End;
 use crate::pg::entry::enter;
 use crate::pg::memory::Memory;
 use crate::pg::storage::heap::Entry;
 use crate::pg::storage::relation::Relation;
-use crate::types;
 
 /// What one statement keeps between its rows.
 struct Inserter<'a> {
     index: Index<'a>,
+    unpacker: Unpacker,
     end: End,
     entry: Vec<u8>,
     /// The context for detoasted values.
@@ -52,17 +53,17 @@ impl<'a> Inserter<'a> {
     fn new(relation: Relation<'a>) -> Self {
         let index = Index::new(relation);
         let end = End::of(&index.or_raise(index.store.meta()));
-        Self { index, end, entry: Vec::new(), scratch: Memory::child() }
+        Self { unpacker: index.unpacker(), index, end, entry: Vec::new(), scratch: Memory::child() }
     }
 
     /// # Safety
-    /// The entry's datums have the index's types.
-    unsafe fn add(&mut self, relation: Relation<'a>, Entry { tid, values, nulls }: Entry) {
-        let Self { index, end, entry, scratch } = self;
+    /// PostgreSQL has just computed the row for this index.
+    unsafe fn add(&mut self, relation: Relation<'a>, row: Entry) {
+        let Self { index, unpacker, end, entry, scratch } = self;
         index.store.relation = relation;
         entry.clear();
         // SAFETY: the caller's promise.
-        scratch.within(|| encode_entry(tid, unsafe { types::values(&index.types, values, nulls) }, entry));
+        scratch.within(|| encode_entry(row.tid, unsafe { unpacker.values(&row) }, entry));
         // SAFETY: the context holds only this row's detoasted values, which are no longer needed.
         unsafe { scratch.reset() };
         let due = index.or_raise(index.store.append(end, entry));

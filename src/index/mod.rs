@@ -2,7 +2,9 @@
 
 mod build;
 pub mod check;
+mod columns;
 mod delete;
+pub mod group;
 mod insert;
 pub mod maintain;
 mod method;
@@ -18,14 +20,16 @@ use opencl_ext_core::value::Class;
 use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::Oid;
 
+pub use columns::{column_names, columns_of};
 pub use method::{estimator, routine};
 pub use options::{ALL_BITS, declare_for_column};
 pub use store::Store;
 
+use self::columns::{Key, Unpacker};
 use crate::error::Error;
 use crate::pg::report::Report;
 use crate::pg::storage::relation::{OpenRelation, Relation};
-use crate::pg::text::{readable, type_name};
+use crate::pg::text::type_name;
 use crate::types::{SUPPORTED, Type};
 
 pub fn init() {
@@ -37,6 +41,8 @@ pub fn init() {
 /// An open `opencl` index.
 pub struct Index<'a> {
     pub store: Store<'a>,
+    keys: Vec<Key>,
+    /// The type of each column, and below its class.
     pub types: Vec<Type>,
     pub classes: Vec<Class>,
 }
@@ -44,9 +50,11 @@ pub struct Index<'a> {
 impl<'a> Index<'a> {
     /// Raises if a column has a type that the method does not take.
     pub fn new(relation: Relation<'a>) -> Self {
-        let types = relation.attributes().into_iter().map(|column| {
-            Type::of(column.type_oid).unwrap_or_else(|| {
-                let (name, type_name) = (readable(&column.name), type_name(column.type_oid));
+        let keys = columns::keys_of(relation);
+        let type_oids = keys.iter().flat_map(|key| &key.types).map(|&oid| Oid::from(oid));
+        let types = type_oids.enumerate().map(|(column, type_oid)| {
+            Type::of(type_oid).unwrap_or_else(|| {
+                let (name, type_name) = (&column_names(relation)[column], type_name(type_oid));
                 Report::new(
                     Code::ERRCODE_FEATURE_NOT_SUPPORTED,
                     format!("an opencl index cannot hold column \"{name}\" of type {type_name}"),
@@ -59,6 +67,7 @@ impl<'a> Index<'a> {
         let types: Vec<Type> = types.collect();
         Self {
             store: Store::new(relation),
+            keys,
             classes: types.iter().map(|column_type| column_type.class()).collect(),
             types,
         }
@@ -66,6 +75,10 @@ impl<'a> Index<'a> {
 
     pub fn relation(&self) -> Relation<'a> {
         self.store.relation
+    }
+
+    fn unpacker(&self) -> Unpacker {
+        Unpacker::new(&self.keys, &self.types)
     }
 
     /// Unwraps `result`, or raises its error with the name of this index.

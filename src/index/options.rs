@@ -1,4 +1,4 @@
-//! `device_bits`, of an index and of each of its columns.
+//! `device_bits`, of an index and of each of its keys. That of a call of `cl_columns` holds for all its arguments.
 
 use std::cell::Cell;
 use std::ffi::CStr;
@@ -84,11 +84,15 @@ impl Index<'_> {
                     .map(|options| options.device_bits as u8)
                     .filter(|&bits| bits > 0)
             };
-            let columns = pg_sys::RelationGetIndexAttOptions(relation, false);
-            let of_column = |column| if columns.is_null() { None } else { bits(*columns.add(column)) };
-            (0..self.types.len())
-                .map(|column| of_column(column).or(bits((*relation).rd_options)).unwrap_or(ALL_BITS))
-                .collect()
+            let keys = pg_sys::RelationGetIndexAttOptions(relation, false);
+            let of_key = |position| if keys.is_null() { None } else { bits(*keys.add(position)) };
+            let of_columns = self.keys.iter().enumerate().flat_map(|(position, key)| {
+                std::iter::repeat_n(
+                    of_key(position).or(bits((*relation).rd_options)).unwrap_or(ALL_BITS),
+                    key.types.len(),
+                )
+            });
+            of_columns.collect()
         }
     }
 }

@@ -21,6 +21,7 @@ pub mod entry;
 mod error_stacks;
 pub mod executor;
 pub mod fmgr;
+pub mod library;
 pub mod memory;
 pub mod nodes;
 pub mod out_of_memory;

@@ -15,7 +15,6 @@ use crate::index::{self, Index};
 use crate::pg::Nullable;
 use crate::pg::executor::privileges;
 use crate::pg::fmgr::call::{Call, Sql};
-use crate::pg::memory::varlena;
 use crate::pg::report::Report;
 use crate::pg::storage::relation::{
     Relation, in_read_only_transaction, in_recovery, relation_name, table_of_index,
@@ -130,7 +129,7 @@ pub fn info(call: Call) -> Nullable {
             sealed.iter().filter_map(|segment| segment.entry()).map(|entry| u64::from(entry.deleted)).sum();
         let tail_rows: u64 = tail.iter().map(|segment| u64::from(segment.header.rows)).sum();
         let stored: u64 = all().map(|segment| u64::from(segment.header.rows)).sum();
-        for (position, attribute) in index.relation().attributes().iter().enumerate() {
+        for (position, name) in index::column_names(index.relation()).iter().enumerate() {
             let columns = || all().map(|segment| &segment.header.columns[position]);
             let has_buckets = |column: &Column| matches!(column.meaning, Meaning::Dictionary { entries, .. } if column.max >= entries.max(1).into());
             let hashed = columns().any(has_buckets);
@@ -151,7 +150,7 @@ pub fn info(call: Call) -> Nullable {
             // SAFETY: the values have the types that `install.sql` declares.
             unsafe {
                 rows.push(&[
-                    Some(varlena(&attribute.name)),
+                    name.sql(),
                     encoding.sql(),
                     widest.sql(),
                     columns().map(|column| column.stored_bytes()).sum::<u64>().sql(),

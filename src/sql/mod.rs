@@ -9,9 +9,10 @@ mod select;
 
 pgrx::extension_sql_file!("../../sql/install.sql", name = "install", bootstrap);
 
-/// Exports functions of `fn(Call) -> Nullable` to SQL, each under the name on its left.
+/// Exports functions of `fn(Call) -> Nullable` to SQL, each under the name on its left. In brackets the name
+/// may be followed by one for the call's raw information.
 macro_rules! export {
-    ($($symbol:ident => $function:expr;)*) => {$(
+    ($($symbol:ident $([$raw:ident])? => $function:expr;)*) => {$(
         const _: () = {
             #[unsafe(export_name = concat!("pg_finfo_", stringify!($symbol)))]
             extern "C" fn info() -> &'static pgrx::pg_sys::Pg_finfo_record {
@@ -20,7 +21,11 @@ macro_rules! export {
 
             #[unsafe(export_name = stringify!($symbol))]
             unsafe extern "C-unwind" fn call(info: pgrx::pg_sys::FunctionCallInfo) -> pgrx::pg_sys::Datum {
-                let function: fn($crate::pg::fmgr::call::Call) -> $crate::pg::Nullable = $function;
+                fn typed<F: Fn($crate::pg::fmgr::call::Call) -> $crate::pg::Nullable>(function: F) -> F {
+                    function
+                }
+                $(let $raw = info;)?
+                let function = typed($function);
                 // SAFETY: PostgreSQL passes the running call, and each function returns its declared type.
                 unsafe {
                     let call = $crate::pg::fmgr::call::Call::new(info);
@@ -33,6 +38,9 @@ macro_rules! export {
 
 use bounds::Form::{Between, Comparison};
 
+use crate::index::group;
+use crate::pg::fmgr::call::Sql;
+
 export! {
     opencl_handler => |_| Some(crate::index::routine().into());
     opencl_options => |call| {
@@ -40,6 +48,11 @@ export! {
         unsafe { crate::index::declare_for_column(call.argument(0)?.cast_mut_ptr()) };
         call.argument(0)
     };
+    // SAFETY: it is the running call's information.
+    cl_columns[info] => |_| Some(unsafe { group::pack(info) });
+    cl_column_group_in => |_| group::refuse_use();
+    cl_column_group_out => |_| group::refuse_use();
+    cl_column_group_analyze => |_| false.sql();
     cl_devices => devices::devices;
     cl_platforms => devices::platforms;
     cl_device_info => devices::info;

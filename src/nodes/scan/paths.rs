@@ -10,6 +10,7 @@ use super::planning::{Probing, Pushdown, TABLEOID, heap_columns};
 use super::spec::{Origin, PathSpec, Placement, Sink, TopN};
 use crate::nodes::cost;
 use crate::nodes::declined::{self, Reason, Use};
+use crate::nodes::indexes::columns_of;
 use crate::pg::executor::custom::{self, Offer};
 use crate::pg::executor::select::{Planned, Select};
 use crate::pg::nodes::node::{Node, add_attributes};
@@ -102,7 +103,7 @@ fn push_down(
     outer: Outer,
     probing: Option<&Probing>,
 ) -> Result<Pushdown, Reason> {
-    let mut pushdown = Pushdown::new(rel, Some(index), true, &index.columns(), &rel.clauses(outer));
+    let mut pushdown = Pushdown::new(rel, Some(index), true, &columns_of(index), &rel.clauses(outer));
     probing.map_or(Ok(()), |probing| pushdown.join(rel, &probing.joins, probing.expressions))?;
     pushdown.translator.excess.take().map_or(Ok(pushdown), |limit| Err(Reason::TooLarge(limit)))
 }
@@ -199,7 +200,7 @@ fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
     let (fetching, base) = (Fetching::new(rel, index)?, push_down(rel, index, rel.least_outer(), None)?);
     let mut paths = Vec::new();
     paths.extend((base.operations() > 0.0).then(|| fetching.path(rel.least_outer(), &base, (1.0, 1.0), &[])));
-    for outer in rel.useful_outers(&index.columns()) {
+    for outer in rel.useful_outers(&columns_of(index)) {
         let pushdown = push_down(rel, index, outer, None)?;
         paths.extend(
             (pushdown.operations() > base.operations())
@@ -260,7 +261,7 @@ fn explicit_path(rel: Rel, indexes: impl Iterator<Item = IndexInfo>) -> Option<P
         .filter(|index| {
             !Relation::with(index.oid(), pg_sys::NoLock, |relation| Snapshot::active().predates(relation))
         })
-        .map(|index| (score(Some(index), &index.columns()), index.oid()));
+        .map(|index| (score(Some(index), &columns_of(index)), index.oid()));
     let origin = match indexed.max_by_key(|&(score, _)| score) {
         Some((1.., index)) => Origin::Index(index.to_u32()),
         _ if score(None, &heap_columns(rel, &attributes)) > 0 => Origin::Heap(attributes),

@@ -5,6 +5,7 @@ use opencl_ext_core::plan::{Aggregation, Condition, Order, SortKey, Tree};
 use super::spec::{Joins, Origin, PathSpec, Placement, Sink, Spec, TopN};
 use crate::index;
 use crate::nodes::declined::{self, Reason, Use};
+use crate::nodes::indexes::columns_of;
 use crate::pg::executor::callees::Callees;
 use crate::pg::executor::custom::Described;
 use crate::pg::nodes::node::{Node, add_attributes};
@@ -188,7 +189,7 @@ pub fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
                 .expect("the path's index is its table's");
             let purpose = joins.as_ref().map_or(Use::Scan, |_| Use::Join);
             declined::record(index.oid(), if aggregates { Use::Aggregate } else { purpose }, None);
-            (Some(index), index.columns())
+            (Some(index), columns_of(index))
         }
         Origin::Heap(attributes) => (None, heap_columns(rel, attributes)),
     };

@@ -91,7 +91,8 @@ impl IndexInfo {
         &foldhash::HashSet::from_iter(all) - &left.into_iter().collect()
     }
 
-    pub fn columns(self) -> Vec<Node> {
+    /// Returns the columns and expressions that CREATE INDEX has listed.
+    pub fn keys(self) -> Vec<Node> {
         // SAFETY: it is a target list.
         unsafe { Node::of_targets(self.data().indextlist) }
     }

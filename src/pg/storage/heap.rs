@@ -1,6 +1,7 @@
 //! Reads the heap: the rows that an index names, or all of them.
 
 use std::ffi::c_void;
+use std::ops::Range;
 use std::ptr;
 
 use opencl_ext_core::format::tids::Tid;
@@ -179,7 +180,7 @@ impl Fetcher {
     }
 }
 
-/// The columns of an index entry.
+/// The keys of an index entry.
 pub struct Entry<'a> {
     pub tid: Tid,
     pub values: &'a [pg_sys::Datum],
@@ -207,8 +208,17 @@ impl Entry<'_> {
     }
 }
 
+/// The rows that [`scan_for_index`] visits. A range of blocks is not empty, and lies within the table.
+pub enum Rows {
+    /// All that a build must include. PostgreSQL reports the scan's progress.
+    All,
+    /// Those in these blocks that a build must include, if it is not concurrent.
+    Blocks(Range<u32>),
+    /// Those in these blocks that the snapshot sees.
+    Visible(Snapshot, Range<u32>),
+}
+
 /// Calls `visit` with the entry of each row that belongs in an index, and counts the table's rows.
-/// With `only` it sees just that snapshot's rows in those blocks; without, all that a build must include.
 ///
 /// # Safety
 /// `info` describes `index`, which is on `table`.
@@ -216,7 +226,7 @@ pub unsafe fn scan_for_index(
     table: Relation,
     index: Relation,
     info: *mut pg_sys::IndexInfo,
-    only: Option<(Snapshot, std::ops::Range<u32>)>,
+    rows: Rows,
     mut visit: &mut dyn FnMut(Entry),
 ) -> f64 {
     #[pg_guard]
@@ -236,17 +246,21 @@ pub unsafe fn scan_for_index(
     // SAFETY: the table is a heap, whose method has this function; it ends a scan that it is given.
     // A synchronised scan would start in the middle, and spoil the segments' heap order.
     unsafe {
-        let scan = only.map_or(ptr::null_mut(), |(snapshot, blocks)| {
-            (*info).ii_Concurrent = true;
-            let scan = begin_scan(table, snapshot);
-            pg_sys::heap_setscanlimits(scan, blocks.start, blocks.len() as u32);
-            scan
-        });
-        // A scan that is passed in keeps its flags and limits, and PostgreSQL asserts that the other
-        // arguments have their defaults.
-        let (allow_sync, first, count) = (!scan.is_null(), 0, pg_sys::InvalidBlockNumber);
+        let (progress, whole) = (matches!(rows, Rows::All), (0, pg_sys::InvalidBlockNumber));
+        let (scan, (first, count)) = match rows {
+            Rows::All => (ptr::null_mut(), whole),
+            Rows::Blocks(blocks) => (ptr::null_mut(), (blocks.start, blocks.len() as u32)),
+            // A scan that is passed in keeps its flags and limits, and PostgreSQL asserts that the other
+            // arguments have their defaults.
+            Rows::Visible(snapshot, blocks) => {
+                (*info).ii_Concurrent = true;
+                let scan = begin_scan(table, snapshot);
+                pg_sys::heap_setscanlimits(scan, blocks.start, blocks.len() as u32);
+                (scan, whole)
+            }
+        };
         let run = (*(*table.raw()).rd_tableam).index_build_range_scan.expect("a heap can be scanned");
-        let (progress, state) = (scan.is_null(), (&raw mut visit).cast());
+        let (allow_sync, state) = (!scan.is_null(), (&raw mut visit).cast());
         pg_sys::ffi::pg_guard_ffi_boundary(|| {
             run(
                 table.raw(),

@@ -1,6 +1,7 @@
 //! Relations, their pages and tuples, and snapshots.
 
 pub mod heap;
+pub mod index_keys;
 pub mod page;
 pub mod relation;
 pub mod slot;

@@ -3,6 +3,7 @@
 //! A page's *content* is what lies between PostgreSQL's page header and `pd_lower`. The rest is the
 //! hole, which the log leaves out.
 
+use std::ops::Range;
 use std::ptr;
 
 use pgrx::PgSqlErrorCode as Code;
@@ -10,11 +11,44 @@ use pgrx::pg_sys::{self, ForkNumber};
 
 use super::relation::Relation;
 use crate::pg::catch::catch;
+use crate::pg::check_for_interrupts;
 
 const HEADER: usize = std::mem::offset_of!(pg_sys::PageHeaderData, pd_linp);
 const LOWER: usize = std::mem::offset_of!(pg_sys::PageHeaderData, pd_lower);
 const SIZE: usize = pg_sys::BLCKSZ as usize;
 const _: () = assert!(SIZE == 8192 && HEADER == 24, "the format is for pages of 8 kB");
+
+/// An empty page, aligned for direct I/O.
+#[repr(align(4096))]
+struct Zeros([u8; SIZE]);
+
+/// Adds `count` adjacent empty pages to the end of a relation that only its builders use. The caller goes on to
+/// write and log each.
+///
+/// Only the last page is written under the extension lock, so builders do not queue for it. The others are
+/// written too, so that a full disk fails here and not when a buffer is evicted.
+pub fn add_run(relation: Relation, count: u32) -> Range<u32> {
+    assert!(count > 0, "a run has a page");
+    let (raw, mode, mut zeros) = (relation.raw(), pg_sys::ExclusiveLock as i32, Zeros([0; SIZE]));
+    // SAFETY: the relation is open, and no buffer has the block. Writing the buffer later asks for the sync.
+    let mut write = |block| unsafe {
+        let file = pg_sys::RelationGetSmgr(raw);
+        pg_sys::smgrextend(file, ForkNumber::MAIN_FORKNUM, block, zeros.0.as_mut_ptr().cast(), true)
+    };
+    // SAFETY: the relation is open. An error releases the lock by aborting.
+    unsafe { pg_sys::LockRelationForExtension(raw, mode) };
+    let first = relation.blocks();
+    // PostgreSQL refuses the greatest block number, with its error for a relation that is too large.
+    let last = first.saturating_add(count - 1);
+    write(last);
+    // SAFETY: the lock is held.
+    unsafe { pg_sys::UnlockRelationForExtension(raw, mode) };
+    for block in first..last {
+        check_for_interrupts();
+        write(block);
+    }
+    first..last + 1
+}
 
 /// A pinned and locked page.
 pub struct Locked<'a> {
@@ -96,8 +130,6 @@ impl<'a> Writable<'a> {
 
     /// Like [`Self::added`], but returns the operating system's message if the file cannot grow.
     pub fn try_added(relation: Relation<'a>) -> Result<Self, String> {
-        #[repr(align(4096))]
-        struct Zeros([u8; SIZE]);
         // A full disk has a code of its own; a quota or a limit on the size of files has none.
         let refused = |code| matches!(code, Code::ERRCODE_DISK_FULL | Code::ERRCODE_INTERNAL_ERROR);
         let (raw, mode, mut zeros) = (relation.raw(), pg_sys::ExclusiveLock as i32, Zeros([0; SIZE]));
