@@ -14,6 +14,8 @@ pub fn routine() -> *mut pg_sys::IndexAmRoutine {
         amoptionalkey: true,
         amusemaintenanceworkmem: true,
         amparallelvacuumoptions: pg_sys::VACUUM_OPTION_PARALLEL_BULKDEL as u8,
+        #[cfg(any(feature = "pg17", feature = "pg18"))]
+        amcanbuildparallel: true,
         ambuild: Some(build::build),
         ambuildempty: Some(build::build_empty),
         ambuildphasename: Some(build::phase_name),

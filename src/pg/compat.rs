@@ -205,3 +205,17 @@ pub unsafe fn implied_equalities(
         pg_sys::generate_join_implied_equalities(root, both, outer, inner, std::ptr::null_mut())
     }
 }
+
+/// How many workers PostgreSQL would give the build of an index. Before 17 it asks that only for a B-tree.
+///
+/// # Safety
+/// `info` is what the access method has been given for building `index`, which is on `table`.
+pub unsafe fn index_build_workers(_table: Oid, _index: Oid, _info: *mut pg_sys::IndexInfo) -> usize {
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(any(feature = "pg15", feature = "pg16"))]
+        return pg_sys::plan_create_index_workers(_table, _index) as usize;
+        #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+        return (*_info).ii_ParallelWorkers as usize;
+    }
+}

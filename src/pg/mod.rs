@@ -25,6 +25,7 @@ pub mod library;
 pub mod memory;
 pub mod nodes;
 pub mod out_of_memory;
+pub mod parallel;
 pub mod planner;
 pub mod report;
 mod reserve;

@@ -1,5 +1,6 @@
 //! CREATE INDEX.
 
+mod parallel;
 mod progress;
 mod segments;
 
@@ -52,7 +53,7 @@ unsafe fn fill(table: Relation, index: Relation, info: *mut pg_sys::IndexInfo) -
     progress::begin_scan();
     // SAFETY: the caller's promise.
     let Written { entries, heap_rows, has_broken_hot_chain } =
-        unsafe { write_serially(table, index, info) };
+        unsafe { parallel::write(table, index, info).unwrap_or_else(|| write_serially(table, index, info)) };
     // SAFETY: the caller's promise.
     unsafe { (*info).ii_BrokenHotChain = has_broken_hot_chain };
     index.or_raise(index.store.publish(
