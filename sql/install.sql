@@ -329,8 +329,9 @@ RETURNS TABLE (
     deleted_rows bigint,
     tail_rows bigint,
     free_pages bigint,
-    format_version integer
+    format_version integer,
+    reindex_advised boolean
 )
-AS 'MODULE_PATHNAME' LANGUAGE c STRICT VOLATILE PARALLEL RESTRICTED ROWS 4;
+AS 'MODULE_PATHNAME', 'cl_index_info_0_2' LANGUAGE c STRICT VOLATILE PARALLEL RESTRICTED ROWS 4;
 COMMENT ON FUNCTION cl_index_info(regclass)
 IS 'the layout and sizes of an opencl index, by column';

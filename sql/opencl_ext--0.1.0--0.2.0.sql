@@ -36,3 +36,26 @@ RETURNS cl_column_group
 AS 'MODULE_PATHNAME' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION cl_columns("any")
 IS 'lists many columns and expressions as one key of an opencl index';
+
+-- A function cannot gain a result column in place.
+DROP FUNCTION cl_index_info(regclass);
+
+CREATE FUNCTION cl_index_info(index regclass)
+RETURNS TABLE (
+    column_name text,
+    encoding text,
+    bits integer,
+    bytes bigint,
+    device_bits integer,
+    device_bytes bigint,
+    segments integer,
+    live_rows bigint,
+    deleted_rows bigint,
+    tail_rows bigint,
+    free_pages bigint,
+    format_version integer,
+    reindex_advised boolean
+)
+AS 'MODULE_PATHNAME', 'cl_index_info_0_2' LANGUAGE c STRICT VOLATILE PARALLEL RESTRICTED ROWS 4;
+COMMENT ON FUNCTION cl_index_info(regclass)
+IS 'the layout and sizes of an opencl index, by column';

@@ -5,6 +5,7 @@ pub mod check;
 mod columns;
 mod delete;
 pub mod group;
+mod hashes;
 mod insert;
 pub mod maintain;
 mod method;

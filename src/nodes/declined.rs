@@ -5,11 +5,13 @@ use std::mem::ManuallyDrop;
 
 use pgrx::pg_sys::{self, Oid};
 
+use super::advice::with_advice;
+use crate::index::Index;
 use crate::pg::nodes::node::Node;
-use crate::pg::planner::rel::Rel;
+use crate::pg::planner::rel::{IndexInfo, Rel};
 use crate::pg::report::notice;
 use crate::pg::statement;
-use crate::pg::storage::relation::relation_name;
+use crate::pg::storage::relation::{Relation, relation_name};
 use crate::settings;
 
 pub enum Reason {
@@ -80,9 +82,15 @@ thread_local! {
 }
 
 /// Records a reason, or with `None` that the index is in the plan. The last word counts.
-pub fn record(index: Oid, purpose: Use, reason: Option<&Reason>) {
+pub fn record(index: IndexInfo, purpose: Use, reason: Option<&Reason>) {
     if settings::EXPLAIN_DECLINED.get() {
-        let verdict = Verdict { statement: statement(), index, purpose, reason: reason.map(Reason::words) };
+        let advised = |words| {
+            Relation::with(index.oid(), pg_sys::NoLock, |relation| with_advice(words, &Index::new(relation)))
+        };
+        let may_advise = settings::ENABLED.get() && !index.is_secured();
+        let reason = reason.map(Reason::words).map(|words| if may_advise { advised(words) } else { words });
+        let (index, statement) = (index.oid(), statement());
+        let verdict = Verdict { statement, index, purpose, reason };
         VERDICTS.with_borrow_mut(|all| {
             all.retain(|earlier| {
                 earlier.statement == verdict.statement && (earlier.index, earlier.purpose) != (index, purpose)
@@ -94,7 +102,7 @@ pub fn record(index: Oid, purpose: Use, reason: Option<&Reason>) {
 
 /// Records a reason for each opencl index of a table or its partitions.
 pub fn record_all(rel: Rel, purpose: Use, reason: &Reason) {
-    super::indexes::indexes_of(rel).for_each(|index| record(index.oid(), purpose, Some(reason)));
+    super::indexes::indexes_of(rel).for_each(|index| record(index, purpose, Some(reason)));
 }
 
 /// Sends a notice for each index that was not used for the most advanced purpose that it was considered for.

@@ -1,5 +1,6 @@
 //! The plan nodes, and the planner's hooks that offer them.
 
+mod advice;
 mod aggregate;
 mod cost;
 mod declined;

@@ -1,7 +1,5 @@
 //! The functions that take an index.
 
-use opencl_ext_core::format::VERSION;
-use opencl_ext_core::format::column::{Column, Meaning};
 use opencl_ext_core::format::merge::Effort;
 use opencl_ext_core::value::Class;
 use pgrx::PgSqlErrorCode as Code;
@@ -11,6 +9,7 @@ use crate::device::residence::held;
 use crate::device::{Counters, with_device};
 use crate::error::Error;
 use crate::index::segment::Source;
+use crate::index::view::View;
 use crate::index::{self, Index};
 use crate::pg::Nullable;
 use crate::pg::executor::privileges;
@@ -117,22 +116,24 @@ pub fn check(call: Call) -> Nullable {
     Some(Datum::null())
 }
 
-pub fn info(call: Call) -> Nullable {
+/// Returns the first `width` fields of each row. Release 0.1 has declared 12.
+pub fn info(call: Call, width: usize) -> Nullable {
     let rows = call.rows();
     with_index(call, Right::Read, pg_sys::AccessShareLock, |index, _| {
-        let (sealed, tail, free) = index.or_raise(
-            index.read(|view, _| Ok(Some((view.sealed.clone(), view.tail.clone(), index.free_pages(view))))),
-        );
-        let bits = index.device_bits();
-        let all = || sealed.iter().chain(&tail);
+        let (view, free) = index.or_raise(index.read(|view, _| {
+            Ok(Some((
+                View { meta: view.meta.clone(), sealed: view.sealed.clone(), tail: view.tail.clone() },
+                index.free_pages(view),
+            )))
+        }));
+        let (View { meta, sealed, tail }, bits) = (&view, index.device_bits());
+        let all = || view.segments();
         let deleted: u64 =
             sealed.iter().filter_map(|segment| segment.entry()).map(|entry| u64::from(entry.deleted)).sum();
         let tail_rows: u64 = tail.iter().map(|segment| u64::from(segment.header.rows)).sum();
         let stored: u64 = all().map(|segment| u64::from(segment.header.rows)).sum();
         for (position, name) in index::column_names(index.relation()).iter().enumerate() {
             let columns = || all().map(|segment| &segment.header.columns[position]);
-            let has_buckets = |column: &Column| matches!(column.meaning, Meaning::Dictionary { entries, .. } if column.max >= entries.max(1).into());
-            let hashed = columns().any(has_buckets);
             let on_device = || {
                 all().flat_map(|segment| {
                     segment.header.columns[position]
@@ -144,25 +145,28 @@ pub fn info(call: Call) -> Nullable {
             let encoding = match index.classes[position] {
                 Class::Exact => "integer",
                 Class::Float32 | Class::Float64 => "float",
-                Class::Opaque if hashed => "dictionary and hash",
+                Class::Opaque if view.has_hashes(position) => "dictionary and hash",
                 Class::Opaque => "dictionary",
             };
             // SAFETY: the values have the types that `install.sql` declares.
             unsafe {
-                rows.push(&[
-                    name.sql(),
-                    encoding.sql(),
-                    widest.sql(),
-                    columns().map(|column| column.stored_bytes()).sum::<u64>().sql(),
-                    widest.map(|widest| widest.min(bits[position].into())).sql(),
-                    on_device().map(|chunk| u64::from(chunk.len)).sum::<u64>().sql(),
-                    (sealed.len() as u32).sql(),
-                    (stored - deleted).sql(),
-                    deleted.sql(),
-                    tail_rows.sql(),
-                    free.sql(),
-                    VERSION.sql(),
-                ])
+                rows.push(
+                    &[
+                        name.sql(),
+                        encoding.sql(),
+                        widest.sql(),
+                        columns().map(|column| column.stored_bytes()).sum::<u64>().sql(),
+                        widest.map(|widest| widest.min(bits[position].into())).sql(),
+                        on_device().map(|chunk| u64::from(chunk.len)).sum::<u64>().sql(),
+                        (sealed.len() as u32).sql(),
+                        (stored - deleted).sql(),
+                        deleted.sql(),
+                        tail_rows.sql(),
+                        free.sql(),
+                        meta.version.sql(),
+                        view.gains_by_reindex(position).sql(),
+                    ][..width],
+                )
             };
         }
     });

@@ -71,6 +71,8 @@ export! {
     cl_positions_between => |call| arrays::positions(call, Between);
     cl_prewarm => indexes::prewarm;
     cl_compact => indexes::compact;
-    cl_index_info => indexes::info;
+    // A database calls the first until its extension is updated.
+    cl_index_info => |call| indexes::info(call, 12);
+    cl_index_info_0_2 => |call| indexes::info(call, 13);
     cl_index_check => indexes::check;
 }

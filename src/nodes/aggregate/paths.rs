@@ -95,11 +95,7 @@ fn scans((table, star): (Rel, Option<&Star>), parts: &Parts) -> Option<(Vec<Path
         let probing = star.map(|star| star.probing(joining));
         let scans = leaf.indexes(index::estimator()).filter(|_| leaf.is_heap()).filter_map(|index| {
             let scan = fused(leaf, index, (&parts.outline, aggregated), probing.as_ref());
-            declined::record(
-                index.oid(),
-                Use::Aggregate,
-                Some(scan.as_ref().err().unwrap_or(&Reason::Dearer)),
-            );
+            declined::record(index, Use::Aggregate, Some(scan.as_ref().err().unwrap_or(&Reason::Dearer)));
             scan.ok()
         });
         let scan = Path::cheapest(scans);

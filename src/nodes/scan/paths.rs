@@ -62,7 +62,7 @@ pub fn offer(rel: Rel) {
     let mut paths = Vec::new();
     for index in indexes {
         let offered = scan_paths(rel, index).map(|scans| paths.extend(scans));
-        declined::record(index.oid(), Use::Scan, Some(&offered.err().unwrap_or(Reason::Dearer)));
+        declined::record(index, Use::Scan, Some(&offered.err().unwrap_or(Reason::Dearer)));
     }
     rel.add_paths(paths);
 }

@@ -188,7 +188,7 @@ pub fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
                 .find(|index| index.oid().to_u32() == *oid)
                 .expect("the path's index is its table's");
             let purpose = joins.as_ref().map_or(Use::Scan, |_| Use::Join);
-            declined::record(index.oid(), if aggregates { Use::Aggregate } else { purpose }, None);
+            declined::record(index, if aggregates { Use::Aggregate } else { purpose }, None);
             (Some(index), columns_of(index))
         }
         Origin::Heap(attributes) => (None, heap_columns(rel, attributes)),

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Instant;
 
+use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::format::tids::Tid;
 use opencl_ext_core::plan::Sink;
 use pgrx::pg_sys;
@@ -16,7 +17,7 @@ use super::spec::{LIMITS, OPERANDS, Origin, Spec};
 use super::stream::Stream;
 use super::tally;
 use crate::device::{Counters, with_device};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::eval::build_side::BuildSide;
 use crate::eval::host::HostEvaluator;
 use crate::eval::loader::Loader;
@@ -27,6 +28,7 @@ use crate::exec::options::Options;
 use crate::exec::pipeline::{Product, run_on_batch};
 use crate::exec::project::Projection;
 use crate::index::OpenIndex;
+use crate::nodes::advice::with_advice;
 use crate::nodes::fallback::{self, Fallback};
 use crate::nodes::limit::Wanted;
 use crate::nodes::shared::{Collector, Shared};
@@ -108,15 +110,27 @@ impl TableScan {
         }
         self.values = self.memory.within(|| self.operands.tried());
         let Err(error) = self.memory.within(|| self.run()) else { return Phase::Device };
-        let name = self.name();
         self.matches.clear();
         self.heap.release();
         match (&self.collector, &self.spec.fallback) {
-            (Some(collector), _) => collector.borrow_mut().abandoned = Some(fallback::excuse(&error, &name)),
-            (None, Some(_)) => return Phase::Fallback(self.fallback.start(fallback::excuse(&error, &name))),
-            (None, None) => error.report(&name).raise(),
+            (Some(collector), _) => collector.borrow_mut().abandoned = Some(self.excuse(&error)),
+            (None, Some(_)) => {
+                let reason = self.excuse(&error);
+                return Phase::Fallback(self.fallback.start(reason));
+            }
+            (None, None) => error.report(&self.name()).raise(),
         }
         Phase::Device
+    }
+
+    fn excuse(&self, error: &Error) -> String {
+        let reason = fallback::excuse(error, &self.name());
+        match (&self.index, error) {
+            (Some(index), Error::Index(TooLarge(_))) if !self.spec.secured => {
+                with_advice(reason, index.get())
+            }
+            _ => reason,
+        }
     }
 
     fn run(&mut self) -> Result<()> {

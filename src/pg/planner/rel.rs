@@ -23,7 +23,10 @@ pub struct Rel {
 pub struct Clause(*mut pg_sys::RestrictInfo);
 
 #[derive(Clone, Copy)]
-pub struct IndexInfo(*mut pg_sys::IndexOptInfo);
+pub struct IndexInfo {
+    raw: *mut pg_sys::IndexOptInfo,
+    rel: Rel,
+}
 
 /// The relations whose current row a parameterised path needs.
 #[derive(Clone, Copy)]
@@ -55,7 +58,12 @@ impl Clause {
 impl IndexInfo {
     fn data(&self) -> &pg_sys::IndexOptInfo {
         // SAFETY: it lives as long as the planning.
-        unsafe { &*self.0 }
+        unsafe { &*self.raw }
+    }
+
+    /// Whether row security hides rows from the query.
+    pub fn is_secured(self) -> bool {
+        self.rel.is_secured()
     }
 
     pub fn oid(self) -> Oid {
@@ -196,7 +204,7 @@ impl Rel {
     /// Returns the relation's usable indexes of one access method, which is identified by its cost estimator.
     pub fn indexes(self, estimator: usize) -> impl Iterator<Item = IndexInfo> + use<> {
         // SAFETY: it is a list of `IndexOptInfo`.
-        let all = unsafe { items(self.data().indexlist) }.map(IndexInfo);
+        let all = unsafe { items(self.data().indexlist) }.map(move |raw| IndexInfo { raw, rel: self });
         all.filter(move |index| {
             !index.data().hypothetical
                 && index.data().amcostestimate.is_some_and(|function| function as usize == estimator)
