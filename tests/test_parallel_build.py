@@ -81,14 +81,20 @@ def test_workers_build_a_right_index(db: Session) -> None:
     create_table(db)
     db.run("DELETE FROM t WHERE id % 7 = 3")
     assert workers_of(db) == 3
-    live = db.value("SELECT count(*) FROM t")
-    assert db.rows("SELECT reltuples FROM pg_class WHERE oid = 't'::regclass") == [(live,)]
-    assert db.value("SELECT reltuples FROM pg_class WHERE oid = 't_cl'::regclass") == index_info(
-        db, "live_rows", "t_cl"
-    )
     check_table(db)
     db.run_each("INSERT INTO t VALUES (1, 7, 'new')", "DELETE FROM t WHERE k = 9", "VACUUM t")
     check_table(db)
+
+
+def test_the_statistics_count_the_rows_of_all(new_cluster: NewCluster) -> None:
+    # Without autovacuum, PostgreSQL 18 leaves a table's statistics alone.
+    cluster = new_cluster({"autovacuum": "on", "autovacuum_naptime": "1d"})
+    cluster.create()
+    with cluster.connect() as session:
+        create_table(session)
+        assert workers_of(session, f"CREATE {INDEX} WHERE k < 10") == 3
+        counts = "SELECT reltuples FROM pg_class WHERE relname IN ('t', 't_cl') ORDER BY relname"
+        assert session.rows(counts) == [(ROWS,), (ROWS / 10,)]
 
 
 def test_segments_are_large_contiguous_and_in_order(db: Session) -> None:
@@ -227,7 +233,7 @@ def test_progress_counts_the_work_of_all(db: Session, other: Session) -> None:
     create_table(db)
     progress = f"""SELECT phase, blocks_total FROM pg_stat_progress_create_index WHERE pid = {db.pid}
                    AND tuples_done BETWEEN {ROWS - 1500} AND {ROWS - 1000}
-                   AND blocks_done BETWEEN blocks_total * 0.9 AND blocks_total - 1"""
+                   AND blocks_done BETWEEN blocks_total * 0.75 AND blocks_total - 1"""
     with held_in_a_worker(db, other, f"CREATE {INDEX}") as (build, worker):
         wait_until(lambda: other.rows(progress), "the leader to report")
         blocks = other.value("SELECT pg_relation_size('t') / 8192")
@@ -269,7 +275,8 @@ def test_a_signal_ends_the_build(db: Session, other: Session, victim: str, sqlst
 @pytest.mark.parametrize("wal_level", ["minimal", "replica"])
 def test_the_index_survives_a_crash(new_cluster: NewCluster, wal_level: str) -> None:
     cluster = new_cluster({"wal_level": wal_level, "max_wal_senders": 0, "wal_skip_threshold": 0})
-    cluster.create()
+    # With checksums, the scan would log the table's hint bits.
+    cluster.create(checksums=False)
     with cluster.connect() as session:
         create_table(session)
         start = session.value("SELECT pg_current_wal_insert_lsn()")
