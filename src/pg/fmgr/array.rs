@@ -8,7 +8,8 @@ use crate::pg::Nullable;
 #[derive(Clone, Copy)]
 pub struct Storage {
     pub type_oid: Oid,
-    length: i16,
+    /// As in the catalogue: -1 for a varlena.
+    pub length: i16,
     by_value: bool,
     align: std::ffi::c_char,
 }

@@ -1,5 +1,6 @@
 //! Calls of PostgreSQL's functions, and what the catalogue says of them.
 
+use pgrx::pg_catalog::pg_proc::PgProc;
 use pgrx::pg_sys::{self, Datum, Oid};
 
 use crate::pg::text;
@@ -53,6 +54,18 @@ pub fn function_name(function: Oid) -> String {
     if is_built_in(function) { unsafe { text::name(pg_sys::get_func_name(function)) } } else { String::new() }
 }
 
+/// Whether a function is strict and written in C, be it in PostgreSQL or in an extension.
+pub fn is_strict_c(function: Oid) -> bool {
+    let languages = [pg_sys::INTERNALlanguageId, pg_sys::ClanguageId];
+    PgProc::new(function).is_some_and(|row| row.proisstrict() && languages.contains(&row.prolang().to_u32()))
+}
+
+/// The name of PostgreSQL's own C function that a function is declared as; empty for any other.
+pub fn internal_name(function: Oid) -> String {
+    let row = PgProc::new(function).filter(|row| row.prolang().to_u32() == pg_sys::INTERNALlanguageId);
+    row.map(|row| row.prosrc()).unwrap_or_default()
+}
+
 pub fn is_leakproof(function: Oid) -> bool {
     // SAFETY: it raises for an unknown function.
     unsafe { pg_sys::get_func_leakproof(function) }
@@ -71,8 +84,9 @@ pub struct Defaults {
     pub greater: Oid,
     pub compare: Oid,
     pub hash: Oid,
-    /// False where a user has given the type, such as an enum or varchar, a B-tree class of its own. GROUP BY
-    /// and ORDER BY then follow that class, while the operators and `min` keep their meaning.
+    /// The B-tree family and the hash family. A user can give a type, such as an enum or varchar, a class of
+    /// its own. GROUP BY and ORDER BY then follow that class, while the operators and `min` keep their meaning.
+    pub families: [Oid; 2],
     pub built_in: bool,
 }
 
@@ -90,6 +104,7 @@ pub fn defaults(type_oid: Oid) -> Defaults {
         greater: entry.gt_opr,
         compare: entry.cmp_proc,
         hash: entry.hash_proc,
+        families: [entry.btree_opf, entry.hash_opf],
         built_in: is_built_in(entry.btree_opf),
     }
 }
@@ -106,4 +121,12 @@ pub fn comparison_function(left: Oid, right: Oid) -> Oid {
 pub fn operator_function(operator: Oid) -> Oid {
     // SAFETY: no precondition.
     unsafe { pg_sys::get_opcode(operator) }
+}
+
+/// The types of an operator's left and right argument.
+pub fn operator_types(operator: Oid) -> (Oid, Oid) {
+    let mut types = (Oid::INVALID, Oid::INVALID);
+    // SAFETY: it fills both or raises.
+    unsafe { pg_sys::op_input_types(operator, &mut types.0, &mut types.1) };
+    types
 }

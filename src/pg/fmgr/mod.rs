@@ -3,3 +3,4 @@
 pub mod array;
 pub mod call;
 pub mod function;
+pub mod operator_class;
