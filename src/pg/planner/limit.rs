@@ -4,6 +4,7 @@ use pgrx::pg_sys::{self, NodeTag};
 
 use super::rel::Rel;
 use crate::pg::fmgr::function::defaults;
+use crate::pg::fmgr::operator_class::trusted_class;
 use crate::pg::nodes::list::items;
 use crate::pg::nodes::node::Node;
 
@@ -23,7 +24,7 @@ impl Sorting {
         unsafe {
             let sorting = |clause: *mut pg_sys::SortGroupClause| {
                 let node = Node::new(pg_sys::get_sortgroupclause_expr(clause, (*rel.root).processed_tlist));
-                let operators = Some(defaults(node.type_oid())).filter(|operators| operators.built_in)?;
+                let operators = trusted_class(node.type_oid()).map(|_| defaults(node.type_oid()))?;
                 let descending = [operators.less, operators.greater]
                     .iter()
                     .position(|&operator| operator == (*clause).sortop)?

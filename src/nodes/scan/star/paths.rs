@@ -190,7 +190,7 @@ impl BuildSide {
                 })?;
             let (fact_type, other) = (type_of(fact_key)?, type_of(key)?);
             let exact = (fact_type == other
-                && fact_type != Type::Interval
+                && fact_type.has_bytewise_equality()
                 && matches!(fact_type.class(), Class::Exact | Class::Opaque))
                 || (fact_type.is_exact_number() && other.is_exact_number());
             let joins = predicate(equality.operator) == Some(Predicate::Compare(Comparison::Equal))
