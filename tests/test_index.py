@@ -10,8 +10,8 @@ from tests.support.session import Session
 from tests.support.tables import ITEM_SCAN, check_index, check_items, create_items, insert_items
 
 
-@pytest.mark.parametrize("type_name", ["json", "jsonb", "point", "bytea", "inet", "integer[]"])
-def test_other_types_are_refused_by_name(db: Session, type_name: str) -> None:
+@pytest.mark.parametrize("type_name", ["json", "point", "box", "json[]"])
+def test_types_without_an_equality_are_refused_by_name(db: Session, type_name: str) -> None:
     db.run(f"CREATE TABLE t (a int, b {type_name})")
     report = db.error("CREATE INDEX ON t USING opencl (a, b)")
     assert report.sqlstate == "0A000"

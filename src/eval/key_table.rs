@@ -1,25 +1,65 @@
 //! A hash table that numbers the distinct rows of grouping keys, by PostgreSQL's equality.
 
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash, Hasher};
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use opencl_ext_core::value::Value;
+use pgrx::pg_sys::Datum;
 
 use crate::pg::Nullable;
 use crate::pg::fmgr::array::Storage;
-use crate::pg::fmgr::function::{Function, defaults};
+use crate::pg::fmgr::function::Function;
 use crate::pg::memory::Memory;
-use crate::plan::key::Key;
+use crate::plan::key::{Key, Matching};
 use crate::types::Type;
+
+/// About what a row or a value costs in a table.
+const ENTRY_BYTES: usize = 24;
+
+enum Equality {
+    /// Every value has a key, which settles it.
+    Keys,
+    Hash {
+        hash: Function,
+        equal: Function,
+    },
+    /// A type without a hash function has its distinct values numbered in a search tree.
+    Order(Function, BTreeMap<Ordered, usize>),
+}
 
 struct Matcher {
     key: Key,
     storage: Storage,
-    /// Hash and comparison, for types whose key does not settle equality.
-    functions: Option<(Function, Function)>,
+    equality: Equality,
 }
+
+/// A value, and the comparison function of its type.
+struct Ordered(Datum, Function);
+
+impl Ord for Ordered {
+    fn cmp(&self, other: &Self) -> Ordering {
+        // SAFETY: only values of one key meet, in its matcher's tree, whose own values are alive.
+        (unsafe { self.1.call2(self.0, other.0) }.value() as i32).cmp(&0)
+    }
+}
+
+impl PartialOrd for Ordered {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Ordered {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Ordered {}
 
 pub struct KeyTable {
     matchers: Vec<Matcher>,
@@ -33,15 +73,15 @@ impl KeyTable {
     /// It allocates in the current context, which must outlive it.
     pub fn new(keys: &[Key]) -> Self {
         let matcher = |key: &Key| {
-            let by_function = key.key_type.is_opaque() || key.key_type.has_values_without_keys();
-            let functions = by_function.then(|| defaults(key.key_type.oid()));
-            let functions = functions.map(|functions| {
-                (
-                    Function::new(functions.hash, key.collation),
-                    Function::new(functions.compare, key.collation),
-                )
-            });
-            Matcher { key: *key, storage: Storage::of(key.type_oid.into()), functions }
+            let function = |function: u32| Function::new(function, key.collation);
+            let equality = match key.matching {
+                _ if !key.key_type.is_opaque() && !key.key_type.has_values_without_keys() => Equality::Keys,
+                Matching::Hash { hash, equal } => {
+                    Equality::Hash { hash: function(hash), equal: function(equal) }
+                }
+                Matching::Order(compare) => Equality::Order(function(compare), BTreeMap::new()),
+            };
+            Matcher { key: *key, storage: Storage::of(key.type_oid.into()), equality }
         };
         Self {
             matchers: keys.iter().map(matcher).collect(),
@@ -53,6 +93,11 @@ impl KeyTable {
 
     pub fn clear(&mut self) {
         (self.keys, self.rows) = Default::default();
+        for matcher in &mut self.matchers {
+            if let Equality::Order(_, numbers) = &mut matcher.equality {
+                numbers.clear();
+            }
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -73,7 +118,11 @@ impl KeyTable {
 
     /// The memory that the table takes, not counting the copies of the values.
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.keys[..]) + self.len() * 24
+        let numbered = |matcher: &Matcher| {
+            if let Equality::Order(_, numbers) = &matcher.equality { 2 * numbers.len() } else { 0 }
+        };
+        size_of_val(&self.keys[..])
+            + (self.len() + self.matchers.iter().map(numbered).sum::<usize>()) * ENTRY_BYTES
     }
 
     /// Returns the number of the row `keys`. A new row is first copied into `memory`.
@@ -81,16 +130,15 @@ impl KeyTable {
     /// # Safety
     /// Each value is of its key's type, and the `memory` of earlier calls has not been reset since `clear`.
     pub unsafe fn find_or_add(&mut self, keys: &[Nullable], memory: Memory) -> usize {
-        let mut hasher = self.hasher.build_hasher();
-        for (matcher, &key) in self.matchers.iter().zip(keys) {
-            // SAFETY: the caller's promise.
-            unsafe { matcher.digest(key) }.hash(&mut hasher);
-        }
-        let (hash, next) = (hasher.finish(), self.rows.len());
+        // SAFETY: the caller's promise.
+        let hash = unsafe {
+            self.matchers.iter_mut().zip(keys).for_each(|(matcher, &key)| matcher.meet(key, memory));
+            self.hash(keys)
+        };
+        let next = self.rows.len();
         let is_equal = |&(stored_hash, row): &(u64, u32)| {
-            let mut columns = self.matchers.iter().zip(&self.keys[row as usize * keys.len()..]).zip(keys);
             // SAFETY: the caller's promise, for this row and the stored one.
-            stored_hash == hash && columns.all(|((matcher, &a), &b)| unsafe { matcher.equal(a, b) })
+            stored_hash == hash && unsafe { is_row(&self.matchers, &self.keys, row, keys) }
         };
         let vacant = match self.rows.entry(hash, is_equal, |&(hash, _)| hash) {
             Entry::Occupied(found) => return found.get().1 as usize,
@@ -103,35 +151,88 @@ impl KeyTable {
         vacant.insert((hash, next as u32));
         next
     }
+
+    /// Whether the table has the row `keys`.
+    ///
+    /// # Safety
+    /// As for [`Self::find_or_add`].
+    pub unsafe fn contains(&self, keys: &[Nullable]) -> bool {
+        // SAFETY: the caller's promise, for this row and the stored one.
+        unsafe {
+            let hash = self.hash(keys);
+            let is_equal = |&(stored_hash, row): &(u64, u32)| {
+                stored_hash == hash && is_row(&self.matchers, &self.keys, row, keys)
+            };
+            self.rows.find(hash, is_equal).is_some()
+        }
+    }
+
+    /// # Safety
+    /// Each value is of its key's type.
+    unsafe fn hash(&self, keys: &[Nullable]) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
+        for (matcher, &key) in self.matchers.iter().zip(keys) {
+            // SAFETY: the caller's promise.
+            key.map(|key| unsafe { matcher.digest(key) }).hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+}
+
+/// Whether `keys` equal the row numbered `row` in `stored`.
+///
+/// # Safety
+/// Each value is of its matcher's type.
+unsafe fn is_row(matchers: &[Matcher], stored: &[Nullable], row: u32, keys: &[Nullable]) -> bool {
+    let mut columns = matchers.iter().zip(&stored[row as usize * keys.len()..]).zip(keys);
+    // SAFETY: the caller's promise.
+    columns.all(|((matcher, &a), &b)| unsafe { matcher.equal(a, b) })
 }
 
 impl Matcher {
-    /// A number that equal values share. For a type without `functions`, only equal values share it.
+    /// Numbers a new value of a type without a hash function, and copies it into `memory`.
     ///
     /// # Safety
     /// The value is of the key's type.
-    unsafe fn digest(&self, value: Nullable) -> Option<i64> {
-        let value = value?;
-        if let Some((hash, _)) = self.functions {
-            // SAFETY: the caller's promise; the hash function takes that type.
-            return Some((unsafe { hash.call1(value) }.value() as i32).into());
+    unsafe fn meet(&mut self, value: Nullable, memory: Memory) {
+        if let (&mut Equality::Order(compare, ref mut numbers), Some(value)) = (&mut self.equality, value)
+            && !numbers.contains_key(&Ordered(value, compare))
+        {
+            // SAFETY: the caller's promise.
+            let copy = memory.within(|| unsafe { self.storage.copy(value) });
+            numbers.insert(Ordered(copy, compare), numbers.len());
         }
-        // SAFETY: the caller's promise.
-        match unsafe { self.key.key_type.value(&value) } {
-            Value::Number(number) => Some(number.key),
-            _ => unreachable!("such a type has a key for every value"),
+    }
+
+    /// A number that equal values share.
+    ///
+    /// # Safety
+    /// The value is of the key's type.
+    unsafe fn digest(&self, value: Datum) -> i64 {
+        match &self.equality {
+            // SAFETY: the caller's promise; the hash function takes that type.
+            Equality::Hash { hash, .. } => (unsafe { hash.call1(value) }.value() as i32).into(),
+            Equality::Order(compare, numbers) => {
+                numbers.get(&Ordered(value, *compare)).map_or(-1, |&number| number as i64)
+            }
+            // SAFETY: the caller's promise.
+            Equality::Keys => match unsafe { self.key.key_type.value(&value) } {
+                Value::Number(number) => number.key,
+                _ => unreachable!("such a type has a key for every value"),
+            },
         }
     }
 
     /// # Safety
     /// Both values are of the key's type.
     unsafe fn equal(&self, a: Nullable, b: Nullable) -> bool {
-        // SAFETY: the caller's promise; the comparison function takes that type.
-        unsafe {
-            match (self.functions, a, b) {
-                (Some((_, compare)), Some(a), Some(b)) => compare.call2(a, b).value() as i32 == 0,
-                _ => a.is_some() == b.is_some() && self.digest(a) == self.digest(b),
-            }
+        let (Some(a), Some(b)) = (a, b) else { return a.is_some() == b.is_some() };
+        match self.equality {
+            // SAFETY: the caller's promise; the function takes that type.
+            Equality::Hash { equal, .. } => (unsafe { equal.call2(a, b) }).value() as u8 != 0,
+            Equality::Order(compare, _) => Ordered(a, compare) == Ordered(b, compare),
+            // SAFETY: the caller's promise.
+            Equality::Keys => unsafe { self.digest(a) == self.digest(b) },
         }
     }
 }

@@ -7,6 +7,7 @@ mod bytewise;
 mod expression;
 pub mod host;
 pub mod key_table;
+mod list;
 pub mod loader;
 pub mod operands;
 mod probe;

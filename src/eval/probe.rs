@@ -6,6 +6,7 @@
 
 use std::rc::Rc;
 
+use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::Result;
 use opencl_ext_core::bind::Verdict;
 use opencl_ext_core::format::dictionary::Dictionary;
@@ -15,12 +16,14 @@ use opencl_ext_core::value::{BUCKETS, Number, Value, bucket, without_padding};
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::Datum;
 
+use super::list::{List, briefly};
 use crate::pg::catch::catch;
 use crate::pg::fmgr::array::Array;
 use crate::pg::fmgr::function::{Function, is_deterministic};
 use crate::pg::memory::{Memory, varlena};
 use crate::pg::zone::{EPOCH_SECONDS, Zone};
 use crate::pg::{Nullable, check_for_interrupts};
+use crate::plan::key::Key;
 use crate::plan::operators::Predicate;
 use crate::plan::test::{Against, ColumnRef, Test};
 use crate::types::{DAY_MICROSECONDS, Type};
@@ -41,6 +44,10 @@ pub struct Probe<'a> {
     scratch: Memory,
     /// For a test of bytewise equality: the set of elements, and their hash buckets.
     members: Option<(foldhash::HashSet<Vec<u8>>, Ranges)>,
+    /// For any other test of a dictionary: what its entries are compared with.
+    list: Option<Rc<List>>,
+    /// False if a composite type has gained a field, since the query was planned, that might make the operator raise.
+    comparable: bool,
 }
 
 type Trim = fn(&[u8]) -> &[u8];
@@ -68,6 +75,7 @@ impl<'a> Probe<'a> {
         let elements: Vec<Datum> = all.iter().flatten().copied().collect();
         let (decisive, has_null, void) =
             (any.unwrap_or(test.truth), elements.len() < all.len(), operand.is_none());
+        let comparable = !matches!(test.predicate, Predicate::Compare(comparison) if !test.side.stored.can_compare(comparison));
         Self {
             test,
             elements,
@@ -78,6 +86,8 @@ impl<'a> Probe<'a> {
             functions: None,
             scratch,
             members: None,
+            list: None,
+            comparable,
         }
     }
 
@@ -252,21 +262,54 @@ impl<'a> Probe<'a> {
             let settled = if unequal { equal.union(&unsure).complement(LOWEST, HIGHEST) } else { equal };
             return Ok(self.verdict(settled, unsure));
         }
-        if !self.accepts_patterns() {
+        if !self.comparable || !self.accepts_patterns() {
             return Ok(self.verdict(Ranges::default(), Ranges::between(LOWEST, HIGHEST)));
         }
-        let (stored, mut settled) = (self.test.side.stored, Vec::new());
+        let (list, mut settled) = (self.list(), Vec::new());
         for (entry, code) in dictionary.entries().zip(0..) {
-            for element in 0..self.elements.len() {
-                check_for_interrupts();
-                let element = self.elements[element];
-                if self.call(|| Ok((stored.entry_datum(entry)?, element)))? == self.decisive {
-                    settled.push(code);
-                    break;
-                }
-            }
+            settled.extend(self.is_settled(entry, &list)?.then_some(code));
         }
         Ok(self.verdict(ranges_of(settled), buckets))
+    }
+
+    fn list(&mut self) -> Rc<List> {
+        let comparison = self.comparison().filter(|_| self.elements.len() > 1);
+        let make = || match comparison.and_then(|comparison| {
+            Some((Key::of_type(self.element_type, self.test.collation.into())?, comparison))
+        }) {
+            // SAFETY: the elements are of that type, and the test is a comparison that it can make.
+            Some((key, comparison)) => unsafe { List::new(key, comparison, &self.elements) },
+            None => List::Representatives(self.elements.clone()),
+        };
+        self.list.get_or_insert_with(|| Rc::new(make())).clone()
+    }
+
+    /// Whether some element is decisive for an entry of the dictionary.
+    fn is_settled(&mut self, entry: &[u8], list: &List) -> Result<bool> {
+        let (stored, scratch) = (self.test.side.stored, self.scratch);
+        match list {
+            List::Set(set) => {
+                let casts = &self.functions().casts;
+                // SAFETY: the casts are those of the query, and give the elements' type. The result is a
+                // plain boolean, and the functions and the set live in another context.
+                unsafe {
+                    briefly(scratch, || {
+                        let value =
+                            casts.iter().fold(stored.entry_datum(entry)?, |value, cast| cast.call1(value));
+                        Ok(set.contains(&[Some(value)]))
+                    })
+                }
+            }
+            List::Representatives(elements) => {
+                for &element in elements {
+                    check_for_interrupts();
+                    if self.call(|| Ok((stored.entry_datum(entry)?, element)))? == self.decisive {
+                        return Ok(true);
+                    }
+                }
+                Ok(false)
+            }
+        }
     }
 
     /// Recognises a test that comparing bytes can decide: equality with some element, or inequality with the
@@ -323,6 +366,9 @@ impl<'a> Probe<'a> {
 
     pub fn pair(&mut self, left: &[u8], right: &[u8]) -> Result<bool> {
         let Against::Column(other) = &self.test.against else { unreachable!("a pair is of two columns") };
+        if !self.comparable {
+            return Err(TooLarge("a composite type has been altered"));
+        }
         let (stored, other) = (self.test.side.stored, other.stored);
         Ok(self.call(|| Ok((stored.entry_datum(left)?, other.entry_datum(right)?)))? == self.test.truth)
     }

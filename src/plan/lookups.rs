@@ -5,7 +5,8 @@ use pgrx::pg_sys::NodeTag;
 
 use super::breakpoints::Breakpoints;
 use super::expression::{Expression, Subject};
-use super::operators::{is_pure, type_of};
+use super::operators::type_of;
+use super::purity::is_pure;
 use super::translate::{SideColumn, Translator};
 use crate::pg::nodes::node::{Kind, Node};
 use crate::pg::nodes::template::{Frozen, LONG_CONSTANT_BYTES};

@@ -3,11 +3,13 @@
 pub mod aggregation;
 mod averages;
 pub mod breakpoints;
+mod comparisons;
 pub mod expression;
 pub mod key;
 mod lookups;
 pub mod operand;
 pub mod operators;
+mod purity;
 mod reach;
 mod scalars;
 pub mod test;

@@ -1,13 +1,14 @@
-//! The operators and casts that the device path knows. All are built in, so a name says what one does.
+//! The operators and casts that the device path knows. The name of a built-in one says what it does; an
+//! extension's is known by its place in an operator class.
 
 use opencl_ext_core::plan::{Comparison, Operator};
-use pgrx::pg_sys::{NodeTag, Oid};
+use pgrx::pg_sys::Oid;
 use serde::{Deserialize, Serialize};
 
-use crate::pg::fmgr::array::element_type;
 use crate::pg::fmgr::function::{
-    defaults, function_name, is_built_in, is_leakproof, operator_function, operator_name,
+    function_name, is_built_in, is_strict_c, operator_function, operator_name, operator_types,
 };
+use crate::pg::fmgr::operator_class::{symbol_in_class, trusted_class};
 use crate::pg::nodes::node::{Kind, Node};
 use crate::types::Type;
 
@@ -23,6 +24,9 @@ pub enum Predicate {
 }
 
 pub fn predicate(operator: Oid) -> Option<Predicate> {
+    if !is_built_in(operator) {
+        return comparison_of_extension(operator).map(Predicate::Compare);
+    }
     let name = operator_name(operator);
     Comparison::from_symbol(&name).map(Predicate::Compare).or(match name.as_str() {
         "~~" | "!~~" | "~~*" | "!~~*" => Some(Predicate::Like),
@@ -30,6 +34,13 @@ pub fn predicate(operator: Oid) -> Option<Predicate> {
         "^@" | "~<~" | "~<=~" | "~>=~" | "~>~" => Some(Predicate::OtherText),
         _ => None,
     })
+}
+
+fn comparison_of_extension(operator: Oid) -> Option<Comparison> {
+    let (left, right) = operator_types(operator);
+    let is_own = !is_built_in(left) && left == right && Type::of(left).is_some_and(|own| own.oid() == left);
+    (is_own && is_strict_c(operator_function(operator))).then(|| trusted_class(left))??;
+    Comparison::from_symbol(symbol_in_class(operator, left)?)
 }
 
 pub fn arithmetic(operator: Oid) -> Option<Operator> {
@@ -94,71 +105,4 @@ impl Cast {
         (self.from.is_integer() && self.to.is_exact_number())
             || (self.from, self.to) == (Type::Float4, Type::Float8)
     }
-}
-
-/// Functions of nothing but their arguments and the session's settings. Each is quick, gives a result
-/// not much longer than its arguments, and holds no resource when it raises an error.
-const PURE: &str = "int2 int4 int8 float4 float8 numeric bool text bpchar varchar \
-    abs sign round trunc floor ceil ceiling width_bucket div mod sqrt ln log log10 \
-    date time timestamp timestamptz timezone date_trunc date_bin extract date_part to_timestamp to_char isfinite \
-    lower upper initcap substring substr left right length char_length character_length octet_length ascii \
-    btrim ltrim rtrim split_part strpos position starts_with reverse translate md5";
-
-/// Whether this node, apart from those below it, may be tried on values that no visible row has.
-pub fn is_pure(node: Node) -> bool {
-    // Arrays are compared by their elements' default class, which may be a user's.
-    let of_known = |element| Type::of(element).is_some() && defaults(element).built_in;
-    let known = |part: Node| type_of(part).is_some() || of_known(element_type(part.type_oid()));
-    let operator = |oid| predicate(oid).is_some() || arithmetic(oid).is_some() || operator_name(oid) == "||";
-    let pure = match node.kind() {
-        Kind::Operation(operation) | Kind::Distinct(operation) | Kind::Quantified { operation, .. } => {
-            operator(operation.operator)
-        }
-        Kind::Prefix { operator: oid, .. } => operator(oid),
-        Kind::Call { function, .. } => {
-            let name = function_name(function);
-            PURE.split(' ').any(|pure_name| pure_name == name)
-        }
-        Kind::Var { .. } | Kind::Aggregate(_) => false,
-        // Reading a value from text is left out, since it may look into the catalogue.
-        Kind::Other if node.tag() == NodeTag::T_CoerceViaIO => {
-            type_of(node).is_some_and(Type::is_string)
-                && node.children().into_iter().all(|part| type_of(part).is_some())
-        }
-        Kind::Other if node.tag() == NodeTag::T_MinMaxExpr => defaults(node.type_oid()).built_in,
-        Kind::Other => node.null_if_operator().is_some_and(operator),
-        _ => true,
-    };
-    pure && type_of(node).is_some() && node.children().into_iter().all(known)
-}
-
-/// Whether this node of an operand, apart from those below it, holds no resource when it raises an error.
-pub fn is_catchable(node: Node) -> bool {
-    let harmless = |function| is_built_in(function) && is_leakproof(function);
-    let is_plain = |part: Node| is_built_in(part.type_oid()) && type_of(part).is_some();
-    is_pure(node)
-        || match node.kind() {
-            Kind::Const(_)
-            | Kind::Var { .. }
-            | Kind::CaseSubject
-            | Kind::Relabel(_)
-            | Kind::NullTest { .. } => true,
-            Kind::Operation(operation) | Kind::Distinct(operation) | Kind::Quantified { operation, .. } => {
-                harmless(operator_function(operation.operator))
-            }
-            Kind::Call { function, .. } => {
-                let of_session = ["now", "statement_timestamp", "transaction_timestamp", "current_setting"];
-                harmless(function) || of_session.contains(&function_name(function).as_str())
-            }
-            _ if node.tag() == NodeTag::T_CoerceViaIO => {
-                is_plain(node) && node.children().into_iter().all(is_plain)
-            }
-            _ => matches!(
-                node.tag(),
-                NodeTag::T_Param
-                    | NodeTag::T_SQLValueFunction
-                    | NodeTag::T_ArrayExpr
-                    | NodeTag::T_ArrayCoerceExpr
-            ),
-        }
 }

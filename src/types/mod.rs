@@ -1,17 +1,21 @@
 //! The column types that an index takes, and their values on the way in and out.
 
 pub mod numeric;
+mod other;
 
 use opencl_ext_core::bind::Image;
+use opencl_ext_core::plan::Comparison;
 use opencl_ext_core::value::{Class, MAX_INLINE_BYTES, Number, Value};
 use pgrx::pg_sys::{self, Datum, Oid};
 use serde::{Deserialize, Serialize};
 
+use self::other::Other;
 use crate::pg::Nullable;
+use crate::pg::fmgr::operator_class::{kind, trusted_class};
 use crate::pg::memory::{copy_bytes, varlena, varlena_content};
 
-pub const SUPPORTED: &str = "smallint, integer, bigint, real, double precision, numeric, money, oid, boolean, \
-    date, time, timestamp, timestamptz, interval, text, varchar, char(n), uuid, enums, and domains over these";
+pub const SUPPORTED: &str =
+    "any type that has an equality operator in a default B-tree or hash operator class";
 
 pub const DAY_MICROSECONDS: i64 = 86_400_000_000;
 /// The finite dates and timestamps. An infinity's key lies just outside, so that keys have no gap.
@@ -39,6 +43,7 @@ pub enum Type {
     Uuid,
     Interval,
     Enum,
+    Other(Other),
 }
 
 const BUILT_IN: &[(Oid, Type)] = &[
@@ -63,19 +68,26 @@ const BUILT_IN: &[(Oid, Type)] = &[
 ];
 
 impl Type {
+    /// `None` for a type without an equality, which no new index takes.
     pub fn of(oid: Oid) -> Option<Self> {
-        BUILT_IN.iter().find(|(built_in, _)| *built_in == oid).map(|&(_, built_in)| built_in).or_else(|| {
-            // SAFETY: this reads the catalogue, and gives 0 for no type.
-            match unsafe { pg_sys::get_typtype(oid) } as u8 {
-                pg_sys::TYPTYPE_ENUM => Some(Self::Enum),
-                // SAFETY: the type exists.
-                pg_sys::TYPTYPE_DOMAIN => Self::of(unsafe { pg_sys::getBaseType(oid) }),
-                _ => None,
-            }
+        Self::stored(oid).filter(|stored| !matches!(stored, Self::Other(other) if !other.has_equality()))
+    }
+
+    /// How an index stores a type. That does not depend on its operators, which can be dropped.
+    pub fn stored(oid: Oid) -> Option<Self> {
+        let built_in = BUILT_IN.iter().find(|(built_in, _)| *built_in == oid);
+        built_in.map(|&(_, built_in)| built_in).or_else(|| match kind(oid) {
+            pg_sys::TYPTYPE_ENUM => Some(Self::Enum),
+            // SAFETY: the type exists.
+            pg_sys::TYPTYPE_DOMAIN => Self::stored(unsafe { pg_sys::getBaseType(oid) }),
+            _ => Other::of(oid).map(Self::Other),
         })
     }
 
     pub fn oid(self) -> Oid {
+        if let Self::Other(other) = self {
+            return other.oid();
+        }
         BUILT_IN.iter().find(|(_, built_in)| *built_in == self).map_or(pg_sys::ANYENUMOID, |&(oid, _)| oid)
     }
 
@@ -83,9 +95,15 @@ impl Type {
         match self {
             Self::Float4 => Class::Float32,
             Self::Float8 => Class::Float64,
-            Self::Text | Self::Bpchar | Self::Uuid | Self::Interval | Self::Enum => Class::Opaque,
+            Self::Text | Self::Bpchar | Self::Uuid | Self::Interval | Self::Enum | Self::Other(_) => {
+                Class::Opaque
+            }
             _ => Class::Exact,
         }
+    }
+
+    pub fn is_other(self) -> bool {
+        matches!(self, Self::Other(_))
     }
 
     pub fn is_opaque(self) -> bool {
@@ -114,14 +132,36 @@ impl Type {
         matches!(self, Self::Text | Self::Bpchar)
     }
 
+    pub fn is_collatable(self) -> bool {
+        // SAFETY: the type exists.
+        self.is_string() || (self.is_other() && unsafe { pg_sys::type_is_collatable(self.oid()) })
+    }
+
+    /// Whether the type's operator for `comparison` may be called for any two of its values, even those of dead rows.
+    pub fn can_compare(self, comparison: Comparison) -> bool {
+        let needs_order = !matches!(comparison, Comparison::Equal | Comparison::NotEqual);
+        !self.is_other() || trusted_class(self.oid()).is_some_and(|class| class.ordered || !needs_order)
+    }
+
+    /// Whether any two of its values may be sorted.
+    pub fn has_order(self) -> bool {
+        self.can_compare(Comparison::Less)
+    }
+
     /// Whether equal opaque values have the same bytes, apart from padding and under a deterministic collation.
     pub fn has_bytewise_equality(self) -> bool {
-        self != Self::Interval
+        match self {
+            Self::Other(other) => other.has_bytewise_equality(),
+            _ => self != Self::Interval,
+        }
     }
 
     /// Whether opaque values sort as their bytes do, under a collation that does.
     pub fn has_bytewise_order(self) -> bool {
-        matches!(self, Self::Text | Self::Uuid)
+        match self {
+            Self::Other(other) => other.has_bytewise_order(),
+            _ => matches!(self, Self::Text | Self::Uuid),
+        }
     }
 
     /// The least and the greatest key. Every key between stands for a value; for floats, those above
@@ -191,6 +231,7 @@ impl Type {
             match self {
                 Self::Enum => std::slice::from_raw_parts(std::ptr::from_ref(datum).cast(), 4),
                 Self::Uuid | Self::Interval => std::slice::from_raw_parts(datum.cast_mut_ptr(), 16),
+                Self::Other(other) => other.bytes(datum, wanted),
                 _ => varlena_content(*datum, wanted),
             }
         }
@@ -247,12 +288,14 @@ impl Type {
 
     /// The datum of a dictionary's entry, in the current context.
     pub fn entry_datum(self, bytes: &[u8]) -> opencl_ext_core::Result<Datum> {
-        match (self, <[u8; 4]>::try_from(bytes)) {
-            (Self::Text | Self::Bpchar, _) => Ok(varlena(bytes)),
-            (Self::Uuid | Self::Interval, _) if bytes.len() == 16 => Ok(copy_bytes(bytes).into()),
-            (Self::Enum, Ok(oid)) => Ok(u32::from_le_bytes(oid).into()),
-            _ => Err(opencl_ext_core::Error::Damaged("a dictionary's entry has the wrong length")),
-        }
+        let datum = match self {
+            Self::Text | Self::Bpchar => Some(varlena(bytes)),
+            Self::Uuid | Self::Interval if bytes.len() == 16 => Some(copy_bytes(bytes).into()),
+            Self::Enum => bytes.try_into().ok().map(|oid| u32::from_le_bytes(oid).into()),
+            Self::Other(other) => other.datum(bytes),
+            _ => None,
+        };
+        datum.ok_or(opencl_ext_core::Error::Damaged("a dictionary's entry has the wrong length"))
     }
 
     /// The datum of a value that the index holds whole.

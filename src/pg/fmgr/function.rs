@@ -87,7 +87,6 @@ pub struct Defaults {
     /// The B-tree family and the hash family. A user can give a type, such as an enum or varchar, a class of
     /// its own. GROUP BY and ORDER BY then follow that class, while the operators and `min` keep their meaning.
     pub families: [Oid; 2],
-    pub built_in: bool,
 }
 
 pub fn defaults(type_oid: Oid) -> Defaults {
@@ -105,7 +104,6 @@ pub fn defaults(type_oid: Oid) -> Defaults {
         compare: entry.cmp_proc,
         hash: entry.hash_proc,
         families: [entry.btree_opf, entry.hash_opf],
-        built_in: is_built_in(entry.btree_opf),
     }
 }
 
