@@ -50,7 +50,7 @@ impl Call {
             "max" | "bool_or" => Kind::Max,
             _ => return None,
         };
-        let input = if kind == Kind::Count { Type::Bool } else { input? };
+        let input = if kind == Kind::Count { Type::Bool } else { input.filter(|input| input.has_order())? };
         Some(Self {
             kind,
             input,

@@ -54,7 +54,9 @@ impl<'a> Index<'a> {
         let keys = columns::keys_of(relation);
         let type_oids = keys.iter().flat_map(|key| &key.types).map(|&oid| Oid::from(oid));
         let types = type_oids.enumerate().map(|(column, type_oid)| {
-            Type::of(type_oid).unwrap_or_else(|| {
+            // An index that has been built outlives its types' operator classes.
+            let built = || Type::stored(type_oid).filter(|_| relation.blocks() > 0);
+            Type::of(type_oid).or_else(built).unwrap_or_else(|| {
                 let (name, type_name) = (&column_names(relation)[column], type_name(type_oid));
                 Report::new(
                     Code::ERRCODE_FEATURE_NOT_SUPPORTED,

@@ -64,7 +64,7 @@ fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Optio
         .detail(format!("The element type can be {SUPPORTED}."))
         .raise()
     });
-    let collation = if element_type.is_string() { call.collation() } else { pg_sys::Oid::INVALID };
+    let collation = if element_type.is_collatable() { call.collation() } else { pg_sys::Oid::INVALID };
     let element = Attribute { number: 1, name: Vec::new(), type_oid, type_modifier: -1, collation }.var(1);
     let clauses: Vec<_> = bounds.into_iter().map(|bound| comparison(element, bound)).collect();
     let mut translator = Translator::new(Some(1), None, &[element]);
