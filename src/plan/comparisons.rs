@@ -38,18 +38,18 @@ impl Translator {
         truth: bool,
     ) -> Option<Condition> {
         let Operation { operator, collation, left, right } = operation;
-        let predicate = predicate(operator)?;
+        let Some(predicate) = predicate(operator) else { return self.json_operation(operation, any, truth) };
         if any.is_none() && [left, right].iter().any(|side| self.averages.contains(side)) {
             return self.test_average((operator_function(operator), predicate), left, right, truth);
         }
-        self.test((operator_function(operator), collation, predicate), left, right, any, truth).or_else(
-            || match (predicate, any) {
+        self.test((operator_function(operator), collation, predicate), left, right, any, truth)
+            .or_else(|| match (predicate, any) {
                 (Predicate::Compare(comparison), None) => {
                     self.comparison(left, if truth { comparison } else { comparison.negated() }, right)
                 }
                 _ => None,
-            },
-        )
+            })
+            .or_else(|| self.json_operation(operation, any, truth))
     }
 
     /// Translates a test of a column against an operand or a list of operands or, if the column is opaque,

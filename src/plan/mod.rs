@@ -5,6 +5,7 @@ mod averages;
 pub mod breakpoints;
 mod comparisons;
 pub mod expression;
+mod json;
 pub mod key;
 mod lookups;
 pub mod operand;

@@ -6,6 +6,7 @@ use pgrx::pg_sys::NodeTag;
 
 use super::Plan;
 use super::expression::Expression;
+use super::json::spellings::Spellings;
 use super::operand::Operand;
 use super::operators::{Predicate, type_of, unlabelled};
 use super::purity::is_catchable;
@@ -47,6 +48,7 @@ pub struct Translator {
     /// a scan with a fallback may have them.
     pub(super) rel: Option<Rel>,
     pub(super) columns: Vec<Node>,
+    pub(super) spellings: Spellings,
     /// Exact averages, each of which has two more columns; see [`super::averages`].
     pub averages: Vec<Node>,
     pub(super) side_columns: Vec<SideColumn>,
@@ -70,12 +72,14 @@ pub struct Translator {
 
 impl Translator {
     pub fn new(relation: Option<u32>, rel: Option<Rel>, columns: &[Node]) -> Self {
-        let columns = columns.iter().map(|&column| unlabelled(column)).collect();
+        let columns: Vec<_> = columns.iter().map(|&column| unlabelled(column)).collect();
+        let spellings = relation.map(|_| Spellings::new(&columns)).unwrap_or_default();
         let (side_columns, tests, operands, lookups, subjects) = Default::default();
         Self {
             relation,
             rel,
             columns,
+            spellings,
             averages: Vec::new(),
             side_columns,
             tests,
@@ -104,6 +108,7 @@ impl Translator {
     pub fn clause(&mut self, clause: Node, guarded: bool) -> Option<Condition> {
         let before = (self.tests.len(), self.operands.len(), self.size, self.lookups.len());
         self.guarded = guarded;
+        let clause = self.spellings.respelled(clause);
         let condition =
             if clause.is_volatile() { Condition::Undecidable } else { self.condition(clause, true) };
         self.reach.clauses += 1;
@@ -145,6 +150,7 @@ impl Translator {
 
     /// Translates a grouping key.
     pub fn key(&mut self, node: Node) -> Option<Key> {
+        let node = self.spellings.respelled(node);
         if let Some((column, _)) = self.column(node) {
             return Some(Key::Column(column));
         }
@@ -161,11 +167,12 @@ impl Translator {
 
     /// Translates an aggregate's FILTER, if the device can decide it.
     pub fn filter(&mut self, filter: Node) -> Option<Condition> {
-        Some(self.condition(filter, true)).filter(Condition::is_decidable)
+        Some(self.condition(self.spellings.respelled(filter), true)).filter(Condition::is_decidable)
     }
 
     /// Translates an aggregate's argument. If `counting` is set, only whether it is NULL matters.
     pub fn input(&mut self, argument: Node, counting: bool) -> Option<Scalar> {
+        let argument = self.spellings.respelled(argument);
         let presence = |null| Scalar::case(null, Scalar::Null, Scalar::Integer(1));
         match self.column(argument) {
             Some((column, _)) if counting => Some(presence(Condition::IsNull { column })),
@@ -240,7 +247,8 @@ impl Translator {
 
     /// Returns the position and type of `node`, if it is a column of the index.
     pub fn column(&self, node: Node) -> Option<(usize, Type)> {
-        let node = self.resolved(node);
+        // A part of a larger expression has been respelled with it.
+        let node = self.resolved(if self.depth == 0 { self.spellings.respelled(node) } else { node });
         Some((self.columns.iter().position(|&column| column == node)?, type_of(node)?))
     }
 
@@ -384,7 +392,9 @@ impl Translator {
             );
         }
         if type_of(node)?.is_opaque() {
-            return Some(Condition::Lookup { lookup: self.lookup(node.is_null_test())?, is: true });
+            let looked_up =
+                self.lookup(node.is_null_test()).map(|lookup| Condition::Lookup { lookup, is: true });
+            return looked_up.or_else(|| self.is_null_by_text(node));
         }
         // A number equals itself unless it is NULL.
         let number = Box::new(self.used_twice(|this| this.scalar(node))?);

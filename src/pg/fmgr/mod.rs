@@ -3,4 +3,6 @@
 pub mod array;
 pub mod call;
 pub mod function;
+pub mod jsonb;
+mod make;
 pub mod operator_class;
