@@ -57,7 +57,7 @@ class Aggregates:
         family = column.kind.family
         if family == "boolean":
             return ["count", "bool_and", "bool_or", "every"]
-        functions = ["count"] if family == "uuid" else ["count", "min", "max"]
+        functions = ["count", "min", "max"] if column.kind.has_min else ["count"]
         if family in ("number", "money") and column.summable:
             functions += ["sum"] * 3 + (["avg"] * 2 if family == "number" else [])
         return functions

@@ -14,6 +14,11 @@ DATE_FIELDS = ["year", "quarter", "month", "week", "day", "dow", "isodow", "doy"
 TIME_FIELDS = ["hour", "hour", "minute", "second"]
 STRIDES = ["5 minutes", "15 minutes", "1 hour", "90 minutes", "1 day", "7 days", "1000 days", "7.5 seconds"]
 ORIGINS = ["2000-01-01", "2021-03-14 02:30", "2030-06-01 00:00:00.5"]
+PARTS = {
+    "inet": ["family(?)", "masklen(?)", "network(?)", "(? <<= '10.0.1.0/24')"],
+    "jsonb": ["(? ->> 'k')", "(? #> '{k,0}')", "(? -> 0)", "jsonb_typeof(?)", """(? @> '{"k": 1}')"""],
+    "numrange": ["lower(?)", "isempty(?)", "(? @> 1.5)", "(? && '[2,4)')"],
+}
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,8 @@ class Expressions:
             special = [self.extract] * 2
         elif kind.family == "text":
             special = [self.lower, self.substring] * 2 + [self.text_length]
+        elif kind.family in PARTS:
+            special = [self.part] * 2
         elif kind.family == "number":
             special = [self.rounding, self.rounding, self.width_bucket, self.risky_number]
             if kind in INTEGERS:
@@ -169,6 +176,9 @@ class Expressions:
 
     def text_length(self, column: Column) -> tuple[str, bool]:
         return self.rng.choice([("length(?)", False), ("(12 / length(?))", True), ("length(substr(?, 1, -1))", True)])
+
+    def part(self, column: Column) -> tuple[str, bool]:
+        return self.rng.choice(PARTS[column.kind.family]), False
 
     def case(self, column: Column) -> tuple[str, bool]:
         rng = self.rng

@@ -22,7 +22,7 @@ def has_one_spelling(kind: Kind) -> bool:
     """Whether equal values always look the same, so that it does not matter which row gives a key or a minimum."""
     if kind.base == "numeric":
         return bool(kind.typmod)
-    return kind not in (*FLOATS, CASELESS) and kind.base not in ("bpchar", "interval")
+    return kind not in (*FLOATS, CASELESS) and kind.base not in ("bpchar", "interval", "jsonb", "numrange")
 
 
 def _derived(ref: str, kind: Kind, values: list[str]) -> Column:
@@ -76,7 +76,7 @@ class Grouping:
             if rng.random() < 0.25:
                 # Whole numbers this small have the same sum in any order.
                 argument, kind, values = "id::float8", DOUBLE, columns[-1].values
-        elif kind.family in ("boolean", "uuid"):
+        elif kind.family == "boolean" or not kind.has_min:
             argument, kind, values = "id", INTEGER, columns[-1].values
         return _derived(str(Call(function, argument, condition)), kind, values)
 

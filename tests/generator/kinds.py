@@ -42,6 +42,7 @@ class Kind:
     extremes: tuple[str, ...] = ()
     typmod: str = ""
     collation: str = ""
+    has_min: bool = True
 
     @property
     def collate(self) -> str:
@@ -117,6 +118,21 @@ def word(length: int) -> Source:
 
 def span_of_time(rng: Random) -> str:
     return f"{rng.randint(-2, 2)} mons {rng.randint(-31, 31)} days {rng.randint(-4, 4) * 12} hours"
+
+
+def address(rng: Random) -> str:
+    host = rng.choice([f"10.0.{rng.randrange(3)}.{rng.randrange(256)}", f"::{rng.randrange(256):x}"])
+    return host + rng.choice(["", "", "/8", "/24"])
+
+
+def document(rng: Random) -> str:
+    scalar = rng.choice(["1", "1.0", "2.50", "2.5", '"1"', '"a"', "true", "null", str(rng.randrange(99))])
+    return rng.choice(["{}", "[{}]", '{{"k": {}}}', '{{"k": [{}], "l": 1}}']).format(scalar)
+
+
+def number_range(rng: Random) -> str:
+    low, high = (f"{end}{rng.choice(['', '.0'])}" for end in sorted(rng.sample(range(-9, 9), 2)))
+    return f"{rng.choice('[(')}{low},{high}{rng.choice('])')}"
 
 
 FLOAT_EDGES = "0|-0|NaN|Infinity|-Infinity|1|-1|0.1|2.5|1e-45|-1e-45|1.1754944e-38"
@@ -197,7 +213,25 @@ KINDS = (
         "uuid",
         lambda rng: str(uuid.UUID(int=rng.getrandbits(rng.choice([4, 64, 128])))),
         ("0" * 32, "f" * 32, "7" + "f" * 31, "8" + "0" * 31),
+        has_min=False,
     ),
+    Kind("inet", "inet", address, split("0.0.0.0/0|255.255.255.255|::/0|::ffff:10.0.0.1")),
+    Kind(
+        "bytea",
+        "bytea",
+        lambda rng: "\\x" + bytes(rng.choices(b"\x00 a\x80\xff", k=rng.randint(0, 4))).hex(),
+        ("", " ", "ab" * 6000),
+        has_min=False,
+    ),
+    Kind("name", "name", word(6), (*SHORT_TEXT, "x" * 63), has_min=False),
+    Kind(
+        "timetz",
+        "timetz",
+        lambda rng: f"{rng.randrange(24)}:{rng.choice(['00', '30'])}{rng.randint(-2, 2):+03}",
+        split("00:00+15|24:00-15"),
+    ),
+    Kind("jsonb", "jsonb", document, split('{}|[]|""|0|0.0|[[]]|{"": null}'), has_min=False),
+    Kind("numrange", "numrange", number_range, split("empty|(,)|[0,]|[0.0,Infinity]"), has_min=False),
     Kind(
         "time",
         "time",
