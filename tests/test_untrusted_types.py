@@ -18,7 +18,7 @@ QUERIES = [
 ]
 
 
-def create_touchy_type(db: Session) -> None:
+def create_touchy_type(db: Session, family: str = "") -> None:
     """A base type whose operators are a user's functions, and raise for 13."""
     db.run("""
         CREATE TYPE touchy;
@@ -38,7 +38,7 @@ def create_touchy_type(db: Session) -> None:
             CREATE OPERATOR {symbol} (LEFTARG = touchy, RIGHTARG = touchy, FUNCTION = holds{strategy})""")
         members += f"OPERATOR {strategy} {symbol}, "
     db.run(f"""
-        CREATE OPERATOR CLASS touchy_ops DEFAULT FOR TYPE touchy USING btree
+        CREATE OPERATOR CLASS touchy_ops DEFAULT FOR TYPE touchy USING btree {family}
             AS {members} FUNCTION 1 compare(touchy, touchy);
         CREATE TYPE holder AS (part touchy);
         CREATE TYPE touchyrange AS RANGE (subtype = touchy)""")
@@ -59,6 +59,15 @@ def test_a_users_function_never_sees_a_dead_row(db: Session, name: str, spelling
     if name == "touchy[]":
         check_scan(db, "SELECT id FROM t WHERE id > 0 AND v && '{5}'")
         check_scan(db, "SELECT min(v) FROM t WHERE id > 0")
+
+
+def test_a_built_in_family_does_not_vouch_for_a_users_class(db: Session) -> None:
+    create_touchy_type(db, "FAMILY integer_ops")
+    db.run("""
+        CREATE TABLE t (id, v) AS VALUES (1, '1'::touchy), (2, '13'), (3, '3');
+        CREATE INDEX ON t USING opencl (id, v);
+        DELETE FROM t WHERE id = 2""")
+    check_scan(db, "SELECT id FROM t WHERE id > 0 ORDER BY v LIMIT 1")
 
 
 def test_the_index_outlives_an_operator_class(db: Session) -> None:

@@ -24,13 +24,14 @@ pub fn trusted_class(type_oid: Oid) -> Option<Trusted> {
     let class = Some(defaults(type_oid)).filter(|class| class.equality != Oid::INVALID)?;
     let own = Trusted { ordered: class.compare != Oid::INVALID, alterable: is_composite(type_oid) };
     let parts = parts(type_oid)?;
+    let functions = [operator_function(class.equality), class.compare, class.hash];
     let of_extension = || {
-        let functions = [operator_function(class.equality), class.compare, class.hash];
         !is_built_in(type_oid)
             && (kind(type_oid), parts.len()) == (pg_sys::TYPTYPE_BASE, 0)
             && functions.into_iter().all(|function| function == Oid::INVALID || is_strict_c(function))
     };
-    let sound = class.families.into_iter().all(is_built_in) || of_extension();
+    // A user's class can join a built-in family, or arrange built-in functions in a family of its own.
+    let sound = class.families.into_iter().chain(functions).all(is_built_in) || of_extension();
     parts.into_iter().try_fold(sound.then_some(own)?, |all, part| {
         let part = trusted_class(part)?;
         Some(Trusted { ordered: all.ordered && part.ordered, alterable: all.alterable || part.alterable })
