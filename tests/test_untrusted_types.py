@@ -5,6 +5,7 @@ import pytest
 from tests.support.extensions import require_extension
 from tests.support.oracle import check_aggregate, check_answer, check_error, check_scan
 from tests.support.plans import SCAN
+from tests.support.pushdown import device_limits
 from tests.support.session import Session
 from tests.support.tables import check_index
 
@@ -122,10 +123,13 @@ def test_a_type_loses_its_equality_under_a_prepared_statement(db: Session) -> No
         SET plan_cache_mode = force_generic_plan;
         PREPARE matching(pair) AS SELECT count(*) FROM t WHERE v = $1;
         PREPARE twins AS SELECT count(*) FROM t WHERE v = w;
+        PREPARE first AS SELECT id FROM t ORDER BY w LIMIT 1;
         PREPARE groups AS SELECT count(*) FROM t GROUP BY v""")
     for sql in ("EXECUTE matching('(1,1)')", "EXECUTE twins", "EXECUTE groups"):
         check_aggregate(db, sql)
+    assert device_limits(check_scan(db, "EXECUTE first"))
     db.run("ALTER TYPE pair ADD ATTRIBUTE c json")
+    assert db.value("EXECUTE first") == 10
     assert db.value("EXECUTE matching('(1,1,)')") == 0
     assert db.value("EXECUTE twins") == 0
     assert db.error("EXECUTE matching('(2,1,)')").sqlstate == "42883"

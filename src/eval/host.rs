@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::Result;
 use opencl_ext_core::bind::{self, Image, Verdict};
 use opencl_ext_core::format::dictionary::Dictionary;
@@ -176,6 +177,7 @@ impl bind::Host for HostEvaluator<'_> {
 
     fn ranks(&mut self, position: usize, entries: &[&[u8]]) -> Result<Vec<u32>> {
         let key = self.plan.sorted_by[position].expect("an opaque sort key has a built-in order");
+        key.key_type.has_order().then_some(()).ok_or(TooLarge("a composite type has been altered"))?;
         let ranks = self.scratch.within(|| {
             let values =
                 entries.iter().map(|entry| key.key_type.entry_datum(entry)).collect::<Result<Vec<_>>>()?;
