@@ -187,17 +187,21 @@ def test_long_values(db: Session, value: str) -> None:
         "upper(span) > 7",
         "label LIKE 'n1%'",
         "label = 'n3'::text",
+        "bytes LIKE '_1%'",
+        "couple = ROW(1, 'n')::pair OR couple IS NULL",
         "class = 'pg_class'::regclass",
     ],
 )
 def test_other_operators(db: Session, condition: str) -> None:
     db.run("""
+        CREATE TYPE pair AS (a int, b text);
         CREATE TABLE t AS SELECT g AS id, inet '10.0.0.0' + g AS address,
+            convert_to(g::text, 'UTF8') AS bytes, (nullif(g % 3, 0), nullif('n', chr(110 + g % 2)))::pair AS couple,
             nullif(ARRAY[g % 7, g % 5], '{0,0}') AS numbers,
             jsonb_build_object(CASE WHEN g % 4 = 0 THEN 'b' ELSE 'a' END, g % 3) AS doc,
             int4range(g % 6, 6 + g % 7) AS span, ('n' || g % 20)::name AS label, (1259 + g % 2)::regclass AS class
         FROM generate_series(1, 600) g;
-        CREATE INDEX ON t USING opencl (id, address, numbers, doc, span, label, class)""")
+        CREATE INDEX ON t USING opencl (id, address, numbers, doc, span, label, class, bytes, couple)""")
     check_aggregate(db, f"SELECT count(*), sum(id) FROM t WHERE {condition}")
     check_aggregate(db, f"SELECT count(*), sum(id) FROM t WHERE NOT ({condition})")
 
