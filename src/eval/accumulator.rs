@@ -144,9 +144,11 @@ impl Accumulator {
             (Accumulated::Exact { key, scale, display }, Type::Numeric) => {
                 numeric::datum(key, scale, display)
             }
-            (Accumulated::Exact { key, .. }, state_type) => state_type.number_datum(Number::integer(
-                key.try_into().map_err(|_| TooLarge("a sum is beyond bigint"))?,
-            )),
+            (Accumulated::Exact { key, scale, display }, state_type) => state_type.number_datum(Number {
+                key: key.try_into().map_err(|_| TooLarge("a sum is beyond bigint"))?,
+                scale,
+                display: display as u8,
+            }),
         }))
     }
 
