@@ -17,7 +17,7 @@ use super::operators::{Predicate, arithmetic, predicate, type_of};
 use crate::pg::fmgr::function::{comparison_function, function_name};
 use crate::pg::nodes::node::{Kind, Node, Operation};
 use crate::pg::zone::Zone;
-use crate::types::{DAY_MICROSECONDS, Type};
+use crate::types::{DAY_MICROSECONDS, Type, interval};
 
 const MINUTE: i64 = 60_000_000;
 
@@ -181,9 +181,9 @@ impl Breakpoints {
             (Operator::Add | Operator::Subtract, Date, Date | Type::Int4) => false,
             (Operator::Add | Operator::Subtract, Timestamp | TimestampTz, Interval) => {
                 let Kind::Const(Some(interval)) = fixed.kind() else { return None };
-                // SAFETY: the constant is an interval: microseconds, and then days and months.
-                let (days, months) = unsafe { Interval.bytes(&interval, None) }[8..].split_at(4);
-                (months == [0; 4] && (days == [0; 4] || value_type == Timestamp)).then_some(false)?
+                // SAFETY: the constant is an interval.
+                let interval = unsafe { interval::Interval::of_datum(interval) };
+                (interval.months == 0 && (interval.days == 0 || value_type == Timestamp)).then_some(false)?
             }
             _ if !(number(value_type) && number(other)) => return None,
             (Operator::Add | Operator::Subtract, ..) => false,
@@ -208,7 +208,7 @@ impl Breakpoints {
         position: usize,
         (value_type, result): (Type, Type),
     ) -> Option<Course> {
-        use Type::{Date, Float8, Time, Timestamp, TimestampTz};
+        use Type::{Date, Float8, Interval, Time, Timestamp, TimestampTz};
         let (steady, number) = (arguments[position], value_type.is_exact_number() || value_type.is_float());
         let rounded = match (name, position, value_type) {
             ("int2" | "int4" | "int8" | "float4" | "float8" | "numeric", 0, _) if number => {
@@ -243,6 +243,8 @@ impl Breakpoints {
                 false
             }
             ("timezone", 1, Timestamp) if clock(arguments[0]) == Some(Clock::Local) => false,
+            // Among intervals of one spelling, the seconds grow with the span.
+            ("extract", 1, Interval) if literal(arguments[0])?.eq_ignore_ascii_case(b"epoch") => false,
             ("extract" | "date_part", 1, Date | Time | Timestamp | TimestampTz) => {
                 return self.field(&literal(arguments[0])?.to_ascii_lowercase(), steady, value_type);
             }

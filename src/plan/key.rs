@@ -25,8 +25,8 @@ pub struct Key {
     pub key_type: Type,
     pub type_oid: u32,
     pub collation: u32,
-    /// Whether values that differ in the index are always unequal in SQL. A difference in display scale does
-    /// not count.
+    /// Whether values that differ in the index are always unequal in SQL. A difference in a number's display
+    /// does not count.
     pub distinct: bool,
     pub matching: Matching,
 }
@@ -48,8 +48,8 @@ impl Key {
             (0, compare) => Matching::Order(compare),
             (hash, _) => Matching::Hash { hash, equal: operator_function(class.equality).to_u32() },
         };
-        let distinct =
-            key_type.has_bytewise_equality() && key_type != Type::Bpchar && is_deterministic(collation);
+        let distinct = !key_type.is_opaque()
+            || (key_type.has_bytewise_equality() && key_type != Type::Bpchar && is_deterministic(collation));
         Some(Self {
             key_type,
             type_oid: key_type.oid().to_u32(),

@@ -1,7 +1,6 @@
 //! Turns SQL conditions into the core's, over the columns of one index.
 
 use opencl_ext_core::plan::{Comparison, Condition, Key, Scalar, Tree};
-use opencl_ext_core::value::Class;
 use pgrx::pg_sys::NodeTag;
 
 use super::Plan;
@@ -155,9 +154,7 @@ impl Translator {
             return Some(Key::Column(column));
         }
         let (key_type, lookups) = (type_of(node)?, self.lookups.len());
-        let whole = (key_type.class() == Class::Exact && key_type != Type::Numeric)
-            .then(|| self.scalar(node))
-            .flatten();
+        let whole = key_type.is_whole().then(|| self.scalar(node)).flatten();
         match whole {
             Some(Scalar::Lookup(lookup)) => Some(Key::Lookup(lookup)),
             Some(scalar) if self.lookups.len() == lookups => Some(Key::Whole(scalar)),

@@ -1,5 +1,6 @@
 //! The column types that an index takes, and their values on the way in and out.
 
+pub mod interval;
 pub mod numeric;
 mod other;
 
@@ -9,6 +10,8 @@ use opencl_ext_core::value::{Class, MAX_INLINE_BYTES, Number, Value};
 use pgrx::pg_sys::{self, Datum, Oid};
 use serde::{Deserialize, Serialize};
 
+use self::interval::Interval;
+pub use self::interval::interval_value;
 use self::other::Other;
 use crate::pg::Nullable;
 use crate::pg::fmgr::operator_class::{kind, trusted_class};
@@ -95,11 +98,14 @@ impl Type {
         match self {
             Self::Float4 => Class::Float32,
             Self::Float8 => Class::Float64,
-            Self::Text | Self::Bpchar | Self::Uuid | Self::Interval | Self::Enum | Self::Other(_) => {
-                Class::Opaque
-            }
+            Self::Text | Self::Bpchar | Self::Uuid | Self::Enum | Self::Other(_) => Class::Opaque,
             _ => Class::Exact,
         }
+    }
+
+    /// The type as an index of format 1 stores it. That one keeps intervals in a dictionary.
+    pub fn format_1(self) -> Self {
+        if self == Self::Interval { Self::Other(Other::INTERVAL) } else { self }
     }
 
     pub fn is_other(self) -> bool {
@@ -121,7 +127,12 @@ impl Type {
 
     /// Whether it is stored as numbers, but has some values that the index cannot hold.
     pub fn has_values_without_keys(self) -> bool {
-        matches!(self, Self::Numeric | Self::Date | Self::Timestamp | Self::TimestampTz)
+        matches!(self, Self::Numeric | Self::Date | Self::Timestamp | Self::TimestampTz | Self::Interval)
+    }
+
+    /// Whether its keys are whole numbers that say all there is to know of a value.
+    pub fn is_whole(self) -> bool {
+        self.class() == Class::Exact && !matches!(self, Self::Numeric | Self::Interval)
     }
 
     pub fn is_float(self) -> bool {
@@ -210,6 +221,8 @@ impl Type {
             Self::Timestamp | Self::TimestampTz => return moment(bits as i64, TIMESTAMPS, i64::MAX),
             Self::Float4 => return Value::Number(Number::from_f32(f32::from_bits(bits as u32))),
             Self::Float8 => return Value::Number(Number::from_f64(f64::from_bits(bits as u64))),
+            // SAFETY: the caller's promise.
+            Self::Interval => return interval_value(unsafe { self.bytes(datum, None) }),
             Self::Numeric => {
                 // SAFETY: the caller's promise.
                 return numeric::decode(unsafe { varlena_content(*datum, None) })
@@ -221,7 +234,7 @@ impl Type {
         Value::Number(Number::integer(key))
     }
 
-    /// The bytes of an opaque value, or at least the first `wanted` of them.
+    /// The bytes of an opaque value or an interval, or at least the first `wanted` of them.
     ///
     /// # Safety
     /// As for [`Self::value`].
@@ -253,7 +266,8 @@ impl Type {
         }
     }
 
-    /// The same, except that a numeric which lacks a key only because of its trailing zeros loses them.
+    /// The same, except that a value which lacks a key only because of its spelling gets another: a numeric
+    /// loses its trailing zeros, and an interval is just its span.
     ///
     /// # Safety
     /// The datum is of this type.
@@ -264,6 +278,9 @@ impl Type {
                 Image::Unknown if self == Self::Numeric => {
                     self.image(pgrx::direct_function_call_as_datum(pg_sys::numeric_trim_scale, &[datum]))
                 }
+                Image::Unknown if self == Self::Interval => datum
+                    .and_then(|datum| Interval::of_datum(datum).span())
+                    .map_or(Image::Unknown, |span| Image::Number(Number::integer(span))),
                 image => image,
             }
         }
@@ -280,6 +297,7 @@ impl Type {
             Self::Float4 => (number.to_f32().to_bits() as i32).into(),
             Self::Float8 => number.to_f64().to_bits().into(),
             Self::Numeric => numeric::datum(number.key.into(), number.scale, number.display.into()),
+            Self::Interval => copy_bytes(&Interval::of_number(number).bytes()).into(),
             Self::Date => infinite(DATES, i32::MIN.into(), i32::MAX.into()).into(),
             Self::Timestamp | Self::TimestampTz => infinite(TIMESTAMPS, i64::MIN, i64::MAX).into(),
             _ => number.key.into(),
@@ -290,7 +308,7 @@ impl Type {
     pub fn entry_datum(self, bytes: &[u8]) -> opencl_ext_core::Result<Datum> {
         let datum = match self {
             Self::Text | Self::Bpchar => Some(varlena(bytes)),
-            Self::Uuid | Self::Interval if bytes.len() == 16 => Some(copy_bytes(bytes).into()),
+            Self::Uuid if bytes.len() == 16 => Some(copy_bytes(bytes).into()),
             Self::Enum => bytes.try_into().ok().map(|oid| u32::from_le_bytes(oid).into()),
             Self::Other(other) => other.datum(bytes),
             _ => None,

@@ -36,6 +36,12 @@ pub struct Other {
 }
 
 impl Other {
+    pub(super) const INTERVAL: Self = Self {
+        oid: pg_sys::INTERVALOID.to_u32(),
+        layout: Layout::Fixed(super::interval::BYTES as u16),
+        bytewise_equality: false,
+    };
+
     /// Describes a type that is no domain. `None` if no table could store it.
     pub(super) fn of(oid: Oid) -> Option<Self> {
         // A cidr is an inet, and has no operators of its own.

@@ -111,7 +111,7 @@ class Expressions:
         fields = {
             "date": DATE_FIELDS,
             "time": [*TIME_FIELDS, "epoch"],
-            "interval": ["year", "month", "day", "hour"],
+            "interval": ["year", "month", "day", "hour", "epoch"],
             "timestamp": DATE_FIELDS + TIME_FIELDS,
             "timestamptz": [*DATE_FIELDS, *TIME_FIELDS, "timezone"],
         }[column.kind.base]

@@ -117,6 +117,8 @@ def word(length: int) -> Source:
 
 
 def span_of_time(rng: Random) -> str:
+    if rng.random() < 0.3:
+        return f"{rng.randint(-(10**11), 10**12)} us"
     return f"{rng.randint(-2, 2)} mons {rng.randint(-31, 31)} days {rng.randint(-4, 4) * 12} hours"
 
 
@@ -242,7 +244,7 @@ KINDS = (
         "interval",
         "interval",
         span_of_time,
-        split("0|1 day|24 hours|1 mon|30 days|1 day -24 hours|1 us|178000000 y|-178000000 y"),
+        split("0|1 day|24 hours|1 mon|30 days|1 day -24 hours|1 us|296000 y|178000000 y|-178000000 y"),
     ),
     Kind(
         "money",
