@@ -11,6 +11,7 @@ pub struct Counters {
     pub candidates: u64,
     pub rows_read: u64,
     pub rechecked: u64,
+    pub entries_evaluated: u64,
     pub heap_fetches: u64,
     /// The fetches that found a visible row.
     pub rows_fetched: u64,

@@ -20,6 +20,7 @@ pub use buffers::{BufferMorsel, EachBatch, Stored};
 pub use counters::{Actual, Counters};
 pub use morsel::Morsel;
 pub use run::Outcome;
+pub use strings::large_dictionary;
 pub use upload::Shelved;
 
 use crate::client::{self, Context};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use opencl_ext_core::bind::{self, Tables};
+use opencl_ext_core::bind::{self, FEW_ENTRIES, Tables};
 use opencl_ext_core::bitmap::Bitmap;
 use opencl_ext_core::format::dictionary::Dictionary;
 use opencl_ext_core::protocol::strings::{Derivation, MAX_BYTES, Strings, Task};
@@ -17,9 +17,8 @@ use crate::index::Store;
 use crate::index::segment::Source;
 use crate::pg::check_for_interrupts;
 
-/// So many bytes of entries are matched with one pattern in a launch, which then takes some tens of milliseconds
-/// at most.
-const GPU_MATCH_BYTES: u64 = 4 << 30;
+/// A launch reads at most so many bytes to match entries, which takes well under a second.
+const GPU_MATCH_BYTES: u64 = 8 << 30;
 const CPU_MATCH_BYTES: u64 = 256 << 20;
 /// The room for each string at the first attempt to spell some.
 const USUAL_BYTES: usize = 256;
@@ -32,6 +31,12 @@ fn link_of(source: Source, codes_start: u32) -> Link {
         .find(|column| column.codes.start == codes_start)
         .expect("the chunk is of a column");
     Link { segment: source.segment.id(), sealed: source.segment.entry().is_some(), rows: header.rows, column }
+}
+
+/// A column's dictionary as a device holds it, if it is so large that queries search it there.
+pub fn large_dictionary(source: Source, column: usize) -> Option<Chunk> {
+    let column = &source.segment.header.columns[column];
+    (u64::from(column.entries()) > FEW_ENTRIES).then(|| link_of(source, column.codes.start).entries())
 }
 
 /// The chunk that a program's input is, unless it is stored.
@@ -148,14 +153,29 @@ impl Device<'_> {
         scanned: Option<&Store>,
         mut each: impl FnMut(usize, Bitmap),
     ) -> Result<()> {
-        let most =
-            if self.is_cpu() { CPU_MATCH_BYTES } else { GPU_MATCH_BYTES } / patterns.tokens.len() as u64;
+        let most = (if self.is_cpu() { CPU_MATCH_BYTES } else { GPU_MATCH_BYTES }) / patterns.rereads();
         for batch in self.batches(links, most) {
-            self.run_task(&links[batch.clone()], Task::Match(patterns.clone()), scanned, |_| {})?;
-            let mut words: &[u64] = bytemuck::cast_slice(self.context.bulk());
-            for position in batch {
-                let own = words.split_off(..links[position].column.entries().div_ceil(64) as usize);
-                each(position, Bitmap::from_words(own.expect("the bulk area has them")));
+            let links = &links[batch.clone()];
+            let words = |link: &Link| link.column.entries().div_ceil(64) as usize;
+            let mut found = vec![0u64; links.iter().map(words).sum()];
+            let bytes: u64 = links.iter().map(|link| u64::from(link.entries().len)).sum();
+            let parts = bytes.div_ceil(most).min(found.len() as u64 * 64) as u32;
+            for part in 0..parts {
+                self.run_task(
+                    links,
+                    Task::Match { patterns: patterns.clone(), part, parts },
+                    scanned,
+                    |_| {},
+                )?;
+                let given: &[u64] = bytemuck::cast_slice(self.context.bulk());
+                found.iter_mut().zip(given).for_each(|(word, given)| *word |= given);
+            }
+            let mut rest = &found[..];
+            for (position, link) in batch.zip(links) {
+                each(
+                    position,
+                    Bitmap::from_words(rest.split_off(..words(link)).expect("they have been counted")),
+                );
             }
         }
         Ok(())

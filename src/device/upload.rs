@@ -63,7 +63,7 @@ impl Device<'_> {
         let missing = missing.iter().map(|&at| Some((*all.get(at as usize)?, *owners.get(at as usize)?)));
         let missing = missing.collect::<Option<Vec<_>>>().ok_or_else(client::unexpected)?;
         let (stored, derived): (Vec<_>, Vec<_>) =
-            missing.into_iter().partition(|(chunk, _)| chunk.form == Form::Stored);
+            missing.into_iter().partition(|(chunk, _)| matches!(chunk.form, Form::Stored | Form::Entries));
         self.upload(&stored)?;
         derived.into_iter().try_for_each(|(chunk, source)| self.derive(chunk, source, tables))
     }

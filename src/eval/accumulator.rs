@@ -9,7 +9,6 @@ use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::{self, Datum, Oid};
 use serde::{Deserialize, Serialize};
 
-use super::bytewise::sorts_bytewise;
 use crate::error::Result;
 use crate::pg::Nullable;
 use crate::pg::fmgr::array::Storage;
@@ -68,7 +67,7 @@ impl Call {
 
     /// Whether the device can find the least or the greatest of opaque values. Otherwise PostgreSQL does.
     pub fn sorts_bytewise(&self) -> bool {
-        sorts_bytewise(self.input, self.collation.into())
+        self.input.sorts_bytewise(self.collation.into())
     }
 
     /// Whether its result has a narrower range than the device's sum.

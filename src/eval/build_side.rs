@@ -2,19 +2,17 @@
 //!
 //! Each column keeps its distinct values once, so an expression of it is evaluated once for each.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
-use foldhash::HashMap;
 use opencl_ext_core::bind::Image;
+use opencl_ext_core::format::dictionary::{Dictionary, Distinct};
 use opencl_ext_core::side::SideKeys;
 use opencl_ext_core::value::without_padding;
 use pgrx::pg_sys::Datum;
 
 use crate::pg::Nullable;
 use crate::types::Type;
-
-/// About what a value costs in a hash table, besides its bytes.
-const ENTRY_BYTES: usize = 48;
 
 pub struct Column {
     /// The distinct values, of which the first is NULL.
@@ -25,38 +23,12 @@ pub struct Column {
 
 pub struct BuildSide {
     pub(super) key: Type,
-    /// The join keys, whose order numbers the rows from 1. An opaque key is represented by its number in
-    /// `entries`.
+    /// The join keys, whose order numbers the rows from 1. An opaque key is represented by its position in
+    /// `entries`, plus 1.
     pub keys: Rc<SideKeys>,
     pub(super) entries: Distinct,
+    pub(super) strings: OnceCell<Rc<Dictionary>>,
     pub columns: Vec<Column>,
-}
-
-/// Numbers byte strings from 1, in the order in which they first come.
-#[derive(Default)]
-pub struct Distinct {
-    numbers: HashMap<Box<[u8]>, u32>,
-    bytes: usize,
-}
-
-impl Distinct {
-    fn find(&self, bytes: &[u8]) -> u32 {
-        self.numbers.get(bytes).copied().unwrap_or(0)
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    #[inline]
-    pub fn add(&mut self, bytes: &[u8]) -> u32 {
-        self.numbers.get(bytes).copied().unwrap_or_else(|| {
-            let number = self.numbers.len() as u32 + 1;
-            self.numbers.insert(bytes.into(), number);
-            self.bytes += bytes.len() + ENTRY_BYTES;
-            number
-        })
-    }
 }
 
 /// Returns the value of a join key as an integer, if it is a whole number that fits.
@@ -80,7 +52,13 @@ pub(super) fn compared(key_type: Type, bytes: &[u8]) -> &[u8] {
 impl BuildSide {
     /// Returns the number of the row whose key has these bytes, or 0 if there is none.
     pub fn row_of_entry(&self, bytes: &[u8]) -> u32 {
-        self.entries.find(compared(self.key, bytes))
+        self.entries.find(compared(self.key, bytes)).map_or(0, |position| position + 1)
+    }
+
+    /// Returns the key of each row, if a value joins just when it has the same bytes.
+    pub fn strings(&self) -> Option<Rc<Dictionary>> {
+        (self.key.is_opaque() && self.key != Type::Bpchar)
+            .then(|| self.strings.get_or_init(|| Rc::new(self.entries.values.clone())).clone())
     }
 
     /// Returns the number of the row whose key equals `value`, or 0 if there is none. It may allocate in the

@@ -12,16 +12,10 @@ use opencl_ext_core::value::{bucket, without_padding};
 use pgrx::pg_sys::Oid;
 
 use super::probe::Probe;
-use crate::pg::collation::{encoding, folds_as_c, sorts_as_c};
+use crate::pg::collation::{encoding, folds_as_c};
 use crate::pg::fmgr::function::{function_name, is_deterministic};
 use crate::plan::operators::Predicate;
 use crate::types::Type;
-
-/// Whether opaque values sort as their bytes do.
-pub fn sorts_bytewise(value_type: Type, collation: Oid) -> bool {
-    value_type.has_bytewise_order()
-        && (sorts_as_c(collation) || (collation == Oid::INVALID && !value_type.is_string()))
-}
 
 /// A set of values, whether it has only the ones that it should, and whether those are the ones for which some
 /// element is decisive. Otherwise all others are.
@@ -57,7 +51,7 @@ pub(super) fn byte_test(probe: &mut Probe) -> Option<ByteTest> {
                 probe.comparison()?,
                 &elements,
                 element_type,
-                sorts_bytewise(element_type, test.collation.into()),
+                element_type.sorts_bytewise(test.collation.into()),
             )
         }
         (Predicate::OtherText, Some(suffix)) => {

@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::Result;
 use opencl_ext_core::bind::{self, Image, Verdict};
 use opencl_ext_core::format::dictionary::Dictionary;
@@ -12,7 +11,7 @@ use opencl_ext_core::strings::ByteTest;
 use opencl_ext_core::value::{Class, Value};
 
 use super::build_side::{BuildSide, Column};
-use super::bytewise::{byte_test, sorts_bytewise};
+use super::bytewise::byte_test;
 use super::expression::Evaluation;
 use super::operands::OperandValue;
 use super::probe::Probe;
@@ -37,6 +36,8 @@ pub struct HostEvaluator<'a> {
     scratch: Memory,
     /// The user whose rights the look-ups are compiled with.
     pub user: User,
+    /// How often PostgreSQL has been given an entry of a dictionary.
+    pub entries_evaluated: u64,
 }
 
 impl<'a> HostEvaluator<'a> {
@@ -65,6 +66,7 @@ impl<'a> HostEvaluator<'a> {
             sides,
             scratch,
             user: User::current(),
+            entries_evaluated: 0,
         }
     }
 
@@ -108,6 +110,7 @@ impl bind::Host for HostEvaluator<'_> {
     }
 
     fn test_entries(&mut self, test: usize, dictionary: &Dictionary) -> Result<Verdict> {
+        self.entries_evaluated += dictionary.len() as u64;
         self.probe(test).entries(dictionary)
     }
 
@@ -143,6 +146,7 @@ impl bind::Host for HostEvaluator<'_> {
     }
 
     fn image(&mut self, lookup: usize, value: Value, breakpoints: Option<&mut Vec<u8>>) -> Result<Image> {
+        self.entries_evaluated += u64::from(matches!(value, Value::Bytes(_)));
         self.evaluation(lookup)
             .map_or(Ok(Image::Unknown), |evaluation| evaluation.of_value(value, breakpoints))
     }
@@ -155,12 +159,12 @@ impl bind::Host for HostEvaluator<'_> {
         self.sides[side].row_of_entry(entry)
     }
 
-    fn side_entries(&self, _side: usize) -> Option<Rc<Dictionary>> {
-        None
+    fn side_entries(&self, side: usize) -> Option<Rc<Dictionary>> {
+        self.sides[side].strings()
     }
 
     fn sorts_bytewise(&self, position: usize) -> bool {
-        self.plan.sorted_by[position].is_some_and(|key| sorts_bytewise(key.key_type, key.collation.into()))
+        self.plan.sorted_by[position].is_some_and(|key| key.key_type.sorts_bytewise(key.collation.into()))
     }
 
     fn side_values(&self, lookup: usize) -> (usize, Rc<[u32]>) {
@@ -177,7 +181,6 @@ impl bind::Host for HostEvaluator<'_> {
 
     fn ranks(&mut self, position: usize, entries: &[&[u8]]) -> Result<Vec<u32>> {
         let key = self.plan.sorted_by[position].expect("an opaque sort key has a built-in order");
-        key.key_type.has_order().then_some(()).ok_or(TooLarge("a composite type has been altered"))?;
         let ranks = self.scratch.within(|| {
             let values =
                 entries.iter().map(|entry| key.key_type.entry_datum(entry)).collect::<Result<Vec<_>>>()?;

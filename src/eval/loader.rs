@@ -5,10 +5,11 @@ use std::rc::Rc;
 use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::Result;
 use opencl_ext_core::format::column::Excerpt;
+use opencl_ext_core::format::dictionary::Distinct;
 use opencl_ext_core::side::SideKeys;
 use opencl_ext_core::value::Value;
 
-use super::build_side::{BuildSide, Column, Distinct, compared, integer};
+use super::build_side::{BuildSide, Column, compared, integer};
 use crate::pg::fmgr::array::Storage;
 use crate::pg::memory::{Memory, copy_bytes};
 use crate::pg::storage::slot::Slot;
@@ -26,6 +27,9 @@ pub struct Batch {
     pub columns: Vec<Excerpt>,
 }
 
+/// About what a value's Datum and its copy cost, besides its bytes.
+const VALUE_BYTES: usize = 32;
+
 struct Collected {
     storage: Storage,
     distinct: Distinct,
@@ -41,7 +45,7 @@ impl Collected {
         let Some(value) = &value else { return 0 };
         // SAFETY: the caller's promise.
         let bytes = unsafe { self.storage.stored(value) };
-        let value_code = self.distinct.add(bytes);
+        let value_code = self.distinct.find_or_add(bytes) + 1;
         if value_code as usize == self.values.len() {
             self.values.push(Some(if self.storage.is_by_value() {
                 *value
@@ -85,7 +89,9 @@ impl Loader {
         // SAFETY: the caller's promise.
         self.scratch.within(|| unsafe {
             self.keys.push(match self.key.is_opaque() {
-                true => self.entries.add(compared(self.key, self.key.bytes(&datum, None))).into(),
+                true => {
+                    i64::from(self.entries.find_or_add(compared(self.key, self.key.bytes(&datum, None)))) + 1
+                }
                 false => integer(self.key, datum).ok_or(NOT_WHOLE)?,
             });
             for (column, at) in self.columns.iter_mut().zip(1..) {
@@ -118,7 +124,7 @@ impl Loader {
         for row in 0..batch.rows {
             self.keys.push(match readers[0].value(row)? {
                 Value::Number(number) => number.key_at(0).ok_or(NOT_WHOLE)?,
-                Value::Bytes(bytes) => self.entries.add(compared(self.key, bytes)).into(),
+                Value::Bytes(bytes) => i64::from(self.entries.find_or_add(compared(self.key, bytes))) + 1,
                 _ => continue,
             });
             let columns = self.columns.iter_mut().zip(&mut known);
@@ -147,9 +153,11 @@ impl Loader {
     #[inline]
     fn check_size(&self) -> Result<()> {
         check_for_interrupts();
-        let columns =
-            self.columns.iter().map(|column| 2 * column.distinct.bytes() + size_of_val(&column.codes[..]));
-        let fits = self.keys.len() <= MAX_ROWS && self.entries.bytes() + columns.sum::<usize>() <= MAX_BYTES;
+        let columns = self.columns.iter().map(|column| {
+            2 * column.distinct.memory() + column.values.len() * VALUE_BYTES + size_of_val(&column.codes[..])
+        });
+        let fits =
+            self.keys.len() <= MAX_ROWS && 2 * self.entries.memory() + columns.sum::<usize>() <= MAX_BYTES;
         if fits { Ok(()) } else { Err(TooLarge("a joined table is too large")) }
     }
 
@@ -174,6 +182,7 @@ impl Loader {
             key: self.key,
             keys: Rc::new(set),
             entries: std::mem::take(&mut self.entries),
+            strings: Default::default(),
             columns,
         })
     }

@@ -6,7 +6,6 @@
 
 use std::rc::Rc;
 
-use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::Result;
 use opencl_ext_core::bind::Verdict;
 use opencl_ext_core::format::dictionary::Dictionary;
@@ -46,8 +45,6 @@ pub struct Probe<'a> {
     members: Option<(foldhash::HashSet<Vec<u8>>, Ranges)>,
     /// For any other test of a dictionary: what its entries are compared with.
     list: Option<Rc<List>>,
-    /// False if a composite type has gained a field, since the query was planned, that might make the operator raise.
-    comparable: bool,
 }
 
 type Trim = fn(&[u8]) -> &[u8];
@@ -75,7 +72,6 @@ impl<'a> Probe<'a> {
         let elements: Vec<Datum> = all.iter().flatten().copied().collect();
         let (decisive, has_null, void) =
             (any.unwrap_or(test.truth), elements.len() < all.len(), operand.is_none());
-        let comparable = !matches!(test.predicate, Predicate::Compare(comparison) if !test.side.stored.can_compare(comparison));
         Self {
             test,
             elements,
@@ -87,7 +83,6 @@ impl<'a> Probe<'a> {
             scratch,
             members: None,
             list: None,
-            comparable,
         }
     }
 
@@ -262,7 +257,7 @@ impl<'a> Probe<'a> {
             let settled = if unequal { equal.union(&unsure).complement(LOWEST, HIGHEST) } else { equal };
             return Ok(self.verdict(settled, unsure));
         }
-        if !self.comparable || !self.accepts_patterns() {
+        if !self.accepts_patterns() {
             return Ok(self.verdict(Ranges::default(), Ranges::between(LOWEST, HIGHEST)));
         }
         let (list, mut settled) = (self.list(), Vec::new());
@@ -366,9 +361,6 @@ impl<'a> Probe<'a> {
 
     pub fn pair(&mut self, left: &[u8], right: &[u8]) -> Result<bool> {
         let Against::Column(other) = &self.test.against else { unreachable!("a pair is of two columns") };
-        if !self.comparable {
-            return Err(TooLarge("a composite type has been altered"));
-        }
         let (stored, other) = (self.test.side.stored, other.stored);
         Ok(self.call(|| Ok((stored.entry_datum(left)?, other.entry_datum(right)?)))? == self.test.truth)
     }

@@ -27,6 +27,7 @@ use crate::index::Index;
 use crate::index::segment::{Segment, Source};
 use crate::index::view::View;
 use crate::pg::storage::heap::Fetcher;
+use crate::settings;
 
 /// What a pipeline gives, besides the rows that its plan node must return.
 pub enum Product {
@@ -51,6 +52,7 @@ pub fn run(
     let condition = Condition::All(steps);
     let mut work = |device: &mut Device, heap: &mut Fetcher, view: &View, pages: NotAllVisible| {
         let mut binder = Binder::new(&index.classes, host);
+        binder.memory = settings::backend_memory();
         let survivors = prune(device, &mut binder, (&condition, pipeline.sink), index.sources(view))?;
         let (scan, before) = ((&mut binder, &survivors[..]), Times::of(device));
         let (rows, mut product) = match (pipeline.sink, pipeline.projection) {
@@ -84,13 +86,15 @@ pub fn run(
         })
     };
     // A row that is fetched from the heap needs no map to tell whether it is visible.
-    if pipeline.projection.is_none() && matches!(pipeline.sink, Sink::Rows | Sink::TopN(_)) {
+    let outcome = if pipeline.projection.is_none() && matches!(pipeline.sink, Sink::Rows | Sink::TopN(_)) {
         with_entries(device, index, |device, view, _| {
             work(device, heap, view, NotAllVisible::everywhere()).map(Some)
         })
     } else {
         with_visibility(device, (index, heap), work)
-    }
+    };
+    device.counters.entries_evaluated += host.entries_evaluated;
+    outcome
 }
 
 /// Selects among rows that no index holds, which the device does not keep.

@@ -139,7 +139,7 @@ impl Index<'_> {
             let source = Source { segment, store: Some(&self.store) };
             let deleted = segment.entry().map(|entry| self.store.mask(entry)).transpose()?.flatten();
             visit_rows(
-                &segment.header,
+                &segment.stored_header(),
                 &source.read(segment.chunk(segment.whole()))?,
                 deleted.as_ref(),
                 |tid, values| {
@@ -174,7 +174,8 @@ impl Index<'_> {
         blocks: std::ops::Range<u32>,
         digests: &mut [Digest<WORDS>],
     ) {
-        let (scratch, mut unpacker) = (Memory::child(), self.unpacker());
+        let (scratch, mut unpacker) =
+            (Memory::child(), self.unpacker(self.or_raise(self.store.meta()).version));
         let mut visit = |entry: Entry| {
             let tid = entry.tid;
             let Ok(position) = digests.binary_search_by_key(&tid, |digest| digest.tid) else {

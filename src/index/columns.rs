@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::group;
 use crate::pg::check_stack_depth;
-use crate::pg::nodes::node::Node;
+use crate::pg::fmgr::operator_class::has_composite;
+use crate::pg::nodes::node::{Kind, Node};
 use crate::pg::report::Report;
 use crate::pg::storage::heap::Entry;
 use crate::pg::storage::index_keys::{key_name, require_storable};
@@ -68,6 +69,14 @@ pub(super) fn validate(index: Relation) {
             group::refuse_use();
         }
         require_storable(&name, column);
+        // PostgreSQL refuses to change the type of a field only for the sake of a table's column.
+        if has_composite(column.type_oid()) && !matches!(column.kind(), Kind::Var { attribute: 1.., .. }) {
+            let message = format!("an opencl index cannot hold expression \"{name}\" of a composite type");
+            Report::new(Code::ERRCODE_FEATURE_NOT_SUPPORTED, message)
+                .detail("ALTER TYPE could change its fields without rebuilding the index.")
+                .hint("Index the fields, or store the value in a column.")
+                .raise();
+        }
     }
 }
 
@@ -81,10 +90,10 @@ pub(super) struct Unpacker {
 }
 
 impl Unpacker {
-    pub fn new(keys: &[Key], types: &[Type]) -> Self {
+    pub fn new(keys: &[Key], types: Vec<Type>) -> Self {
         let is_group: Vec<_> = keys.iter().map(|key| key.is_group).collect();
         Self {
-            types: types.into(),
+            types,
             is_group: if is_group.contains(&true) { is_group } else { Vec::new() },
             datums: Vec::new(),
             nulls: Vec::new(),

@@ -6,6 +6,7 @@ use opencl_ext_core::format::reserve::{directory_pages, mask_pages};
 use opencl_ext_core::format::space::Extents;
 use opencl_ext_core::format::tail::split_entries;
 use opencl_ext_core::format::tids::{Tid, TidMap};
+use opencl_ext_core::value::Class;
 use opencl_ext_core::{Error, Id, Result};
 
 use super::maintain::{Layout, Maintainer};
@@ -50,10 +51,11 @@ impl Maintainer<'_> {
     }
 
     fn delete_from_segments(&self, is_dead: IsDead) -> Result<u64> {
-        let Layout { mut entries, mut free, .. } = self.layout()?;
+        let Layout { meta, mut entries, mut free, .. } = self.layout()?;
+        let classes = self.index.stored_classes(&meta);
         let (for_directory, mut removed, mut published) = (directory_pages(&entries), 0, 0);
         for position in 0..entries.len() {
-            let mask = self.mask_of_dead(&entries[position], is_dead)?;
+            let mask = self.mask_of_dead(&entries[position], &classes, is_dead)?;
             let (old, deleted) = (&entries[position], mask.count());
             if deleted == old.deleted {
                 continue;
@@ -82,8 +84,8 @@ impl Maintainer<'_> {
     }
 
     /// The rows of a segment that have been deleted or are now dead.
-    fn mask_of_dead(&self, entry: &Entry, is_dead: IsDead) -> Result<Bitmap> {
-        let header = self.store.header(entry, &self.index.classes)?;
+    fn mask_of_dead(&self, entry: &Entry, classes: &[Class], is_dead: IsDead) -> Result<Bitmap> {
+        let header = self.store.header(entry, classes)?;
         let tids = TidMap::decode(&self.store.read(&entry.blob, header.tids)?, entry.rows)?;
         let mut mask = self.store.mask(entry)?.unwrap_or_else(|| Bitmap::new(entry.rows));
         let (rows, live): (Vec<u32>, Vec<Tid>) =

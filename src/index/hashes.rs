@@ -9,7 +9,7 @@ use crate::error::Result;
 impl View {
     pub fn has_hashes(&self, column: usize) -> bool {
         self.segments().any(|segment| {
-            let column = &segment.header.columns[column];
+            let column = segment.stored_column(column);
             let has_keys = column.nulls + column.unknowns < segment.header.rows;
             has_keys && matches!(column.meaning, Meaning::Dictionary { entries, .. } if column.max >= entries.into())
         })

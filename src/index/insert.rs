@@ -52,8 +52,15 @@ impl<'a> Inserter<'a> {
     /// It allocates in the current context, which must outlive it.
     fn new(relation: Relation<'a>) -> Self {
         let index = Index::new(relation);
-        let end = End::of(&index.or_raise(index.store.meta()));
-        Self { unpacker: index.unpacker(), index, end, entry: Vec::new(), scratch: Memory::child() }
+        let meta = index.or_raise(index.store.meta());
+        let end = End::of(&meta);
+        Self {
+            unpacker: index.unpacker(meta.version),
+            index,
+            end,
+            entry: Vec::new(),
+            scratch: Memory::child(),
+        }
     }
 
     /// # Safety

@@ -66,7 +66,7 @@ impl Maintainer<'_> {
     }
 
     fn builder(&self, meta: &Meta) -> Builder {
-        Builder::of_version(meta.version, &self.index.classes, settings::maintenance_memory())
+        Builder::of_version(meta.version, &self.index.stored_classes(meta), settings::maintenance_memory())
     }
 
     /// Turns all that the tail holds into segments.
@@ -99,7 +99,7 @@ impl Maintainer<'_> {
         loop {
             let Layout { mut entries, mut free, .. } = self.layout()?;
             let weight = |entry: &Entry| {
-                Ok(builder.weight(&self.store.header(entry, &self.index.classes)?, entry.live()))
+                Ok(builder.weight(&self.store.header(entry, builder.classes())?, entry.live()))
             };
             let weights = entries.iter().map(weight).collect::<Result<Vec<_>>>()?;
             let Some(chosen) = next_merge(&entries, &weights, builder.row_limit(), effort) else {
@@ -107,7 +107,7 @@ impl Maintainer<'_> {
             };
             for entry in chosen.iter().map(|&position| &entries[position]) {
                 let (header, deleted) =
-                    (self.store.header(entry, &self.index.classes)?, self.store.mask(entry)?);
+                    (self.store.header(entry, builder.classes())?, self.store.mask(entry)?);
                 builder.push_segment(
                     &header,
                     &self.store.read(&entry.blob, entry.blob.whole())?,

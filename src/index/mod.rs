@@ -17,6 +17,7 @@ mod tail;
 mod vacuum;
 pub mod view;
 
+use opencl_ext_core::format::directory::Meta;
 use opencl_ext_core::value::Class;
 use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::Oid;
@@ -80,8 +81,19 @@ impl<'a> Index<'a> {
         self.store.relation
     }
 
-    fn unpacker(&self) -> Unpacker {
-        Unpacker::new(&self.keys, &self.types)
+    /// The types as an index of that format stores them.
+    fn stored_types(&self, version: u32) -> impl Iterator<Item = Type> {
+        self.types
+            .iter()
+            .map(move |&column_type| if version == 1 { column_type.format_1() } else { column_type })
+    }
+
+    pub fn stored_classes(&self, meta: &Meta) -> Vec<Class> {
+        self.stored_types(meta.version).map(Type::class).collect()
+    }
+
+    fn unpacker(&self, version: u32) -> Unpacker {
+        Unpacker::new(&self.keys, self.stored_types(version).collect())
     }
 
     /// Unwraps `result`, or raises its error with the name of this index.

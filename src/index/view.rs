@@ -135,10 +135,11 @@ impl Index<'_> {
     }
 
     /// Counts the pages that are neither in use nor in the reserve for VACUUM.
-    pub fn free_pages(&self, view: &View) -> u64 {
+    pub fn free_pages(&self, view: &View) -> Result<u64> {
         let entries: Vec<_> = view.sealed.iter().filter_map(|segment| segment.entry()).cloned().collect();
         let taken = view.meta.blob_pages(&entries).map(Extents::len).sum::<usize>() + reserve_pages(&entries);
-        u64::from(self.relation().blocks()).saturating_sub(1 + view.meta.tail_pages() + taken as u64)
+        let taken = 1 + taken + self.store.tail_blocks(&view.meta)?.len();
+        Ok(u64::from(self.relation().blocks()).saturating_sub(taken as u64))
     }
 
     fn view(&self, meta: Meta) -> Result<View> {
@@ -162,13 +163,13 @@ impl Index<'_> {
         if known.directory == directory {
             return Ok(());
         }
-        let old: HashMap<Id, _> =
-            known.sealed.iter().map(|segment| (segment.id(), &segment.header)).collect();
-        let load = |entry: Entry| {
-            let header = old
-                .get(&entry.blob.id)
-                .map_or_else(|| self.store.header(&entry, &self.classes), |&header| Ok(header.clone()))?;
-            Ok(Rc::new(Segment::stored(header, entry)))
+        let old: HashMap<Id, _> = known.sealed.iter().map(|segment| (segment.id(), segment)).collect();
+        let classes = self.stored_classes(meta);
+        let load = |entry: Entry| match old.get(&entry.blob.id) {
+            Some(segment) => Ok(Rc::new(segment.with_entry(entry))),
+            None => {
+                self.with_intervals_as_numbers(Segment::stored(self.store.header(&entry, &classes)?, entry))
+            }
         };
         let sealed: Rc<[_]> = self.store.entries(meta)?.into_iter().map(load).collect::<Result<_>>()?;
         let kept: foldhash::HashSet<Id> = sealed.iter().flat_map(|segment| segment.blobs()).collect();
@@ -199,13 +200,16 @@ impl Index<'_> {
             if from.ordinal > last.ordinal {
                 return Ok(());
             }
-            let (mut builder, mut open_bytes) = (Builder::new(&self.classes, usize::MAX), None);
+            let (mut builder, mut open_bytes) = (Builder::new(&self.stored_classes(meta), usize::MAX), None);
             let end = (from.ordinal + PIECE_PAGES).min(last.ordinal + 1);
             let next = self.store.walk_tail(meta, from, end, |page, payload| {
                 open_bytes = (page == last).then_some(payload.len());
                 self.store.decode_page(payload, &mut builder)
             })?;
-            let segment = builder.finish().map(|image| Rc::new(Segment::in_memory(image)));
+            let segment = builder
+                .finish()
+                .map(|image| self.with_intervals_as_numbers(Segment::in_memory(image)))
+                .transpose()?;
             pieces.push(Piece { first: from.ordinal, next, open_bytes, segment });
         }
     }

@@ -3,7 +3,10 @@
 use pgrx::pg_sys;
 
 use crate::client;
+use crate::pg::nodes::node::Node;
 use crate::pg::planner::rel::{IndexInfo, Rel};
+use crate::plan::operators::type_of;
+use crate::types::Type;
 
 /// A round trip to the worker, with a launch.
 const LAUNCH: f64 = 25.0;
@@ -17,6 +20,11 @@ const DEVICE_OPERATION: f64 = 0.02;
 const EVALUATION: f64 = 4.0;
 /// Reading a cached page of the index, and checking its CRC.
 const INDEX_PAGE: f64 = 0.5;
+/// A dictionary with more entries is not kept decoded, so each row's entry is unpacked at this cost.
+const SMALL_DICTIONARY: f64 = 8192.0;
+const UNPACKING: f64 = 0.3;
+/// What PostgreSQL charges by default for a random page, in evaluations.
+const RANDOM_PAGE_EVALUATIONS: f64 = 400.0;
 
 /// The costs of an operator and of a tuple.
 pub fn units() -> (f64, f64) {
@@ -42,10 +50,19 @@ pub fn heap_pages(rel: Rel, rows: f64, share: f64) -> f64 {
     pages * (random - (random - sequential) * (pages / all).sqrt())
 }
 
-/// Reading `columns` columns of `rows` rows from an index. A page has the codes of some 2,000 rows.
-pub fn projection(index: IndexInfo, rows: f64, columns: usize) -> f64 {
+/// Reading some columns of `rows` rows from an index. A page has the codes of some 2,000 rows.
+pub fn projection(rel: Rel, index: IndexInfo, rows: f64, columns: &[Node]) -> f64 {
     let pages = rows.min(index.rows() / 2000.0 + 1.0);
-    (pages * INDEX_PAGE + rows * 2.0 * units().0) * columns as f64
+    let is_unpacked = |&&column: &&Node| {
+        type_of(column).is_some_and(Type::is_opaque) && rel.distinct_values(column).0 > SMALL_DICTIONARY
+    };
+    (pages * INDEX_PAGE + rows * 2.0 * units().0) * columns.len() as f64
+        + rows * UNPACKING * columns.iter().filter(is_unpacked).count() as f64
+}
+
+/// How many evaluations it takes to read so many scattered entries of an index's dictionaries, and to sort them.
+pub fn sorting(index: IndexInfo, entries: f64) -> f64 {
+    entries.min(index.pages()) * RANDOM_PAGE_EVALUATIONS + entries * entries.max(1.0).log2() / 2.0
 }
 
 /// PostgreSQL does not divide the cost of pages among a parallel scan's processes, though on a cached

@@ -73,7 +73,8 @@ impl Translator {
         if side.stored.is_opaque() {
             let collatable = !side.stored.is_collatable()
                 || (collation != Oid::INVALID && (comparing || is_deterministic(collation)));
-            if !collatable || (self.guarded && !is_leakproof(function)) {
+            if !collatable || side.stored.hashes_amiss(collation) || (self.guarded && !is_leakproof(function))
+            {
                 return None;
             }
         }
@@ -104,6 +105,16 @@ impl Translator {
                 (Against::Column(other), Condition::Pair { left: column, right, test })
             }
         };
+        let bytes_decide = match predicate {
+            Predicate::Compare(Comparison::Equal | Comparison::NotEqual) => {
+                side.stored.has_bytewise_equality() && is_deterministic(collation)
+            }
+            Predicate::Compare(_) => side.stored.sorts_bytewise(collation),
+            _ => predicate != Predicate::Regex,
+        };
+        if let Some(rel) = self.rel.filter(|_| side.stored.is_opaque() && !bytes_decide) {
+            self.evaluations += rel.distinct_values(self.columns[column]).0;
+        }
         self.tests.push(Test {
             side,
             function: function.to_u32(),

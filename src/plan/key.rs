@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::operators::type_of;
 use crate::pg::fmgr::function::{defaults, is_deterministic, operator_function};
-use crate::pg::fmgr::operator_class::trusted_class;
+use crate::pg::fmgr::operator_class::{has_composite, trusted_class};
 use crate::pg::nodes::node::Node;
 use crate::types::Type;
 
@@ -16,7 +16,7 @@ pub enum Matching {
         hash: u32,
         equal: u32,
     },
-    /// The comparison function of a type that has no hash function.
+    /// The comparison function of a type that has no hash function that agrees with its equality.
     Order(u32),
 }
 
@@ -40,11 +40,15 @@ impl Key {
         Some(Self { type_oid: node.type_oid().to_u32(), distinct, ..key })
     }
 
-    /// `None` for a type whose values can be neither hashed nor sorted.
+    /// `None` for a type whose values can be neither hashed nor sorted, or that [`Type::hashes_amiss`].
     pub fn of_type(key_type: Type, collation: Oid) -> Option<Self> {
-        let class = defaults(key_type.oid());
+        let class = Some(defaults(key_type.oid())).filter(|_| !key_type.hashes_amiss(collation))?;
         let matching = match (class.hash.to_u32(), class.compare.to_u32()) {
             (0, 0) => return None,
+            // A field has a collation of its own, under which it may hash amiss.
+            (_, compare @ 1..) if key_type.is_other() && has_composite(key_type.oid()) => {
+                Matching::Order(compare)
+            }
             (0, compare) => Matching::Order(compare),
             (hash, _) => Matching::Hash { hash, equal: operator_function(class.equality).to_u32() },
         };

@@ -50,8 +50,12 @@ impl Translator {
             };
             let mut evaluations = 0.0;
             if side.is_none() {
-                let (values, each) =
-                    (rel.distinct_values(column).0, breakpoints.enumerates || column_type.is_opaque());
+                // The device marks the entries that passing rows have.
+                let values = match column_type.is_opaque() && !self.in_clause {
+                    true => rel.groups_among(rel.rows(), &[column]),
+                    false => rel.distinct_values(column).0,
+                };
+                let each = breakpoints.enumerates || column_type.is_opaque();
                 if (each && values > (rel.tuples() / ROWS_PER_VALUE).clamp(FEW_VALUES, MAX_VALUES))
                     || (column_type.is_opaque() && self.guarded && template.may_leak())
                 {

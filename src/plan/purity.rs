@@ -7,7 +7,7 @@ use crate::pg::fmgr::array::element_type;
 use crate::pg::fmgr::function::{
     function_name, internal_name, is_built_in, is_leakproof, operator_function, operator_name,
 };
-use crate::pg::fmgr::operator_class::trusted_class;
+use crate::pg::fmgr::operator_class::{has_composite, trusted_class};
 use crate::pg::nodes::node::{Kind, Node};
 use crate::types::Type;
 
@@ -90,8 +90,9 @@ fn is_pure_for_any_type(node: Node) -> bool {
         }
         _ => node.null_if_operator().is_some_and(operator),
     };
-    // The operators of a composite type hold its descriptor when they raise an error.
-    pure && parts.iter().all(|part| trusted_class(part.type_oid()).is_some_and(|class| !class.alterable))
+    pure && parts
+        .iter()
+        .all(|part| trusted_class(part.type_oid()).is_some() && !has_composite(part.type_oid()))
 }
 
 /// Whether this node of an operand, apart from those below it, holds no resource when it raises an error.

@@ -56,13 +56,15 @@ pub struct Translator {
     pub(super) lookups: Vec<Expression>,
     /// How many more nodes the look-ups may have. Those of a look-up that is dropped are not given back.
     pub(super) lookup_allowance: usize,
-    /// About how often PostgreSQL will evaluate the look-ups.
+    /// About how often PostgreSQL will evaluate the look-ups, and the tests of dictionaries.
     pub evaluations: f64,
     /// The subjects of the CASE expressions that enclose the node at hand.
     pub(super) subjects: Vec<Node>,
     pub(super) reach: Reach,
     /// Whether functions must not see the values of rows that row security hides.
     pub(super) guarded: bool,
+    /// Whether a condition of the scan is being translated, rather than something that only passing rows reach.
+    pub(super) in_clause: bool,
     depth: u32,
     size: Size,
     /// A description of the limit that the query has exceeded, if any.
@@ -89,6 +91,7 @@ impl Translator {
             subjects,
             reach: Reach::default(),
             guarded: false,
+            in_clause: false,
             depth: 0,
             size: Size::default(),
             excess: None,
@@ -106,10 +109,11 @@ impl Translator {
     /// it.
     pub fn clause(&mut self, clause: Node, guarded: bool) -> Option<Condition> {
         let before = (self.tests.len(), self.operands.len(), self.size, self.lookups.len());
-        self.guarded = guarded;
+        (self.guarded, self.in_clause) = (guarded, true);
         let clause = self.spellings.respelled(clause);
         let condition =
             if clause.is_volatile() { Condition::Undecidable } else { self.condition(clause, true) };
+        self.in_clause = false;
         self.reach.clauses += 1;
         if condition.can_be_known(false) {
             if condition.is_decidable() {

@@ -6,7 +6,7 @@ use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::{self, Datum, Oid};
 
 use crate::device::residence::held;
-use crate::device::{Counters, with_device};
+use crate::device::{Counters, large_dictionary, with_device};
 use crate::error::Error;
 use crate::index::segment::Source;
 use crate::index::view::View;
@@ -82,7 +82,11 @@ pub fn prewarm(call: Call) -> Nullable {
                         .chain(segment.mask());
                     chunks.map(move |chunk| (chunk, Source { segment, store: Some(&index.store) }))
                 });
-                device.load(chunks).map(Some)
+                let dictionaries = index.sources(view).flat_map(|source| {
+                    (0..index.types.len())
+                        .filter_map(move |column| Some((large_dictionary(source, column)?, source)))
+                });
+                device.load(chunks.chain(dictionaries)).map(Some)
             })
         }))
     });
@@ -123,26 +127,27 @@ pub fn info(call: Call, width: usize) -> Nullable {
         let (view, free) = index.or_raise(index.read(|view, _| {
             Ok(Some((
                 View { meta: view.meta.clone(), sealed: view.sealed.clone(), tail: view.tail.clone() },
-                index.free_pages(view),
+                index.free_pages(view)?,
             )))
         }));
         let (View { meta, sealed, tail }, bits) = (&view, index.device_bits());
-        let all = || view.segments();
+        let (all, classes) = (|| view.segments(), index.stored_classes(meta));
         let deleted: u64 =
             sealed.iter().filter_map(|segment| segment.entry()).map(|entry| u64::from(entry.deleted)).sum();
         let tail_rows: u64 = tail.iter().map(|segment| u64::from(segment.header.rows)).sum();
         let stored: u64 = all().map(|segment| u64::from(segment.header.rows)).sum();
         for (position, name) in index::column_names(index.relation()).iter().enumerate() {
-            let columns = || all().map(|segment| &segment.header.columns[position]);
+            let columns = || all().map(|segment| segment.stored_column(position));
             let on_device = || {
                 all().flat_map(|segment| {
                     segment.header.columns[position]
                         .chunks()
                         .map(|span| held(segment, span, |_| bits[position]).chunk)
+                        .chain(large_dictionary(index.source(segment), position))
                 })
             };
             let widest = columns().map(|column| u32::from(column.width) * 8).max();
-            let encoding = match index.classes[position] {
+            let encoding = match classes[position] {
                 Class::Exact => "integer",
                 Class::Float32 | Class::Float64 => "float",
                 Class::Opaque if view.has_hashes(position) => "dictionary and hash",

@@ -14,7 +14,9 @@ use self::interval::Interval;
 pub use self::interval::interval_value;
 use self::other::Other;
 use crate::pg::Nullable;
-use crate::pg::fmgr::operator_class::{kind, trusted_class};
+use crate::pg::collation::sorts_as_c;
+use crate::pg::fmgr::function::is_deterministic;
+use crate::pg::fmgr::operator_class::{has_composite, innermost, kind, trusted_class};
 use crate::pg::memory::{copy_bytes, varlena, varlena_content};
 
 pub const SUPPORTED: &str =
@@ -151,7 +153,15 @@ impl Type {
     /// Whether the type's operator for `comparison` may be called for any two of its values, even those of dead rows.
     pub fn can_compare(self, comparison: Comparison) -> bool {
         let needs_order = !matches!(comparison, Comparison::Equal | Comparison::NotEqual);
-        !self.is_other() || trusted_class(self.oid()).is_some_and(|class| class.ordered || !needs_order)
+        !self.is_other()
+            || (!has_composite(self.oid())
+                && trusted_class(self.oid()).is_some_and(|class| class.ordered || !needs_order))
+    }
+
+    /// Whether equal values can have different hashes, so that PostgreSQL's answer depends on its plan. The hash
+    /// function of `name` ignores the collation.
+    pub fn hashes_amiss(self, collation: Oid) -> bool {
+        self.is_other() && !is_deterministic(collation) && innermost(self.oid()) == pg_sys::NAMEOID
     }
 
     /// Whether any two of its values may be sorted.
@@ -167,12 +177,13 @@ impl Type {
         }
     }
 
-    /// Whether opaque values sort as their bytes do, under a collation that does.
-    pub fn has_bytewise_order(self) -> bool {
-        match self {
+    /// Whether opaque values sort as their bytes do.
+    pub fn sorts_bytewise(self, collation: Oid) -> bool {
+        let can = match self {
             Self::Other(other) => other.has_bytewise_order(),
             _ => matches!(self, Self::Text | Self::Uuid),
-        }
+        };
+        can && (sorts_as_c(collation) || (collation == Oid::INVALID && !self.is_string()))
     }
 
     /// The least and the greatest key. Every key between stands for a value; for floats, those above

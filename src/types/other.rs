@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::pg::fmgr::array::{Storage, element_type};
 use crate::pg::fmgr::function::defaults;
-use crate::pg::fmgr::operator_class::{has_equal_images, kind};
+use crate::pg::fmgr::operator_class::{has_composite, has_equal_images, kind};
 use crate::pg::memory::{copy_bytes, varlena, varlena_content};
 
 const NAME_BYTES: usize = pg_sys::NAMEDATALEN as usize;
@@ -78,14 +78,7 @@ impl Other {
     /// Every composite type counts as having an equality. A field without one can be added at any time, and
     /// the index must still be restored from a dump.
     pub(super) fn has_equality(self) -> bool {
-        let mut innermost = self.oid();
-        while let element = element_type(innermost)
-            && element != Oid::INVALID
-        {
-            // SAFETY: the type exists.
-            innermost = unsafe { pg_sys::getBaseType(element) };
-        }
-        kind(innermost) == pg_sys::TYPTYPE_COMPOSITE || defaults(self.oid()).equality != Oid::INVALID
+        has_composite(self.oid()) || defaults(self.oid()).equality != Oid::INVALID
     }
 
     pub(super) fn has_bytewise_equality(self) -> bool {

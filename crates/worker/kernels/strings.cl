@@ -52,6 +52,16 @@ INLINE ulong word_at(const String *s, uint at)
     return s->words[at / 8] >> at % 8 * 8 | s->words[at / 8 + 1] << 1 << (63 - at % 8 * 8);
 }
 
+/* The eight bytes that start one to seven bytes into `low`. */
+INLINE ulong straddling(ulong low, ulong high, uint bytes)
+{
+#ifdef CHECKED_RACES
+    volatile /* Oclgrind lacks the funnel shift that the compiler would make. */
+#endif
+    const ulong top = high << (64 - 8 * bytes);
+    return low >> 8 * bytes | top;
+}
+
 INLINE uint lowest_byte(ulong bits) { return (63 - clz(bits & -bits)) / 8; }
 
 /* Negative, zero or positive. */
@@ -113,7 +123,8 @@ INLINE uint seek(const String *s, uint at, __global const ushort *tokens, bool f
     for (at -= at % 8; at < s->end; at += 8, passed = 0) {
         const ulong next = s->words[at / 8 + 1];
         const ulong differing =
-            ((word ^ a) | ((word >> 8 | next << 56) ^ b) & second | ((word >> 16 | next << 48) ^ c) & third) & kept | passed;
+            ((word ^ a) | (straddling(word, next, 1) ^ b) & second | (straddling(word, next, 2) ^ c) & third) & kept |
+            passed;
         /* The lowest bit of this is in the lowest byte that is zero. */
         const ulong zeros = (differing - EACH_BYTE(1)) & ~differing & EACH_BYTE(0x80);
         if (zeros != 0)
@@ -152,12 +163,13 @@ INLINE bool matches(const String *s, __global const ushort *tokens, uint count, 
     return true;
 }
 
-/* Sets the bit of each entry that matches. Each pattern is the count of its tokens, those, and two more. */
-__kernel void match_entries(STRING_PARAMETERS, uint dictionaries, uint patterns, uint all, uint folds)
+/* Sets the bit of each entry that matches, among `count` from `from` on. Each pattern is the count of its tokens,
+ * those, and two more. */
+__kernel void match_entries(STRING_PARAMETERS, uint from, uint dictionaries, uint patterns, uint all, uint folds)
 {
     Bytes slabs[SLABS];
     GATHER_SLABS(slabs);
-    for (uint bit = get_global_id(0) * share; bit < SHARE_END;) {
+    for (uint bit = from + get_global_id(0) * share; bit < from + SHARE_END;) {
         __global const Dictionary *d = work + dictionary_of(work, dictionaries, bit);
         const Entries e = entries_of(slabs, d);
         const uint first = d->first;
@@ -171,7 +183,7 @@ __kernel void match_entries(STRING_PARAMETERS, uint dictionaries, uint patterns,
                 outcome = matches(&s, tokens + 1, *tokens, folds);
             if (outcome)
                 atomic_or(out + bit / 32, 1u << bit % 32);
-        } while (++bit < min(SHARE_END, first + e.entries));
+        } while (++bit < min(from + SHARE_END, first + e.entries));
     }
 }
 

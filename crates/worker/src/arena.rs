@@ -22,6 +22,8 @@ use rangemap::RangeSet;
 use crate::driver::{During, Result, outcome};
 
 pub const SLABS: usize = 16;
+/// How many other numberings of a column stay resident when a new one is made.
+const OTHER_CHAINS: usize = 3;
 const FIRST_SLAB_BYTES: u64 = 32 << 20;
 /// Up to this limit there is a single slab, so that no room is lost between slabs.
 const SINGLE_SLAB_BYTES: u64 = 512 << 20;
@@ -127,10 +129,10 @@ impl Arena {
     /// Records that a block now holds a chunk.
     pub fn admit(&mut self, chunk: Chunk, owner: Option<Owner>, block: Arc<Block>) {
         if let Form::Ids(_) | Form::Ranks(_) = chunk.form {
-            // A change to the index outdates such a chunk. One other stays, as a partition may be in two chains.
+            // A change to the index outdates such a chunk. A few others stay, as a column may be in several chains.
             let kind = |chunk: &Chunk| (chunk.blob, chunk.start, std::mem::discriminant(&chunk.form));
             let alike = self.resident.iter().map(|(old, _)| *old).filter(|old| kind(old) == kind(&chunk));
-            alike.skip(1).collect::<Vec<_>>().iter().for_each(|old| drop(self.resident.pop(old)));
+            alike.skip(OTHER_CHAINS).collect::<Vec<_>>().iter().for_each(|old| drop(self.resident.pop(old)));
         }
         self.claimed.remove(&chunk);
         self.unread += 1;

@@ -151,7 +151,7 @@ impl Searcher {
     ) -> Result<()> {
         let (mut slabs, mut dictionaries, mut total) = (Vec::new(), Vec::new(), 0u64);
         // Each dictionary's bitmap starts on a word.
-        let alignment = if let Task::Match(_) = request.task { 64 } else { 1 };
+        let alignment = if let Task::Match { .. } = request.task { 64 } else { 1 };
         for (&(_, entries), chunk) in request.dictionaries.iter().zip(chunks) {
             let (slab, bytes) =
                 (slab_number(&mut slabs, chunk.buffer)?.into(), entry_bytes(entries, chunk.len)?);
@@ -170,7 +170,8 @@ impl Searcher {
         )?;
         let (count, mut tokens) = (dictionaries.len(), Vec::new());
         let (input_bytes, out_bytes) = match &request.task {
-            Task::Match(patterns) => {
+            Task::Match { patterns, part, parts } => {
+                require(part < parts, "a part is impossible")?;
                 tokens = tokens_of(patterns)?;
                 (0, total as usize / 8)
             }
@@ -199,13 +200,13 @@ impl Searcher {
         };
         let (out, count, kernels) = (arguments.out, count as u32, &self.kernels);
         match request.task {
-            Task::Match(Patterns { ref tokens, all, folds }) => {
+            Task::Match { patterns: Patterns { ref tokens, all, folds }, part, parts } => {
                 commands.clear(out, out_bytes.next_multiple_of(ALIGNMENT as usize) as u64)?;
-                let numbers = [count, tokens.len() as u32, all.into(), folds.into()];
+                let [from, to] =
+                    [part, part + 1].map(|part| (total * u64::from(part) / u64::from(parts)) as u32);
+                let numbers = [from, count, tokens.len() as u32, all.into(), folds.into()];
                 // SAFETY: `out` has a bit for each element, and the patterns have been checked.
-                unsafe {
-                    arguments.launch((context, commands), &kernels.matches, (total as u32, 1), &numbers)?
-                };
+                unsafe { arguments.launch((context, commands), &kernels.matches, (to - from, 1), &numbers)? };
                 commands.read(out, 0, &mut bulk[..out_bytes])
             }
             Task::Locate { strings, len } => {

@@ -22,7 +22,6 @@ use crate::index::OpenIndex;
 use crate::index::segment::Segment;
 use crate::index::view::View;
 use crate::pg::storage::heap::Fetcher;
-use crate::settings;
 
 /// Beyond this many undecided rows, and a sixteenth of the table, PostgreSQL's own plan is quicker.
 const MANY_UNDECIDED: u64 = 100_000;
@@ -148,7 +147,6 @@ pub fn bind(
     let (mut partial, mut undecided) = (Partial::default(), Vec::new());
     let most_undecided =
         MANY_UNDECIDED.max(view.segments().map(|s| u64::from(s.header.rows)).sum::<u64>() / 16);
-    binder.memory = settings::backend_memory();
     for positions in by_scale(aggregation, survivors.iter().map(|segment| &segment.source.segment.header)) {
         let chosen = || positions.iter().map(|&position| &survivors[position]);
         let segments: Vec<&dyn bind::Segment> = chosen().map(|segment| &segment.source as _).collect();

@@ -44,7 +44,8 @@ pub unsafe fn write(
     memory: usize,
     progress: &mut dyn FnMut(Option<u32>, u64),
 ) -> Written {
-    let (mut builder, mut unpacker) = (Builder::new(&index.classes, memory), index.unpacker());
+    let (mut builder, mut unpacker) =
+        (Builder::new(&index.classes, memory), index.unpacker(opencl_ext_core::format::VERSION));
     let (mut entries, scratch) = (Vec::new(), Memory::child());
     let (mut block, mut unreported) = (None, 0);
     let mut add = |row: heap::Entry| {

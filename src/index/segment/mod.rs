@@ -1,6 +1,7 @@
 //! A segment as queries use it, whether it is on an index's pages or only in memory.
 
 mod cache;
+mod intervals;
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -28,6 +29,8 @@ const BLOCKS_PER_READ: usize = 256;
 pub struct Segment {
     pub header: Header,
     home: Home,
+    /// The columns that are stored otherwise than `header` says, each with its position.
+    recoded: Vec<(usize, Column)>,
 }
 
 enum Home {
@@ -37,11 +40,16 @@ enum Home {
 
 impl Segment {
     pub fn stored(header: Header, entry: Entry) -> Self {
-        Self { header, home: Home::Stored(entry) }
+        Self { header, home: Home::Stored(entry), recoded: Vec::new() }
+    }
+
+    /// The same segment after its deleted rows or its pages have changed.
+    pub fn with_entry(&self, entry: Entry) -> Self {
+        Self { header: self.header.clone(), home: Home::Stored(entry), recoded: self.recoded.clone() }
     }
 
     pub fn in_memory(image: Image) -> Self {
-        Self { header: image.header, home: Home::Memory(Id::random(), image.bytes) }
+        Self { header: image.header, home: Home::Memory(Id::random(), image.bytes), recoded: Vec::new() }
     }
 
     pub fn id(&self) -> Id {
@@ -157,6 +165,13 @@ impl Source<'_> {
     }
 
     fn copy(&self, blob: Id, spans: impl Iterator<Item = Span>, mut into: &mut [u8]) -> Result<()> {
+        let mut spans = spans.peekable();
+        let is_computed = |span: &Span| blob == self.segment.id() && span.start >= self.segment.whole().len;
+        if spans.peek().is_some_and(is_computed) {
+            return spans.try_for_each(|span| {
+                self.compute(span, into.split_off_mut(..span.len as usize).expect("there is room"))
+            });
+        }
         match &self.segment.home {
             Home::Memory(_, bytes) => {
                 spans.for_each(|span| {

@@ -37,6 +37,9 @@ fn counts(explain: &Explain, spec: &Spec, counters: &Counters) {
     }
     explain.count(c"Candidates", counters.candidates);
     explain.count(c"Rows Rechecked", counters.rechecked);
+    if counters.entries_evaluated > 0 {
+        explain.count(c"Entries Evaluated", counters.entries_evaluated);
+    }
     explain.count(c"Heap Fetches", counters.heap_fetches);
     explain.count(c"Bytes Uploaded", counters.bytes_uploaded);
     if counters.bits_resident.is_some() || counters.bytes_streamed > 0 {

@@ -20,13 +20,12 @@ use crate::pg::planner::rel::{Clause, IndexInfo, Outer, Rel};
 use crate::pg::storage::relation::Relation;
 use crate::pg::storage::snapshot::Snapshot;
 use crate::plan::aggregation::Outline;
+use crate::plan::key::Key;
 use crate::plan::operators::type_of;
-use crate::types::Type;
 use crate::{index, settings};
 
 const CTID: i16 = pg_sys::SelfItemPointerAttributeNumber as i16;
-/// The most distinct values of a dictionary column that a top-N scan sorts by. PostgreSQL sorts them for each
-/// query.
+/// The most distinct values that PostgreSQL sorts for a top-N scan.
 const MAX_SORTED_ENTRIES: f64 = 100_000.0;
 /// Reading this many rows of a build side takes longer than a launch.
 const LARGE_SIDE: f64 = 10_000.0;
@@ -151,8 +150,8 @@ impl Fetching {
         let covered = pushdown.covered(rel).filter(|_| !matches!(self.spec.sink, Sink::BuildSide));
         let fetched = covered.as_ref().map_or(1.0, |_| 1.0 - rel.all_visible_fraction());
         let pages = (cost::heap_pages(rel, candidates * fetched, fetched)
-            + covered.map_or(0.0, |(_, columns)| {
-                cost::projection(index, candidates * (1.0 - fetched), columns.len())
+            + covered.map_or(0.0, |(attributes, _)| {
+                cost::projection(rel, index, candidates * (1.0 - fetched), &heap_columns(rel, &attributes))
             }))
             * cost::serial_penalty(rel);
         let offer = Offer {
@@ -171,23 +170,25 @@ impl Fetching {
         let rel = self.rel;
         let limit = Limit::on_scan(rel)
             .filter(|_| pushdown.except(Placement::Device).is_empty() && rel.least_outer().is_empty())?;
-        let ranked = |key: &&Sorting| {
-            let column = pushdown.translator.column(key.node);
-            column.is_some_and(|(_, column_type)| {
-                !column_type.is_opaque() || rel.distinct_values(key.node).0 < MAX_SORTED_ENTRIES
-            })
+        // PostgreSQL sorts the values that the rows have, unless their bytes give the order.
+        let sorted_entries = |key: &Sorting| {
+            let (_, column_type) = pushdown
+                .translator
+                .column(key.node)
+                .filter(|(_, known)| known.has_order() && Key::of(key.node).is_some())?;
+            let is_sorted = column_type.is_opaque() && !column_type.sorts_bytewise(key.node.collation());
+            Some(if is_sorted { rel.groups_among(rel.rows(), &[key.node]) } else { 0.0 })
         };
-        let keys: Vec<_> = limit.keys.iter().take_while(ranked).collect();
+        let entries =
+            limit.keys.iter().map_while(sorted_entries).take_while(|&count| count < MAX_SORTED_ENTRIES);
+        let entries: Vec<_> = entries.collect();
+        let keys = &limit.keys[..entries.len()];
         let nodes: Vec<_> = keys.iter().map(|key| key.node).collect();
         let all_ties = !limit.complete || keys.len() < limit.keys.len();
         let directions = keys.iter().map(|key| (key.descending, key.nulls_first)).collect();
         self.spec.sink = Sink::TopN((!keys.is_empty()).then_some(TopN { directions, all_ties })?);
-        // PostgreSQL sorts each dictionary's entries, and a comparison is about half an evaluation.
-        let entries = nodes
-            .iter()
-            .filter(|&&node| type_of(node).is_some_and(Type::is_opaque))
-            .map(|&node| rel.distinct_values(node).0);
-        pushdown.translator.evaluations += entries.map(|count| count * count.log2() / 2.0).sum::<f64>();
+        pushdown.translator.evaluations +=
+            entries.iter().map(|&count| cost::sorting(self.index, count)).sum::<f64>();
         // PostgreSQL's own guess at a limit that is a parameter is a tenth of the rows.
         let wanted = Limit::estimate(rel).unwrap_or(rel.rows() / 10.0);
         let ties = if all_ties { rel.rows() / rel.groups_among(rel.rows(), &nodes) } else { 0.0 };

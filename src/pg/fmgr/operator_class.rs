@@ -2,7 +2,7 @@
 //!
 //! Such a class is *trusted*. It came with PostgreSQL, or it is written in C for a base type of an extension.
 //! A B-tree or a hash index calls those functions for dead entries too, so they accept every value of their
-//! type. An array, a range or a composite type is trusted if its parts are.
+//! type. An array, a range or a composite type is trusted if its parts are, but see [`has_composite`].
 
 use pgrx::pg_sys::{self, Oid};
 
@@ -13,8 +13,6 @@ use crate::pg::check_stack_depth;
 #[derive(Debug, Clone, Copy)]
 pub struct Trusted {
     pub ordered: bool,
-    /// Whether it has a composite type in it. `ALTER TYPE` can change that one without invalidating a plan.
-    pub alterable: bool,
 }
 
 pub fn trusted_class(type_oid: Oid) -> Option<Trusted> {
@@ -22,7 +20,7 @@ pub fn trusted_class(type_oid: Oid) -> Option<Trusted> {
     // SAFETY: it raises for an unknown type.
     let type_oid = unsafe { pg_sys::getBaseType(type_oid) };
     let class = Some(defaults(type_oid)).filter(|class| class.equality != Oid::INVALID)?;
-    let own = Trusted { ordered: class.compare != Oid::INVALID, alterable: is_composite(type_oid) };
+    let own = Trusted { ordered: class.compare != Oid::INVALID };
     let parts = parts(type_oid)?;
     let functions = [operator_function(class.equality), class.compare, class.hash];
     let of_extension = || {
@@ -34,7 +32,7 @@ pub fn trusted_class(type_oid: Oid) -> Option<Trusted> {
     let sound = class.families.into_iter().chain(functions).all(is_built_in) || of_extension();
     parts.into_iter().try_fold(sound.then_some(own)?, |all, part| {
         let part = trusted_class(part)?;
-        Some(Trusted { ordered: all.ordered && part.ordered, alterable: all.alterable || part.alterable })
+        Some(Trusted { ordered: all.ordered && part.ordered })
     })
 }
 
@@ -44,8 +42,27 @@ pub fn kind(type_oid: Oid) -> u8 {
     unsafe { pg_sys::get_typtype(type_oid) as u8 }
 }
 
-fn is_composite(type_oid: Oid) -> bool {
-    kind(type_oid) == pg_sys::TYPTYPE_COMPOSITE
+/// Whether a type is composite, or is made of one that is. No function may read a dead value of such a type, since
+/// that may have a field of a transaction that was rolled back, whose place a field of another type now has.
+pub fn has_composite(type_oid: Oid) -> bool {
+    kind(innermost(type_oid)) == pg_sys::TYPTYPE_COMPOSITE
+}
+
+/// The type that is left when all domains, arrays and ranges around it are taken away.
+pub fn innermost(mut type_oid: Oid) -> Oid {
+    loop {
+        // SAFETY: the first call raises for an unknown type. The others give the invalid OID for another kind.
+        let parts = unsafe {
+            type_oid = pg_sys::getBaseType(type_oid);
+            [
+                pg_sys::get_element_type(type_oid),
+                pg_sys::get_range_subtype(type_oid),
+                pg_sys::get_multirange_range(type_oid),
+            ]
+        };
+        let Some(part) = parts.into_iter().find(|&part| part != Oid::INVALID) else { return type_oid };
+        type_oid = part;
+    }
 }
 
 /// The types whose default classes the type's own operators call. `None` if they call anything else.

@@ -30,7 +30,7 @@ pub use compile::Program;
 pub use condition::Filter;
 pub use images::Image;
 pub use order::Runner;
-pub use prepare::{Marking, Room, Search};
+pub use prepare::{FEW_ENTRIES, Marking, Room, Search};
 pub use scalar::MAX_FLOAT;
 pub use tables::Tables;
 pub use term::Chunk;
@@ -118,7 +118,7 @@ pub struct Binder<'a> {
     classes: &'a [Class],
     host: &'a mut dyn Host,
     pub tables: Tables,
-    /// The most bytes that the distinct values of one grouping key may take.
+    /// The most bytes that the distinct values of one grouping or sort key may take.
     pub memory: usize,
     scope: Vec<survey::Surveyed<'a>>,
     /// While the scope is found, whatever needs many evaluations by PostgreSQL counts as unknown.

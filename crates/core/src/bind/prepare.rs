@@ -20,7 +20,7 @@ use crate::program::Op;
 use crate::strings::{Chain, Link, Matcher, Patterns};
 
 /// PostgreSQL evaluates so many entries in about the time of a launch.
-const FEW_ENTRIES: u64 = 4096;
+pub const FEW_ENTRIES: u64 = 4096;
 /// The host looks for so many strings in each dictionary itself.
 const FEW_STRINGS: usize = 8;
 /// A dictionary with more entries is numbered on the device.

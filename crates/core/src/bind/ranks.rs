@@ -127,9 +127,11 @@ impl Binder<'_> {
                 (keys.len() <= MAX_ENTRIES).then(|| segment.entries(key.column, &keys)).transpose()?;
             let found = entries
                 .map(|entries| entries.entries().map(|entry| all.find_or_add(entry)).collect::<Vec<_>>());
-            let found = found.filter(|_| all.len() <= MAX_ENTRIES);
-            positions
-                .push((keys, found.ok_or(Error::TooLarge("a sort column has too many distinct values"))?));
+            let found = found.filter(|_| all.len() <= MAX_ENTRIES && 2 * all.memory() <= self.memory);
+            positions.push((
+                keys,
+                found.ok_or(Error::TooLarge("a sort column has too many distinct values for work_mem"))?,
+            ));
         }
         let (last, ranks) =
             (all.len() as u32, self.host.ranks(position, &all.values.entries().collect::<Vec<_>>())?);

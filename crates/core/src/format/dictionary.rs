@@ -114,7 +114,7 @@ impl<T: AsRef<[u8]>> FromIterator<T> for Dictionary {
 /// Distinct values in order of arrival. They lie in one buffer, since freeing millions of them one
 /// by one would hold up a cancel.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Distinct {
+pub struct Distinct {
     pub values: Dictionary,
     positions: HashTable<u32>,
     hasher: RandomState,
@@ -123,6 +123,10 @@ pub(crate) struct Distinct {
 impl Distinct {
     pub fn len(&self) -> usize {
         self.positions.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.positions.is_empty()
     }
 
     pub fn memory(&self) -> usize {

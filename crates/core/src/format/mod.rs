@@ -9,6 +9,7 @@ mod encode;
 pub mod merge;
 pub mod packed;
 pub mod page;
+pub mod recoding;
 pub mod reserve;
 pub mod segment;
 pub mod space;

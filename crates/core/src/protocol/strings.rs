@@ -18,8 +18,12 @@ pub struct Strings {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Task {
-    /// Gives a bitmap of each dictionary's entries that match.
-    Match(Patterns),
+    /// Gives a bitmap of each dictionary's entries that match. It tries only one of so many equal `parts` of them.
+    Match {
+        patterns: Patterns,
+        part: u32,
+        parts: u32,
+    },
     /// The bulk area has `len` bytes of a dictionary of so many strings. For each resident dictionary it gives each
     /// string's key, or [`super::buffers::NOT_FOUND`].
     Locate {

@@ -48,6 +48,18 @@ pub struct Patterns {
     pub folds: bool,
 }
 
+impl Patterns {
+    /// How often at most the matching reads one byte of a text. After a run, an attempt starts at each occurrence of
+    /// the next token, so attempts overlap only where that token, or one for any character, comes again.
+    pub fn rereads(&self) -> u64 {
+        let overlap =
+            |piece: &[u16]| piece.iter().filter(|&&token| token == piece[0] || token >= ANY_BYTE).count();
+        let of_pattern =
+            |tokens: &Vec<u16>| tokens.split(|&token| token == ANY_RUN).skip(1).map(overlap).max();
+        self.tokens.iter().map(|tokens| of_pattern(tokens).unwrap_or(1).max(1) as u64).sum()
+    }
+}
+
 impl Pattern {
     pub(super) fn new(case: Case) -> Self {
         Self { tokens: Vec::new(), exact: true, case }
