@@ -7,9 +7,9 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.support.cluster import Cluster
+from tests.support.cluster import Cluster, NewCluster
 from tests.support.index_file import CHECKSUM, LOWER, NEXT, OWNER, PAGE, PAYLOAD, VERSION, IndexFile
-from tests.support.oracle import assert_same, expected
+from tests.support.oracle import assert_same, check_aggregate, expected
 from tests.support.session import Answer, Report, Session
 from tests.support.tables import ITEM_SCAN, ITEM_TOTALS, check_index, check_items, create_items, insert_items
 
@@ -162,3 +162,30 @@ def test_an_unknown_format_version_is_named(session: Session) -> None:
         assert (report.sqlstate, report.message) == ("0A000", 'index "items_cl" has unknown format version 99'), sql
         assert "REINDEX" in report.hint
     check_reindex_mends(session)
+
+
+@pytest.mark.parametrize("damage", [flip_payload, flip_stamp, zero])
+def test_damage_to_long_strings(new_cluster: NewCluster, damage: Damage) -> None:
+    """One table has them in a packed dictionary, and the other in entries that are larger than a page."""
+    cluster, paths = new_cluster(), []
+    cluster.create(checksums=False)
+    fill = "INSERT INTO items SELECT g, (SELECT string_agg(md5((g * n)::text), '') FROM generate_series(1, 200) n)"
+    steps = (f"{fill} FROM generate_series(1, 40) g", "CREATE INDEX items_cl ON items USING opencl (id, s, reverse(s))")
+    with cluster.connect() as session:
+        for place, order in (("sealed", steps), ("tail", steps[::-1])):
+            enter(session, place, damage)
+            session.run_each("CREATE TABLE items (id int, s text)", *order, "ANALYZE items")
+            paths.append(cluster.data / session.value("SELECT pg_relation_filepath('items_cl')"))
+    cluster.stop()
+    for file in map(IndexFile, paths):
+        damage(file, file.blocks_of(b"BLOB")[5])
+        file.save()
+    cluster.start()
+    sql = "SELECT s, count(*) FROM items WHERE s LIKE '%ab%' GROUP BY s"
+    with cluster.connect() as session:
+        for place in ("sealed", "tail"):
+            enter(session, place, damage)
+            assert attempt(session, sql) is None
+            assert attempt(session, CHECK) is None
+            session.run("REINDEX INDEX items_cl")
+            check_aggregate(session, sql)

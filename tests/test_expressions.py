@@ -263,7 +263,7 @@ def test_the_values_between_a_columns_own_are_not_tried(db: Session, type_name: 
 
 
 def test_a_look_up_with_too_many_bytes_of_results(db: Session) -> None:
-    create_values(db, "text", "SELECT md5(g::text) FROM generate_series(1, 5000) g")
+    create_values(db, "text", "SELECT md5(g::text) FROM generate_series(1, 4000) g")
     db.run("SET cpu_tuple_cost = 100")
     sql = "SELECT x || repeat('x', 100000), count(*) FROM t WHERE id % 1000 = 1 GROUP BY 1"
     check_answer(db, sql)

@@ -94,6 +94,21 @@ def test_vacuum_shortens_the_table(db: Session, disk: Disk, room: int) -> None:
     check_vacuumed(db)
 
 
+def test_vacuum_removes_entries_that_are_larger_than_a_page(db: Session, disk: Disk) -> None:
+    db.run_each("CREATE TABLE items (id int, a text, b text)", "CREATE INDEX items_cl ON items USING opencl (id, a, b)")
+    insert = """INSERT INTO items SELECT g, string_agg(md5(g || '/' || n), ''), repeat('b', g % 3 * 4000)
+                FROM generate_series(1, 60) g, generate_series(1, 200) n GROUP BY g"""
+    db.run_each("INSERT INTO items VALUES (0)", VACUUM, insert, "DELETE FROM items WHERE id % 4 > 0")
+    assert (index_info(db, "tail_rows"), index_info(db, "free_pages") < 10) == (60, True)
+    with disk.full():
+        assert db.error(insert).sqlstate == DISK_FULL
+        db.run("VACUUM (INDEX_CLEANUP ON, PROCESS_TOAST OFF) items")
+        check_vacuumed(db)
+    db.run_each(insert, VACUUM)
+    check_vacuumed(db)
+    check_aggregate(db, "SELECT a, max(b), count(*) FROM items GROUP BY a")
+
+
 def test_the_reserve_lasts_for_one_vacuum_after_another(db: Session, disk: Disk) -> None:
     create_items(db, 50_000)
     assert index_info(db, "segments") >= 3

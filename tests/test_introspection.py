@@ -26,7 +26,8 @@ def test_every_function_has_a_comment(db: Session) -> None:
 
 
 def test_every_callable_function_has_named_arguments_and_safe_labels(db: Session) -> None:
-    functions = db.records(f"{FUNCTIONS} AND NOT 'internal'::regtype = ANY (proargtypes)")
+    """`cl_columns` and its type's functions serve only as an index's key."""
+    functions = db.records(f"{FUNCTIONS} AND NOT 'internal'::regtype = ANY (proargtypes) AND proname !~ '^cl_column'")
     assert len(functions) > 20
     for own in functions:
         names = (own["proargnames"] or [])[: own["pronargs"]]

@@ -7,7 +7,7 @@ import pytest
 from tests.generator.literals import quote
 from tests.support.extensions import require_extension
 from tests.support.oracle import check_aggregate, check_answer, check_scan, expected
-from tests.support.plans import AGGREGATE, SCAN
+from tests.support.plans import AGGREGATE, SCAN, explain
 from tests.support.pushdown import device_joins, device_limits, operator_names
 from tests.support.session import Session
 from tests.support.tables import check_index
@@ -29,6 +29,11 @@ class Sample:
     bytewise: bool = False
     ordered: bool = True
     extension: str = ""
+
+    @property
+    def is_compared(self) -> bool:
+        """No function may read the dead values of a composite type."""
+        return not self.name.startswith("pair")
 
     def literals(self) -> list[str]:
         return [f"{quote(value)}::{self.name}" for value in self.values.split("|")]
@@ -101,7 +106,7 @@ def test_conditions(db: Session, sample: Sample) -> None:
         conditions += [f"v {operator} {first}", f"NOT {rest[0]} {operator} v"]
     for condition in conditions:
         plan = check_scan(db, f"SELECT id FROM t WHERE id > 3 AND ({condition})", may_skip=True)
-        assert plan.decided_on_device(), condition
+        assert plan.decided_on_device() == (sample.is_compared or condition.endswith(" NULL")), condition
 
 
 def test_groups(db: Session, sample: Sample) -> None:
@@ -121,7 +126,7 @@ def test_rows(db: Session, sample: Sample) -> None:
     db.run("VACUUM t")
     check_index(db, "t_cl")
     assert check_scan(db, "SELECT id, v, w FROM t WHERE id > 3").one(SCAN)["Rows Read from Index"] > 0
-    if sample.ordered:
+    if sample.ordered and sample.is_compared:
         for order in ("v, id", "v DESC NULLS LAST, w, id"):
             sql = f"SELECT id FROM t ORDER BY {order} LIMIT 70"
             assert device_limits(check_scan(db, sql))
@@ -188,7 +193,7 @@ def test_long_values(db: Session, value: str) -> None:
         "label LIKE 'n1%'",
         "label = 'n3'::text",
         "bytes LIKE '_1%'",
-        "couple = ROW(1, 'n')::pair OR couple IS NULL",
+        "couple IS NULL",
         "class = 'pg_class'::regclass",
     ],
 )
@@ -217,13 +222,11 @@ def test_citext_keeps_its_own_meaning(db: Session) -> None:
     assert db.value("SELECT count(DISTINCT v) FROM t") == 3
 
 
-@pytest.mark.parametrize("array", ["name[]", "text[]"])
-def test_collations_reach_names_and_elements(db: Session, array: str) -> None:
-    value = "v" if array == "name[]" else "ARRAY[v]"
-    db.run(f"""
+def test_collations_reach_elements(db: Session) -> None:
+    db.run("""
         CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
-        CREATE TABLE t AS SELECT g AS id, {value} COLLATE caseless AS v, {value} COLLATE "C" AS w
-        FROM generate_series(1, 9) g, unnest('{{a,A,B,c}}'::{array}) v;
+        CREATE TABLE t AS SELECT g AS id, ARRAY[v] COLLATE caseless AS v, ARRAY[v] COLLATE "C" AS w
+        FROM generate_series(1, 9) g, unnest('{a,A,B,c}'::text[]) v;
         CREATE INDEX ON t USING opencl (id, v, w)""")
     check_aggregate(db, "SELECT count(*) FROM t GROUP BY v")
     check_aggregate(db, "SELECT count(*) FROM t WHERE v = (SELECT v FROM t ORDER BY w LIMIT 1)")
@@ -234,3 +237,31 @@ def test_an_array_of_such_a_type_is_filtered(db: Session) -> None:
     assert db.value("SELECT cl_filter('{10.0.0.2,9.0.0.1,::1}'::inet[], '>', '10.0.0.0')::text") == "{10.0.0.2,::1}"
     require_extension(db, "citext")
     assert db.value("""SELECT cl_filter('{ä,B,c}'::citext[] COLLATE "en-x-icu", '<', 'b')::text""") == "{ä}"
+
+
+def test_a_name_under_a_nondeterministic_collation(db: Session) -> None:
+    """Its hash function ignores the collation."""
+    db.run("""
+        CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+        CREATE TABLE t (v name, w name COLLATE caseless, many name[] COLLATE caseless);
+        INSERT INTO t SELECT n, n, ARRAY[n] FROM generate_series(1, 300), unnest('{ab,AB,cd}'::name[]) n;
+        CREATE INDEX ON t USING opencl (v, w, many)""")
+    for sql, right in [
+        ("SELECT count(*) FROM t WHERE v COLLATE caseless IN ('Ab', 'zz')", 600),
+        ("SELECT count(*) FROM t WHERE v COLLATE caseless NOT IN ('Ab', 'zz')", 300),
+        ("SELECT count(DISTINCT w) FROM t", 2),
+        ("SELECT count(DISTINCT many) FROM t", 2),
+    ]:
+        check_answer(db, sql)
+        assert db.value(sql) == right
+
+
+def test_a_join_does_not_compare_a_whole_dictionary_for_each_row(db: Session) -> None:
+    db.run_each(
+        """CREATE TABLE t AS SELECT g AS id, to_jsonb('key ' || g) AS v FROM generate_series(1, 60000) g;
+           CREATE INDEX t_cl ON t USING opencl (id, v);
+           CREATE TABLE side AS SELECT v FROM t WHERE id <= 30""",
+        "VACUUM ANALYZE t, side",
+        "SELECT cl_prewarm('t_cl'); SET enable_seqscan = on",
+    )
+    assert explain(db, "SELECT id FROM side JOIN t USING (v)").all(SCAN) == []

@@ -13,7 +13,8 @@ from tests.support.processes import wait_until
 from tests.support.session import Answer, Report, Session
 
 ROWS = 60_000
-VALUES = "g AS id, g % 1000 AS k, md5(g::text) AS word, (g * 0.25)::numeric(12, 2) AS amount"
+# Under this collation the backend must compare the words.
+VALUES = 'g AS id, g % 1000 AS k, md5(g::text) COLLATE "en-x-icu" AS word, (g * 0.25)::numeric(12, 2) AS amount'
 INDEX = "USING opencl (id, k, word, amount)"
 OURS = "in opencl_ext."
 
@@ -21,8 +22,8 @@ OURS = "in opencl_ext."
 QUERIES = {
     "groups": ("SELECT id, count(*), sum(amount) FROM items GROUP BY id", None),
     "string groups": ("SELECT max(word), sum(n) FROM (SELECT word, count(*) n FROM items GROUP BY word) g", None),
-    "distinct count": ("SELECT k, count(DISTINCT word) FROM items GROUP BY k", None),
-    "scan": ("SELECT id FROM items WHERE word LIKE '%abc%'", None),
+    "distinct count": ("SELECT k, count(DISTINCT word), min(word) FROM items GROUP BY k", None),
+    "scan": ("SELECT id FROM items WHERE word ~ '[abc]{5}'", None),
     "top-N": ("SELECT word FROM items ORDER BY word LIMIT 5", None),
     "join": ("SELECT label, sum(amount) FROM items JOIN labels USING (id) GROUP BY label", None),
     "cl_select": ("SELECT * FROM cl_select(NULL::items, 'word', '<', '01')", "SELECT * FROM items WHERE word < '01'"),

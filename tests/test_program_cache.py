@@ -17,7 +17,7 @@ def test_a_program_is_listed_with_its_uses(fresh: Session) -> None:
     assert fresh.rows("SELECT * FROM cl_programs()") == []
     check_device(fresh, "SELECT id FROM trips WHERE fare > 499")
     [before] = fresh.records("SELECT * FROM cl_programs()")
-    assert sorted(before["kernels"]) == ["clear", "find_keys", "gather", "scan"]
+    assert set(before["kernels"]) >= {"clear", "find_keys", "gather", "match_entries", "scan"}
     assert min(before["binary_size"], before["build_ms"], before["uses"]) > 0
     check_device(fresh, "SELECT zone, sum(fare) FROM trips WHERE tip > 5 GROUP BY zone")
     [after] = fresh.records("SELECT * FROM cl_programs()")

@@ -91,20 +91,21 @@ def test_an_update_that_forgets_a_change_is_noticed(server: Cluster) -> None:
     }
 
 
-def test_the_stored_sample_of_format_1_is_read_and_written(new_cluster: NewCluster) -> None:
+@pytest.mark.parametrize("version", sample.DEFINITIONS)
+def test_the_stored_sample_of_a_format_is_read_and_written(new_cluster: NewCluster, version: int) -> None:
     cluster = new_cluster()
     cluster.create(checksums=False)
-    sample.restore(cluster, 1)
+    sample.restore(cluster, version)
     with cluster.connect() as session:
         layout = "SELECT DISTINCT format_version, segments, live_rows, deleted_rows, tail_rows FROM cl_index_info(%s)"
-        assert session.rows(layout, ("sample_cl",)) == [(1, 2, 970, 30, 100)]
+        assert session.rows(layout, ("sample_cl",)) == [(version, 2, 970, 30, 100)]
         columns = [name for (name,) in session.rows("SELECT column_name FROM cl_index_info('sample_cl')")]
 
         def check() -> None:
             check_index(session, "sample_cl")
             check_aggregate(session, "SELECT mood, yes, count(*), sum(price), max(day) FROM sample GROUP BY 1, 2")
             for column in columns:
-                middle = session.value(f"SELECT {column}::text FROM sample WHERE id = 502")
+                middle = session.value(f"SELECT {column}::text FROM sample WHERE id = 496") or ""
                 check_scan(session, f"SELECT * FROM sample WHERE {column} >= '{middle}' AND id <> 7")
 
         check()
@@ -112,6 +113,37 @@ def test_the_stored_sample_of_format_1_is_read_and_written(new_cluster: NewClust
         check()
         session.run("SELECT cl_compact('sample_cl')")
         check()
+        assert index_info(session, "format_version", "sample_cl") == version
+
+
+def test_the_intervals_of_format_1_are_read_as_numbers(new_cluster: NewCluster) -> None:
+    cluster = new_cluster({"opencl.fallback": "off"})
+    cluster.create(checksums=False)
+    sample.restore(cluster, 1)
+    spans = """
+        INSERT INTO sample (id, span)
+        SELECT g, CASE g % 99 WHEN 0 THEN NULL WHEN 1 THEN '10 days 480 hours' WHEN 2 THEN '720 hours'
+                              WHEN 3 THEN '178000000 years' ELSE g * g * interval '1.000001 s' END
+        FROM generate_series(2001, {}) g"""
+    changes = [
+        "ANALYZE sample",
+        spans.format(3000),
+        "VACUUM sample",
+        "ALTER INDEX sample_cl SET (device_bits = 5)",
+        # With this memory some of these become hashes.
+        f"SET maintenance_work_mem = '2300kB'; {spans.format(12000)}",
+        "VACUUM sample",
+    ]
+    with cluster.connect() as session:
+        encoding = "SELECT encoding FROM cl_index_info('sample_cl') WHERE column_name = 'span'"
+        assert session.value(encoding) == "dictionary"
+        for change in changes:
+            session.run(change)
+            check_index(session, "sample_cl")
+            check_aggregate(session, "SELECT min(span), max(span), count(span) FROM sample WHERE span < '4 mons'")
+            check_aggregate(session, "SELECT min(id), count(*) FROM sample GROUP BY span")
+            check_scan(session, "SELECT id, span FROM sample WHERE span BETWEEN '30 days' AND '70 days' OR id = 2081")
+        assert session.value(encoding) == "dictionary and hash"
 
 
 def test_pg_upgrade_keeps_an_index_whole(new_cluster: NewCluster) -> None:

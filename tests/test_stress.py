@@ -52,7 +52,7 @@ def test_concurrent_builds_miss_no_write(server: Cluster, db: Session) -> None:
         for build in (
             [
                 "DROP INDEX CONCURRENTLY ledger_cl",
-                "CREATE INDEX CONCURRENTLY ledger_cl ON ledger USING opencl (branch, balance)",
+                "CREATE INDEX CONCURRENTLY ledger_cl ON ledger USING opencl (branch, balance, note, upper(note))",
             ],
             ["REINDEX INDEX CONCURRENTLY ledger_cl"],
             ["REINDEX INDEX ledger_cl"],

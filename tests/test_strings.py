@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.cluster import Cluster
 from tests.support.oracle import check_aggregate, check_answer, check_error, check_scan
-from tests.support.plans import AGGREGATE, SCAN, Plan
+from tests.support.plans import AGGREGATE, SCAN, Plan, analyze
 from tests.support.pushdown import device_joins, device_limits, groups_fetched
 from tests.support.session import Session
 from tests.support.tables import check_index, index_info
@@ -104,18 +104,23 @@ def test_a_string_is_a_join_key(reader: Session, share: int) -> None:
     assert device_joins(plan) == {"pages"}
 
 
-def test_postgresql_sees_only_the_values_of_rows_that_may_pass(reader: Session) -> None:
-    """For a long URL this expression would outlast the time limit."""
-    reader.set("statement_timeout", "60s")
-    slow = r"url ~ '^(.*)(.*)(.*)(.*)\4\3\2\1.$'"
-    plan = check_aggregate(reader, f"SELECT count(*) FROM samples.visits WHERE id = 30 AND {slow}")
-    assert rechecked(plan) == 0
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT count(*) FROM samples.visits WHERE id BETWEEN 30 AND 39 AND url ~* '(a|b|c)+.*(0|1)+'",
+        "SELECT count(*) FROM samples.visits WHERE id BETWEEN 30 AND 39 AND url > 'http' COLLATE \"en-x-icu\"",
+        "SELECT md5(url), count(*) FROM samples.visits WHERE id BETWEEN 30 AND 39 GROUP BY 1",
+    ],
+)
+def test_postgresql_sees_only_the_values_of_rows_that_may_pass(reader: Session, sql: str) -> None:
+    assert 0 < check_aggregate(reader, sql).one(SCAN)["Entries Evaluated"] <= 10
 
 
 def test_a_bad_pattern_raises_only_where_a_row_reaches_it(reader: Session) -> None:
     check_error(reader, r"SELECT count(*) FROM samples.visits WHERE url LIKE 'http%\'", "22025")
     check_error(reader, "SELECT count(*) FROM samples.visits WHERE url ~ 'news('", "2201B")
-    check_answer(reader, r"SELECT count(*) FROM samples.visits WHERE site = 99 AND url LIKE 'http%\'")
+    # The planner tries a constant pattern on its statistics.
+    check_answer(reader, r"SELECT count(*) FROM samples.visits WHERE site > 99 AND url LIKE (SELECT 'http%\')")
 
 
 def test_an_insert_leaves_the_sealed_segments_numbered(db: Session) -> None:
@@ -162,3 +167,37 @@ def test_entries_larger_than_a_page_are_sealed_and_their_pages_used_again(db: Se
         db.run_each("DELETE FROM t WHERE id > 3", "VACUUM (INDEX_CLEANUP ON) t")
         sizes.append(db.value("SELECT pg_relation_size('t_cl')"))
     assert sizes[-1] <= 2 * sizes[0]
+
+
+def test_a_pattern_that_rereads_the_text_is_matched_in_short_launches(db: Session) -> None:
+    db.run("""
+        CREATE TABLE t AS SELECT repeat('x', 1000) || g || repeat('a', g % 300) AS s FROM generate_series(1, 5000) g;
+        CREATE INDEX ON t USING opencl (s); ANALYZE t""")
+
+    def launches(literal: str) -> int:
+        sql = f"SELECT count(*) FROM t WHERE s LIKE '%{literal}%'"
+        assert "Entries Evaluated" not in check_aggregate(db, sql).one(SCAN)
+        before = db.context()["kernel_launches"]
+        assert db.value(sql) > 0
+        return db.context()["kernel_launches"] - before
+
+    assert launches("a" * 250) > launches("1" + "a" * 249) or "(GPU)" in db.context()["device_description"]
+
+
+def test_long_values_are_sorted_within_work_mem(db: Session) -> None:
+    db.run("""
+        CREATE TABLE t AS SELECT g AS id, repeat('a', 4000) || g AS s FROM generate_series(1, 5000) g;
+        CREATE INDEX ON t USING opencl (id, s); ANALYZE t; SET cpu_tuple_cost = 100""")
+    sql = 'SELECT id FROM t WHERE id > 0 ORDER BY s COLLATE "en-x-icu" DESC LIMIT 3'
+    check_answer(db, sql)
+    assert ["work_mem" in reason for reason in analyze(db, sql).fallbacks()] == [True]
+    db.set("work_mem", "64MB")
+    assert device_limits(check_scan(db, sql))
+
+
+def test_a_column_is_numbered_in_several_chains(db: Session) -> None:
+    db.run("""
+        CREATE TABLE t (a text COLLATE "C", b text COLLATE "C", c text COLLATE "C");
+        INSERT INTO t SELECT 'a' || g, 'b' || g, 'c' || g FROM generate_series(1, 10000) g;
+        CREATE INDEX ON t USING opencl (a, b, c); ANALYZE t""")
+    check_aggregate(db, "SELECT max(a), max(b), max(c) FROM (TABLE t UNION ALL SELECT a, a, a FROM t) AS twice")

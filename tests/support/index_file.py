@@ -28,19 +28,19 @@ class IndexFile:
     def parts(self) -> dict[str, list[int]]:
         """The blocks of the metapage, the directory, the segment, its mask and the tail, each in order."""
         blobs: dict[bytes, list[int]] = {}
-        for block in self._blocks_of(b"BLOB"):
+        for block in self.blocks_of(b"BLOB"):
             blobs.setdefault(bytes(self.pages[block][OWNER : OWNER + ID_BYTES]), []).append(block)
         directory = blobs[bytes(self.pages[0][DIRECTORY_ID : DIRECTORY_ID + ID_BYTES])]
         listing = self.pages[directory[0]][PAYLOAD:]
         segment, mask = sorted((blob for blob in blobs if blob in listing), key=listing.find)
         return {
-            "meta": self._blocks_of(b"META"),
+            "meta": self.blocks_of(b"META"),
             "directory": directory,
             "segment": blobs[segment],
             "mask": blobs[mask],
-            "tail": self._blocks_of(b"TAIL"),
+            "tail": self.blocks_of(b"TAIL"),
         }
 
-    def _blocks_of(self, kind: bytes) -> list[int]:
+    def blocks_of(self, kind: bytes) -> list[int]:
         blocks = [block for block, page in enumerate(self.pages) if page[KIND : KIND + 4] == kind]
         return sorted(blocks, key=lambda block: int.from_bytes(self.pages[block][ORDINAL:KIND], "little"))

@@ -17,11 +17,14 @@ INVARIANT = [(ACCOUNTS, ACCOUNTS * 100)]
 
 
 def create_ledger(session: Session) -> None:
-    """Branches are even, so that the reads match every row and yet must ask the device."""
+    """Branches are even, so that the reads match every row and yet must ask the device. A few accounts have
+    notes that make their entries larger than a page."""
     session.run_each(
-        "CREATE TABLE ledger (id int PRIMARY KEY, branch int, balance int, spare int) WITH (fillfactor = 80)",
-        f"INSERT INTO ledger SELECT g, g % 10 * 2, 100 FROM generate_series(0, {ACCOUNTS - 1}) g",
-        "CREATE INDEX ledger_cl ON ledger USING opencl (branch, balance)",
+        """CREATE TABLE ledger (id int PRIMARY KEY, branch int, balance int, note text, spare int)
+           WITH (fillfactor = 80)""",
+        f"""INSERT INTO ledger SELECT g, g % 10 * 2, 100, CASE WHEN g % 250 = 0 THEN repeat(g || 'note', 800) END
+            FROM generate_series(0, {ACCOUNTS - 1}) g""",
+        "CREATE INDEX ledger_cl ON ledger USING opencl (branch, balance, note, upper(note))",
         "VACUUM ANALYZE ledger",
     )
 
@@ -41,7 +44,7 @@ def writer(number: int, writers: int, seed: int) -> Step:
                 f"UPDATE ledger SET balance = balance + {transfer} WHERE {rows}",
                 f"UPDATE ledger SET spare = {first} WHERE {rows}",
                 f"WITH gone AS (DELETE FROM ledger WHERE {rows} RETURNING *) "
-                f"INSERT INTO ledger SELECT id, (branch + 2) % 20, balance + {transfer} FROM gone",
+                f"INSERT INTO ledger SELECT id, (branch + 2) % 20, balance + {transfer}, note FROM gone",
             ]
         )
         if rng.random() < 0.25:
@@ -69,4 +72,5 @@ def check_ledger(session: Session) -> None:
     for sql in READS:
         assert session.rows(sql) == INVARIANT, sql
     check_aggregate(session, "SELECT branch, count(*), sum(balance), min(balance) FROM ledger GROUP BY branch")
+    check_aggregate(session, "SELECT count(DISTINCT note), max(note) FROM ledger WHERE upper(note) LIKE '%50NOTE'")
     check_scan(session, "SELECT * FROM ledger WHERE branch = 4 AND balance >= 100")

@@ -39,9 +39,9 @@ def add_undecided_sales(session: Session) -> None:
     """Gives some buyers, and a new one, rows whose price or code only PostgreSQL can work with."""
     session.run_each(
         """INSERT INTO sales SELECT id + 1000000, buyer, shop, units, 'NaN', weight, code FROM sales WHERE id % 997 = 0;
-           INSERT INTO sales SELECT id + 2000000, buyer, shop, units, price, weight, repeat('long ', 60) || id % 3
+           INSERT INTO sales SELECT id + 2000000, buyer, shop, units, price, weight, repeat('long ', 1700) || id % 3
            FROM sales WHERE id % 991 = 0;
-           INSERT INTO sales VALUES (3000000, -1, 1, 1, 'NaN', 1, repeat('long ', 70))""",
+           INSERT INTO sales VALUES (3000000, -1, 1, 1, 'NaN', 1, repeat('long ', 1800))""",
         "VACUUM sales",
     )
 

@@ -26,6 +26,20 @@ INDEX = """
         (id, small, big, price, cash, object, yes, single, double, day, hour, moment, instant, span, name, padded,
          token, mood)"""
 
+# Format 2 has a packed dictionary, types that are stored as images, and tail entries that are larger than a page. The
+# long strings are compressed within their rows, so the table needs no file of TOAST.
+ADDED = """
+    ALTER TABLE sample
+    ADD url text GENERATED ALWAYS AS ('https://example.org/pages/' || md5(id::text) || repeat('/index', 50)) STORED,
+    ADD body text GENERATED ALWAYS AS (
+        repeat('é' || id::text, CASE id % 45 WHEN 0 THEN 1500 WHEN 1 THEN 3000 END)) STORED,
+    ADD address inet GENERATED ALWAYS AS (inet '10.0.0.0' + id % 300) STORED,
+    ADD tags int[] GENERATED ALWAYS AS (ARRAY[id % 3, id % 5]) STORED"""
+DEFINITIONS = {
+    1: (TABLE, INDEX),
+    2: (f"{TABLE}; {ADDED}", f"{INDEX.removesuffix(')')}, cl_columns(url, body, reverse(body), address, tags))"),
+}
+
 
 def rows(first: int, last: int) -> str:
     return f"""
@@ -53,7 +67,7 @@ def _stop_at_files(cluster: Cluster) -> dict[str, Path]:
 def restore(cluster: Cluster, version: int) -> None:
     """Gives a cluster without page checksums the table `sample` and its index `sample_cl`, as they were stored."""
     with cluster.connect() as session:
-        session.run_each(TABLE, INDEX)
+        session.run_each(*DEFINITIONS[version])
     for name, file in _stop_at_files(cluster).items():
         file.write_bytes(lzma.decompress((FOLDER / f"format-{version}" / f"{name}.xz").read_bytes()))
     cluster.start()
@@ -61,8 +75,9 @@ def restore(cluster: Cluster, version: int) -> None:
 
 def store(cluster: Cluster) -> None:
     """Two segments with deletion masks, and a tail. The rows are frozen, so they need no transaction's status."""
+    table, index = DEFINITIONS[max(DEFINITIONS)]
     with cluster.connect() as session:
-        session.run_each(TABLE, rows(1, 800), INDEX, rows(801, 900), "DELETE FROM sample WHERE id % 30 = 11")
+        session.run_each(table, rows(1, 800), index, rows(801, 900), "DELETE FROM sample WHERE id % 30 = 11")
         session.run_each(
             "VACUUM (INDEX_CLEANUP ON) sample", rows(901, 1000), "VACUUM (FREEZE, INDEX_CLEANUP OFF) sample"
         )
