@@ -39,7 +39,7 @@ class Stock:
         """Makes whatever is missing. One failure does not stop the rest, and is raised at the end.
 
         All loads end before any table is vacuumed, since an older transaction would keep its pages from being marked
-        all-visible. An index build has one process, so DuckDB loads meanwhile.
+        all-visible. VACUUM has one process and an index build at most nine, so DuckDB loads meanwhile.
         """
         datasets = {need: need.dataset(self._options.scale) for need in needs}
         indexes: dict[Dataset, set[Columns]] = defaultdict(set)

@@ -15,6 +15,8 @@ Columns = tuple[str, ...]
 
 # Left to itself, a session reports its changes to the statistics some time later.
 _FLUSH_STATISTICS = "SELECT pg_stat_force_next_flush()"
+# Each process of a build gets the memory for full segments of 25 columns, and leaves one segment that is not full.
+_MOST_INDEX_WORKERS, _SEGMENT_MEGABYTES = 8, 800
 
 
 def column_names(definitions: str) -> Columns:
@@ -111,7 +113,10 @@ class Table:
         with closing(connect_plain(self._options)) as connection:
             connection.execute(f"DROP INDEX IF EXISTS {name}")
             if all_cores:
-                connection.execute(self._all_cores)
+                workers = min(self._options.cores, _MOST_INDEX_WORKERS)
+                connection.execute(f"""
+                    SET max_parallel_maintenance_workers = {workers};
+                    SET maintenance_work_mem = '{(workers + 1) * _SEGMENT_MEGABYTES}MB'""")
             create = f"CREATE INDEX {name.removeprefix(f'{SCHEMA}.')} ON {self.name}"
             return connection.timed(f"{create} USING {method} ({', '.join(columns)})")[0]
 
