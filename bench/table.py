@@ -57,6 +57,8 @@ class Table:
         if self._dataset.key is not None:
             self._value(f"ALTER TABLE {self.name} ADD PRIMARY KEY ({self._dataset.key})")
         self._value(f"VACUUM (ANALYZE) {self.name}")
+        # VACUUM passes over a page that another process has pinned, as the background writer may.
+        self._value(f"VACUUM {self.name}")
         marked = f"SELECT relallvisible::float8 / relpages FROM pg_class WHERE oid = '{self.name}'::regclass"
         if float(self._value(marked) or 0) < 0.999:
             raise BenchError(f"VACUUM could not mark {self.name} all-visible; is an old transaction open?")
