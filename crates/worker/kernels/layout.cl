@@ -87,7 +87,6 @@ typedef struct {
     __local ulong *groups;
     __local uint *reports; /* for each word of the tile: 16 bits selected, then 16 undecided; a row
                             * with both is to be refined */
-    bool is_plain;         /* a constant: all groups are in local memory, and no buffer of the query is used */
 } Machine;
 
 #define SLAB_PARAMETERS                                                                            \
@@ -106,7 +105,7 @@ typedef struct {
 
 INLINE Machine machine(__global const ulong *work, __global ulong *out, __local ulong *groups,
                        __global ulong *table, __global uchar *output, Bytes records,
-                       __local Bytes *slabs, __local uint *reports, bool is_plain)
+                       __local Bytes *slabs, __local uint *reports)
 {
     Machine m;
     m.launch = (__global const Launch *)work;
@@ -120,7 +119,6 @@ INLINE Machine machine(__global const ulong *work, __global ulong *out, __local 
     m.records = records;
     m.groups = groups;
     m.reports = reports;
-    m.is_plain = is_plain;
     return m;
 }
 

@@ -98,7 +98,6 @@ INLINE ulong float_product(double a, double b)
         }                                                                    \
         FETCH(codes[row[l]]);                                                \
     }
-#define NOT_PLAIN if (m->is_plain) return
 #define COMPUTE(value) EACH a[l] = (value); break
 #define FETCH_FIELD(type) FETCH(*(__global const type *)(m->records + (size_t)(program->first_record + row[l]) * m->launch->record_bytes + in.address))
 #define WRITE(type) EACH if (live[l]) ((__global type *)(m->output + in.address))[row[l]] = a[l]
@@ -111,8 +110,8 @@ INLINE ulong float_product(double a, double b)
         in_local(lone + in.argument * replicas, total);              \
         break;                                                       \
     }
-#define ACCUMULATE(in_local, in_global)                                                                 \
-    if (m->is_plain || replicas > 0) {                                                            \
+#define ACCUMULATE(in_local, in_global)                                                           \
+    if (replicas > 0) {                                                                           \
         __local ulong *cells = m->groups + in.argument * replicas + get_local_id(0) % replicas;   \
         const uint spacing = replicas;                                                            \
         EACH if (live[l]) { __local ulong *cell = cells + slot[l]; in_local; }                    \
@@ -160,9 +159,9 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
         case SOURCE_CODES4: FETCH_CODES(uint)
         case SOURCE_CODES8: FETCH_CODES(ulong)
         case SOURCE_PLANES: FETCH(from_planes(data_of(m, &in), in.bits, row[l], program->rows));
-        case SOURCE_FIELD4: NOT_PLAIN; FETCH_FIELD(uint);
-        case SOURCE_FIELD8: NOT_PLAIN; FETCH_FIELD(ulong);
-        case SOURCE_RECORD: NOT_PLAIN; FETCH(program->first_record + row[l]);
+        case SOURCE_FIELD4: FETCH_FIELD(uint);
+        case SOURCE_FIELD8: FETCH_FIELD(ulong);
+        case SOURCE_RECORD: FETCH(program->first_record + row[l]);
         default: FETCH(0);
         }
 
@@ -222,7 +221,6 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
             break;
 
         case OP_MARK:
-            NOT_PLAIN;
             EACH if (live[l] && x[l] / 64 < slots) {
                 __global uint *word = (__global uint *)global_cells(m) + x[l] / 32;
                 if (!(PEEK32(word) >> x[l] % 32 & 1))
@@ -230,7 +228,6 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
             }
             break;
         case OP_WRITE:
-            NOT_PLAIN;
             if (in.bits == 8) {
                 WRITE(uchar);
             } else if (in.bits == 32) {
@@ -240,10 +237,10 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
             }
             break;
 
-        case OP_KEY: NOT_PLAIN; EACH key[in.argument % KEY_SHIFT * LANES + l] = x[l] >> in.argument / KEY_SHIFT | TAKEN; break;
+        case OP_KEY: EACH key[in.argument % KEY_SHIFT * LANES + l] = x[l] >> in.argument / KEY_SHIFT | TAKEN; break;
         case OP_SLOT:
             EACH live[l] &= x[l] < slots;
-            if (m->is_plain || replicas > 0) {
+            if (replicas > 0) {
                 const uint spacing = m->launch->cells * replicas;
                 EACH slot[l] = (uint)x[l] * spacing;
             } else {
@@ -253,7 +250,6 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
             break;
         case OP_PROBE:
         case OP_DISTINCT: {
-            NOT_PLAIN;
             /* Once a table has overflowed, keys only go into its sketch. */
             const bool groups = in.op == OP_PROBE;
             uint hash[LANES];

@@ -105,7 +105,7 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void scan(PARAMETERS)
     ushort bits[TILE_WORDS];
 
     GATHER_SLABS(slabs);
-    const Machine m = machine(work, out, groups, table, output, records, slabs, reports, false);
+    const Machine m = machine(work, out, groups, table, output, records, slabs, reports);
     clear_groups(&m);
 
     const ulong tiles = m.launch->tiles, shares = get_num_groups(0), share = get_group_id(0);

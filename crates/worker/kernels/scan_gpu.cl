@@ -83,11 +83,16 @@ INLINE void run_passing(const Machine *m, const Program *program, uint tile_row,
 #define SIZED __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))
 #endif
 
-INLINE void scan_tiles(const Machine m, __local uint *listed, __local ushort *list)
+__kernel SIZED void scan(PARAMETERS)
 {
+    Bytes __local slabs[SLABS];
+    __local uint reports[TILE_WORDS], listed[PARTS];
+    __local ushort list[PART_ROWS];
+
     const uint item = get_local_id(0);
-    __local uint *const reports = m.reports;
+    const Machine m = machine(work, out, groups, table, output, records, slabs, reports);
     if (item == 0) {
+        GATHER_SLABS(slabs);
         EACH_PART listed[p] = 0;
     }
     clear_groups(&m);
@@ -125,23 +130,8 @@ INLINE void scan_tiles(const Machine m, __local uint *listed, __local ushort *li
         }
     }
     if (counted != 0)
-        count_local(m.groups + item % m.launch->replicas, counted);
+        count_local(groups + item % m.launch->replicas, counted);
     barrier(CLK_LOCAL_MEM_FENCE);
     flush_groups(&m);
     flush_sketches(&m);
 }
-
-#define DEFINE_SCAN(name, is_plain)                                                                           \
-    __kernel SIZED void name(PARAMETERS)                                                                      \
-    {                                                                                                         \
-        Bytes __local slabs[SLABS];                                                                           \
-        __local uint reports[TILE_WORDS], listed[PARTS];                                                      \
-        __local ushort list[PART_ROWS];                                                                       \
-        if (get_local_id(0) == 0)                                                                             \
-            GATHER_SLABS(slabs);                                                                              \
-        scan_tiles(machine(work, out, groups, table, output, records, slabs, reports, is_plain), listed, list); \
-    }
-
-DEFINE_SCAN(scan, false)
-/* Hash tables take registers, which the most common queries would miss. */
-DEFINE_SCAN(plain_scan, true)

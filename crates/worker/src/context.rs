@@ -102,10 +102,8 @@ impl Context {
         let find = Find { table: Searched::Groups(table.clone()), buffer, keys: 1 };
         let gather = Gather { table, buffer, slots: Slots::Listed(1), capacity: 1, removes: false };
         let (mut queue, memory) = (self.take_queue()?, buffers.get(Some(buffer))?);
-        let plain = Run { sink: Sink::default(), ..run.clone() };
-        let launched = [plain, run]
-            .iter()
-            .try_for_each(|run| queue.run(self, run, (Vec::new(), &buffers), bulk).map(drop))
+        let launched = queue
+            .run(self, &run, (Vec::new(), &buffers), bulk)
             .and_then(|_| queue.gatherer.find((self, &mut queue.commands), &find, memory, bulk))
             .and_then(|_| queue.gatherer.gather((self, &mut queue.commands), &gather, memory, bulk));
         self.return_queue(queue).and(launched)?;

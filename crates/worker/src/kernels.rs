@@ -87,11 +87,6 @@ impl Shape {
         if self.for_cpu() { "scan_cpu" } else { "scan_gpu" }
     }
 
-    /// The kernel for the launches that need no hash table and no buffer.
-    pub fn plain_kernel(&self) -> &'static str {
-        if self.for_cpu() { KERNEL } else { "plain_scan" }
-    }
-
     pub fn tile_rows(&self) -> u32 {
         SelectionWord::ROWS * if self.for_cpu() { 256 } else { self.group_size * PARTS }
     }

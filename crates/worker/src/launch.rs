@@ -113,8 +113,6 @@ pub struct Launch {
     pub slabs: Vec<cl_mem>,
     pub work_groups: u32,
     pub local_bytes: usize,
-    /// Whether the plain scan can run it.
-    pub is_plain: bool,
 }
 
 pub fn require(holds: bool, problem: &str) -> Result<()> {
@@ -225,10 +223,7 @@ impl Launch {
         let local_slots = (groups.slots * replicas + cached) as usize;
         let local_bytes =
             (local_slots * groups.cells.len() * 8 + cached as usize * 4 + run.sink.sketch_bytes()).max(8);
-        let is_plain = (replicas > 0 || groups.cells.is_empty())
-            && !groups.cells.contains(&Cell::Bits)
-            && (run.sink.sketches(), run.sink.output, run.records) == (0, None, None);
-        Ok(Self { work, slabs, work_groups: shape.work_groups(tiles), local_bytes, is_plain })
+        Ok(Self { work, slabs, work_groups: shape.work_groups(tiles), local_bytes })
     }
 }
 

@@ -28,8 +28,7 @@ pub struct Queue {
     pub commands: Commands,
     pub gatherer: Gatherer,
     pub searcher: Searcher,
-    /// The scan, and the one for plain launches.
-    kernels: [Kernel; 2],
+    kernel: Kernel,
     /// The blocks that running kernels read.
     reading: Vec<Arc<Block>>,
     work: Scratch,
@@ -42,11 +41,10 @@ pub struct Queue {
 impl Queue {
     pub fn new(context: &Context) -> Result<Self> {
         let (commands, gatherer) = (Commands::new(context)?, Gatherer::new(context)?);
-        let kernel = |name| Kernel::create(&context.program, name).during("clCreateKernel");
-        let (kernels, searcher) =
-            ([kernel(KERNEL)?, kernel(context.shape.plain_kernel())?], Searcher::new(context)?);
+        let kernel = Kernel::create(&context.program, KERNEL).during("clCreateKernel")?;
+        let searcher = Searcher::new(context)?;
         let (reading, work, stream, out) = Default::default();
-        Ok(Self { commands, gatherer, searcher, kernels, reading, work, stream, out, memory_limit: u64::MAX })
+        Ok(Self { commands, gatherer, searcher, kernel, reading, work, stream, out, memory_limit: u64::MAX })
     }
 
     pub fn free_scratch(&mut self) {
@@ -164,7 +162,7 @@ impl Queue {
         }
         let table = if groups.is_null() { out } else { groups };
         let slabs = launch.slabs.iter().copied().chain(std::iter::repeat(ptr::null_mut())).take(SLABS);
-        let (kernel, size) = (&self.kernels[usize::from(launch.is_plain)], context.shape.group_size as usize);
+        let (kernel, size) = (&self.kernel, context.shape.group_size as usize);
         // SAFETY: the buffers are large enough, the arguments have the kernel's types, and the launch
         // has been checked against the chunks that its slabs hold.
         unsafe {
