@@ -274,3 +274,32 @@ def test_more_buckets_than_rows(db: Session) -> None:
     create_values(db, "timestamptz", "SELECT to_timestamp(g * 7919.5 * g) FROM generate_series(-700, 700) g")
     check_answer(db, grouped_by("date_trunc('second', x)"))
     check_answer(db, "SELECT id FROM t WHERE extract(second FROM x) < 10")
+
+
+@pytest.mark.parametrize(
+    ("zone", "moment"),
+    [
+        *((zone, f"{day} 02:00") for zone, day in CLOCK_CHANGES),
+        ("Europe/Amsterdam", "1937-07-01"),
+        ("America/New_York", "1883-11-18 12:00"),
+        ("Africa/Monrovia", "1972-01-07"),
+        ("Australia/Lord_Howe", "2900-10-03"),
+        ("UTC", "2000-01-01"),
+        ("<+0317>-3:17", "1500-01-01"),
+    ],
+)
+def test_buckets_of_a_known_length(db: Session, zone: str, moment: str) -> None:
+    """The old offsets are not whole minutes."""
+    db.set("TimeZone", zone)
+    times = f"SELECT timestamptz '{moment}' + g * g * sign(g) * interval '0.0371 s' FROM generate_series(-2500, 2500) g"
+    create_values(db, "timestamptz", times)
+    db.run("CREATE TABLE u AS SELECT id, x::timestamp FROM t; CREATE INDEX ON u USING opencl (id, x); ANALYZE u")
+    for table in ("t", "u"):
+        for key in [
+            "date_trunc('minute', x)",
+            "date_trunc('HOUR', x)",
+            "extract(minute FROM x)",
+            "date_part('hour', x)",
+        ]:
+            check_aggregate(db, f"SELECT {key}, count(*), sum(id) FROM {table} GROUP BY 1")
+        check_aggregate(db, f"SELECT date_trunc('second', x), sum(id) FROM {table} WHERE id > 900 GROUP BY 1")

@@ -10,6 +10,7 @@ use opencl_ext_core::side::SideKeys;
 use opencl_ext_core::strings::ByteTest;
 use opencl_ext_core::value::{Class, Value};
 
+use super::buckets::{Ruler, USUAL_TIMES};
 use super::build_side::{BuildSide, Column};
 use super::bytewise::byte_test;
 use super::expression::Evaluation;
@@ -32,6 +33,7 @@ pub struct HostEvaluator<'a> {
     /// For each test, what the bytes tell of it, once that has been asked.
     byte_tests: Vec<Option<Option<Rc<ByteTest>>>>,
     evaluations: Vec<Option<Evaluation<'a>>>,
+    rulers: Vec<Option<Ruler>>,
     sides: &'a [BuildSide],
     scratch: Memory,
     /// The user whose rights the look-ups are compiled with.
@@ -63,6 +65,7 @@ impl<'a> HostEvaluator<'a> {
             verdicts: vec![Vec::new(); plan.tests.len()],
             byte_tests: vec![None; plan.tests.len()],
             evaluations: plan.lookups.iter().map(|_| None).collect(),
+            rulers: plan.lookups.iter().map(|_| None).collect(),
             sides,
             scratch,
             user: User::current(),
@@ -149,6 +152,22 @@ impl bind::Host for HostEvaluator<'_> {
         self.entries_evaluated += u64::from(matches!(value, Value::Bytes(_)));
         self.evaluation(lookup)
             .map_or(Ok(Image::Unknown), |evaluation| evaluation.of_value(value, breakpoints))
+    }
+
+    fn bucket_length(&self, lookup: usize, (low, high): (i64, i64)) -> Option<u64> {
+        let buckets = self.plan.lookups[lookup].buckets?;
+        (USUAL_TIMES.contains(&low) && USUAL_TIMES.contains(&high)).then_some(buckets.microseconds as u64)
+    }
+
+    fn bucket(&mut self, lookup: usize, key: i64) -> Result<(Image, i64)> {
+        let Expression { subject: Subject::Column(time_type, _), buckets: Some(buckets), .. } =
+            self.plan.lookups[lookup]
+        else {
+            unreachable!("the look-up has buckets")
+        };
+        self.evaluation(lookup);
+        let evaluation = self.evaluations[lookup].as_ref().expect("such a look-up has no operand");
+        self.rulers[lookup].get_or_insert_with(|| Ruler::new(buckets, time_type)).bucket(key, evaluation)
     }
 
     fn side_keys(&self, side: usize) -> Rc<SideKeys> {

@@ -276,7 +276,7 @@ impl Breakpoints {
 }
 
 /// The bytes of a string constant.
-fn literal(node: Node) -> Option<Vec<u8>> {
+pub(super) fn literal(node: Node) -> Option<Vec<u8>> {
     let (Kind::Const(Some(text)), Some(Type::Text)) = (node.kind(), type_of(node)) else { return None };
     // SAFETY: the constant is text.
     Some(unsafe { Type::Text.bytes(&text, None) }.into())

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::breakpoints::Breakpoint;
+use super::buckets::Buckets;
 use crate::pg::nodes::template::Frozen;
 use crate::types::Type;
 
@@ -24,6 +25,7 @@ pub struct Expression {
     /// This field and `divides` are copied from [`super::breakpoints::Breakpoints`].
     pub breakpoints: Vec<Breakpoint>,
     pub divides: bool,
+    pub buckets: Option<Buckets>,
     /// In order: a Var for the subject and for each operand, the expression over those Vars, and the
     /// expressions of the breakpoints.
     pub nodes: Frozen,

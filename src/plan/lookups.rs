@@ -4,6 +4,7 @@ use opencl_ext_core::plan::{Condition, Lookup};
 use pgrx::pg_sys::NodeTag;
 
 use super::breakpoints::Breakpoints;
+use super::buckets::Buckets;
 use super::expression::{Expression, Subject};
 use super::operators::type_of;
 use super::purity::is_pure;
@@ -72,6 +73,7 @@ impl Translator {
                 result,
                 breakpoints: breakpoints.breakpoints,
                 divides: breakpoints.divides,
+                buckets: Buckets::of(template),
                 nodes,
             });
             Some(Lookup { number: self.lookups.len() - 1, column: key, side, class: result.class() })

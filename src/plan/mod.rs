@@ -3,6 +3,7 @@
 pub mod aggregation;
 mod averages;
 pub mod breakpoints;
+pub mod buckets;
 mod comparisons;
 pub mod expression;
 mod json;

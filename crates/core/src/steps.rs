@@ -7,6 +7,7 @@
 use foldhash::HashMap;
 
 use crate::Result;
+use crate::interrupt::Pace;
 use crate::ranges::Ranges;
 
 /// So many steps are found before their lengths are taken to predict how many there are.
@@ -39,6 +40,37 @@ impl Domain {
     fn key(&self, number: u64) -> i64 {
         let (first, key) = self.runs[self.runs.partition_point(|run| run.0 <= number) - 1];
         key.wrapping_add_unsigned((number - first) * self.step)
+    }
+
+    /// The least and the greatest key.
+    pub fn bounds(&self) -> (i64, i64) {
+        (self.key(0), self.key(self.last))
+    }
+
+    /// The steps of a function that gives, with each sample, a key up to which it stays the same. Those keys are
+    /// mostly `length` apart. `None` if that makes more than `limit` steps.
+    pub fn known_steps<S>(
+        &self,
+        (limit, length): (u64, u64),
+        mut sample: impl FnMut(i64) -> Result<(S, i64)>,
+    ) -> Result<Option<Vec<(i64, S)>>> {
+        let ends = self.runs.iter().skip(1).map(|run| run.0 - 1).chain([self.last]);
+        let runs = self.runs.iter().zip(ends).map(|(&(_, low), end)| (low, self.key(end)));
+        if runs.clone().map(|(low, high)| high.abs_diff(low) / length.max(self.step)).sum::<u64>() > limit {
+            return Ok(None);
+        }
+        let (mut steps, mut end, mut pace) = (Vec::new(), i64::MIN, Pace::default());
+        for (low, high) in runs {
+            while let key =
+                low.saturating_add_unsigned(end.max(low).abs_diff(low).next_multiple_of(self.step))
+                && key <= high
+            {
+                let (found, next) = sample(pace.after(key))?;
+                steps.push((key, found));
+                end = next;
+            }
+        }
+        Ok(Some(steps))
     }
 
     /// The first key of each step, with its sample. `None` if there are more than `limit` steps, or

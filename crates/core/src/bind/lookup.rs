@@ -36,6 +36,8 @@ const TOO_MANY: Error = Error::TooLarge("an expression has too many distinct val
 const ROWS_PER_STEP: u64 = 256;
 /// With more than one in so many, PostgreSQL's own plan is quicker.
 const FEWEST_ROWS_PER_STEP: u64 = 8;
+/// So many buckets of a known length cost as much as one step that is searched for.
+const BUCKETS_PER_STEP: u64 = 8;
 /// Steps that span up to so many keys are a table with an entry for each key.
 const DENSE_KEYS: u64 = 1 << 14;
 
@@ -297,14 +299,29 @@ impl Binder<'_> {
             Class::Float64 if !clustered => Number::integer(key).to_f64(),
             _ => number as f64,
         };
-        let found = match self.domain(lookup.column, scale, display, clustered)? {
-            None => Some(Vec::new()),
-            Some(domain) => domain.steps(limit as usize, position, |key| {
-                let (value, mut breakpoints) = (Value::Number(Number { key, scale, display }), Vec::new());
-                Ok((self.evaluate(lookup, value, Some(&mut breakpoints))?, breakpoints))
-            })?,
+        let Some(domain) = self.domain(lookup.column, scale, display, clustered)? else {
+            return Ok(Some(
+                self.known(lookup).numbers.entry((scale, display)).or_insert(Steps::new([])).clone(),
+            ));
         };
-        let steps = found.map(|found| Steps::new(found.into_iter().map(|(key, (image, _))| (key, image))));
+        let steps = match self.host.bucket_length(lookup.number, domain.bounds()) {
+            Some(length) => {
+                let limit = (limit * BUCKETS_PER_STEP).min(MAX_EVALUATIONS / 2);
+                let found = domain.known_steps((limit, length), |key| {
+                    let (image, end) = self.host.bucket(lookup.number, key)?;
+                    Ok((self.record(lookup, image, 0)?, end))
+                })?;
+                found.map(Steps::new)
+            }
+            None => {
+                let found = domain.steps(limit as usize, position, |key| {
+                    let (value, mut breakpoints) =
+                        (Value::Number(Number { key, scale, display }), Vec::new());
+                    Ok((self.evaluate(lookup, value, Some(&mut breakpoints))?, breakpoints))
+                })?;
+                found.map(|found| Steps::new(found.into_iter().map(|(key, (image, _))| (key, image))))
+            }
+        };
         self.known(lookup).numbers.extend(steps.clone().map(|steps| ((scale, display), steps)));
         Ok(steps)
     }

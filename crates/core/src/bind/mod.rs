@@ -76,6 +76,10 @@ pub trait Host {
     /// What a look-up makes of a value of its column. For a number it also fills `breakpoints`: if two numbers
     /// have the same image and the same breakpoints, so have all between them.
     fn image(&mut self, lookup: usize, value: Value, breakpoints: Option<&mut Vec<u8>>) -> Result<Image>;
+    /// If a look-up cuts the keys between two bounds into buckets of one length, that length.
+    fn bucket_length(&self, lookup: usize, bounds: (i64, i64)) -> Option<u64>;
+    /// For such a look-up, the image of a key, and a greater key before which all have that image.
+    fn bucket(&mut self, lookup: usize, key: i64) -> Result<(Image, i64)>;
     /// The keys of a side that is joined by numbers.
     fn side_keys(&self, side: usize) -> Rc<SideKeys>;
     /// The row, counted from 1, of a side whose key is a dictionary's entry; 0 if there is none.

@@ -1,0 +1,53 @@
+//! Finds the bucket of a time by arithmetic. PostgreSQL evaluates at most one cycle of them.
+
+use std::ops::Range;
+
+use opencl_ext_core::Result;
+use opencl_ext_core::bind::Image;
+use opencl_ext_core::value::{Number, Value};
+
+use super::expression::Evaluation;
+use crate::pg::zone::{EPOCH_SECONDS, Zone};
+use crate::plan::buckets::Buckets;
+use crate::types::Type;
+
+const SECOND: i64 = 1_000_000;
+/// About the years 1000 to 3000, in which no bucket can be out of range.
+pub(super) const USUAL_TIMES: Range<i64> = -(1 << 55)..1 << 55;
+
+pub(super) struct Ruler {
+    buckets: Buckets,
+    zone: Option<Zone>,
+    /// Some times between two clock changes, and their offset from UTC.
+    stretch: (Range<i64>, i64),
+    /// The results within the cycle that are known.
+    results: Vec<Option<Image>>,
+}
+
+impl Ruler {
+    pub fn new(buckets: Buckets, time_type: Type) -> Self {
+        let zone = (time_type == Type::TimestampTz).then(Zone::of_session);
+        let times = if zone.is_some() { 0..0 } else { USUAL_TIMES };
+        Self { buckets, zone, stretch: (times, 0), results: vec![None; buckets.cycle.unwrap_or(0).into()] }
+    }
+
+    /// The result for one of the usual times, and a later time before which all have that result.
+    pub fn bucket(&mut self, time: i64, evaluation: &Evaluation) -> Result<(Image, i64)> {
+        let evaluate = || evaluation.of_value(Value::Number(Number::integer(time)), None);
+        if !self.stretch.0.contains(&time) {
+            let found = self.zone.and_then(|zone| zone.offset_at(time.div_euclid(SECOND) + EPOCH_SECONDS));
+            let Some((offset, change)) = found else { return Ok((evaluate()?, time + 1)) };
+            let end = change.map_or(i64::MAX, |change| (change - EPOCH_SECONDS).saturating_mul(SECOND));
+            self.stretch = (time..end.max(time + 1), offset * SECOND);
+        }
+        let (Buckets { microseconds, cycle }, (times, offset)) = (self.buckets, &self.stretch);
+        let number = (time + offset).div_euclid(microseconds);
+        let start = number * microseconds - offset;
+        let image = match cycle.map(|cycle| &mut self.results[number.rem_euclid(cycle.into()) as usize]) {
+            None => Image::Number(Number::integer(start)),
+            Some(Some(known)) => known.clone(),
+            Some(unknown) => unknown.insert(evaluate()?).clone(),
+        };
+        Ok((image, times.end.min(start + microseconds)))
+    }
+}
