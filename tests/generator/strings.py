@@ -1,5 +1,6 @@
 """Queries on the strings of `tests.support.visits`, whose dictionaries the device reads."""
 
+from collections.abc import Callable
 from random import Random
 
 ESCAPED = {"%": r"\%", "_": r"\_", "\\": "\\\\"}
@@ -44,25 +45,24 @@ class Strings:
         count = choice([1, 2, 3, 40])
         quantifier, negation = choice(["ANY", "ALL"]), choice(["", "", "NOT "])
         null = choice(["", "", "", ", NULL"])
-        return choice(
-            [
-                lambda: f"{column} {choice(['=', '<>', '<', '<=', '>', '>='])} {quoted(self.value(column))}",
-                lambda: f"{column} {negation}IN ({', '.join(quoted(self.value(column)) for _ in range(count))}{null})",
-                lambda: f"{column} {negation}{choice(['LIKE', 'LIKE', 'ILIKE'])} {quoted(self.like(column))}",
-                lambda: f"{column} {negation}{choice(['LIKE', 'ILIKE'])} {quoted(self.like(column))}",
-                lambda: (
-                    f"{column} {choice(['~~', '!~~', '~~*', '<', '=', '<>', '^@'])} {quantifier} "
-                    f"(ARRAY[{', '.join(quoted(self.like(column)) for _ in range(min(count, 3)))}{null}]::text[])"
-                ),
-                lambda: f"{column} {choice(['~', '~*', '!~', '!~*'])} {quoted(self.regex(column))}",
-                lambda: f"{column}::text {choice(['^@', '~<~', '~>=~'])} {quoted(self.piece(column))}",
-                lambda: f"{choice(['length', 'octet_length'])}({column}) {choice('<>=')} {self.random.randrange(30)}",
-                lambda: f"token {choice(['=', '<', '>='])} md5('{self.random.randrange(15000)}')::uuid",
-                lambda: f"{column} IS {negation}NULL",
-                lambda: f"site {choice('<>=')} {self.random.randrange(23)}",
-                lambda: f"id {choice('<>')} {self.random.randrange(25000)}",
-            ]
-        )()
+        forms: list[Callable[[], str]] = [
+            lambda: f"{column} {choice(['=', '<>', '<', '<=', '>', '>='])} {quoted(self.value(column))}",
+            lambda: f"{column} {negation}IN ({', '.join(quoted(self.value(column)) for _ in range(count))}{null})",
+            lambda: f"{column} {negation}{choice(['LIKE', 'LIKE', 'ILIKE'])} {quoted(self.like(column))}",
+            lambda: f"{column} {negation}{choice(['LIKE', 'ILIKE'])} {quoted(self.like(column))}",
+            lambda: (
+                f"{column} {choice(['~~', '!~~', '~~*', '<', '=', '<>', '^@'])} {quantifier} "
+                f"(ARRAY[{', '.join(quoted(self.like(column)) for _ in range(min(count, 3)))}{null}]::text[])"
+            ),
+            lambda: f"{column} {choice(['~', '~*', '!~', '!~*'])} {quoted(self.regex(column))}",
+            lambda: f"{column}::text {choice(['^@', '~<~', '~>=~'])} {quoted(self.piece(column))}",
+            lambda: f"{choice(['length', 'octet_length'])}({column}) {choice('<>=')} {self.random.randrange(30)}",
+            lambda: f"token {choice(['=', '<', '>='])} md5('{self.random.randrange(15000)}')::uuid",
+            lambda: f"{column} IS {negation}NULL",
+            lambda: f"site {choice('<>=')} {self.random.randrange(23)}",
+            lambda: f"id {choice('<>')} {self.random.randrange(25000)}",
+        ]
+        return choice(forms)()
 
     def condition(self, depth: int = 2) -> str:
         if depth == 0 or self.random.random() < 0.5:
