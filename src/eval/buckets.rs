@@ -8,13 +8,13 @@ use opencl_ext_core::value::{Number, Value};
 
 use super::expression::Evaluation;
 use crate::pg::zone::{EPOCH_SECONDS, Zone};
-use crate::plan::buckets::Buckets;
+use crate::plan::buckets::{Buckets, SECOND};
 use crate::types::Type;
 
-const SECOND: i64 = 1_000_000;
 /// About the years 1000 to 3000, in which no bucket can be out of range.
 pub(super) const USUAL_TIMES: Range<i64> = -(1 << 55)..1 << 55;
 
+/// Computes the buckets of one look-up, for times that mostly come in rising order.
 pub(super) struct Ruler {
     buckets: Buckets,
     zone: Option<Zone>,

@@ -10,8 +10,8 @@ impl View {
     pub fn has_hashes(&self, column: usize) -> bool {
         self.segments().any(|segment| {
             let column = segment.stored_column(column);
-            let has_keys = column.nulls + column.unknowns < segment.header.rows;
-            has_keys && matches!(column.meaning, Meaning::Dictionary { entries, .. } if column.max >= entries.into())
+            column.has_keys(segment.header.rows)
+                && matches!(column.meaning, Meaning::Dictionary { entries, .. } if column.max >= entries.into())
         })
     }
 

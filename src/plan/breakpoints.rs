@@ -13,7 +13,7 @@ use opencl_ext_core::plan::Operator;
 use opencl_ext_core::value::Number;
 use serde::{Deserialize, Serialize};
 
-use super::operators::{Predicate, arithmetic, predicate, type_of};
+use super::operators::{Predicate, arithmetic, literal, predicate, type_of};
 use crate::pg::fmgr::function::{comparison_function, function_name};
 use crate::pg::nodes::node::{Kind, Node, Operation};
 use crate::pg::zone::Zone;
@@ -273,13 +273,6 @@ impl Breakpoints {
         }
         Some(course)
     }
-}
-
-/// The bytes of a string constant.
-pub(super) fn literal(node: Node) -> Option<Vec<u8>> {
-    let (Kind::Const(Some(text)), Some(Type::Text)) = (node.kind(), type_of(node)) else { return None };
-    // SAFETY: the constant is text.
-    Some(unsafe { Type::Text.bytes(&text, None) }.into())
 }
 
 /// Returns the clock of a time zone's name. A name without a slash is refused, because it may be an

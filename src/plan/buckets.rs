@@ -2,13 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::breakpoints::literal;
-use super::operators::type_of;
+use super::operators::{literal, type_of};
 use crate::pg::fmgr::function::function_name;
 use crate::pg::nodes::node::{Kind, Node};
 use crate::types::Type;
 
-const SECOND: i64 = 1_000_000;
+pub const SECOND: i64 = 1_000_000;
 
 /// Between two clock changes, a bucket starts wherever the local time is a multiple of `microseconds`.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

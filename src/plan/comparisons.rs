@@ -73,7 +73,9 @@ impl Translator {
         if side.stored.is_opaque() {
             let collatable = !side.stored.is_collatable()
                 || (collation != Oid::INVALID && (comparing || is_deterministic(collation)));
-            if !collatable || side.stored.hashes_amiss(collation) || (self.guarded && !is_leakproof(function))
+            if !collatable
+                || side.stored.hash_ignores_collation(collation)
+                || (self.guarded && !is_leakproof(function))
             {
                 return None;
             }

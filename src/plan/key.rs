@@ -40,12 +40,12 @@ impl Key {
         Some(Self { type_oid: node.type_oid().to_u32(), distinct, ..key })
     }
 
-    /// `None` for a type whose values can be neither hashed nor sorted, or that [`Type::hashes_amiss`].
+    /// `None` for a type whose values can be neither hashed nor sorted, or if [`Type::hash_ignores_collation`].
     pub fn of_type(key_type: Type, collation: Oid) -> Option<Self> {
-        let class = Some(defaults(key_type.oid())).filter(|_| !key_type.hashes_amiss(collation))?;
+        let class = Some(defaults(key_type.oid())).filter(|_| !key_type.hash_ignores_collation(collation))?;
         let matching = match (class.hash.to_u32(), class.compare.to_u32()) {
             (0, 0) => return None,
-            // A field has a collation of its own, under which it may hash amiss.
+            // A field may be a `name` with a collation of its own, which its hash would ignore.
             (_, compare @ 1..) if key_type.is_other() && has_composite(key_type.oid()) => {
                 Matching::Order(compare)
             }

@@ -106,3 +106,10 @@ impl Cast {
             || (self.from, self.to) == (Type::Float4, Type::Float8)
     }
 }
+
+/// The bytes of a text constant that is not NULL.
+pub fn literal(node: Node) -> Option<Vec<u8>> {
+    let (Kind::Const(Some(text)), Some(Type::Text)) = (node.kind(), type_of(node)) else { return None };
+    // SAFETY: the constant is text.
+    Some(unsafe { Type::Text.bytes(&text, None) }.into())
+}

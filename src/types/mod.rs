@@ -160,7 +160,7 @@ impl Type {
 
     /// Whether equal values can have different hashes, so that PostgreSQL's answer depends on its plan. The hash
     /// function of `name` ignores the collation.
-    pub fn hashes_amiss(self, collation: Oid) -> bool {
+    pub fn hash_ignores_collation(self, collation: Oid) -> bool {
         self.is_other() && !is_deterministic(collation) && innermost(self.oid()) == pg_sys::NAMEOID
     }
 

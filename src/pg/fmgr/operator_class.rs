@@ -42,8 +42,9 @@ pub fn kind(type_oid: Oid) -> u8 {
     unsafe { pg_sys::get_typtype(type_oid) as u8 }
 }
 
-/// Whether a type is composite, or is made of one that is. No function may read a dead value of such a type, since
-/// that may have a field of a transaction that was rolled back, whose place a field of another type now has.
+/// Whether a type is composite, or is made of one that is. No function may read a dead value of such a type. A
+/// transaction that was rolled back may have added a field to it, and a later field of another type then has the same
+/// attribute number.
 pub fn has_composite(type_oid: Oid) -> bool {
     kind(innermost(type_oid)) == pg_sys::TYPTYPE_COMPOSITE
 }

@@ -6,7 +6,7 @@ use crate::pg::fmgr::array::Array;
 use crate::pg::fmgr::function::operator_function;
 use crate::pg::fmgr::jsonb::subscripted;
 use crate::pg::nodes::node::{Kind, Node};
-use crate::plan::operators::{type_of, unlabelled};
+use crate::plan::operators::{literal, type_of, unlabelled};
 use crate::types::Type;
 
 pub const MAX_STEPS: usize = 64;
@@ -58,7 +58,7 @@ impl Path {
         if let Some((root, subscripts)) = subscripted(node) {
             let name = |subscript| match type_of(subscript)? {
                 Type::Int4 => Some(integer(subscript)?.to_string().into()),
-                _ => text(subscript),
+                _ => literal(subscript),
             };
             let steps = subscripts
                 .into_iter()
@@ -77,7 +77,7 @@ impl Path {
         };
         let steps = match function.to_u32() {
             pg_sys::F_JSONB_OBJECT_FIELD | pg_sys::F_JSONB_OBJECT_FIELD_TEXT => {
-                vec![Step::Key(text(argument)?)]
+                vec![Step::Key(literal(argument)?)]
             }
             pg_sys::F_JSONB_ARRAY_ELEMENT | pg_sys::F_JSONB_ARRAY_ELEMENT_TEXT => {
                 vec![Step::Index(integer(argument)?)]
@@ -126,10 +126,4 @@ pub fn constant(node: Node) -> Option<Datum> {
 /// The value of a node of type integer, if it is a constant.
 fn integer(node: Node) -> Option<i32> {
     Some(constant(node)?.value() as i32)
-}
-
-fn text(node: Node) -> Option<Vec<u8>> {
-    let value = constant(node).filter(|_| type_of(node) == Some(Type::Text))?;
-    // SAFETY: the constant is text.
-    Some(unsafe { Type::Text.bytes(&value, None) }.into())
 }
