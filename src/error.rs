@@ -31,6 +31,8 @@ pub enum Error {
     SnapshotTooOld,
     #[error("the index kept changing while it was read")]
     Unsettled,
+    #[error("the rows of a join do not fit in opencl.memory_limit")]
+    NoRoom,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -55,7 +57,8 @@ impl Error {
             | Self::Building
             | Self::IndexTooNew
             | Self::SnapshotTooOld
-            | Self::Unsettled => Severity::Limit,
+            | Self::Unsettled
+            | Self::NoRoom => Severity::Limit,
             Self::Index(_) | Self::Device(Failure::NoMatch { .. }) => Severity::Fatal,
             Self::Device(_) | Self::Worker(_) | Self::NoMemoryForWorker => Severity::Fault,
         }
@@ -97,7 +100,7 @@ impl Error {
             Self::Device(Failure::Build { log }) => plain(Code::ERRCODE_EXTERNAL_ROUTINE_EXCEPTION)
                 .detail(log)
                 .hint("Check that opencl.cache_directory is writable, update the driver, or choose another opencl.device."),
-            Self::Device(Failure::Full) => plain(Code::ERRCODE_OUT_OF_MEMORY).hint("Raise opencl.memory_limit."),
+            Self::Device(Failure::Full) | Self::NoRoom => plain(Code::ERRCODE_OUT_OF_MEMORY).hint("Raise opencl.memory_limit."),
             Self::Device(Failure::Unsupported(_)) => {
                 plain(Code::ERRCODE_FEATURE_NOT_SUPPORTED).hint("Choose another opencl.device.")
             }

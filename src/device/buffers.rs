@@ -34,10 +34,15 @@ pub struct BufferMorsel<'a> {
 
 impl Device<'_> {
     /// Gives up all buffers, and waits for its turn to take these. `reserve` more bytes are set aside for later.
+    /// A query that has a workspace keeps that, and so cannot wait.
     pub fn allocate(&mut self, buffers: &[(BufferId, u64)], reserve: u64) -> Result<()> {
         let bytes =
             buffers.iter().filter(|&&(_, bytes)| bytes > 0).map(|&(_, bytes)| rounded(bytes)).sum::<u64>();
         self.counters.buffer_bytes = self.counters.buffer_bytes.max(bytes);
+        if self.workspace.is_some() {
+            self.group_bytes = bytes;
+            return self.allocate_more(buffers);
+        }
         while !self.try_allocate(buffers, Some(bytes + reserve))? {
             check_for_interrupts();
         }
@@ -49,7 +54,17 @@ impl Device<'_> {
         if self.try_allocate(buffers, None)? { Ok(()) } else { Err(Failure::Full.into()) }
     }
 
-    fn try_allocate(&mut self, buffers: &[(BufferId, u64)], first: Option<u64>) -> Result<bool> {
+    /// Frees the buffers of groups, unless they are too small to keep the workspace from growing.
+    pub fn free_large(&mut self, buffers: &[BufferId]) -> Result<()> {
+        let is_large = self.group_bytes > self.budget().buffers / 4;
+        if is_large {
+            self.allocate(&buffers.iter().map(|&buffer| (buffer, 0)).collect::<Vec<_>>(), 0)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn try_allocate(&mut self, buffers: &[(BufferId, u64)], first: Option<u64>) -> Result<bool> {
         self.has_buffers = true;
         let allocation =
             Allocation { buffers: buffers.into(), first, memory_limit: self.context.memory_limit() };
@@ -83,7 +98,11 @@ impl Device<'_> {
                 instructions: morsel.program.instructions.clone().into(),
                 rows: morsel.rows,
                 reports: morsel.program.reports(),
-                inputs: Inputs::Buffered { regions: regions.collect(), first_record: morsel.first_slot },
+                inputs: Inputs::Buffered {
+                    regions: regions.collect(),
+                    first_record: morsel.first_slot,
+                    excluded: None,
+                },
             }
         };
         let mut slices: Vec<_> = morsels.iter().enumerate().map(slice).collect();

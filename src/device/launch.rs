@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use opencl_ext_core::bind::{self, Tables};
 use opencl_ext_core::bitmap::Bitmap;
-use opencl_ext_core::format::segment::Span;
 use opencl_ext_core::program::{Instruction, Op, SelectionWord, Source as Place};
 use opencl_ext_core::protocol::buffers::Region;
 use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Extent, Failure, Ran, Reply, Request, Run};
@@ -31,10 +30,10 @@ pub struct MorselSlice<'a> {
 pub enum Inputs<'a> {
     /// The whole segment, less its deleted rows and the excluded ones.
     Resident { source: Source<'a>, chunks: Vec<Chunk>, excluded: Option<&'a Bitmap> },
-    /// These rows of the segment, whose codes travel with the request.
-    Streamed { source: Source<'a>, chunks: &'a [bind::Chunk], runs: Vec<Range<u32>> },
+    /// These rows of the segment, whose codes travel with the request. If `numbered`, so do their numbers.
+    Streamed { source: Source<'a>, chunks: &'a [bind::Chunk], runs: Vec<Range<u32>>, numbered: bool },
     /// Columns in the query's buffers, or the slots of a table from `first_record` on.
-    Buffered { regions: Vec<Region>, first_record: u32 },
+    Buffered { regions: Vec<Region>, first_record: u32, excluded: Option<&'a Bitmap> },
 }
 
 impl MorselSlice<'_> {
@@ -45,18 +44,27 @@ impl MorselSlice<'_> {
     /// The bytes that travel with the request, besides the tables.
     pub fn request_bytes(&self) -> u64 {
         let data = match &self.inputs {
-            Inputs::Resident { excluded, .. } => excluded.map_or(0, |rows| rows.as_bytes().len() as u64),
-            Inputs::Streamed { source, chunks, .. } => chunks
-                .iter()
-                .map(|chunk| u64::from(self.streamed_bytes(*source, chunk.span)).next_multiple_of(ALIGNMENT))
-                .sum(),
-            Inputs::Buffered { .. } => 0,
+            Inputs::Resident { excluded, .. } | Inputs::Buffered { excluded, .. } => {
+                excluded.map_or(0, |rows| rows.as_bytes().len() as u64)
+            }
+            Inputs::Streamed { .. } => {
+                self.streamed().map(|bytes| u64::from(bytes).next_multiple_of(ALIGNMENT)).sum()
+            }
         };
         data + ((self.instructions.len() + 4) * size_of::<Instruction>()) as u64
     }
 
-    fn streamed_bytes(&self, source: Source, span: Span) -> u32 {
-        span.len / source.segment.header.rows * self.rows
+    /// The length of each chunk that it streams.
+    fn streamed(&self) -> impl Iterator<Item = u32> {
+        let (chunks, numbered) = match self.inputs {
+            Inputs::Streamed { chunks, numbered, .. } => (chunks, numbered),
+            _ => (&[][..], false),
+        };
+        chunks
+            .iter()
+            .map(|chunk| chunk.width.into())
+            .chain(numbered.then_some(4))
+            .map(|width: u32| width * self.rows)
     }
 }
 
@@ -78,14 +86,14 @@ impl<'a> Layout<'a> {
                 layout.instructions.len(),
                 (run.chunks.len() + run.streamed.len() + run.regions.len()) as u64,
             );
-            let mut first_record = 0;
-            match &slice.inputs {
-                Inputs::Streamed { source, chunks, .. } => {
-                    run.streamed.extend(chunks.iter().map(|chunk| slice.streamed_bytes(*source, chunk.span)))
+            let (first_record, excluded) = match &slice.inputs {
+                Inputs::Streamed { .. } => {
+                    run.streamed.extend(slice.streamed());
+                    (0, None)
                 }
-                Inputs::Buffered { regions, first_record: first } => {
+                Inputs::Buffered { regions, first_record, excluded } => {
                     run.regions.extend(regions);
-                    first_record = *first;
+                    (*first_record, *excluded)
                 }
                 Inputs::Resident { source, chunks, excluded } => {
                     run.chunks.extend(chunks);
@@ -98,20 +106,27 @@ impl<'a> Layout<'a> {
                         run.chunks.push(mask);
                     }
                     layout.owners.resize(run.chunks.len(), *source);
-                    if let Some(excluded) = excluded {
-                        let argument = excluded.words().len() as u32;
-                        layout.instructions.push(Instruction {
-                            argument,
-                            ..Instruction::new(Op::Exclude, Place::Table, run.table_words.into())
-                        });
-                        run.table_words += argument;
-                        layout.masks.push(excluded);
-                    }
+                    (0, *excluded)
                 }
+            };
+            if let Some(excluded) = excluded {
+                let (argument, address) = (excluded.words().len() as u32, run.table_words.into());
+                layout
+                    .instructions
+                    .push(Instruction { argument, ..Instruction::new(Op::Exclude, Place::Table, address) });
+                run.table_words += argument;
+                layout.masks.push(excluded);
             }
-            let renumbered = |&instruction: &Instruction| Instruction {
-                address: instruction.address + instruction.chunk().map_or(0, |_| first_chunk),
-                ..instruction
+            let renumbered = |&instruction: &Instruction| match slice.inputs {
+                Inputs::Streamed { chunks, .. } if instruction.source == Place::Record as u8 => Instruction {
+                    source: Place::Codes4 as u8,
+                    address: first_chunk + chunks.len() as u64,
+                    ..instruction
+                },
+                _ => Instruction {
+                    address: instruction.address + instruction.chunk().map_or(0, |_| first_chunk),
+                    ..instruction
+                },
             };
             layout.instructions.extend(slice.instructions.iter().map(renumbered));
             let instructions = (layout.instructions.len() - start) as u32;
@@ -122,13 +137,13 @@ impl<'a> Layout<'a> {
 }
 
 impl Device<'_> {
-    /// The sorted selection of each slice, and the hash tables that have overflowed.
+    /// The sorted selection of each slice, and what else the launch has counted.
     pub(super) fn launch(
         &mut self,
         batch: &[MorselSlice],
         tables: &Tables,
         mut run: Run,
-    ) -> Result<(Vec<Vec<SelectionWord>>, u32)> {
+    ) -> Result<(Vec<Vec<SelectionWord>>, Ran)> {
         run.table_words = tables.words().len() as u32;
         let layout = Layout::new(batch, &mut run);
         let selection_at = run.sink.selection_at();
@@ -150,7 +165,7 @@ impl Device<'_> {
             check_for_interrupts();
             words.sort_unstable_by_key(|word| word.number);
         }
-        Ok((selection, ran.overflowed))
+        Ok((selection, ran))
     }
 
     fn exchange(
@@ -171,16 +186,21 @@ impl Device<'_> {
                 .chain(layout.masks.iter().map(|mask| mask.as_bytes()))
                 .for_each(|part| take(part.len()).copy_from_slice(part));
             for slice in batch {
-                if let Inputs::Streamed { source, chunks, runs } = &slice.inputs {
-                    for &bind::Chunk { span, .. } in *chunks {
-                        let bytes = u64::from(slice.streamed_bytes(*source, span));
-                        source.gather(
-                            span,
-                            runs,
-                            &mut take(bytes.next_multiple_of(ALIGNMENT) as usize)[..bytes as usize],
-                        )?;
-                        self.counters.bytes_streamed += bytes;
+                let Inputs::Streamed { source, chunks, runs, .. } = &slice.inputs else { continue };
+                for (number, bytes) in slice.streamed().enumerate() {
+                    let into = &mut take(bytes.next_multiple_of(ALIGNMENT as u32) as usize)[..bytes as usize];
+                    match chunks.get(number) {
+                        Some(chunk) => source.gather(chunk.span, runs, into)?,
+                        None => {
+                            let rows = runs.iter().cloned().flatten();
+                            into.as_chunks_mut()
+                                .0
+                                .iter_mut()
+                                .zip(rows)
+                                .for_each(|(code, row)| *code = row.to_le_bytes())
+                        }
                     }
+                    self.counters.bytes_streamed += u64::from(bytes);
                 }
             }
             match self.context.call(request)? {

@@ -8,6 +8,7 @@ pub mod residence;
 mod run;
 mod strings;
 mod upload;
+mod workspace;
 
 use std::rc::Rc;
 
@@ -22,6 +23,7 @@ pub use morsel::Morsel;
 pub use run::Outcome;
 pub use strings::large_dictionary;
 pub use upload::Shelved;
+pub use workspace::{Block, padded};
 
 use crate::client::{self, Context};
 use crate::error::{Error, Result};
@@ -42,6 +44,9 @@ pub struct Device<'a> {
     pub shelf: Rc<[Shelved]>,
     /// Whether the query has buffers.
     has_buffers: bool,
+    /// The bytes of those that are for groups.
+    group_bytes: u64,
+    workspace: Option<workspace::Workspace>,
 }
 
 /// Runs `work` on the device. See [`client::with_context`] for `optional`.
@@ -88,7 +93,17 @@ impl<'a> Device<'a> {
     fn new(context: &'a mut Context, counters: &'a mut Counters) -> Self {
         counters.device.get_or_insert_with(|| context.opened().device.description());
         let (bits, owner, unrefined, shelf) = Default::default();
-        Self { context, counters, bits, owner, unrefined, shelf, has_buffers: false }
+        Self {
+            context,
+            counters,
+            bits,
+            owner,
+            unrefined,
+            shelf,
+            has_buffers: false,
+            group_bytes: 0,
+            workspace: None,
+        }
     }
 
     /// The same device, for work that is charged to other counters. Buffers stay with `self`.
@@ -106,6 +121,16 @@ impl<'a> Device<'a> {
         self.context.mark_warm(index.relation().oid());
         self.bits = index.device_bits();
         self.owner = Some(owner(index.relation().oid(), index.relation().file()));
+    }
+
+    /// Prepares for rows that no index holds.
+    pub fn turn_away(&mut self) {
+        (self.bits, self.owner) = Default::default();
+    }
+
+    /// The bytes that the query's tables of groups may take.
+    pub fn room_for_groups(&self) -> u64 {
+        self.budget().buffers - self.workspace.as_ref().map_or(0, |workspace| workspace.most)
     }
 
     pub fn is_cpu(&self) -> bool {

@@ -63,19 +63,26 @@ impl Residence {
                 instruction.chunk() == Some(chunk) && op_of(instruction).is_prefilter() == prefilter
             })
         };
+        let is_key = |chunk: usize| {
+            let mut members =
+                morsel.program.instructions.iter().filter(|instruction| op_of(instruction) == Op::Member);
+            members.any(|instruction| instruction.chunk() == Some(chunk))
+        };
         let hold = |(number, &input): (usize, &bind::Chunk)| {
             if let Some(chunk) = derived_chunk(morsel.source, input, tables) {
                 return Some(Held { chunk, lossy: false });
             }
             let limit = |column| configured.get(column).copied().unwrap_or(ALL_BITS);
-            let step = if step < ALL_BITS && !reads(number, false) { step } else { ALL_BITS };
+            let step =
+                if step < ALL_BITS && !reads(number, false) && !is_key(number) { step } else { ALL_BITS };
             Some(held(morsel.source.segment, input.span, |column| limit(column).min(step)))
         };
         let mut held: Vec<_> = morsel.program.chunks.iter().enumerate().map(hold).collect();
-        let prefilter_only = held
-            .iter()
-            .enumerate()
-            .any(|(number, chunk)| chunk.is_some_and(|chunk| chunk.lossy) && reads(number, false));
+        let prefilter_only = held.iter().enumerate().any(|(number, held)| {
+            held.is_some_and(|held| {
+                (held.lossy && reads(number, false)) || (held.chunk.bits > 0 && is_key(number))
+            })
+        });
         if prefilter_only {
             held.iter_mut()
                 .enumerate()
@@ -145,6 +152,10 @@ impl Residence {
             };
             let mut instruction =
                 Instruction { address: self.held[..number].iter().flatten().count() as u64, ..instruction };
+            // A key filter cannot read planes, and is left to refining.
+            if chunk.bits > 0 && op_of(&instruction) == Op::Member {
+                continue;
+            }
             if chunk.bits > 0 {
                 (instruction.source, instruction.bits) = (Place::Planes as u8, chunk.bits);
             }

@@ -26,8 +26,15 @@ const STREAM_BYTES: u64 = 4 << 20;
 pub struct Outcome {
     /// The sorted selection of each morsel.
     pub selection: Vec<Vec<SelectionWord>>,
-    /// As in [`opencl_ext_core::protocol::Ran`].
+    /// These two are as in [`opencl_ext_core::protocol::Ran`].
     pub overflowed: u32,
+    pub appended: u32,
+}
+
+impl Outcome {
+    pub fn has_reports(&self) -> bool {
+        self.selection.iter().any(|selection| !selection.is_empty())
+    }
 }
 
 /// The launches that share one sink.
@@ -101,13 +108,19 @@ impl Device<'_> {
         if fixed > budget.request / 2 {
             return Err(TooLarge("the query's look-up tables do not fit in opencl.memory_limit").into());
         }
+        let records = self.workspace.as_ref().map(|workspace| (workspace.buffer, 0));
         Ok(Launches {
             tables,
-            template: Run { memory_limit: self.context.memory_limit(), sink: sink.clone(), ..Run::default() },
+            template: Run {
+                memory_limit: self.context.memory_limit(),
+                sink: sink.clone(),
+                records,
+                ..Run::default()
+            },
             request_bytes: budget.request - fixed,
             selection_limit: (budget.selection / size_of::<SelectionWord>() as u64) as u32,
             may_refine: false,
-            outcome: Outcome { selection, overflowed: 0 },
+            outcome: Outcome { selection, overflowed: 0, appended: 0 },
         })
     }
 
@@ -190,7 +203,12 @@ impl Device<'_> {
         launches.may_refine = false;
         // The groups come back with the last launch, so there must be one.
         if streaming && streamed.is_empty() {
-            let inputs = Inputs::Streamed { source: morsels[0].source, chunks: &[], runs: Vec::new() };
+            let inputs = Inputs::Streamed {
+                source: morsels[0].source,
+                chunks: &[],
+                runs: Vec::new(),
+                numbered: false,
+            };
             streamed.push(MorselSlice {
                 morsel: 0,
                 instructions: Vec::new().into(),
@@ -225,8 +243,9 @@ impl Device<'_> {
             if run.offset > 0 || !run.has_result() {
                 launches.template.offset = BULK_BYTES as u32 / 2 - run.offset;
             }
-            let (selection, overflowed) = self.launch(&slices[..count], launches.tables, run)?;
-            launches.outcome.overflowed |= overflowed;
+            let (selection, ran) = self.launch(&slices[..count], launches.tables, run)?;
+            launches.outcome.overflowed |= ran.overflowed;
+            launches.outcome.appended = launches.outcome.appended.max(ran.appended);
             for (slice, selection) in slices.drain(..count).zip(selection) {
                 match slice.inputs {
                     Inputs::Resident { .. } | Inputs::Buffered { .. } => {
@@ -264,7 +283,8 @@ fn add_slices<'a>(
     launches: &Launches,
 ) {
     let (chunks, reports) = (&morsel.program.chunks, morsel.program.reports());
-    let row_bytes: u64 = chunks.iter().map(|chunk| u64::from(chunk.width)).sum();
+    let numbered = morsel.program.numbers_rows();
+    let row_bytes = chunks.iter().map(|chunk| u64::from(chunk.width)).sum::<u64>() + 4 * u64::from(numbered);
     let room = launches.request_bytes.min(STREAM_BYTES).saturating_sub((chunks.len() as u64 + 2) * ALIGNMENT);
     let selection_rows = if reports {
         u64::from(launches.template.selection_capacity * SelectionWord::ROWS)
@@ -283,7 +303,7 @@ fn add_slices<'a>(
         }
         let (instructions, inputs) = (
             morsel.program.instructions[..].into(),
-            Inputs::Streamed { source: morsel.source, chunks, runs: slice_runs },
+            Inputs::Streamed { source: morsel.source, chunks, runs: slice_runs, numbered },
         );
         slices.push(MorselSlice { morsel: index, instructions, rows, reports, inputs });
     }

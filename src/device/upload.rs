@@ -3,14 +3,13 @@
 use std::rc::Rc;
 use std::time::Instant;
 
-use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::bind::Tables;
 use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Form, Reply, Request};
 
 use super::launch::MAX_BATCH_CHUNKS;
 use super::{Device, owner};
 use crate::client;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::index::segment::Source;
 use crate::index::view::View;
 use crate::index::{OpenIndex, Store};
@@ -82,11 +81,7 @@ impl Device<'_> {
         let scanned = self.owner.replace(owner(index.relation().oid(), index.relation().file()));
         let uploaded = self.upload(&[(chunk, index.source(segment))]);
         self.owner = scanned;
-        match uploaded {
-            Err(Error::Index(failure)) if index.has_moved_on(&view.meta, &failure)? => Err(Error::Unsettled),
-            Err(Error::Index(damage)) if !matches!(damage, TooLarge(_)) => index.or_raise(Err(damage)),
-            uploaded => uploaded,
-        }
+        index.judged(view, uploaded)
     }
 
     fn upload(&mut self, missing: &[(Chunk, Source)]) -> Result<()> {

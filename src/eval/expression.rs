@@ -12,7 +12,7 @@ use crate::pg::storage::slot::Slot;
 use crate::pg::zone::{EPOCH_SECONDS, Zone};
 use crate::pg::{Nullable, check_for_interrupts};
 use crate::plan::breakpoints::{Breakpoint, Clock};
-use crate::plan::expression::{Expression, Subject};
+use crate::plan::expression::Expression;
 
 /// Quotients of keys beyond this may be rounded out of order.
 const LONG_KEY: u64 = 10u64.pow(15);
@@ -76,9 +76,7 @@ impl<'a> Evaluation<'a> {
     /// Evaluates the expression for a value of the index. For a number it also appends the values of the
     /// breakpoints to `breakpoints`.
     pub fn of_value(&self, value: Value, mut breakpoints: Option<&mut Vec<u8>>) -> Result<Image> {
-        let Subject::Column(column_type, _) = self.expression.subject else {
-            unreachable!("a side's values are datums")
-        };
+        let column_type = self.expression.column_type;
         if let (Some(breakpoints), Value::Number(number)) = (&mut breakpoints, value) {
             breakpoints.push(column_type.region(number.key));
             if self.expression.divides
@@ -96,7 +94,7 @@ impl<'a> Evaluation<'a> {
 
     /// # Safety
     /// The datum is of the subject's type.
-    pub unsafe fn of_datum(&self, datum: Nullable, breakpoints: Option<&mut Vec<u8>>) -> Image {
+    unsafe fn of_datum(&self, datum: Nullable, breakpoints: Option<&mut Vec<u8>>) -> Image {
         check_for_interrupts();
         // SAFETY: the caller's promise.
         unsafe { self.row.set(0, datum) };

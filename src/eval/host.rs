@@ -1,4 +1,4 @@
-//! Answers the core's questions about a plan's constants, expressions and joined tables.
+//! Answers the core's questions about a plan's constants and expressions.
 
 use std::rc::Rc;
 
@@ -6,21 +6,20 @@ use opencl_ext_core::Result;
 use opencl_ext_core::bind::{self, Image, Verdict};
 use opencl_ext_core::format::dictionary::Dictionary;
 use opencl_ext_core::plan::Lookup;
-use opencl_ext_core::side::SideKeys;
-use opencl_ext_core::strings::ByteTest;
+use opencl_ext_core::strings::{ByteTest, Encoding};
 use opencl_ext_core::value::{Class, Value};
 
 use super::buckets::{Ruler, USUAL_TIMES};
-use super::build_side::{BuildSide, Column};
 use super::bytewise::byte_test;
 use super::expression::Evaluation;
 use super::operands::OperandValue;
 use super::probe::Probe;
 use super::sort_ranks::ranks;
+use crate::pg::collation::encoding;
 use crate::pg::executor::privileges::User;
 use crate::pg::memory::Memory;
 use crate::plan::Plan;
-use crate::plan::expression::{Expression, Subject};
+use crate::plan::expression::Expression;
 use crate::plan::test::Against;
 
 pub struct HostEvaluator<'a> {
@@ -34,7 +33,6 @@ pub struct HostEvaluator<'a> {
     byte_tests: Vec<Option<Option<Rc<ByteTest>>>>,
     evaluations: Vec<Option<Evaluation<'a>>>,
     rulers: Vec<Option<Ruler>>,
-    sides: &'a [BuildSide],
     scratch: Memory,
     /// The user whose rights the look-ups are compiled with.
     pub user: User,
@@ -46,9 +44,8 @@ impl<'a> HostEvaluator<'a> {
     /// It allocates in the current context, which must outlive it.
     ///
     /// # Safety
-    /// `operands` are the values of the expressions that the plan was translated with, and `sides`
-    /// are the tables that it joins.
-    pub unsafe fn new(plan: &'a Plan, operands: &'a [OperandValue], sides: &'a [BuildSide]) -> Self {
+    /// `operands` are the values of the expressions that the plan was translated with.
+    pub unsafe fn new(plan: &'a Plan, operands: &'a [OperandValue]) -> Self {
         let scratch = Memory::child();
         let probes = plan.tests.iter().map(|test| {
             let (value, value_type) = match &test.against {
@@ -66,18 +63,10 @@ impl<'a> HostEvaluator<'a> {
             byte_tests: vec![None; plan.tests.len()],
             evaluations: plan.lookups.iter().map(|_| None).collect(),
             rulers: plan.lookups.iter().map(|_| None).collect(),
-            sides,
             scratch,
             user: User::current(),
             entries_evaluated: 0,
         }
-    }
-
-    fn side_column(&self, lookup: usize) -> &'a Column {
-        let Subject::Side { side, position } = self.plan.lookups[lookup].subject else {
-            unreachable!("the look-up is of a side")
-        };
-        &self.sides[side].columns[position]
     }
 
     fn probe(&mut self, test: usize) -> &mut Probe<'a> {
@@ -139,11 +128,8 @@ impl bind::Host for HostEvaluator<'_> {
     }
 
     fn number_lookups(&self) -> Vec<Lookup> {
-        let lookup = |(number, expression): (usize, &Expression)| match expression.subject {
-            Subject::Column(value_type, column) if !value_type.is_opaque() => {
-                Some(Lookup { number, column, side: None, class: expression.result.class() })
-            }
-            _ => None,
+        let lookup = |(number, &Expression { column, column_type, result, .. }): (usize, &Expression)| {
+            (!column_type.is_opaque()).then_some(Lookup { number, column, class: result.class() })
         };
         self.plan.lookups.iter().enumerate().filter_map(lookup).collect()
     }
@@ -154,14 +140,25 @@ impl bind::Host for HostEvaluator<'_> {
             .map_or(Ok(Image::Unknown), |evaluation| evaluation.of_value(value, breakpoints))
     }
 
+    fn reads_prefix(&self, lookup: usize) -> bool {
+        self.plan.lookups[lookup].prefix.is_some()
+    }
+
+    fn prefix(&self, lookup: usize, entry: &[u8]) -> Option<usize> {
+        let (characters, is_utf8) =
+            (self.plan.lookups[lookup].prefix? as usize, encoding() == Encoding::Utf8);
+        let starts = (0..entry.len()).filter(|&at| !is_utf8 || entry[at] & 0xc0 != 0x80);
+        // Whether a space is the padding of a `char(n)` depends on what follows.
+        starts.chain([entry.len()]).nth(characters).filter(|&end| !entry[..end].ends_with(b" "))
+    }
+
     fn bucket_length(&self, lookup: usize, (low, high): (i64, i64)) -> Option<u64> {
         let buckets = self.plan.lookups[lookup].buckets?;
         (USUAL_TIMES.contains(&low) && USUAL_TIMES.contains(&high)).then_some(buckets.microseconds as u64)
     }
 
     fn bucket(&mut self, lookup: usize, key: i64) -> Result<(Image, i64)> {
-        let Expression { subject: Subject::Column(time_type, _), buckets: Some(buckets), .. } =
-            self.plan.lookups[lookup]
+        let Expression { column_type: time_type, buckets: Some(buckets), .. } = self.plan.lookups[lookup]
         else {
             unreachable!("the look-up has buckets")
         };
@@ -170,32 +167,8 @@ impl bind::Host for HostEvaluator<'_> {
         self.rulers[lookup].get_or_insert_with(|| Ruler::new(buckets, time_type)).bucket(key, evaluation)
     }
 
-    fn side_keys(&self, side: usize) -> Rc<SideKeys> {
-        self.sides[side].keys.clone()
-    }
-
-    fn side_row(&self, side: usize, entry: &[u8]) -> u32 {
-        self.sides[side].row_of_entry(entry)
-    }
-
-    fn side_entries(&self, side: usize) -> Option<Rc<Dictionary>> {
-        self.sides[side].strings()
-    }
-
     fn sorts_bytewise(&self, position: usize) -> bool {
         self.plan.sorted_by[position].is_some_and(|key| key.key_type.sorts_bytewise(key.collation.into()))
-    }
-
-    fn side_values(&self, lookup: usize) -> (usize, Rc<[u32]>) {
-        let column = self.side_column(lookup);
-        (column.values.len(), column.codes.clone())
-    }
-
-    fn side_image(&mut self, lookup: usize, code: usize) -> Image {
-        let value = self.side_column(lookup).values[code];
-        // SAFETY: the value is of the column that the look-up reads.
-        self.evaluation(lookup)
-            .map_or(Image::Unknown, |evaluation| unsafe { evaluation.of_datum(value, None) })
     }
 
     fn ranks(&mut self, position: usize, entries: &[&[u8]]) -> Result<Vec<u32>> {

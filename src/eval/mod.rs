@@ -3,13 +3,12 @@
 
 pub mod accumulator;
 mod buckets;
-pub mod build_side;
 mod bytewise;
+pub mod conditions;
 mod expression;
 pub mod host;
 pub mod key_table;
 mod list;
-pub mod loader;
 pub mod operands;
 mod probe;
 pub mod sort_ranks;

@@ -63,16 +63,18 @@ impl Operands {
     pub fn try_one(&self, number: usize) -> OperandValue {
         match &self.prepared[number] {
             Prepared::Expression { catchable: false, .. } => None,
-            Prepared::Expression { parameters, .. }
-                // SAFETY: the parameters are those of an expression of the plan.
-                if parameters.iter().any(|&parameter| unsafe { self.evaluator.is_pending(parameter) }) =>
-            {
-                None
-            }
+            Prepared::Expression { .. } if self.awaits_subquery(number) => None,
             // SAFETY: its functions are catchable, and it runs no subquery.
             Prepared::Expression { .. } => unsafe { catch(is_about_values, || self.evaluate(number)) }.ok(),
             Prepared::Constant(value) => Some(*value),
         }
+    }
+
+    /// Whether an operand reads the result of a subquery that has not run yet.
+    pub fn awaits_subquery(&self, number: usize) -> bool {
+        let Prepared::Expression { parameters, .. } = &self.prepared[number] else { return false };
+        // SAFETY: the parameters are those of an expression of the plan.
+        parameters.iter().any(|&parameter| unsafe { self.evaluator.is_pending(parameter) })
     }
 
     /// The value of an operand that PostgreSQL is known to evaluate. It may raise, and may run SQL.

@@ -1,4 +1,4 @@
-//! Measures a pipeline's filters and joins for EXPLAIN ANALYZE.
+//! Measures a pipeline's filters for EXPLAIN ANALYZE.
 //!
 //! They are fused in one kernel, so each takes a further launch, which counts the rows that may pass the steps up
 //! to it. A query whose columns are not wholly resident goes without, since that launch would evict some.

@@ -5,6 +5,7 @@ pub mod aggregate;
 mod analysis;
 mod count;
 mod dictionaries;
+pub mod join;
 pub mod matches;
 pub mod options;
 pub mod pipeline;

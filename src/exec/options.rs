@@ -7,8 +7,6 @@ pub const MAX_TOP_N_ROWS: u64 = 1 << 20;
 pub struct Options {
     /// How many rows a top-N wants.
     pub limit: Option<u64>,
-    /// Whether a projection reads all its rows at once, for a join's build side.
-    pub builds: bool,
     /// Whether EXPLAIN ANALYZE wants the rows of each operator.
     pub analyzes: bool,
 }

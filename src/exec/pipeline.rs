@@ -6,7 +6,7 @@ use std::time::Duration;
 use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::bind::Binder;
 use opencl_ext_core::format::segment::Image;
-use opencl_ext_core::plan::{Condition, Pipeline, Sink};
+use opencl_ext_core::plan::{Pipeline, Sink};
 use opencl_ext_core::value::Class;
 
 use super::aggregate::{self, Partial};
@@ -14,7 +14,7 @@ use super::analysis::Analysis;
 use super::count;
 use super::matches::Matches;
 use super::options::{MAX_TOP_N_ROWS, Options};
-use super::project::{self, Projection};
+use super::project::Projection;
 use super::segments::{Surviving, prune, with_entries};
 use super::select::select;
 use super::top_n::top_n;
@@ -22,7 +22,6 @@ use super::visibility::{NotAllVisible, with_visibility};
 use crate::device::Device;
 use crate::error::Result;
 use crate::eval::host::HostEvaluator;
-use crate::eval::loader::Batch;
 use crate::index::Index;
 use crate::index::segment::{Segment, Source};
 use crate::index::view::View;
@@ -34,7 +33,6 @@ pub enum Product {
     Nothing,
     /// The columns of those rows.
     Projection(Box<Projection>),
-    Batches(Vec<Batch>),
     Partial(Partial),
     CountBounds(u64, u64),
 }
@@ -45,32 +43,24 @@ pub fn run(
     (pipeline, options): (&Pipeline, Options),
     host: &mut HostEvaluator,
 ) -> Result<(Vec<Matches>, Product)> {
-    let mut steps = pipeline.steps.clone();
-    if options.builds {
-        steps.extend(pipeline.projection.into_iter().flatten().map(|&column| Condition::Held { column }));
-    }
-    let condition = Condition::All(steps);
+    let condition = pipeline.condition();
     let mut work = |device: &mut Device, heap: &mut Fetcher, view: &View, pages: NotAllVisible| {
         let mut binder = Binder::new(&index.classes, host);
         binder.memory = settings::backend_memory();
         let survivors = prune(device, &mut binder, (&condition, pipeline.sink), index.sources(view))?;
         let (scan, before) = ((&mut binder, &survivors[..]), Times::of(device));
-        let (rows, mut product) = match (pipeline.sink, pipeline.projection) {
-            (Sink::Rows, Some(columns)) if options.builds => {
-                let (batches, undecided) = project::read_all(device, scan, (heap, &pages), columns)?;
-                (undecided, Product::Batches(batches))
-            }
-            (Sink::Rows, _) => (select(device, &mut binder, &survivors)?, Product::Nothing),
-            (Sink::TopN(order), _) => {
+        let (rows, mut product) = match pipeline.sink {
+            Sink::Rows => (select(device, &mut binder, &survivors)?, Product::Nothing),
+            Sink::TopN(order) => {
                 let count = options.limit.filter(|&count| count <= MAX_TOP_N_ROWS);
                 let count = count.ok_or(TooLarge("the limit is too large"))?;
                 (top_n(device, scan, (heap, &pages), (order, count))?, Product::Nothing)
             }
-            (Sink::Aggregate(aggregation), _) => {
+            Sink::Aggregate(aggregation) => {
                 let (partial, undecided) = aggregate::bind(device, scan, (heap, &pages), view, aggregation)?;
                 (undecided, Product::Partial(partial))
             }
-            (Sink::CountBounds, _) => {
+            Sink::CountBounds => {
                 let ((at_least, at_most), undecided) = count::bounds(device, scan, &pages)?;
                 (undecided, Product::CountBounds(at_least, at_most))
             }
@@ -142,7 +132,6 @@ fn record(
     let handed_on = match product {
         Product::Partial(partial) => partial.groups(),
         Product::CountBounds(..) => 1,
-        Product::Batches(batches) => batches.iter().map(|batch| u64::from(batch.rows)).sum(),
         Product::Nothing | Product::Projection(_) => 0,
     };
     let returned = rows.iter().map(Matches::len).sum::<u64>();

@@ -3,52 +3,18 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use opencl_ext_core::Error::TooLarge;
-use opencl_ext_core::bind::Binder;
 use opencl_ext_core::format::column::Excerpt;
 use opencl_ext_core::format::directory::Meta;
-use opencl_ext_core::program::SelectionWord;
 use opencl_ext_core::value::{Number, Value};
 
 use super::matches::{Candidate, Matches};
-use super::segments::{Surviving, collect_matches, find_selections};
-use super::visibility::{NotAllVisible, invisible_rows};
-use crate::device::Device;
+use super::visibility::NotAllVisible;
 use crate::error::Result;
-use crate::eval::loader::{Batch, MAX_ROWS};
 use crate::index::Index;
 use crate::index::segment::Segment;
-use crate::pg::storage::heap::Fetcher;
 
 /// Batches grow from few rows, which a LIMIT may be content with, to many.
 const BATCH_ROWS: Range<usize> = 64..1 << 14;
-
-/// Reads all visible rows at once, for a join's build side. It also returns the rows that PostgreSQL must read,
-/// because the index cannot decide them or lacks a value.
-pub(super) fn read_all(
-    device: &mut Device,
-    (binder, survivors): (&mut Binder, &[Surviving]),
-    (heap, pages): (&mut Fetcher, &NotAllVisible),
-    columns: &[usize],
-) -> Result<(Vec<Batch>, Vec<Matches>)> {
-    let invisible = invisible_rows(device, (binder, survivors), pages, heap)?;
-    let segments: Vec<_> = survivors.iter().zip(invisible.iter().map(Option::as_ref)).collect();
-    let mut selection = find_selections(device, binder, &segments)?;
-    let (mut batches, mut total) = (Vec::new(), 0);
-    for (segment, selection) in survivors.iter().zip(&mut selection) {
-        let runs = SelectionWord::take_runs(selection, |word| word.selected);
-        let rows = runs.iter().map(|run| run.len() as u32).sum();
-        total += rows as usize;
-        if total > MAX_ROWS {
-            return Err(TooLarge("a joined table is too large").into());
-        }
-        if rows > 0 {
-            let columns = columns.iter().map(|&column| segment.source.excerpt(column, &runs));
-            batches.push(Batch { rows, columns: columns.collect::<opencl_ext_core::Result<_>>()? });
-        }
-    }
-    Ok((batches, collect_matches(device, survivors.iter().map(|segment| segment.source).zip(selection))?))
-}
 
 /// Reads the rows of all-visible pages while a scan hands them out.
 ///

@@ -129,6 +129,18 @@ impl Index<'_> {
             && self.store.meta()?.generation() != meta.generation())
     }
 
+    /// Passes on the outcome of work on a view that [`Self::read`] has let go of. A page that maintenance has reused
+    /// since makes it [`Error::Unsettled`], and damage is raised.
+    pub fn judged<T>(&self, view: &View, outcome: error::Result<T>) -> error::Result<T> {
+        match outcome {
+            Err(Error::Index(failure)) if self.has_moved_on(&view.meta, &failure)? => Err(Error::Unsettled),
+            Err(Error::Index(damage)) if !matches!(damage, opencl_ext_core::Error::TooLarge(_)) => {
+                self.or_raise(Err(damage))
+            }
+            outcome => outcome,
+        }
+    }
+
     /// Whether no row has left the index, or moved within it, since the view was taken.
     pub fn is_current(&self, view: &View) -> Result<bool> {
         Ok(self.store.meta()?.generation() == view.meta.generation())

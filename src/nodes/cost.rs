@@ -18,6 +18,8 @@ const UPLOAD_SHARE: f64 = 0.05;
 const DEVICE_OPERATION: f64 = 0.02;
 /// Evaluating a look-up for one value, in the same unit.
 const EVALUATION: f64 = 4.0;
+/// Bringing one row to the backend and evaluating something for it.
+const RECHECK: f64 = 0.1;
 /// Reading a cached page of the index, and checking its CRC.
 const INDEX_PAGE: f64 = 0.5;
 /// A dictionary with more entries is not kept decoded, so each row's entry is unpacked at this cost.
@@ -35,11 +37,31 @@ pub fn units() -> (f64, f64) {
 /// Returns the cost of `launches` launches that each run `operations` operations on every row of an index,
 /// plus `evaluations` evaluations of look-ups by PostgreSQL.
 pub fn device(index: IndexInfo, launches: f64, operations: f64, evaluations: f64) -> f64 {
-    let (has_context, resident) = client::warmth(index.oid());
-    let warm_up = if has_context { 0.0 } else { CONTEXT_SHARE }
-        + if resident { 0.0 } else { index.pages() * UPLOAD_SHARE };
-    let launch = LAUNCH + index.rows() * operations.max(1.0) * units().0 * DEVICE_OPERATION;
-    warm_up + launches * launch + evaluations * units().0 * EVALUATION
+    context() + upload(index) + launches * launch(index.rows(), operations) + self::evaluations(evaluations)
+}
+
+pub fn context() -> f64 {
+    if client::warmth(pg_sys::Oid::INVALID).0 { 0.0 } else { CONTEXT_SHARE }
+}
+
+pub fn upload(index: IndexInfo) -> f64 {
+    if client::warmth(index.oid()).1 { 0.0 } else { index.pages() * UPLOAD_SHARE }
+}
+
+pub fn launch(rows: f64, operations: f64) -> f64 {
+    LAUNCH + rows * operations.max(1.0) * units().0 * DEVICE_OPERATION
+}
+
+pub fn evaluations(count: f64) -> f64 {
+    count * units().0 * EVALUATION
+}
+
+/// Checking in the heap those of a table's `candidates` that are on pages which are not all-visible.
+pub fn visibility(rel: Rel, candidates: f64) -> f64 {
+    let not_all_visible = 1.0 - rel.all_visible_fraction();
+    let checked = candidates * not_all_visible;
+    // Only visibility is read of these rows, which is quicker than a scan's visit.
+    heap_pages(rel, checked, not_all_visible) * (serial_penalty(rel) / 2.0).max(1.0) + checked * units().0
 }
 
 /// Visiting the pages that hold `rows` rows, spread over a `share` of the table, as a bitmap scan would.
@@ -69,4 +91,24 @@ pub fn sorting(index: IndexInfo, entries: f64) -> f64 {
 /// table they do share the time. Our visits are serial, so they count for more beside such a scan.
 pub fn serial_penalty(rel: Rel) -> f64 {
     rel.processes().sqrt()
+}
+
+/// Reading a whole table in the backend, and checking these conditions for each row.
+pub fn heap_scan(rel: Rel, conditions: &[Node]) -> f64 {
+    rel.pages() * rel.page_costs().1 + rel.tuples() * (units().1 + rel.evaluation_cost(conditions).per_tuple)
+}
+
+/// Encoding rows for the device, or decoding those that it gives.
+pub fn loading(rows: f64, columns: usize) -> f64 {
+    rows * (units().1 + 2.0 * columns as f64 * units().0)
+}
+
+/// Having PostgreSQL decide so many rows, or fetch them from a cached heap.
+pub fn rechecking(rows: f64) -> f64 {
+    rows * RECHECK
+}
+
+/// No join of so many relations costs less on the device.
+pub fn least_join(relations: usize) -> f64 {
+    context() + 4.0 * LAUNCH * relations as f64
 }

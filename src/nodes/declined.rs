@@ -25,7 +25,8 @@ pub enum Reason {
     Dearer,
     GroupingSets,
     Lateral,
-    NotAStar,
+    /// What keeps a join or a subquery from the device.
+    Join(&'static str),
     /// A relation of the query, and what is wrong with it.
     Relation(Rel, &'static str),
     TooManyGroups,
@@ -46,16 +47,13 @@ impl Reason {
             Self::Dearer => "PostgreSQL's own plan is estimated to cost less".into(),
             Self::GroupingSets => "the query has grouping sets".into(),
             Self::Lateral => "the table has a lateral reference".into(),
-            Self::NotAStar => {
-                "the join is not one of up to four tables to this one by inner joins, IN or [NOT] EXISTS"
-                    .into()
-            }
+            Self::Join(problem) => (*problem).into(),
             Self::Relation(rel, problem) => format!("{} {problem}", rel.alias()),
             Self::TooManyGroups => {
                 "the groups that PostgreSQL would have to merge are estimated to exceed work_mem".into()
             }
             Self::Expression(rel, node, problem) => {
-                format!("{} {problem}", node.describe(rel.table(), rel.number()))
+                format!("{} {problem}", rel.describe(*node))
             }
         }
     }
@@ -81,28 +79,38 @@ thread_local! {
     static VERDICTS: RefCell<ManuallyDrop<Vec<Verdict>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
-/// Records a reason, or with `None` that the index is in the plan. The last word counts.
-pub fn record(index: IndexInfo, purpose: Use, reason: Option<&Reason>) {
+/// Records why an index is not in the plan. The last word counts.
+pub fn record(index: IndexInfo, purpose: Use, reason: &Reason) {
     if settings::EXPLAIN_DECLINED.get() {
         let advised = |words| {
             Relation::with(index.oid(), pg_sys::NoLock, |relation| with_advice(words, &Index::new(relation)))
         };
         let may_advise = settings::ENABLED.get() && !index.is_secured();
-        let reason = reason.map(Reason::words).map(|words| if may_advise { advised(words) } else { words });
-        let (index, statement) = (index.oid(), statement());
-        let verdict = Verdict { statement, index, purpose, reason };
-        VERDICTS.with_borrow_mut(|all| {
-            all.retain(|earlier| {
-                earlier.statement == verdict.statement && (earlier.index, earlier.purpose) != (index, purpose)
-            });
-            all.push(verdict);
-        });
+        let reason = Some(if may_advise { advised(reason.words()) } else { reason.words() });
+        keep(Verdict { statement: statement(), index: index.oid(), purpose, reason });
     }
+}
+
+/// Records that an index is in the plan.
+pub fn record_use(index: Oid, purpose: Use) {
+    if settings::EXPLAIN_DECLINED.get() {
+        keep(Verdict { statement: statement(), index, purpose, reason: None });
+    }
+}
+
+fn keep(verdict: Verdict) {
+    VERDICTS.with_borrow_mut(|all| {
+        all.retain(|earlier| {
+            earlier.statement == verdict.statement
+                && (earlier.index, earlier.purpose) != (verdict.index, verdict.purpose)
+        });
+        all.push(verdict);
+    });
 }
 
 /// Records a reason for each opencl index of a table or its partitions.
 pub fn record_all(rel: Rel, purpose: Use, reason: &Reason) {
-    super::indexes::indexes_of(rel).for_each(|index| record(index, purpose, Some(reason)));
+    super::indexes::indexes_of(rel).for_each(|index| record(index, purpose, reason));
 }
 
 /// Sends a notice for each index that was not used for the most advanced purpose that it was considered for.

@@ -12,3 +12,11 @@ pub fn indexes_of(rel: Rel) -> impl Iterator<Item = IndexInfo> {
 pub fn columns_of(index: IndexInfo) -> Vec<Node> {
     crate::index::columns_of(&index.keys())
 }
+
+/// Whether a table that a relation's level of the query may read has an opencl index.
+pub fn is_within_reach(rel: Rel) -> bool {
+    rel.level()
+        .relations_within_reach()
+        .into_iter()
+        .any(|table| table.indexes(crate::index::estimator()).next().is_some())
+}

@@ -6,8 +6,10 @@ mod cost;
 mod declined;
 mod fallback;
 mod indexes;
+mod join;
 mod limit;
 mod operators;
+mod parts;
 mod scan;
 mod shared;
 
@@ -22,11 +24,12 @@ pub use scan::tally;
 use crate::pg::entry::enter;
 use crate::pg::executor::custom;
 use crate::pg::planner::grouping::Grouping;
-use crate::pg::planner::join::{self, Join};
+use crate::pg::planner::join::{Split, own_search};
 use crate::pg::planner::rel::Rel;
 
 thread_local! {
     static NEXT_PATHS: Cell<pg_sys::set_rel_pathlist_hook_type> = const { Cell::new(None) };
+    static NEXT_JOIN_PATHS: Cell<pg_sys::set_join_pathlist_hook_type> = const { Cell::new(None) };
     static NEXT_SEARCH: Cell<pg_sys::join_search_hook_type> = const { Cell::new(None) };
     static NEXT_UPPER_PATHS: Cell<pg_sys::create_upper_paths_hook_type> = const { Cell::new(None) };
     static NEXT_START: Cell<pg_sys::ExecutorStart_hook_type> = const { Cell::new(None) };
@@ -34,10 +37,12 @@ thread_local! {
 
 pub fn init() {
     custom::register::<scan::Scan>();
+    custom::register::<join::Join>();
     custom::register::<aggregate::Aggregate>();
     // SAFETY: a backend has one thread.
     unsafe {
         NEXT_PATHS.set(std::ptr::replace(&raw mut pg_sys::set_rel_pathlist_hook, Some(add_paths)));
+        NEXT_JOIN_PATHS.set(std::ptr::replace(&raw mut pg_sys::set_join_pathlist_hook, Some(consider_join)));
         NEXT_SEARCH.set(std::ptr::replace(&raw mut pg_sys::join_search_hook, Some(search_joins)));
         NEXT_UPPER_PATHS
             .set(std::ptr::replace(&raw mut pg_sys::create_upper_paths_hook, Some(add_upper_paths)));
@@ -59,11 +64,33 @@ unsafe extern "C-unwind" fn add_paths(
         if let Some(next) = NEXT_PATHS.get() {
             next(root, raw, number, entry);
         }
-        enter(|| scan::paths::offer(Rel::new(root, raw)));
+        enter(|| {
+            // The fallback is copied before any path is added, since adding one frees those that it beats.
+            let (rel, joined) = (Rel::new(root, raw), join::paths::of_table(Rel::new(root, raw)));
+            scan::paths::offer(rel);
+            rel.add_paths(joined);
+        });
     }
 }
 
-/// The star join is offered after the search, when PostgreSQL's best plan is known and can be the fallback.
+unsafe extern "C-unwind" fn consider_join(
+    root: *mut pg_sys::PlannerInfo,
+    joined: *mut pg_sys::RelOptInfo,
+    outer: *mut pg_sys::RelOptInfo,
+    inner: *mut pg_sys::RelOptInfo,
+    join_type: pg_sys::JoinType::Type,
+    extra: *mut pg_sys::JoinPathExtraData,
+) {
+    // SAFETY: the planner calls this, and the next hook and the split get the same arguments.
+    unsafe {
+        if let Some(next) = NEXT_JOIN_PATHS.get() {
+            next(root, joined, outer, inner, join_type, extra);
+        }
+        enter(|| Split::new(root, [joined, outer, inner], join_type, extra).map(join::order::consider));
+    }
+}
+
+/// A join is offered after the search, when PostgreSQL's best plan is known and can be the fallback.
 unsafe extern "C-unwind" fn search_joins(
     root: *mut pg_sys::PlannerInfo,
     levels: c_int,
@@ -71,8 +98,8 @@ unsafe extern "C-unwind" fn search_joins(
 ) -> *mut pg_sys::RelOptInfo {
     // SAFETY: the planner calls this, and the search gets the same arguments.
     unsafe {
-        let raw = NEXT_SEARCH.get().unwrap_or(join::own_search)(root, levels, rels);
-        enter(|| Join::new(Rel::new(root, raw)).map(scan::star::paths::offer));
+        let raw = NEXT_SEARCH.get().unwrap_or(own_search)(root, levels, rels);
+        enter(|| join::paths::offer(Rel::new(root, raw)));
         raw
     }
 }

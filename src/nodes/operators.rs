@@ -10,8 +10,6 @@ fn name(tree: &Tree) -> &'static str {
         Tree::Scan => "Scan",
         Tree::Groups(_) => "Groups",
         Tree::Filter(..) => "Filter",
-        Tree::Join { anti: false, .. } => "Join",
-        Tree::Join { anti: true, .. } => "Anti Join",
         Tree::TopN(_, order) if order.keys.is_empty() => "Limit",
         Tree::TopN(..) => "Top-N",
         Tree::Aggregate(..) => "Aggregate",
@@ -22,9 +20,11 @@ fn name(tree: &Tree) -> &'static str {
 
 /// The operators of a tree, from its top. `actuals` go from its source upwards.
 pub fn operators(tree: &Tree, actuals: &[Option<Actual>]) -> Vec<Operator> {
-    let operator = |(tree, level): (&Tree, usize)| Operator {
-        name: name(tree),
-        actual: actuals.get(level).copied().flatten().map(|actual| (actual.rows, actual.time)),
+    let operator = |(tree, level): (&Tree, usize)| {
+        Operator::new(
+            name(tree),
+            actuals.get(level).copied().flatten().map(|actual| (actual.rows, actual.time)),
+        )
     };
     tree.operators().zip((0..tree.operators().count()).rev()).map(operator).collect()
 }

@@ -187,22 +187,17 @@ pub unsafe fn mutate_children(
     }
 }
 
-/// The equalities that an inner join of the relations `outer` with `inner` must check.
-///
-/// # Safety
-/// `both` is the union of the two, which are of the query that `root` plans.
-pub unsafe fn implied_equalities(
-    root: *mut pg_sys::PlannerInfo,
-    both: pg_sys::Relids,
-    outer: pg_sys::Relids,
-    inner: *mut pg_sys::RelOptInfo,
-) -> *mut pg_sys::List {
-    // SAFETY: the caller's promise.
+/// Whether a table's column, counted from 0, has a NOT NULL constraint. From 18 on, one may be yet to be validated.
+pub fn forbids_null(table: super::storage::relation::Relation, column: usize) -> bool {
+    assert!(column < table.width());
+    // SAFETY: the table is open, and has the column.
     unsafe {
-        #[cfg(feature = "pg15")]
-        return pg_sys::generate_join_implied_equalities(root, both, outer, inner);
-        #[cfg(not(feature = "pg15"))]
-        pg_sys::generate_join_implied_equalities(root, both, outer, inner, std::ptr::null_mut())
+        let descriptor = &*table.descriptor();
+        #[cfg(feature = "pg18")]
+        return (*descriptor.compact_attrs.as_ptr().add(column)).attnullability as u8
+            == pg_sys::ATTNULLABLE_VALID;
+        #[cfg(not(feature = "pg18"))]
+        return (*descriptor.attrs.as_ptr().add(column)).attnotnull;
     }
 }
 

@@ -12,6 +12,10 @@ impl Memory {
         Self(context)
     }
 
+    pub fn raw(self) -> pg_sys::MemoryContext {
+        self.0
+    }
+
     /// A new context, which ends with the current one.
     pub fn child() -> Self {
         // SAFETY: the name is static, and the sizes are PostgreSQL's defaults.
@@ -50,6 +54,13 @@ impl Memory {
                 pg_sys::MemoryContextReset(self.0);
             }
         }
+    }
+
+    /// # Safety
+    /// Nothing in the context, nor any copy of the wrapper, is used afterwards.
+    pub unsafe fn delete(self) {
+        // SAFETY: the caller's promise.
+        unsafe { pg_sys::MemoryContextDelete(self.0) }
     }
 
     pub fn bytes(self) -> usize {

@@ -45,7 +45,10 @@ impl Translator {
         self.test((operator_function(operator), collation, predicate), left, right, any, truth)
             .or_else(|| match (predicate, any) {
                 (Predicate::Compare(comparison), None) => {
-                    self.comparison(left, if truth { comparison } else { comparison.negated() }, right)
+                    let comparison = if truth { comparison } else { comparison.negated() };
+                    // A quotient of one column is a look-up, which is exact.
+                    self.comparison(left, comparison, right)
+                        .or_else(|| self.compare_quotients(left, comparison, right))
                 }
                 _ => None,
             })
@@ -114,8 +117,10 @@ impl Translator {
             Predicate::Compare(_) => side.stored.sorts_bytewise(collation),
             _ => predicate != Predicate::Regex,
         };
-        if let Some(rel) = self.rel.filter(|_| side.stored.is_opaque() && !bytes_decide) {
-            self.evaluations += rel.distinct_values(self.columns[column]).0;
+        if let Some(statistics) =
+            self.statistics.as_ref().filter(|_| side.stored.is_opaque() && !bytes_decide)
+        {
+            self.evaluations += statistics.distinct_values((column, self.columns[column]), false);
         }
         self.tests.push(Test {
             side,

@@ -7,19 +7,13 @@ use super::buckets::Buckets;
 use crate::pg::nodes::template::Frozen;
 use crate::types::Type;
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub enum Subject {
-    /// The column's type, and its position in the index.
-    Column(Type, usize),
-    Side {
-        side: usize,
-        position: usize,
-    },
-}
-
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Expression {
-    pub subject: Subject,
+    /// The position of the column that it reads, which is its *subject*.
+    pub column: usize,
+    pub column_type: Type,
+    /// If it reads only the first characters of a string, how many.
+    pub prefix: Option<u32>,
     pub operands: Vec<usize>,
     pub result: Type,
     /// This field and `divides` are copied from [`super::breakpoints::Breakpoints`].

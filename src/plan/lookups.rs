@@ -5,10 +5,11 @@ use pgrx::pg_sys::NodeTag;
 
 use super::breakpoints::Breakpoints;
 use super::buckets::Buckets;
-use super::expression::{Expression, Subject};
+use super::expression::Expression;
 use super::operators::type_of;
+use super::prefixes::prefix_length;
 use super::purity::is_pure;
-use super::translate::{SideColumn, Translator};
+use super::translate::Translator;
 use crate::pg::nodes::node::{Kind, Node};
 use crate::pg::nodes::template::{Frozen, LONG_CONSTANT_BYTES};
 use crate::types::Type;
@@ -18,6 +19,8 @@ use crate::types::Type;
 const FEW_VALUES: f64 = 8192.0;
 const ROWS_PER_VALUE: f64 = 8.0;
 const MAX_VALUES: f64 = 250_000.0;
+/// How many values each character of a prefix is taken to have.
+const PREFIX_SPREAD: f64 = 20.0;
 /// How many steps a rounding expression is taken to have.
 const USUAL_STEPS: f64 = 1000.0;
 /// The most nodes in one look-up. Each breakpoint repeats a part of the expression, so their total size grows
@@ -30,45 +33,33 @@ impl Translator {
     /// Translates `node` as a look-up, if it reads one column through functions that are safe to try on any
     /// value.
     pub(super) fn lookup(&mut self, node: Node) -> Option<Lookup> {
-        let (rel, result) =
-            (self.rel.filter(|_| self.excess.is_none() && self.lookup_allowance > 0)?, type_of(node)?);
+        self.statistics.as_ref().filter(|_| self.excess.is_none() && self.lookup_allowance > 0)?;
+        let result = type_of(node)?;
         let (before, node) = (self.operands.len(), self.with_subject(node)?);
         let lookup = self.template(node).and_then(|(template, column, inputs, operands)| {
-            let column_type = type_of(column)?;
-            let (subject, key, side) =
-                match self.side_columns.iter().find(|side_column| side_column.node == column) {
-                    Some(&SideColumn { side, position, key, .. }) => {
-                        (Subject::Side { side, position }, key, Some(side))
-                    }
-                    None => {
-                        self.column(column).map(|(key, _)| (Subject::Column(column_type, key), key, None))?
-                    }
-                };
-            let breakpoints = if side.is_none() && !column_type.is_opaque() {
-                Breakpoints::of(template)
-            } else {
-                Breakpoints::default()
-            };
-            let mut evaluations = 0.0;
-            if side.is_none() {
-                // The device marks the entries that passing rows have.
-                let values = match column_type.is_opaque() && !self.in_clause {
-                    true => rel.groups_among(rel.rows(), &[column]),
-                    false => rel.distinct_values(column).0,
-                };
-                let each = breakpoints.enumerates || column_type.is_opaque();
-                if (each && values > (rel.tuples() / ROWS_PER_VALUE).clamp(FEW_VALUES, MAX_VALUES))
-                    || (column_type.is_opaque() && self.guarded && template.may_leak())
-                {
-                    return None;
-                }
-                evaluations = if each { values } else { values.min(USUAL_STEPS) };
+            let ((position, column_type), statistics) = (self.column(column)?, self.statistics.as_ref()?);
+            let breakpoints =
+                if column_type.is_opaque() { Breakpoints::default() } else { Breakpoints::of(template) };
+            let prefix = prefix_length(template)
+                .filter(|_| column_type.is_string() && statistics.has_sorted_strings());
+            // The device marks the entries that passing rows have.
+            let values =
+                statistics.distinct_values((position, column), column_type.is_opaque() && !self.in_clause);
+            let values = prefix.map_or(values, |length| values.min(PREFIX_SPREAD.powi(length.min(8) as i32)));
+            let each = breakpoints.enumerates || column_type.is_opaque();
+            if (each && values > (statistics.rows() / ROWS_PER_VALUE).clamp(FEW_VALUES, MAX_VALUES))
+                || (column_type.is_opaque() && self.guarded && template.may_leak())
+            {
+                return None;
             }
+            let evaluations = if each { values } else { values.min(USUAL_STEPS) };
             let nodes = [&inputs[..], &[template], &breakpoints.nodes].concat();
             let nodes = self.allows(&nodes).then(|| Frozen::new(&nodes))?;
             self.evaluations += evaluations;
             self.lookups.push(Expression {
-                subject,
+                column: position,
+                column_type,
+                prefix,
                 operands,
                 result,
                 breakpoints: breakpoints.breakpoints,
@@ -76,7 +67,7 @@ impl Translator {
                 buckets: Buckets::of(template),
                 nodes,
             });
-            Some(Lookup { number: self.lookups.len() - 1, column: key, side, class: result.class() })
+            Some(Lookup { number: self.lookups.len() - 1, column: position, class: result.class() })
         });
         self.operands.truncate(if lookup.is_some() { usize::MAX } else { before });
         lookup
@@ -126,7 +117,7 @@ impl Translator {
                 if !sound || short_constant || part.tag() == NodeTag::T_CaseTestExpr {
                     return Some(part);
                 }
-                if this.columns.contains(&part) || this.side_columns.iter().any(|side| side.node == part) {
+                if this.columns.contains(&part) {
                     sound = *column.get_or_insert(part) == part;
                     return Some(part.column_like(0));
                 }

@@ -6,14 +6,18 @@ pub mod breakpoints;
 pub mod buckets;
 mod comparisons;
 pub mod expression;
+pub mod joins;
 mod json;
 pub mod key;
 mod lookups;
 pub mod operand;
 pub mod operators;
-mod purity;
+mod prefixes;
+pub mod purity;
+mod quotients;
 mod reach;
 mod scalars;
+pub mod statistics;
 pub mod test;
 pub mod translate;
 
@@ -29,4 +33,12 @@ pub struct Plan {
     pub lookups: Vec<expression::Expression>,
     /// The sort keys of a top-N, where they have a built-in order.
     pub sorted_by: Vec<Option<key::Key>>,
+}
+
+impl Plan {
+    /// A plan that has no tests, operands or look-ups.
+    pub fn plain(tree: Tree) -> Self {
+        let (tests, operands, lookups, sorted_by) = Default::default();
+        Self { tree, tests, operands, lookups, sorted_by }
+    }
 }

@@ -101,7 +101,7 @@ impl Translator {
     /// The device may lack the room to compute it, so the scan must have a fallback.
     fn length(&self, node: Node) -> Option<Scalar> {
         let Kind::Call { function, arguments } = node.kind() else { return None };
-        let (&[argument], Some(_)) = (&arguments[..], self.rel) else { return None };
+        let (&[argument], Some(_)) = (&arguments[..], &self.statistics) else { return None };
         let (column, _) = self.column(argument).filter(|_| type_of(argument) == Some(Type::Text))?;
         let characters = match (function_name(function).as_str(), encoding()) {
             ("octet_length", _) => false,

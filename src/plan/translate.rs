@@ -1,6 +1,7 @@
 //! Turns SQL conditions into the core's, over the columns of one index.
 
 use opencl_ext_core::plan::{Comparison, Condition, Key, Scalar, Tree};
+use opencl_ext_core::value::MAX_INLINE_BYTES;
 use pgrx::pg_sys::NodeTag;
 
 use super::Plan;
@@ -10,6 +11,7 @@ use super::operand::Operand;
 use super::operators::{Predicate, type_of, unlabelled};
 use super::purity::is_catchable;
 use super::reach::Reach;
+use super::statistics::Statistics;
 use super::test::Test;
 use crate::pg::nodes::node::{Kind, Node};
 use crate::pg::planner::rel::Rel;
@@ -23,16 +25,6 @@ const MAX_PARTS: usize = 16 * MAX_CONDITIONS;
 /// The most nodes in all of a plan's look-ups and their breakpoints. A node takes about 200 bytes as text.
 const MAX_TOTAL_NODES: usize = 50_000;
 
-/// A column of a join's build side.
-pub struct SideColumn {
-    pub node: Node,
-    pub side: usize,
-    /// The column's position among the build side's columns. `key` is the position of the join key among the
-    /// index's columns.
-    pub position: usize,
-    pub key: usize,
-}
-
 /// How large the translation is, counting a part that is copied at each use.
 #[derive(Clone, Copy, Default)]
 struct Size {
@@ -43,14 +35,13 @@ struct Size {
 pub struct Translator {
     /// The scanned relation's index in the range table; `None` for the groups of an aggregation.
     relation: Option<u32>,
-    /// The scanned relation, if the plan may have look-ups. Those can turn out too large at run time, so only
+    /// The plan may have look-ups only if it has these. Those can turn out too large at run time, so only
     /// a scan with a fallback may have them.
-    pub(super) rel: Option<Rel>,
+    pub(super) statistics: Option<Statistics>,
     pub(super) columns: Vec<Node>,
     pub(super) spellings: Spellings,
     /// Exact averages, each of which has two more columns; see [`super::averages`].
     pub averages: Vec<Node>,
-    pub(super) side_columns: Vec<SideColumn>,
     pub(super) tests: Vec<Test>,
     pub(super) operands: Vec<(Node, Operand)>,
     pub(super) lookups: Vec<Expression>,
@@ -72,17 +63,16 @@ pub struct Translator {
 }
 
 impl Translator {
-    pub fn new(relation: Option<u32>, rel: Option<Rel>, columns: &[Node]) -> Self {
+    pub fn new(relation: Option<u32>, statistics: Option<Statistics>, columns: &[Node]) -> Self {
         let columns: Vec<_> = columns.iter().map(|&column| unlabelled(column)).collect();
         let spellings = relation.map(|_| Spellings::new(&columns)).unwrap_or_default();
-        let (side_columns, tests, operands, lookups, subjects) = Default::default();
+        let (tests, operands, lookups, subjects) = Default::default();
         Self {
             relation,
-            rel,
+            statistics,
             columns,
             spellings,
             averages: Vec::new(),
-            side_columns,
             tests,
             operands,
             lookups,
@@ -138,31 +128,26 @@ impl Translator {
         self.guarded = guarded;
     }
 
-    /// Returns the column that is looked for in the build side numbered `side`. Expressions that are translated
-    /// afterwards can read its `columns`.
-    pub fn join(&mut self, side: usize, key: Node, columns: &[Node]) -> Option<usize> {
-        let (column, _) = self.side(key).filter(|(_, column_ref)| column_ref.exact)?;
-        self.side_columns.extend(columns.iter().zip(0..).map(|(&node, position)| SideColumn {
-            node,
-            side,
-            position,
-            key: column,
-        }));
-        Some(column)
-    }
-
     /// Translates a grouping key.
     pub fn key(&mut self, node: Node) -> Option<Key> {
         let node = self.spellings.respelled(node);
         if let Some((column, _)) = self.column(node) {
             return Some(Key::Column(column));
         }
+        if node.is_row_number() {
+            return Some(Key::Row);
+        }
         let (key_type, lookups) = (type_of(node)?, self.lookups.len());
-        let whole = key_type.is_whole().then(|| self.scalar(node)).flatten();
+        if let (Kind::Const(constant), true) = (unlabelled(node).kind(), key_type.is_opaque()) {
+            // SAFETY: the constant is of that type.
+            let bytes = constant.map(|constant| unsafe { key_type.bytes(&constant, None) }.to_vec());
+            return Some(Key::Constant(bytes)).filter(|_| node.constant_bytes() <= MAX_INLINE_BYTES);
+        }
+        let whole = (key_type.is_whole() || key_type == Type::Numeric).then(|| self.scalar(node)).flatten();
         match whole {
             Some(Scalar::Lookup(lookup)) => Some(Key::Lookup(lookup)),
-            Some(scalar) if self.lookups.len() == lookups => Some(Key::Whole(scalar)),
-            whole => self.lookup(node).map(Key::Lookup).or(whole.map(Key::Whole)),
+            Some(scalar) if self.lookups.len() == lookups => Some(Key::Number(scalar)),
+            whole => self.lookup(node).map(Key::Lookup).or(whole.map(Key::Number)),
         }
     }
 
@@ -214,7 +199,7 @@ impl Translator {
 
     /// Runs `work`, whose result will be copied and so counts twice toward the size. Returns `None` if that
     /// exceeds a limit.
-    fn used_twice<T>(&mut self, work: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+    pub(super) fn used_twice<T>(&mut self, work: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         let before = self.size;
         let result = work(self);
         let Size { conditions, parts } = self.size;
@@ -256,10 +241,7 @@ impl Translator {
     /// Adds `node` as an operand and returns its number, if it can be evaluated once, ahead of all rows.
     pub(super) fn operand(&mut self, node: Node, value_type: Type) -> Option<usize> {
         let node = if node.tag() == NodeTag::T_CaseTestExpr { *self.subjects.last()? } else { node };
-        let mut of_side = |part| self.side_columns.iter().any(|column| column.node == part);
-        if !Rel::is_constant_in(self.relation, node)
-            || (!self.side_columns.is_empty() && node.contains(&mut of_side))
-        {
+        if !Rel::is_constant_in(self.relation, node) {
             return None;
         }
         let catchable = node.tag() == NodeTag::T_Const || !node.contains(&mut |part| !is_catchable(part));

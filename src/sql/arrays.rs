@@ -82,7 +82,7 @@ fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Optio
         Slot::for_values_of(&[element]),
     );
     // SAFETY: the values are those of the plan's operands.
-    let mut host = unsafe { HostEvaluator::new(&plan, &values, &[]) };
+    let mut host = unsafe { HostEvaluator::new(&plan, &values) };
     let passes = |element| {
         // SAFETY: the slot has one column, of the element's type.
         unsafe { row.set(0, Some(element)) };

@@ -18,6 +18,8 @@ pub const KEY_SHIFT: u32 = 1 << 8;
 /// In the `argument` of a range over planes: an end's bucket also holds codes outside the range.
 pub const LOW_IS_MIXED: u32 = 1;
 pub const HIGH_IS_MIXED: u32 = 2;
+/// In the `bits` of [`Op::Member`]: code 0 passes in any case.
+pub const ZERO_PASSES: u8 = 128;
 pub const MAX_INSTRUCTIONS: usize = 1 << 14;
 
 macro_rules! numbered {
@@ -55,7 +57,7 @@ numbered! {
         /// Four or eight bytes at byte `address` of the row's record, which is a slot of a table of groups.
         Field4,
         Field8,
-        /// The number of that slot.
+        /// The number of that slot, or of the row.
         Record,
         /// The column that starts at byte `address` of the output, and has `bits` bits for each row.
         Output,
@@ -70,6 +72,9 @@ numbered! {
         RangeOr,
         /// Prefilter: the same, and the clause ends: the rows that have not met it are dropped.
         RangeAnd,
+        /// Prefilter: keeps the rows for which bit `x >> bits` of a key filter is set. The filter starts `argument`
+        /// times [`crate::protocol::ALIGNMENT`] bytes into the workspace.
+        Member,
         /// Prefilter: every row that has passed is reported for refining, and dropped.
         RefineAll,
         /// `a = x`.
@@ -102,7 +107,7 @@ numbered! {
         Search,
         /// The table's 32-bit number at address `a`.
         Map,
-        /// This and the next: the number of `a` among [`crate::side::SideKeys`] that are dense, or are not.
+        /// This and the next: the number of `a` among [`crate::numbering::Numbering`] that are dense, or are not.
         Rank,
         Find,
         /// `a = x`, turned from an integer into a double.
@@ -118,7 +123,9 @@ numbered! {
         Defer,
         /// Reports the row as selected.
         Select,
-        /// Writes `a` to the output.
+        /// Gives the row the next position in the output, counted from `x`.
+        Append,
+        /// Writes `a` to the output: at that position if `argument` is 1, and otherwise at the row's number.
         Write,
         /// Sets a word of the row's key to 31 bits of `x`.
         Key,
@@ -151,7 +158,7 @@ impl Op {
     }
 
     pub fn is_prefilter(self) -> bool {
-        matches!(self, Self::Exclude | Self::RangeOr | Self::RangeAnd | Self::RefineAll)
+        matches!(self, Self::Exclude | Self::RangeOr | Self::RangeAnd | Self::Member | Self::RefineAll)
     }
 
     pub fn needs_doubles(self) -> bool {

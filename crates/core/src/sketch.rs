@@ -38,7 +38,7 @@ pub struct Buckets {
 }
 
 #[inline]
-pub(crate) fn code_at(codes: &[u8], width: usize, row: usize) -> u64 {
+pub fn code_at(codes: &[u8], width: usize, row: usize) -> u64 {
     match width {
         1 => codes[row].into(),
         2 => u16::from_le_bytes(codes.as_chunks().0[row]).into(),

@@ -217,7 +217,12 @@ fn response() -> impl Strategy<Value = Response> {
         Ok(Reply::Catalogue(Vec::new())),
         Ok(Reply::Status(Status::default())),
         Ok(Reply::Missing(vec![0, 2, 300])),
-        Ok(Reply::Ran(Ran { selection: 7, overflowed: 0, kernel_time: Duration::from_micros(125) })),
+        Ok(Reply::Ran(Ran {
+            selection: 7,
+            overflowed: 0,
+            appended: 0,
+            kernel_time: Duration::from_micros(125),
+        })),
         Err(Failure::NoMatch { wanted: "gpu".into(), devices: vec!["Device (CPU)".into()] }),
     ])
 }

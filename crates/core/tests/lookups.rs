@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use opencl_ext_core::numbering::Numbering;
 use opencl_ext_core::ranges::Ranges;
-use opencl_ext_core::side::SideKeys;
 use opencl_ext_core::steps::Domain;
 use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
@@ -79,10 +79,10 @@ proptest! {
         outlier in proptest::option::of(any::<i64>()),
     ) {
         let keys: Vec<_> = offsets.iter().map(|offset| first + offset).chain(outlier).collect();
-        let (set, sorted) = (SideKeys::new(&keys), Vec::from_iter(BTreeSet::from_iter(keys.clone())));
+        let (set, sorted) = (Numbering::new(&keys), Vec::from_iter(BTreeSet::from_iter(keys.clone())));
         prop_assert_eq!((set.len(), set.keys()), (sorted.len(), sorted.clone()));
         for key in (-40..340).map(|offset| first.wrapping_add(offset)).chain(outlier) {
-            prop_assert_eq!(set.row(key), sorted.binary_search(&key).map_or(0, |place| place as u32 + 1));
+            prop_assert_eq!(set.number(key), sorted.binary_search(&key).map_or(0, |place| place as u32 + 1));
         }
     }
 }

@@ -8,7 +8,7 @@
  *                start as zeros.
  * table          The buffer that has the groups, which may be `out`.
  * output         The sets of DISTINCT aggregates, or the columns that are written.
- * records        The table of groups whose slots are this launch's rows.
+ * records        The table of groups whose slots are this launch's rows, or the workspace with its key filters.
  *
  * The host defines OP_* and SOURCE_* (see program.rs in the core for their meaning), GROUP_SIZE,
  * TILE_WORDS, the core's constants, and what the device has: DOUBLES, WIDE_ATOMICS and NVIDIA's
@@ -37,7 +37,8 @@ typedef struct {
     uint replicas; /* copies of all groups in local memory, or 0 */
     uint cached;   /* otherwise, how many groups may be kept there: 0 or a power of two */
     uint sketches; /* one for each HashTable, or none */
-    uint padding;
+    uint output_rows; /* the room for rows that are appended */
+    uint filter_words, padding; /* the size of `records`, where that has key filters */
     uint selection_capacity;
     uint record_bytes;
     uint hashed_at, folds_at, instructions_at, tables_at; /* in words of 8 bytes, within `work` */
@@ -71,6 +72,7 @@ typedef struct {
 typedef struct {
     uint selection;
     uint overflowed; /* a bit for each HashTable */
+    uint appended, padding;
 } Outcome;
 
 typedef __global const uchar *Bytes;
@@ -153,6 +155,16 @@ INLINE uint existing(uint row, uint rows)
 
 /* The distance between the planes of a sketch. */
 INLINE uint plane_words(uint rows) { return (rows + 63) / 64 * 4; }
+
+/* A width of 0 is for a column whose codes are all 0. */
+INLINE ulong code_at(Bytes codes, uint width, uint row)
+{
+    return width == 4   ? ((__global const uint *)codes)[row]
+           : width == 2 ? ((__global const ushort *)codes)[row]
+           : width == 1 ? codes[row]
+           : width == 8 ? ((__global const ulong *)codes)[row]
+                        : 0;
+}
 
 INLINE uint lowest_bit(uint bits) { return 31 - clz(bits & -bits); }
 

@@ -53,6 +53,38 @@ INLINE uint in_range(Bytes codes, const Instruction *in, uint word)
                                          : wide_in_range(codes, in, word);
 }
 
+INLINE uint has_key(const Machine *m, const Instruction *in, ulong code)
+{
+    const ulong bit = (in->base + in->step * code) >> in->bits % 64;
+    const ulong word = min((ulong)in->argument * (ALIGNMENT / 4) + bit / 32, (ulong)m->launch->filter_words - 1);
+    return (((__global const uint *)m->records)[word] >> bit % 32 & 1) | (in->bits >= ZERO_PASSES & code == 0);
+}
+
+#define FOUR_WITH_KEYS(type4)                                                                                   \
+    for (uint i = 0; i < 4; i++) {                                                                              \
+        if (wanted >> 4 * i & 15) {                                                                             \
+            const type4 v = ((__global const type4 *)codes)[4 * word + i];                                      \
+            found |= (has_key(m, in, v.x) | has_key(m, in, v.y) << 1 | has_key(m, in, v.z) << 2 | has_key(m, in, v.w) << 3) << 4 * i; \
+        }                                                                                                       \
+    }
+
+/* Of the `wanted` rows, those whose key a key filter has. */
+INLINE uint with_keys(const Machine *m, Bytes codes, const Instruction *in, uint word, uint wanted)
+{
+    uint found = 0;
+    if (in->source == SOURCE_CODES4 && popcount(wanted) > 4) {
+        FOUR_WITH_KEYS(uint4)
+    } else if (in->source == SOURCE_CODES2 && popcount(wanted) > 4) {
+        FOUR_WITH_KEYS(ushort4)
+    } else {
+        for (uint left = wanted; left != 0; left &= left - 1) {
+            const uint bit = lowest_bit(left);
+            found |= has_key(m, in, code_at(codes, 1 << (in->source - SOURCE_CODES1), word * WORD_ROWS + bit)) << bit;
+        }
+    }
+    return found & wanted;
+}
+
 /* Of the `wanted` rows, those whose bucket is in the range; and in the high half, those of them whose
  * code surely is. It reads planes only while some row has matched an end of the range in every bit. */
 INLINE uint in_buckets(Bytes data, const Instruction *in, uint word, uint rows, uint wanted)
@@ -81,6 +113,8 @@ INLINE uint prefilter_word(const Machine *m, const Program *program, uint row)
         const Instruction in = m->instructions[next];
         if (in.op == OP_REFINE_ALL) {
             passing &= 0xffff;
+        } else if (in.op == OP_MEMBER) {
+            passing &= BOTH_HALVES(with_keys(m, data_of(m, &in), &in, word, passing & 0xffff));
         } else if (in.op == OP_EXCLUDE) {
             passing &= ~BOTH_HALVES(((__global const ushort *)data_of(m, &in))[word]);
         } else {

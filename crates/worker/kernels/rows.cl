@@ -100,7 +100,7 @@ INLINE ulong float_product(double a, double b)
     }
 #define COMPUTE(value) EACH a[l] = (value); break
 #define FETCH_FIELD(type) FETCH(*(__global const type *)(m->records + (size_t)(program->first_record + row[l]) * m->launch->record_bytes + in.address))
-#define WRITE(type) EACH if (live[l]) ((__global type *)(m->output + in.address))[row[l]] = a[l]
+#define WRITE(type) EACH if (live[l]) ((__global type *)(m->output + in.address))[in.argument ? slot[l] : row[l]] = a[l]
 #define PLUS(a, b) ((a) + (b))
 /* Where there is one group, the lanes are folded in a register first. */
 #define ACCUMULATE_LANES(combine, in_local)                                \
@@ -130,9 +130,9 @@ INLINE ulong float_product(double a, double b)
     break
 
 /* Runs a program on rows of the tile at `tile_row`: those at list[0], list[stride] and so on, below
- * list[count]. */
+ * list[count]. `reserved` is where the first goes in the output, or NOT_FOUND if it has no place there yet. */
 INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __local const ushort *list,
-                     uint stride, uint count)
+                     uint stride, uint count, uint reserved)
 {
     ulong a[LANES], x[LANES], temporary[TEMPORARIES][LANES];
     uint row[LANES], slot[LANES], key[MAX_KEY_WORDS * LANES];
@@ -227,9 +227,21 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
                     atomic_or(word, 1u << x[l] % 32);
             }
             break;
+        case OP_APPEND:
+#if GROUP_SIZE > 1
+            EACH if (live[l]) x[l] += reserved != NOT_FOUND ? reserved + l * stride : atomic_inc(&outcome(m)->appended);
+#else
+            EACH kept += live[l];
+            kept = atomic_add(&outcome(m)->appended, kept);
+            EACH x[l] += kept, kept += live[l];
+#endif
+            EACH slot[l] = x[l], live[l] &= x[l] < m->launch->output_rows;
+            break;
         case OP_WRITE:
             if (in.bits == 8) {
                 WRITE(uchar);
+            } else if (in.bits == 16) {
+                WRITE(ushort);
             } else if (in.bits == 32) {
                 WRITE(uint);
             } else {

@@ -32,7 +32,7 @@ INLINE bool prefilter(const Machine *m, const Program *program, uint tile_row, u
         passing[w] = (char16)-1;
     for (uint next = program->first; next < program->prefilter_end; next++) {
         const Instruction in = m->instructions[next];
-        if (in.op == OP_EXCLUDE)
+        if (in.op == OP_EXCLUDE || in.op == OP_MEMBER)
             continue;
         const bool alone = opening && in.op == OP_RANGE_AND;
         switch (in.source) {
@@ -59,6 +59,11 @@ INLINE bool prefilter(const Machine *m, const Program *program, uint tile_row, u
             __global const ushort *excluded = (__global const ushort *)data_of(m, &in) + first_word;
             for (size_t w = 0; w < words; w++)
                 bits[w] &= ~excluded[w];
+        } else if (in.op == OP_MEMBER) {
+            const Bytes codes = data_of(m, &in);
+            for (size_t w = 0; w < words; w++)
+                if (bits[w] != 0)
+                    bits[w] = with_keys(m, codes, &in, first_word + w, bits[w]);
         }
     }
     return true;
@@ -141,7 +146,7 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void scan(PARAMETERS)
             count = list_rows(bits, words, list);
         }
         for (uint at = 0; at < count; at += LANES)
-            run_rows(&m, &program, tile_row, list + at, 1, min(count - at, (uint)LANES));
+            run_rows(&m, &program, tile_row, list + at, 1, min(count - at, (uint)LANES), NOT_FOUND);
         write_selection(&m, number, tile_row, words);
     }
     flush_groups(&m);

@@ -28,6 +28,13 @@ INLINE ulong prefilter_whole_codes(const Machine *m, const Program *program, uin
             passing &= ~found;
             continue;
         }
+        if (in.op == OP_MEMBER) {
+#pragma unroll 1
+            for (uint p = 0; p < PARTS; p++)
+                found |= IN_PART(with_keys(m, data, &in, word + p * GROUP_SIZE, OF_PART(passing)));
+            passing = found;
+            continue;
+        }
         if (in.source == SOURCE_CODES1) {
             EACH_PART found |= IN_PART(bytes_in_range(data, &in, WORD_TO_READ));
         } else if (in.source == SOURCE_CODES2) {
@@ -47,7 +54,8 @@ INLINE ulong prefilter_whole_codes(const Machine *m, const Program *program, uin
 }
 
 /* Runs the row instructions on the rows that the work-items have in `passing`. `listed` counts those of
- * each part, and is zero before and after. */
+ * each part, and is zero before and after. The word that follows it is where the listed rows go in the output, if the
+ * program appends them all. */
 INLINE void run_passing(const Machine *m, const Program *program, uint tile_row, ulong passing,
                         __local uint *listed, __local ushort *list)
 {
@@ -62,6 +70,9 @@ INLINE void run_passing(const Machine *m, const Program *program, uint tile_row,
         for (; p < PARTS && count + OF_PART(counts) <= PART_ROWS; count += OF_PART(counts), p++)
             for (uint at = count + OF_PART(places), bits = OF_PART(passing); bits; bits &= bits - 1)
                 list[at++] = p * PART_ROWS + item * WORD_ROWS + lowest_bit(bits);
+        const bool appends_all = program->prefilter_end < program->end && m->instructions[program->prefilter_end].op == OP_APPEND;
+        if (item == 0 && appends_all && count > 0)
+            listed[PARTS] = atomic_add(&outcome(m)->appended, count);
         barrier(CLK_LOCAL_MEM_FENCE);
         if (item == 0) {
             EACH_PART listed[p] = 0;
@@ -70,7 +81,8 @@ INLINE void run_passing(const Machine *m, const Program *program, uint tile_row,
         for (uint at = 0; at < count; at += GROUP_SIZE * LANES) {
             const uint left = count - at, items = min((left + LANES - 1) / LANES, (uint)GROUP_SIZE);
             if (item < items)
-                run_rows(m, program, tile_row, list + at + item, items, left - item);
+                run_rows(m, program, tile_row, list + at + item, items, left - item,
+                         appends_all ? listed[PARTS] + at + item : NOT_FOUND);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     } while (p < PARTS);
@@ -86,7 +98,7 @@ INLINE void run_passing(const Machine *m, const Program *program, uint tile_row,
 __kernel SIZED void scan(PARAMETERS)
 {
     Bytes __local slabs[SLABS];
-    __local uint reports[TILE_WORDS], listed[PARTS];
+    __local uint reports[TILE_WORDS], listed[PARTS + 1];
     __local ushort list[PART_ROWS];
 
     const uint item = get_local_id(0);

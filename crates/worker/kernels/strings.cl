@@ -261,8 +261,7 @@ __kernel void number_rows(STRING_PARAMETERS, uint codes, uint width, uint first_
     GATHER_SLABS(slabs);
     const Bytes data = slabs[work[codes].slab] + work[codes].address;
     for (uint row = get_global_id(0) * share; row < SHARE_END; row++) {
-        const uint code = width == 1 ? data[row] : width == 2 ? ((__global const ushort *)data)[row]
-                                                               : ((__global const uint *)data)[row * (width / 4)];
+        const uint code = code_at(data, width, row);
         const uint key = least + (code - first_code) * step;
         out[rows_at + row] = code >= first_code && key < entries ? out[key] : 0;
     }

@@ -5,10 +5,12 @@ use std::fmt::{Debug, Write};
 use opencl_ext_core::group_table::{MAX_PROBES, SKETCH_REGISTERS};
 use opencl_ext_core::program::{
     HIGH_IS_MIXED, KEY_SHIFT, LOW_IS_MIXED, MAX_KEY_WORDS, Op, SelectionWord, Source, TEMPORARIES,
+    ZERO_PASSES,
 };
-use opencl_ext_core::protocol::Sink;
 use opencl_ext_core::protocol::buffers::NOT_FOUND;
 use opencl_ext_core::protocol::catalogue::{Device, DeviceKind};
+use opencl_ext_core::protocol::workspace::{HASH_FACTOR, MAX_JOIN_KEYS};
+use opencl_ext_core::protocol::{ALIGNMENT, Sink};
 use opencl_ext_core::strings::{ANY_CHARACTER, ANY_RUN};
 
 pub const KERNEL: &str = "scan";
@@ -20,7 +22,8 @@ const COMMON: &str = concat!(
     include_str!("../kernels/hash.cl"),
     include_str!("../kernels/rows.cl"),
     include_str!("../kernels/gather.cl"),
-    include_str!("../kernels/strings.cl")
+    include_str!("../kernels/strings.cl"),
+    include_str!("../kernels/join.cl")
 );
 /// Local memory that the kernel's own variables take at most.
 const FIXED_LOCAL_BYTES: u64 = 14 << 10;
@@ -144,7 +147,9 @@ impl Shape {
              #define LOW_IS_MIXED {LOW_IS_MIXED}\n#define HIGH_IS_MIXED {HIGH_IS_MIXED}\n\
              #define KEY_SHIFT {KEY_SHIFT}\n#define MAX_PROBES {MAX_PROBES}\n\
              #define SKETCH_REGISTERS {SKETCH_REGISTERS}\n#define NOT_FOUND {NOT_FOUND}u\n\
-             #define ANY_CHARACTER {ANY_CHARACTER}\n#define ANY_RUN {ANY_RUN}\n"
+             #define ANY_CHARACTER {ANY_CHARACTER}\n#define ANY_RUN {ANY_RUN}\n\
+             #define ALIGNMENT {ALIGNMENT}\n#define ZERO_PASSES {ZERO_PASSES}\n\
+             #define MAX_JOIN_KEYS {MAX_JOIN_KEYS}\n#define HASH_FACTOR {HASH_FACTOR}ul\n"
         );
         define_all(&mut source, "FORM", &Numbering::ALL);
         define_all(&mut source, "OP", Op::ALL);

@@ -32,6 +32,8 @@ struct Header {
     replicas: u32,
     cached: u32,
     sketches: u32,
+    output_rows: u32,
+    filter_words: u32,
     padding: u32,
     selection_capacity: u32,
     record_bytes: u32,
@@ -209,6 +211,8 @@ impl Launch {
             replicas,
             cached,
             sketches: run.sink.sketches() as u32,
+            output_rows: run.sink.output_rows,
+            filter_words: (sizes.records / 4).min(u32::MAX.into()) as u32,
             padding: 0,
             selection_capacity: run.selection_capacity,
             record_bytes: run.records.map_or(0, |(_, bytes)| bytes),
@@ -302,8 +306,9 @@ fn check(
                 && first_record.checked_add(rows).is_some_and(|end| u64::from(end) * record <= sizes.records)
         }
         (Source::Output, _) => {
+            let rows = if argument == 0 { rows } else { run.sink.output_rows };
             let bytes = u64::from(rows) * u64::from(instruction.bits / 8);
-            matches!(instruction.bits, 8 | 32 | 64)
+            matches!(instruction.bits, 8 | 16 | 32 | 64)
                 && address.is_multiple_of(8)
                 && address.checked_add(bytes).is_some_and(|end| end <= sizes.output)
         }
@@ -316,7 +321,13 @@ fn check(
         }
         Op::TestBit | Op::Search | Op::Map | Op::Rank | Op::Find => source == Source::Table,
         Op::Store => argument < TEMPORARIES,
-        Op::Write => source == Source::Output,
+        Op::Member => source.row_bits().is_some_and(|bits| bits >= 8) && sizes.records > 0,
+        // A row's slot is its position in the output, so there can be no groups.
+        Op::Append => run.sink.groups.slots == 0 && run.sink.sets.is_empty(),
+        Op::Write => {
+            source == Source::Output
+                && (argument == 0 || (run.sink.groups.slots == 0 && run.sink.output_rows > 0))
+        }
         Op::Key => argument % KEY_SHIFT < MAX_KEY_WORDS && argument / KEY_SHIFT < 64,
         Op::Probe => run.sink.groups.is_hashed(),
         Op::Distinct => (argument as usize) < run.sink.sets.len(),

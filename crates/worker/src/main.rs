@@ -24,6 +24,7 @@ mod queue;
 mod server;
 mod session;
 mod strings;
+mod workspace;
 
 use std::io;
 use std::os::fd::AsFd;

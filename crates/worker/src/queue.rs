@@ -18,6 +18,7 @@ use crate::kernels::KERNEL;
 use crate::launch::{BufferSizes, Launch, Placed, body_bytes, require};
 use crate::pool::Buffers;
 use crate::strings::Searcher;
+use crate::workspace;
 
 /// This many words of a selection are read along with their count, which spares most queries a second read.
 const EARLY_WORDS: usize = 2048;
@@ -28,6 +29,7 @@ pub struct Queue {
     pub commands: Commands,
     pub gatherer: Gatherer,
     pub searcher: Searcher,
+    pub joiner: workspace::Kernels,
     kernel: Kernel,
     /// The blocks that running kernels read.
     reading: Vec<Arc<Block>>,
@@ -42,9 +44,20 @@ impl Queue {
     pub fn new(context: &Context) -> Result<Self> {
         let (commands, gatherer) = (Commands::new(context)?, Gatherer::new(context)?);
         let kernel = Kernel::create(&context.program, KERNEL).during("clCreateKernel")?;
-        let searcher = Searcher::new(context)?;
+        let (searcher, joiner) = (Searcher::new(context)?, workspace::Kernels::new(context)?);
         let (reading, work, stream, out) = Default::default();
-        Ok(Self { commands, gatherer, searcher, kernel, reading, work, stream, out, memory_limit: u64::MAX })
+        Ok(Self {
+            commands,
+            gatherer,
+            searcher,
+            joiner,
+            kernel,
+            reading,
+            work,
+            stream,
+            out,
+            memory_limit: u64::MAX,
+        })
     }
 
     pub fn free_scratch(&mut self) {
@@ -186,12 +199,13 @@ impl Queue {
         self.commands.read(out, 0, &mut bulk[..early])?;
         let kernel_time = self.commands.check()?;
         self.reading.clear();
-        let [selection, overflowed]: [u32; 2] = bytemuck::pod_read_unaligned(&bulk[..OUTCOME_BYTES]);
+        let [selection, overflowed, appended, _]: [u32; 4] =
+            bytemuck::pod_read_unaligned(&bulk[..OUTCOME_BYTES]);
         require(selection <= run.selection_capacity, "there is no room for the selection")?;
         let (from, to) = (early.max(selection_at), selection_at + selection as usize * word);
         if from < to {
             self.commands.read(out, from, &mut bulk[from..to])?;
         }
-        Ok(Ran { selection, overflowed, kernel_time })
+        Ok(Ran { selection, overflowed, appended, kernel_time })
     }
 }

@@ -179,14 +179,20 @@ impl Session {
             Request::Release => self.release().map(|()| Reply::Done),
             Request::Gather(gather) => {
                 let (context, buffer) = (self.context, self.buffers.get(Some(gather.buffer))?);
-                self.with_queue(|queue| {
+                self.with_queue(|queue, _| {
                     queue.gatherer.gather((context, &mut queue.commands), &gather, buffer, bulk)
                 })
             }
             Request::Find(find) => {
                 let (context, buffer) = (self.context, self.buffers.get(Some(find.buffer))?);
-                self.with_queue(|queue| {
+                self.with_queue(|queue, _| {
                     queue.gatherer.find((context, &mut queue.commands), &find, buffer, bulk)
+                })
+            }
+            Request::Workspace(buffer, task) => {
+                let (context, space) = (self.context, self.buffers.get(Some(buffer))?);
+                self.with_queue(|queue, buffers| {
+                    queue.joiner.run((context, &mut queue.commands), &task, (space, buffers), bulk)
                 })
             }
             Request::Strings(request) => self.strings(&request, bulk),
@@ -335,12 +341,13 @@ impl Session {
     }
 
     /// Runs a launch that is not part of a series.
-    fn with_queue(&mut self, launch: impl FnOnce(&mut Queue) -> Response) -> Response {
+    fn with_queue(&mut self, launch: impl FnOnce(&mut Queue, &Buffers) -> Response) -> Response {
         let _turn = self.context.turn();
         self.kernel_launches += 1;
         self.context.arena.lock().record_launch(0);
-        let response = launch(self.queue()?);
-        self.return_queue().and(response)
+        let mut queue = self.queue.take().map_or_else(|| self.context.take_queue(), Ok)?;
+        let response = launch(&mut queue, &self.buffers);
+        self.context.return_queue(queue).and(response)
     }
 
     /// Gives up the query's buffers, once no kernel is using them.

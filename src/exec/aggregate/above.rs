@@ -8,9 +8,9 @@ use opencl_ext_core::protocol;
 use opencl_ext_core::value::Class;
 
 use super::claims::Claims;
+use super::feed::Feed;
 use super::groups::Groups;
 use super::hash::{Buffers, Columns, Filled, HashAggregate, Rows};
-use super::input::Input;
 use super::select::Selector;
 use super::spelling::spell;
 use crate::device::{BufferMorsel, Counters, Device, Stored};
@@ -61,16 +61,16 @@ fn classes_of(plan: &Plan) -> Vec<Class> {
     columns_of(plan).iter().map(|&(_, class)| class).collect()
 }
 
-/// Aggregates the inputs. The stage gets the groups, except those that the consumer has taken.
+/// Aggregates the inputs. The stage gets the groups, except those that the consumer has taken. Unless the inputs
+/// are `whole`, it gets further ones too, and so must merge the groups.
 pub fn run(
     device: &mut Device,
-    inputs: &[Input],
+    (inputs, whole): (&[&dyn Feed], bool),
     stage: &mut Stage,
     mut consumer: Option<&mut Consumer>,
 ) -> Result<()> {
-    let (inputs, room): (Vec<_>, _) = (inputs.iter().collect(), device.budget().buffers);
-    let parts: Vec<&Part> = inputs.iter().map(|input| &input.part).collect();
-    device.shelf = inputs.iter().map(|input| input.shelved()).collect();
+    let (parts, room): (Vec<&Part>, _) =
+        (inputs.iter().map(|input| input.part()).collect(), device.room_for_groups());
     let ranked = columns_of(stage.plan).iter().filter_map(|&(column, _)| match column {
         GroupColumn::Rank { key, position } if stage.may_narrow && stage.host.sorts_bytewise(position) => {
             Some(key)
@@ -78,15 +78,15 @@ pub fn run(
         _ => None,
     });
     let ranked: Vec<_> = ranked.collect();
-    let mut aggregate = |pass: &Pass, inputs: &[&Input]| {
+    let mut aggregate = |pass: &Pass, inputs: &[&dyn Feed]| {
         let groups = aggregate(device, pass, (Rows::Scans(inputs), room), stage, consumer.as_deref_mut())?;
         inputs.iter().try_for_each(|input| input.analyze(device, groups))
     };
-    match Pass::new(&parts, true, false, &ranked)? {
-        Some(pass) => aggregate(&pass, &inputs),
-        None => {
-            inputs.iter().try_for_each(|input| aggregate(&Pass::alone(&input.part, false, false)?, &[input]))
-        }
+    match Pass::new(&parts, whole, false, &ranked)? {
+        Some(pass) => aggregate(&pass, inputs),
+        None => inputs
+            .iter()
+            .try_for_each(|&input| aggregate(&Pass::alone(input.part(), false, false)?, &[input])),
     }
 }
 

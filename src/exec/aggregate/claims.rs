@@ -25,7 +25,7 @@ struct Values {
     found: Vec<bool>,
 }
 
-pub(super) struct Claims {
+pub struct Claims {
     /// The key words of the backend's groups that the device may have.
     groups: Vec<u32>,
     values: Vec<Values>,

@@ -6,7 +6,7 @@ use opencl_ext_core::protocol::buffers::{BufferId, rounded};
 use opencl_ext_core::protocol::{Failure, Sink};
 
 use super::claims::Claims;
-use super::input::Input;
+use super::feed::Feed;
 use crate::device::{BufferMorsel, Device, Stored};
 use crate::error::{Error, Result};
 use crate::injection_points::pause;
@@ -21,7 +21,7 @@ const RESERVE_BYTES: u64 = 4 << 20;
 
 /// The buffers of one aggregation.
 #[derive(Clone, Copy)]
-pub(super) struct Buffers {
+pub struct Buffers {
     pub groups: BufferId,
     /// It holds the sets, and afterwards the groups' columns.
     pub output: BufferId,
@@ -29,7 +29,7 @@ pub(super) struct Buffers {
 
 /// The groups of an aggregation, as columns in a buffer.
 #[derive(Clone, Copy)]
-pub(super) struct Columns<'a> {
+pub struct Columns<'a> {
     pub table: Stored<'a>,
     pub buffer: BufferId,
     pub segments: &'a [GroupSegment],
@@ -45,21 +45,21 @@ impl<'a> Columns<'a> {
 
 /// The rows that are aggregated.
 #[derive(Clone, Copy)]
-pub(super) enum Rows<'a> {
+pub enum Rows<'a> {
     /// One for each part of the pass.
-    Scans(&'a [&'a Input]),
+    Scans(&'a [&'a dyn Feed]),
     /// The one part is the groups of another aggregation.
     Groups(Columns<'a>),
 }
 
 /// The groups of one partition.
-pub(super) enum Filled {
+pub enum Filled {
     Records(Vec<u64>),
     /// A table in a buffer, and the bytes that are left for an aggregation above it.
     Stored(GroupTable, u64),
 }
 
-pub(super) struct HashAggregate<'a> {
+pub struct HashAggregate<'a> {
     pass: &'a Pass,
     rows: Rows<'a>,
     /// How many columns the operators above will make of the groups, if there are any such operators.
@@ -68,13 +68,15 @@ pub(super) struct HashAggregate<'a> {
     room: u64,
     spared: u64,
     pending: Vec<Demand>,
+    /// Whether even a few groups must be left in a buffer.
+    pub stays: bool,
 }
 
 impl<'a> HashAggregate<'a> {
     /// With `shares`, half of `room` is left to an aggregation above.
     pub fn new(pass: &'a Pass, rows: Rows<'a>, columns: Option<usize>, (room, shares): (u64, bool)) -> Self {
         let spared = if shares { room / 2 } else { 0 };
-        Self { pass, rows, columns, room: room - spared, spared, pending: vec![pass.demand()] }
+        Self { pass, rows, columns, room: room - spared, spared, pending: vec![pass.demand()], stays: false }
     }
 
     pub fn buffers(&self) -> Buffers {
@@ -98,7 +100,8 @@ impl<'a> HashAggregate<'a> {
                         continue;
                     }
                 };
-            let is_inline = self.pass.tables.len() == 1
+            let is_inline = !self.stays
+                && self.pass.tables.len() == 1
                 && sizes.sets.is_empty()
                 && claims.is_none()
                 && sizes.groups.bytes() <= device.inline_bytes()
@@ -163,8 +166,7 @@ impl<'a> HashAggregate<'a> {
                 groups_buffer: (!is_inline).then_some(groups),
                 sets: sizes.sets.clone(),
                 output: (!sizes.sets.is_empty()).then_some(output),
-                keeps_groups: false,
-                keeps_sets: false,
+                ..Sink::default()
             };
             for number in 0..sizes.set_passes() {
                 sink.sets.iter_mut().for_each(|set| set.partition.number = number);
@@ -192,7 +194,9 @@ impl<'a> HashAggregate<'a> {
         sink.keeps_sets = false;
         for (part, (programs, tables)) in programs.iter().zip(&self.pass.tables).enumerate() {
             overflowed |= match self.rows {
-                Rows::Scans(inputs) => inputs[part].run(device, (programs, tables), sink, resident_bytes)?,
+                Rows::Scans(inputs) => {
+                    inputs[part].run(device, (programs, tables), sink, resident_bytes)?.overflowed
+                }
                 Rows::Groups(columns) => {
                     let morsels = programs
                         .iter()

@@ -11,8 +11,9 @@ use opencl_ext_core::plan::Aggregation;
 use opencl_ext_core::program::SelectionWord;
 use opencl_ext_core::protocol::Sink;
 
+use super::feed::Feed;
 use super::spelling::spell;
-use crate::device::{Counters, Device, Morsel, Shelved};
+use crate::device::{Counters, Device, Morsel, Outcome, Shelved};
 use crate::error::{Error, Result};
 use crate::exec::analysis::Analysis;
 use crate::exec::matches::Matches;
@@ -50,19 +51,18 @@ pub struct Input {
     analysis: Option<Analysis>,
 }
 
-impl Input {
-    pub(super) fn shelved(&self) -> Shelved {
-        Shelved { view: self.view.clone(), index: Some(self.origin.index.clone()) }
+impl Feed for Input {
+    fn part(&self) -> &Part {
+        &self.part
     }
 
-    /// Adds the rows to the sink, with a program for each segment. Gives the hash tables that have overflowed.
-    pub(super) fn run(
+    fn run(
         &self,
         device: &mut Device,
         (programs, tables): (&[Program], &bind::Tables),
         sink: &Sink,
         resident_bytes: u64,
-    ) -> Result<u32> {
+    ) -> Result<Outcome> {
         let index = self.origin.index.get();
         let morsels = self.segments.iter().zip(programs);
         let morsels = morsels.map(|((segment, invisible), program)| Morsel {
@@ -75,17 +75,22 @@ impl Input {
             let outcome = device.run_within(&morsels.collect::<Vec<_>>(), tables, sink, resident_bytes)?;
             device.counters.record(0, 0, device.counters.upload_time - uploads);
             device.counters.record(self.origin.level, 0, device.counters.kernel_time - kernels);
-            Ok(outcome.overflowed)
+            Ok(outcome)
         })
     }
 
-    /// Completes the scan's figures, once the table that it has helped to fill is known to have so many groups.
-    pub(super) fn analyze(&self, device: &mut Device, groups: u64) -> Result<()> {
+    fn analyze(&self, device: &mut Device, groups: u64) -> Result<()> {
         let Some(analysis) = &self.analysis else { return Ok(()) };
         self.on_device(device, |device| {
             device.counters.record(self.origin.level, groups, Duration::ZERO);
             analysis.run(device, Some(&self.origin.index.get().store))
         })
+    }
+}
+
+impl Input {
+    pub fn shelved(&self) -> Shelved {
+        Shelved { view: self.view.clone(), index: Some(self.origin.index.clone()) }
     }
 
     /// Charges `work` to the scan. If maintenance has reused a page that it needs, the scans must start again.
@@ -93,14 +98,9 @@ impl Input {
         let (index, counters) = (self.origin.index.get(), &mut *self.origin.counters.borrow_mut());
         let mut device = device.charging(counters);
         device.turn_to(index);
-        match work(&mut device) {
-            Err(Error::Index(failure)) if index.has_moved_on(&self.view.meta, &failure)? => {
-                counters.retries += 1;
-                Err(Error::Unsettled)
-            }
-            Err(Error::Index(damage)) if !matches!(damage, TooLarge(_)) => index.or_raise(Err(damage)),
-            outcome => outcome,
-        }
+        let outcome = index.judged(&self.view, work(&mut device));
+        counters.retries += u64::from(matches!(outcome, Err(Error::Unsettled)));
+        outcome
     }
 }
 

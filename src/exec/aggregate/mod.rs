@@ -8,6 +8,7 @@
 mod above;
 mod claims;
 mod combine;
+mod feed;
 mod groups;
 mod hash;
 mod input;
@@ -18,7 +19,9 @@ mod spool;
 
 pub use above::{Consumer, Stage, run};
 pub use combine::Shape;
+pub use feed::Feed;
 pub use groups::Groups;
+pub(super) use hash::{Filled, HashAggregate, Rows};
 pub(super) use input::bind;
 pub use input::{Input, Origin, Partial};
 pub use sort::Ranking;

@@ -6,9 +6,9 @@
 use opencl_ext_core::plan::{Condition, GroupColumn, Order, Rounding, SortKey, Tree};
 use opencl_ext_core::value::Class;
 
-use super::parts::Parts;
 use crate::eval::accumulator::Kind;
 use crate::exec::aggregate::Shape;
+use crate::nodes::parts::Parts;
 use crate::pg::nodes::node::Node;
 use crate::pg::planner::limit::{Limit, Sorting};
 use crate::plan::Plan;

@@ -5,7 +5,8 @@ use crate::device::{Counters, with_device};
 use crate::error::{Error, Result, Severity};
 use crate::eval::host::HostEvaluator;
 use crate::eval::operands::{OperandValue, Operands};
-use crate::exec::aggregate::{self, Consumer, Groups, Stage};
+use crate::exec::aggregate::{self, Consumer, Feed, Groups, Input, Stage};
+use crate::exec::join::Joiner;
 use crate::exec::options::Options;
 use crate::nodes::fallback;
 use crate::nodes::limit::Wanted;
@@ -16,12 +17,15 @@ use crate::pg::executor::custom::Running;
 use crate::pg::executor::evaluator::Compiled;
 use crate::pg::memory::Memory;
 use crate::pg::storage::slot::Slot;
+use crate::plan::joins::{Branch, Fetched};
 
 /// How often the scans start again because maintenance has reused the pages that they were going to read.
 const MAX_RESTARTS: u32 = 4;
 
 pub enum Source {
     Scans(Child),
+    /// A tree of joins, whose branches are grouped, and the columns that are fetched for each group.
+    Joined(Box<Joiner>, Vec<Branch>, Vec<Fetched>),
     /// Another aggregate, at the bottom of PostgreSQL's own plan.
     Groups {
         plan: Child,
@@ -35,10 +39,21 @@ pub enum Source {
 }
 
 impl Source {
-    /// The child whose parameters the groups depend on.
-    pub fn child(&self) -> Child {
-        let (Self::Scans(child) | Self::Groups { plan: child, .. }) = *self;
-        child
+    /// The children that it runs, but for PostgreSQL's own plan.
+    pub fn children(&self) -> &[Child] {
+        match self {
+            Self::Scans(child) => std::slice::from_ref(child),
+            Self::Joined(joiner, ..) => joiner.children(),
+            Self::Groups { .. } => &[],
+        }
+    }
+
+    /// Whether a parameter that the groups depend on has changed. `node` is being rescanned.
+    pub fn has_changed(&self, node: Running) -> bool {
+        match self {
+            Self::Scans(child) | Self::Groups { plan: child, .. } => child.has_changed(),
+            Self::Joined(..) => node.has_changed(),
+        }
     }
 }
 
@@ -80,6 +95,7 @@ impl Computation {
         self.has_narrowed = false;
         let outcome = memory.within(|| match self.source {
             Source::Scans(child) => self.aggregate_scans(child, consumer),
+            Source::Joined(..) => self.aggregate_joined(),
             Source::Groups { .. } => self.aggregate_groups(),
         });
         let mut collector = self.collector.borrow_mut();
@@ -89,7 +105,7 @@ impl Computation {
 
     fn options(&self) -> Options {
         let analyzes = self.node.is_analyzed() && !self.collector.borrow().secured;
-        Options { limit: self.wanted.rows(), builds: false, analyzes }
+        Options { limit: self.wanted.rows(), analyzes }
     }
 
     fn aggregate_scans(&mut self, child: Child, mut consumer: Option<&mut Consumer>) -> Outcome {
@@ -98,13 +114,7 @@ impl Computation {
             self.collect(child)?;
             match self.run_inputs(&values, consumer.as_deref_mut()) {
                 Ok(None) => return self.collector.borrow_mut().groups.combiner.close().map_err(excuse),
-                // The operand may run SQL, which cannot be done while the groups are on the device.
-                Ok(Some(reached)) => {
-                    values[reached] = Some(self.operands.evaluate(reached));
-                    for (number, value) in values.iter_mut().enumerate() {
-                        *value = value.or_else(|| self.operands.try_one(number));
-                    }
-                }
+                Ok(Some(reached)) => self.evaluate(&mut values, reached),
                 Err(Error::Unsettled) if restarts < MAX_RESTARTS => restarts += 1,
                 Err(error) if consumer.is_some() && error.severity() == Severity::Limit => return Err(None),
                 Err(error) => return Err(excuse(error)),
@@ -113,6 +123,49 @@ impl Computation {
             self.collector.borrow_mut().clear();
             self.counters.operators.clear();
             child.rescan_now();
+        }
+    }
+
+    /// The operand may run SQL, which cannot be done while the groups are on the device.
+    fn evaluate(&self, values: &mut [OperandValue], reached: usize) {
+        values[reached] = Some(self.operands.evaluate(reached));
+        for (number, value) in values.iter_mut().enumerate() {
+            *value = value.or_else(|| self.operands.try_one(number));
+        }
+    }
+
+    fn aggregate_joined(&mut self) -> Outcome {
+        let (mut values, options, mut is_loaded) = (self.operands.tried(), self.options(), false);
+        loop {
+            let Self {
+                source: Source::Joined(joiner, branches, _),
+                collector,
+                counters,
+                spec,
+                may_narrow,
+                ..
+            } = self
+            else {
+                unreachable!("the aggregate has a tree")
+            };
+            if !std::mem::replace(&mut is_loaded, true) {
+                joiner.load().map_err(excuse)?;
+            }
+            let (collector, operators) = (collector.clone(), counters.operators.clone());
+            let groups = &mut collector.borrow_mut().groups;
+            let outcome = joiner.attempt(counters, fallback::is_allowed(), |run| {
+                groups.clear();
+                run.device.counters.operators.clone_from(&operators);
+                let mut stage = stage(spec, &values, options, groups);
+                stage.may_narrow = *may_narrow;
+                stage.withheld.extend((0..values.len()).filter(|&number| values[number].is_none()));
+                run.group(branches, &mut stage).map(|()| (stage.has_narrowed, stage.reached))
+            });
+            let (has_narrowed, reached) = outcome.map_err(excuse)?;
+            self.has_narrowed |= has_narrowed;
+            let Some(reached) = reached else { return groups.combiner.close().map_err(excuse) };
+            self.counters.operators = operators;
+            self.evaluate(&mut values, reached);
         }
     }
 
@@ -146,7 +199,9 @@ impl Computation {
         stage.may_narrow = self.may_narrow;
         stage.withheld.extend((0..values.len()).filter(|&number| values[number].is_none()));
         with_device(fallback::is_allowed(), &mut self.counters, |device| {
-            aggregate::run(device, inputs, &mut stage, consumer)
+            device.shelf = inputs.iter().map(Input::shelved).collect();
+            let inputs: Vec<&dyn Feed> = inputs.iter().map(|input| input as _).collect();
+            aggregate::run(device, (&inputs, true), &mut stage, consumer)
         })?;
         self.has_narrowed |= stage.has_narrowed;
         Ok(stage.reached)
@@ -165,7 +220,7 @@ impl Computation {
         let mut consumer = Consumer {
             plan,
             // SAFETY: the values are those of the plan's operands.
-            host: unsafe { HostEvaluator::new(plan, &values, &[]) },
+            host: unsafe { HostEvaluator::new(plan, &values) },
             stage: stage(&self.spec, &above_values, options, &mut collector.groups),
             counters: &mut self.counters,
         };
@@ -197,7 +252,7 @@ fn stage<'a>(
     groups: &'a mut Groups,
 ) -> Stage<'a> {
     // SAFETY: the callers pass the values of this plan's operands.
-    let host = unsafe { HostEvaluator::new(&spec.above, values, &[]) };
+    let host = unsafe { HostEvaluator::new(&spec.above, values) };
     Stage {
         plan: &spec.above,
         host,

@@ -1,5 +1,5 @@
-//! `Custom Scan (OpenCLAggregate)`: GROUP BY, aggregates and DISTINCT of one table, partitioned or not, of a star
-//! join, or of the groups of another such node.
+//! `Custom Scan (OpenCLAggregate)`: GROUP BY, aggregates and DISTINCT of one table, partitioned or not, of a tree
+//! of joins, or of the groups of another such node.
 //!
 //! Its first child is the table's scan, or an Append of its partitions' scans, so PostgreSQL prunes as
 //! ever. Fused scans hand over their segments; whatever rows come through the child, from a partition with
@@ -9,7 +9,6 @@
 mod above;
 mod compute;
 mod nested;
-mod parts;
 pub mod paths;
 mod spec;
 
@@ -22,6 +21,7 @@ use opencl_ext_core::plan::Tree;
 use spec::{ABOVE_OPERANDS, LIMITS, NESTED_OPERANDS, Notes, Spec};
 
 use super::fallback::Fallback;
+use super::join;
 use super::limit::Wanted;
 use super::operators::operators;
 use super::scan::Scan;
@@ -110,7 +110,7 @@ impl Aggregate {
         source.each(&mut |this: &mut Self| {
             if let Phase::Rewound = this.phase {
                 this.discard();
-                this.work.source.child().rescan_now();
+                this.work.source.children().iter().for_each(|child| child.rescan_now());
             }
             started.row = this.start(Some(consumer)).then(|| this.work.node.row());
             started.is_secured = this.work.collector.borrow().secured;
@@ -122,7 +122,7 @@ impl Aggregate {
 
     /// Sorts the groups, if the node has promised an order. Gives the sorter, if it has taken one.
     fn sorted(&mut self) -> Option<Sorter> {
-        let Computation { spec, node, collector, memory, .. } = &self.work;
+        let (Computation { spec, collector, memory, .. }, node) = (&self.work, self.work.node);
         if spec.sorted_by.is_empty()
             || raise(memory.within(|| collector.borrow_mut().groups.sort(&spec.sorted_by)))
         {
@@ -146,7 +146,7 @@ impl Aggregate {
     }
 
     /// Puts the next group that passes HAVING in the node's row.
-    fn next_group(&self) -> Option<Slot> {
+    fn next_group(&mut self) -> Option<Slot> {
         let node = self.work.node;
         let (evaluator, row) = (node.evaluator(), node.row());
         loop {
@@ -157,6 +157,12 @@ impl Aggregate {
             // SAFETY: the node's row has the shape's columns, and is cleared before the next reset.
             let finish = || unsafe { self.work.collector.borrow_mut().groups.next(row) };
             raise(evaluator.row_memory().within(finish)).then_some(())?;
+            if let Source::Joined(joiner, _, fetched) = &mut self.work.source {
+                // SAFETY: the row has these columns after the shape's, and is cleared before the next call.
+                fetched.iter().for_each(|fetched| unsafe {
+                    joiner.fetch_late(fetched, row.get(fetched.row_number), row)
+                });
+            }
             evaluator.focus(row);
             if evaluator.holds(evaluator.own_conditions()) {
                 return Some(row);
@@ -167,6 +173,9 @@ impl Aggregate {
 
     fn stop(&mut self) {
         self.work.node.row().clear();
+        if let Source::Joined(joiner, ..) = &mut self.work.source {
+            joiner.stop();
+        }
         if let Phase::Sorted(sorter) = std::mem::replace(&mut self.phase, Phase::Fresh) {
             sorter.end();
         }
@@ -189,16 +198,23 @@ impl Custom for Aggregate {
 
     fn begin(node: Running) -> Self {
         let (private, evaluator) = (node.private(), node.evaluator());
-        let spec: Spec = private[0].unpacked();
+        let mut spec: Spec = private[0].unpacked();
         let collector = Rc::new(RefCell::new(Collector::new(Groups::new(&spec.shape))));
-        let mut fallback = Fallback::new(node, usize::from(spec.nested.is_none()));
-        let source = match &spec.nested {
-            None => {
+        let children =
+            spec.joined.as_ref().map_or(usize::from(spec.nested.is_none()), |(tree, _)| tree.children);
+        let mut fallback = Fallback::new(node, children);
+        let source = match (&spec.nested, spec.joined.take()) {
+            (_, Some((tree, branches))) => {
+                let (joiner, fetched) = tree.begin(node, &private[1..]);
+                collector.borrow_mut().secured = joiner.tree.secured;
+                Source::Joined(Box::new(joiner), branches, fetched)
+            }
+            (None, _) => {
                 let child = node.start_child(0);
                 child.each(&mut |scan: &mut Scan| scan.attach(&collector));
                 Source::Scans(child)
             }
-            Some(plan) => Source::Groups {
+            (Some(plan), _) => Source::Groups {
                 plan: fallback.start_hidden(),
                 operands: Operands::new(evaluator, &plan.operands, &node.expressions(NESTED_OPERANDS)),
                 inputs: private[1..].iter().map(|&input| evaluator.compile(input)).collect(),
@@ -259,7 +275,7 @@ impl Custom for Aggregate {
         self.stop();
         // SAFETY: the context held the sorter and the operands' values, which are evaluated again.
         unsafe { self.work.memory.reset() };
-        let kept = self.kept.filter(|_| !self.work.source.child().has_changed());
+        let kept = self.kept.filter(|_| !self.work.source.has_changed(self.work.node));
         self.fallback.rescan();
         if kept.is_some() && !(self.work.has_narrowed && self.work.node.has_changed()) {
             self.work.collector.borrow_mut().groups.rewind();
@@ -268,9 +284,7 @@ impl Custom for Aggregate {
         }
         self.work.may_narrow = kept.is_none_or(|groups| groups > MAX_KEPT_GROUPS);
         self.discard();
-        if let Source::Scans(child) = self.work.source {
-            child.rescan();
-        }
+        self.work.source.children().iter().for_each(|child| child.rescan());
     }
 
     unsafe fn end(&mut self) {
@@ -278,8 +292,10 @@ impl Custom for Aggregate {
         self.discard();
         // SAFETY: the caller's promise.
         unsafe {
-            if let Source::Scans(child) = self.work.source {
-                child.end();
+            match &mut self.work.source {
+                Source::Scans(child) => child.end(),
+                Source::Joined(joiner, ..) => joiner.end(),
+                Source::Groups { .. } => {}
             }
             self.fallback.end();
         }
@@ -296,19 +312,25 @@ impl Custom for Aggregate {
         );
         self.work.wanted.explain(explain);
         let mut tree = operators(&spec.above.tree, counters.map_or(&[], |counters| &counters.operators));
-        if spec.nested.is_some() {
+        let joined = if let Source::Joined(joiner, branches, _) = &self.work.source {
+            Some((joiner, branches))
+        } else {
+            None
+        };
+        if spec.nested.is_some() || joined.is_some() {
             let aggregated =
                 counters.filter(|counters| counters.passes > 0).map(|counters| counters.aggregated);
-            tree.push(Operator {
-                name: "Aggregate",
-                actual: aggregated.map(|actual| (actual.rows, actual.time)),
-            });
+            tree.push(Operator::new("Aggregate", aggregated.map(|actual| (actual.rows, actual.time))));
         }
-        explain.operators(&tree);
+        explain.operators(
+            tree,
+            joined.map_or_else(Vec::new, |(joiner, branches)| join::explain::branches(joiner, branches)),
+        );
+        joined.inspect(|(joiner, _)| join::explain::counts(explain, joiner, &self.work.counters));
         if explain.is_analyzing() {
             explain.count(c"Rows Aggregated by PostgreSQL", self.work.rows_added);
-            if let Some(counters) =
-                counters.filter(|counters| counters.buffer_bytes > 0 || counters.passes > 1)
+            if let Some(counters) = counters
+                .filter(|counters| joined.is_none() && (counters.buffer_bytes > 0 || counters.passes > 1))
             {
                 explain.count(c"Passes", counters.passes);
                 explain.count(c"Buffer Bytes", counters.buffer_bytes);

@@ -8,8 +8,8 @@ use pgrx::pg_sys::NodeTag;
 
 use super::Aggregate;
 use super::above::{MAX_COLUMNS, column_of};
-use super::parts::Parts;
 use super::spec::Notes;
+use crate::nodes::parts::Parts;
 use crate::pg::executor::custom;
 use crate::pg::nodes::node::Node;
 use crate::pg::planner::rel::Rel;
@@ -28,7 +28,10 @@ pub struct Nested {
 pub fn source(subquery: &Subquery) -> Option<Notes> {
     let notes = Notes::unpacked(&custom::notes::<Aggregate>(subquery.path)?);
     let shape = &notes.spec.shape;
-    let can_stay = shape.completes_on_device() && !shape.keys.is_empty() && notes.spec.nested.is_none();
+    let can_stay = shape.completes_on_device()
+        && !shape.keys.is_empty()
+        && notes.spec.nested.is_none()
+        && notes.spec.joined.is_none();
     (can_stay && notes.spec.sorted_by.is_empty()).then_some(notes)
 }
 

@@ -3,18 +3,18 @@
 use pgrx::pg_sys::NodeTag;
 
 use super::nested::{self, Nested};
-use super::parts::Parts;
-use super::spec::{Notes, Spec};
+use super::spec::{NESTED_OPERANDS, Notes, Spec};
 use super::{Aggregate, above};
 use crate::exec::aggregate::Ranking;
 use crate::nodes::cost;
 use crate::nodes::declined::{self, Reason, Use};
-use crate::nodes::indexes::indexes_of;
+use crate::nodes::indexes::{indexes_of, is_within_reach};
+use crate::nodes::join::{self, grouped::Grouped};
+use crate::nodes::parts::Parts;
 use crate::nodes::scan::paths::fused;
-use crate::nodes::scan::star::paths::Star;
 use crate::pg::executor::custom::{self, Offer};
+use crate::pg::nodes::node::Node;
 use crate::pg::planner::grouping::Grouping;
-use crate::pg::planner::join::Join;
 use crate::pg::planner::limit::Sorting;
 use crate::pg::planner::path::Path;
 use crate::pg::planner::rel::Rel;
@@ -24,29 +24,57 @@ use crate::{index, settings};
 /// A group that the backend merges takes at least this much memory for each column.
 const MERGED_COLUMN_BYTES: f64 = 16.0;
 
+/// What the node groups.
+enum Input {
+    Scans(Path),
+    Nested(Box<Nested>),
+    Joined(Box<Grouped>),
+}
+
 pub fn offer(grouping: &Grouping) {
-    let join = Join::new(grouping.input);
-    let indexed = |&rel: &Rel| indexes_of(rel).next().is_some();
-    let path = match join.map_or_else(|| Some(grouping.input).filter(indexed), Star::fact_of) {
-        None => nested_path(grouping),
-        Some(table) => scanning_path(grouping, table, join).unwrap_or_else(|reason| {
-            declined::record_all(table, Use::Aggregate, &reason);
+    let rel = grouping.input;
+    let has_subquery = || {
+        join::paths::has_subquery(rel)
+            || grouping.outputs().iter().any(|output| output.contains(&mut Node::is_subplan))
+    };
+    let is_scanned = !rel.is_join() && indexes_of(rel).next().is_some();
+    let path = match is_scanned {
+        true => scanning_path(grouping, rel).unwrap_or_else(|reason| {
+            declined::record_all(rel, Use::Aggregate, &reason);
             None
         }),
+        false => nested_path(grouping),
     };
+    let is_tree = || rel.is_join() || !rel.is_table() || has_subquery();
+    let path = path.or_else(|| {
+        (is_tree() && !rel.is_empty() && is_within_reach(rel)).then(|| joining_path(grouping))?
+    });
     path.into_iter().for_each(|path| grouping.add_path(path));
 }
 
-/// `table` is the one that has the index. `None` where each index has recorded a reason of its own.
-fn scanning_path(grouping: &Grouping, table: Rel, join: Option<Join>) -> Result<Option<Path>, Reason> {
-    if !table.least_outer().is_empty() {
-        return Err(Reason::Lateral);
-    }
-    if !table.has_plain_leaves() {
-        return Err(Reason::Relation(table, "has a branch that is a subquery"));
-    }
-    let (parts, input) = (Parts::of(grouping, table)?, grouping.input);
-    let star = join.map(|join| Star::new(join, table, &parts.inputs)).transpose()?;
+fn joining_path(grouping: &Grouping) -> Option<Path> {
+    let (rel, fallback) = (grouping.input, grouping.own_path()?);
+    let planned = || {
+        // A lookup of a few rows is not worth the planning. A subquery's cost is added later, and may be taken over.
+        let is_cheap = rel.is_join() && fallback.cost() < cost::least_join(rel.base_relations().count());
+        let grouped = if is_cheap { Err(Reason::Dearer) } else { join::grouped::plan(grouping) }?;
+        merged_groups(&grouped.parts).map(|merged| (grouped, merged))
+    };
+    let planned = planned();
+    join::paths::decline(rel, Use::Aggregate, planned.as_ref().err().unwrap_or(&Reason::Dearer));
+    let (grouped, merged) = planned.ok()?;
+    let (parts, children) = (grouped.parts.clone(), grouped.tree.children.clone());
+    let cost = grouped.tree.cost + cost::loading(merged, parts.columns.len());
+    Some(
+        children.into_iter().fold(
+            path(grouping, &parts, fallback, Input::Joined(Box::new(grouped)), cost)?,
+            Path::drawing_on,
+        ),
+    )
+}
+
+/// How many of the device's records the backend must merge, unless their groups would exceed its memory.
+fn merged_groups(parts: &Parts) -> Result<f64, Reason> {
     let records = parts
         .outline
         .calls
@@ -67,42 +95,47 @@ fn scanning_path(grouping: &Grouping, table: Rel, join: Option<Join>) -> Result<
     {
         return Err(Reason::TooManyGroups);
     }
-    let Some((fallback, (paths, unfused_rows))) =
-        grouping.own_path().zip(scans((table, star.as_ref()), &parts))
-    else {
+    Ok(merged)
+}
+
+/// `None` where each index has recorded a reason of its own.
+fn scanning_path(grouping: &Grouping, table: Rel) -> Result<Option<Path>, Reason> {
+    if !table.least_outer().is_empty() {
+        return Err(Reason::Lateral);
+    }
+    if !table.has_plain_leaves() {
+        return Err(Reason::Relation(table, "has a branch that is a subquery"));
+    }
+    let parts = Parts::of(grouping, table)?;
+    let merged = merged_groups(&parts)?;
+    let Some((fallback, (paths, unfused_rows))) = grouping.own_path().zip(scans(table, &parts)) else {
         return Ok(None);
     };
-    let child = match star {
-        Some(star) => input.projected(star.path(&paths, None), &parts.inputs),
-        None => input.appended(&paths, &parts.inputs),
-    };
+    let child = table.appended(&paths, &parts.inputs);
     let merging = if paths.len() > 1 {
         (unfused_rows + merged) * parts.columns.len() as f64 * cost::units().0
     } else {
         0.0
     };
-    Ok(path(grouping, &parts, fallback, (Some(child), child.cost() + merging), None)
+    Ok(path(grouping, &parts, fallback, Input::Scans(child), child.cost() + merging)
         .map(|path| path.drawing_on(child)))
 }
 
 /// The scans of the table's leaves, fused where they can be, and how many rows the others give.
-fn scans((table, star): (Rel, Option<&Star>), parts: &Parts) -> Option<(Vec<Path>, f64)> {
+fn scans(table: Rel, parts: &Parts) -> Option<(Vec<Path>, f64)> {
     let (mut paths, mut fused_leaves, mut unfused_rows) = (Vec::new(), 0, 0.0);
-    let joining = star.map_or_else(Vec::new, Star::expressions);
-    for (leaf, expressions) in table.leaves(&[&parts.inputs[..], &parts.expressions, &joining].concat()) {
-        let (inputs, rest) = expressions.split_at(parts.inputs.len());
-        let (aggregated, joining) = rest.split_at(parts.expressions.len());
-        let probing = star.map(|star| star.probing(joining));
+    for (leaf, expressions) in table.leaves(&[&parts.inputs[..], &parts.expressions].concat()) {
+        let (inputs, aggregated) = expressions.split_at(parts.inputs.len());
         let scans = leaf.indexes(index::estimator()).filter(|_| leaf.is_heap()).filter_map(|index| {
-            let scan = fused(leaf, index, (&parts.outline, aggregated), probing.as_ref());
-            declined::record(index, Use::Aggregate, Some(scan.as_ref().err().unwrap_or(&Reason::Dearer)));
+            let scan = fused(leaf, index, (&parts.outline, aggregated));
+            declined::record(index, Use::Aggregate, scan.as_ref().err().unwrap_or(&Reason::Dearer));
             scan.ok()
         });
         let scan = Path::cheapest(scans);
         fused_leaves += usize::from(scan.is_some());
         unfused_rows += if scan.is_some() { 0.0 } else { leaf.rows() };
         let path = scan.unwrap_or_else(|| leaf.best_path());
-        paths.push(if star.is_some() { path } else { leaf.projected(path, inputs) });
+        paths.push(leaf.projected(path, inputs));
     }
     (fused_leaves > 0).then_some((paths, unfused_rows))
 }
@@ -112,7 +145,7 @@ fn nested_path(grouping: &Grouping) -> Option<Path> {
     let subquery = Subquery::below(fallback, grouping.input)?;
     let (source, parts) = (nested::source(&subquery)?, Parts::of(grouping, grouping.input).ok()?);
     let nested = nested::plan(grouping.input, &parts, (&subquery, &source))?;
-    path(grouping, &parts, fallback, (None, subquery.path.startup_cost()), Some(nested))
+    path(grouping, &parts, fallback, Input::Nested(Box::new(nested)), subquery.path.startup_cost())
         .map(|path| path.drawing_on(subquery.path))
 }
 
@@ -126,13 +159,7 @@ fn sorted_by(grouping: &Grouping, parts: &Parts) -> Option<Vec<Ranking>> {
 }
 
 /// `fallback` is PostgreSQL's best path, and `input_cost` that of the groups before they are finished.
-fn path(
-    grouping: &Grouping,
-    parts: &Parts,
-    fallback: Path,
-    (child, input_cost): (Option<Path>, f64),
-    nested: Option<Nested>,
-) -> Option<Path> {
+fn path(grouping: &Grouping, parts: &Parts, fallback: Path, input: Input, input_cost: f64) -> Option<Path> {
     let having = grouping.having();
     let finishing = grouping.input.evaluation_cost(&[grouping.outputs(), having.clone()].concat());
     let startup_cost = input_cost + finishing.startup;
@@ -146,34 +173,41 @@ fn path(
     let above = above::plan(parts, &having, grouping.limit());
     let sorted_by = sorted_by(grouping, parts).unwrap_or_default();
     let (rows, fallback, sorted) = (fallback.rows(), fallback.copy()?, !sorted_by.is_empty());
-    let fallback = match &nested {
+    let fallback = match &input {
         _ if !sorted => fallback,
-        None => grouping.own_sorted_path(fallback),
-        Some(_) => grouping.sorted(fallback),
+        Input::Nested(_) => grouping.sorted(fallback),
+        _ => grouping.own_sorted_path(fallback),
     };
     let equalities = grouping.keys().into_iter().map(|(_, equality)| equality.to_u32()).collect();
-    let (nested, operands, inputs) = nested
-        .map_or_else(Default::default, |Nested { plan, operands, inputs }| (Some(plan), operands, inputs));
-    let notes = Notes {
-        spec: Spec {
-            shape: parts.shape.clone(),
-            above: above.plan,
-            checked: above.checked,
-            nested,
-            sorted_by,
-            equalities,
-        },
+    let (shape, checked) = (parts.shape.clone(), above.checked);
+    let mut notes = Notes {
+        spec: Spec { shape, above: above.plan, checked, nested: None, joined: None, sorted_by, equalities },
         columns: parts.columns.clone(),
         having,
-        expressions: [above.amounts, above.operands, operands],
-        inputs,
+        expressions: [above.amounts, above.operands, Vec::new()],
+        inputs: Vec::new(),
+    };
+    let children = match input {
+        Input::Scans(child) => vec![child],
+        Input::Nested(nested) => {
+            let Nested { plan, operands, inputs } = *nested;
+            (notes.spec.nested, notes.expressions[NESTED_OPERANDS], notes.inputs) =
+                (Some(plan), operands, inputs);
+            Vec::new()
+        }
+        Input::Joined(grouped) => {
+            notes.columns.extend(grouped.shown);
+            (notes.spec.joined, notes.inputs) =
+                (Some((grouped.tree.spec, grouped.branches)), grouped.tree.nodes);
+            grouped.tree.children
+        }
     };
     let offer = Offer {
         outer: None,
         rows,
         startup_cost: startup_cost.min(total_cost),
         total_cost,
-        children: child.into_iter().chain([fallback]).collect(),
+        children: children.into_iter().chain([fallback]).collect(),
         notes: notes.packed(),
     };
     let path = custom::path::<Aggregate>(grouping.output, offer);

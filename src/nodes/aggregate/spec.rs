@@ -3,10 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use crate::exec::aggregate::{Ranking, Shape};
+use crate::nodes::declined::Use;
+use crate::nodes::join::TreeSpec;
 use crate::pg::executor::callees::Callees;
 use crate::pg::executor::custom::Described;
 use crate::pg::nodes::node::Node;
 use crate::plan::Plan;
+use crate::plan::joins::Branch;
 
 #[derive(Serialize, Deserialize)]
 pub struct Spec {
@@ -17,6 +20,8 @@ pub struct Spec {
     pub checked: Vec<usize>,
     /// If the rows are the groups of another aggregate, the aggregation of those.
     pub nested: Option<Plan>,
+    /// If the rows are those of a tree of joins, that tree and the branches that are grouped.
+    pub joined: Option<(TreeSpec, Vec<Branch>)>,
     /// The keys in whose order it gives its groups.
     pub sorted_by: Vec<Ranking>,
     /// The operators that GROUP BY compares its keys by.
@@ -31,11 +36,12 @@ pub const NESTED_OPERANDS: usize = 2;
 /// What a path carries.
 pub struct Notes {
     pub spec: Spec,
-    /// The keys, and then the aggregates.
+    /// The keys, the aggregates, and then the columns that are fetched for each group.
     pub columns: Vec<Node>,
     pub having: Vec<Node>,
     pub expressions: [Vec<Node>; 3],
     /// For a nested aggregate, the keys and then each aggregate's argument, in terms of the other one's columns.
+    /// For a tree of joins, its expressions.
     pub inputs: Vec<Node>,
 }
 
@@ -58,6 +64,10 @@ impl Notes {
     pub fn described(self) -> Described {
         let mut callees = Callees::of(&self.columns);
         self.spec.equalities.iter().for_each(|&operator| callees.add_operator(operator.into()));
+        if let Some((tree, _)) = &self.spec.joined {
+            callees.extend(&tree.callees);
+            tree.record_use(Use::Aggregate);
+        }
         // Limits and operands are evaluated before there is a row, so they must not be made to read a key. Such a
         // key is the same in every group, and whatever else uses it then evaluates it anew.
         let early = self.expressions.concat();

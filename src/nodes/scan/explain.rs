@@ -11,13 +11,13 @@ pub fn plan(explain: &Explain, node: Running, spec: &Spec) {
         explain.relation(c"OpenCL Index", oid.into());
     }
     explain.conditions(c"Device Cond", &node.expressions(DEVICE_CONDITIONS));
-    if !spec.aliases.is_empty() {
-        explain.names(c"Device Joins", spec.aliases.iter().map(String::as_str));
-    }
 }
 
 pub fn run(explain: &Explain, spec: &Spec, counters: &Counters) {
-    explain.operators(&operators(&spec.plan.tree, if spec.secured { &[] } else { &counters.operators }));
+    explain.operators(
+        operators(&spec.plan.tree, if spec.secured { &[] } else { &counters.operators }),
+        Vec::new(),
+    );
     let Some(device) = counters.device.as_ref().filter(|_| explain.is_analyzing()) else { return };
     explain.text(c"Device", device);
     if !spec.secured {

@@ -6,7 +6,7 @@ use std::ptr;
 use pgrx::pg_sys;
 
 use super::Scan;
-use super::planning::{Probing, Pushdown, TABLEOID, heap_columns};
+use super::planning::{Pushdown, TABLEOID, heap_columns};
 use super::spec::{Origin, PathSpec, Placement, Sink, TopN};
 use crate::nodes::cost;
 use crate::nodes::declined::{self, Reason, Use};
@@ -27,8 +27,6 @@ use crate::{index, settings};
 const CTID: i16 = pg_sys::SelfItemPointerAttributeNumber as i16;
 /// The most distinct values that PostgreSQL sorts for a top-N scan.
 const MAX_SORTED_ENTRIES: f64 = 100_000.0;
-/// Reading this many rows of a build side takes longer than a launch.
-const LARGE_SIDE: f64 = 10_000.0;
 
 thread_local! {
     /// The query that a SQL function is planning for the device, and whether the function wants only an
@@ -61,7 +59,7 @@ pub fn offer(rel: Rel) {
     let mut paths = Vec::new();
     for index in indexes {
         let offered = scan_paths(rel, index).map(|scans| paths.extend(scans));
-        declined::record(index, Use::Scan, Some(&offered.err().unwrap_or(Reason::Dearer)));
+        declined::record(index, Use::Scan, &offered.err().unwrap_or(Reason::Dearer));
     }
     rel.add_paths(paths);
 }
@@ -96,14 +94,8 @@ fn outputs(rel: Rel) -> Result<Vec<i16>, Reason> {
     Ok(attributes)
 }
 
-fn push_down(
-    rel: Rel,
-    index: IndexInfo,
-    outer: Outer,
-    probing: Option<&Probing>,
-) -> Result<Pushdown, Reason> {
+fn push_down(rel: Rel, index: IndexInfo, outer: Outer) -> Result<Pushdown, Reason> {
     let mut pushdown = Pushdown::new(rel, Some(index), true, &columns_of(index), &rel.clauses(outer));
-    probing.map_or(Ok(()), |probing| pushdown.join(rel, &probing.joins, probing.expressions))?;
     pushdown.translator.excess.take().map_or(Ok(pushdown), |limit| Err(Reason::TooLarge(limit)))
 }
 
@@ -147,7 +139,7 @@ impl Fetching {
         let startup_cost =
             cost::device(index, launches, pushdown.operations(), pushdown.translator.evaluations)
                 + residual.startup;
-        let covered = pushdown.covered(rel).filter(|_| !matches!(self.spec.sink, Sink::BuildSide));
+        let covered = pushdown.covered(rel);
         let fetched = covered.as_ref().map_or(1.0, |_| 1.0 - rel.all_visible_fraction());
         let pages = (cost::heap_pages(rel, candidates * fetched, fetched)
             + covered.map_or(0.0, |(attributes, _)| {
@@ -198,11 +190,11 @@ impl Fetching {
 }
 
 fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
-    let (fetching, base) = (Fetching::new(rel, index)?, push_down(rel, index, rel.least_outer(), None)?);
+    let (fetching, base) = (Fetching::new(rel, index)?, push_down(rel, index, rel.least_outer())?);
     let mut paths = Vec::new();
     paths.extend((base.operations() > 0.0).then(|| fetching.path(rel.least_outer(), &base, (1.0, 1.0), &[])));
     for outer in rel.useful_outers(&columns_of(index)) {
-        let pushdown = push_down(rel, index, outer, None)?;
+        let pushdown = push_down(rel, index, outer)?;
         paths.extend(
             (pushdown.operations() > base.operations())
                 .then(|| fetching.path(outer, &pushdown, (1.0, 1.0), &[])),
@@ -210,32 +202,6 @@ fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
     }
     paths.extend(fetching.top_n_path(base));
     if paths.is_empty() { Err(Reason::NoCondition) } else { Ok(paths) }
-}
-
-/// The scan of a fact table, which gives the rows that may join.
-pub fn joined(rel: Rel, index: IndexInfo, probing: &Probing) -> Result<Path, Reason> {
-    let mut fetching = Fetching::new(rel, index)?;
-    fetching.spec.joins = Some(probing.joins.clone());
-    let pushdown = push_down(rel, index, rel.least_outer(), Some(probing))?;
-    Ok(fetching.path(rel.least_outer(), &pushdown, (probing.share, 1.0), probing.expressions))
-}
-
-/// Returns a scan of a join's build side through its index, if PostgreSQL would otherwise read the whole
-/// table. The scan takes `outputs` from the index if it can; otherwise it must avoid fetching most rows. Such
-/// a table is cached, so the planner's cost for scattered pages does not apply.
-pub fn build_side_scan(rel: Rel, outputs: &[Node]) -> Option<Path> {
-    let path = |index| {
-        let (mut fetching, pushdown) =
-            (Fetching::new(rel, index).ok()?, push_down(rel, index, rel.least_outer(), None).ok()?);
-        let not_all_visible = 1.0 - rel.all_visible_fraction();
-        let feeds = pushdown.undecided().is_none() && pushdown.columns(outputs).is_some();
-        fetching.spec.sink = if feeds { Sink::BuildSide } else { Sink::Rows };
-        let (share, notes) = if feeds { (not_all_visible, outputs) } else { (1.0, &[][..]) };
-        let pays = candidates(rel, index, &pushdown) * share < rel.tuples() / 2.0;
-        pays.then(|| fetching.path(rel.least_outer(), &pushdown, (share, 1.0), notes))
-    };
-    let indexes = rel.indexes(index::estimator()).filter(|_| rel.tuples() >= LARGE_SIDE && rel.is_heap());
-    Path::cheapest(indexes.filter_map(path)).filter(|_| rel.best_path().reads_whole_table())
 }
 
 /// The scan with the most conditions on the device: through an index, or else from the heap.
@@ -289,10 +255,9 @@ pub fn fused(
     rel: Rel,
     index: IndexInfo,
     (outline, expressions): (&Outline, &[Node]),
-    probing: Option<&Probing>,
 ) -> Result<Path, Reason> {
     admit(rel, index)?;
-    let mut pushdown = push_down(rel, index, rel.least_outer(), probing)?;
+    let mut pushdown = push_down(rel, index, rel.least_outer())?;
     if let Some(condition) = pushdown.undecided() {
         return Err(Reason::Expression(rel, condition, "cannot be evaluated on the device"));
     }
@@ -301,20 +266,11 @@ pub fn fused(
         return Err(Reason::TooLarge(limit));
     }
     aggregation?;
-    let share = probing.map_or(1.0, |probing| probing.share);
-    let operations =
-        pushdown.operations() + expressions.len() as f64 * share * rel.rows() / rel.tuples().max(1.0);
-    let not_all_visible = 1.0 - rel.all_visible_fraction();
-    let checked = candidates(rel, index, &pushdown) * share * not_all_visible;
-    // Only visibility is read of these rows, which is quicker than a scan's visit.
-    let heap = cost::heap_pages(rel, checked, not_all_visible) * (cost::serial_penalty(rel) / 2.0).max(1.0)
-        + checked * cost::units().0;
+    let operations = pushdown.operations() + expressions.len() as f64 * rel.rows() / rel.tuples().max(1.0);
+    let heap = cost::visibility(rel, candidates(rel, index, &pushdown));
     let total_cost = cost::device(index, 1.0, operations, pushdown.translator.evaluations) + heap;
-    let joins = probing.map(|probing| probing.joins.clone());
-    let spec = PathSpec { joins, ..PathSpec::new(Origin::of(index), Sink::Aggregate(outline.clone())) };
-    let notes =
-        [&[Node::packed(&spec)][..], probing.map_or(&[][..], |probing| probing.expressions), expressions]
-            .concat();
+    let spec = PathSpec::new(Origin::of(index), Sink::Aggregate(outline.clone()));
+    let notes = [&[Node::packed(&spec)][..], expressions].concat();
     Ok(custom::path::<Scan>(
         rel,
         Offer { outer: None, rows: 1.0, startup_cost: total_cost, total_cost, children: Vec::new(), notes },

@@ -1,8 +1,8 @@
 //! Divides a scan's work between the device and PostgreSQL.
 
-use opencl_ext_core::plan::{Aggregation, Condition, Order, SortKey, Tree};
+use opencl_ext_core::plan::{Aggregation, Order, SortKey, Tree};
 
-use super::spec::{Joins, Origin, PathSpec, Placement, Sink, Spec, TopN};
+use super::spec::{Origin, PathSpec, Placement, Sink, Spec, TopN};
 use crate::index;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::indexes::columns_of;
@@ -11,25 +11,17 @@ use crate::pg::executor::custom::Described;
 use crate::pg::nodes::node::{Node, add_attributes};
 use crate::pg::planner::rel::{Clause, IndexInfo, Rel};
 use crate::plan::aggregation::Outline;
+use crate::plan::statistics::Statistics;
 use crate::plan::translate::Translator;
 
 pub const TABLEOID: i16 = pgrx::pg_sys::TableOidAttributeNumber as i16;
 
-pub struct Probing<'a> {
-    pub joins: Joins,
-    pub expressions: &'a [Node],
-    /// The share of rows that join, among those that pass the table's conditions.
-    pub share: f64,
-}
-
 pub struct Pushdown {
     pub translator: Translator,
-    /// The filters and joins, and how many conditions they have.
+    /// The filters, and how many conditions they have.
     tree: Tree,
     operations: usize,
     pub placed: Vec<(Clause, Placement)>,
-    /// A condition of the join that the device cannot decide.
-    undecided_join: Option<Node>,
 }
 
 impl Pushdown {
@@ -41,7 +33,8 @@ impl Pushdown {
         columns: &[Node],
         clauses: &[Clause],
     ) -> Self {
-        let mut translator = Translator::new(Some(rel.number()), optional.then_some(rel), columns);
+        let mut translator =
+            Translator::new(Some(rel.number()), optional.then_some(Statistics::Table(rel)), columns);
         let (mut conditions, mut placed) = (Vec::new(), Vec::new());
         let implied = index.map(IndexInfo::implied).unwrap_or_default();
         for &clause in clauses.iter().filter(|clause| !implied.contains(clause)) {
@@ -52,36 +45,7 @@ impl Pushdown {
             conditions.extend(condition);
             placed.push((clause, placement));
         }
-        Self {
-            translator,
-            operations: conditions.len(),
-            tree: Tree::Scan.filtered(conditions),
-            placed,
-            undecided_join: None,
-        }
-    }
-
-    pub fn join(&mut self, rel: Rel, joins: &Joins, mut expressions: &[Node]) -> Result<(), Reason> {
-        for (number, side) in joins.sides.iter().enumerate() {
-            let of_side = expressions.split_off(..=side.columns).expect("each side has its expressions");
-            let found = self.translator.join(number, of_side[0], &of_side[1..]);
-            let column = found.ok_or(Reason::Expression(rel, of_side[0], "is not a column of the index"))?;
-            let found = Condition::Joined { column, side: number };
-            self.translator.assume(if side.anti { found.negated() } else { found });
-            self.add(|input| Tree::Join { input, column, side: number, anti: side.anti });
-        }
-        let mut conditions = Vec::new();
-        for &node in &expressions[..joins.conditions] {
-            let condition = self.translator.clause(node, rel.is_secured());
-            if !condition.as_ref().is_some_and(Condition::is_decidable) {
-                self.undecided_join.get_or_insert(node);
-                self.translator.assume(Condition::Undecidable);
-            }
-            conditions.extend(condition);
-        }
-        self.operations += joins.sides.len() + conditions.len();
-        self.add(|input| input.filtered(conditions));
-        Ok(())
+        Self { translator, operations: conditions.len(), tree: Tree::Scan.filtered(conditions), placed }
     }
 
     /// Puts an operator on top of the tree.
@@ -96,7 +60,7 @@ impl Pushdown {
 
     /// A condition that PostgreSQL has to check for every row.
     pub fn undecided(&self) -> Option<Node> {
-        self.except(Placement::Device).first().map(|clause| clause.node()).or(self.undecided_join)
+        self.except(Placement::Device).first().map(|clause| clause.node())
     }
 
     /// Returns the positions of `expressions`, if each is a column of the index.
@@ -159,9 +123,6 @@ impl Pushdown {
                 let aggregation = self.aggregation(rel, outline, expressions).ok()?;
                 self.add(|input| Tree::Aggregate(input, aggregation))
             }
-            Sink::BuildSide => {
-                self.columns(expressions).map(|columns| self.add(|input| Tree::Project(input, columns)))?
-            }
             Sink::CountBounds => self.add(Tree::CountBounds),
         }
         Some(())
@@ -179,7 +140,7 @@ pub fn heap_columns(rel: Rel, attributes: &[i16]) -> Vec<Node> {
 
 /// The work is divided anew, because the planner may have rewritten the conditions since the path was made.
 pub fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
-    let PathSpec { origin, fallback, joins, sink } = notes[0].unpacked();
+    let PathSpec { origin, fallback, sink } = notes[0].unpacked();
     let aggregates = matches!(sink, Sink::Aggregate(_));
     let (index, columns) = match &origin {
         Origin::Index(oid) => {
@@ -187,19 +148,14 @@ pub fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
                 .indexes(index::estimator())
                 .find(|index| index.oid().to_u32() == *oid)
                 .expect("the path's index is its table's");
-            let purpose = joins.as_ref().map_or(Use::Scan, |_| Use::Join);
-            declined::record(index, if aggregates { Use::Aggregate } else { purpose }, None);
+            declined::record_use(index.oid(), if aggregates { Use::Aggregate } else { Use::Scan });
             (Some(index), columns_of(index))
         }
         Origin::Heap(attributes) => (None, heap_columns(rel, attributes)),
     };
     let optional = fallback.is_some() || aggregates;
-    let (mut pushdown, mut notes) = (Pushdown::new(rel, index, optional, &columns, clauses), &notes[1..]);
-    let joined = joins.as_ref().is_none_or(|joins| {
-        let count = joins.sides.iter().map(|side| side.columns + 1).sum::<usize>() + joins.conditions;
-        pushdown.join(rel, joins, notes.split_off(..count).expect("the path has its notes")).is_ok()
-    });
-    let has_sink = joined && pushdown.add_sink(rel, &sink, notes).is_some();
+    let (mut pushdown, notes) = (Pushdown::new(rel, index, optional, &columns, clauses), &notes[1..]);
+    let has_sink = pushdown.add_sink(rel, &sink, notes).is_some();
     let (keys, amounts) = match &sink {
         Sink::TopN(top_n) if has_sink => notes.split_at(top_n.directions.len()),
         _ => (&[][..], &[][..]),
@@ -217,8 +173,7 @@ pub fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
         Callees::of(&nodes(clauses.iter().copied().filter(|clause| !checked.contains(clause)).collect()));
     let (plan, operands) = pushdown.translator.finish(pushdown.tree, keys);
     let placements = pushdown.placed.iter().map(|&(_, placement)| placement).collect();
-    let aliases = joins.into_iter().flat_map(|joins| joins.sides).map(|side| side.alias).collect();
-    let spec = Spec { origin, plan, fallback, aliases, attributes, placements, secured: rel.is_secured() };
+    let spec = Spec { origin, plan, fallback, attributes, placements, secured: rel.is_secured() };
     Described {
         columns: None,
         conditions: in_postgres,

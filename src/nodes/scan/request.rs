@@ -4,7 +4,6 @@ use super::conditions::Conditions;
 use super::spec::Spec;
 use crate::device::{Counters, Device, with_device};
 use crate::error::{Error, Result};
-use crate::eval::build_side::BuildSide;
 use crate::eval::host::HostEvaluator;
 use crate::eval::operands::{OperandValue, Operands};
 use crate::exec::matches::Matches;
@@ -22,7 +21,6 @@ pub struct Request<'a> {
     pub node: Running,
     pub spec: &'a Spec,
     pub index: &'a Index<'a>,
-    pub sides: &'a [BuildSide],
     pub values: &'a mut [OperandValue],
     pub heap: &'a mut Fetcher,
     pub counters: &'a mut Counters,
@@ -31,26 +29,16 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
-    /// Comes before any entry is read, so that an insert that the scan misses finds the predicate lock.
     pub fn begin(&self) -> Result<()> {
-        let (index, snapshot) = (self.index.relation(), self.node.snapshot());
-        if snapshot.predates(index) {
-            return Err(Error::IndexTooNew);
-        }
-        if crate::injection_points::guarded("predicate_lock") {
-            snapshot.lock_predicate(self.heap.table());
-            snapshot.lock_predicate(index);
-        }
-        index.count_index_use(1, 0, 0);
-        Ok(())
+        self.node.snapshot().begin_reading(self.heap.table(), self.index.relation()).ok_or(Error::IndexTooNew)
     }
 
     fn on_device<T>(
         &mut self,
         work: impl FnOnce(&mut Device, &mut Fetcher, &mut HostEvaluator) -> Result<T>,
     ) -> Result<T> {
-        // SAFETY: the values are those of the plan's operands, and the sides those that it was made for.
-        let host = &mut unsafe { HostEvaluator::new(&self.spec.plan, self.values, self.sides) };
+        // SAFETY: the values are those of the plan's operands.
+        let host = &mut unsafe { HostEvaluator::new(&self.spec.plan, self.values) };
         host.user = self.node.user;
         let result = with_device(self.optional, self.counters, |device| work(device, self.heap, host))?;
         // PostgreSQL's scans notice from the heap's pages that VACUUM has removed visible rows. The index's
@@ -129,7 +117,7 @@ impl Request<'_> {
     pub fn run(&mut self, options: Options) -> Result<(Vec<Matches>, Product)> {
         let (index, mut pipeline) = (self.index, self.spec.plan.tree.pipeline());
         // Only the heap has the address of a row's current version.
-        pipeline.projection.take_if(|_| !options.builds && self.node.is_cursor());
+        pipeline.projection.take_if(|_| self.node.is_cursor());
         self.on_device(|device, heap, host| pipeline::run(device, (index, heap), (&pipeline, options), host))
     }
 }

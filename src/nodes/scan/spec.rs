@@ -15,22 +15,6 @@ pub struct TopN {
     pub all_ties: bool,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Probe {
-    pub alias: String,
-    /// Whether this is an anti-join, which wants the rows that have no match.
-    pub anti: bool,
-    pub columns: usize,
-}
-
-/// The small tables that a scan probes. Its expressions travel beside it: for each the scan's key and the
-/// table's columns, and then the other conditions of the join.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Joins {
-    pub sides: Vec<Probe>,
-    pub conditions: usize,
-}
-
 /// Where the device's columns come from.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Origin {
@@ -39,15 +23,13 @@ pub enum Origin {
     Heap(Vec<i16>),
 }
 
-/// The operator that a path puts above its filters and joins. Its expressions travel last.
+/// The operator that a path puts above its filters. Its expressions travel last.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Sink {
     Rows,
     TopN(TopN),
     /// The groups go to the `OpenCLAggregate` above.
     Aggregate(Outline),
-    /// Some columns go to the star join above, as its build side.
-    BuildSide,
     /// Bounds on the number of rows go to the [`super::tally`].
     CountBounds,
 }
@@ -58,13 +40,12 @@ pub struct PathSpec {
     pub origin: Origin,
     /// The attributes that the fallback gives; `None` where there is no fallback.
     pub fallback: Option<Vec<i16>>,
-    pub joins: Option<Joins>,
     pub sink: Sink,
 }
 
 impl PathSpec {
     pub fn new(origin: Origin, sink: Sink) -> Self {
-        Self { origin, fallback: None, joins: None, sink }
+        Self { origin, fallback: None, sink }
     }
 }
 
@@ -90,9 +71,7 @@ pub struct Spec {
     pub plan: Plan,
     /// As in [`PathSpec`].
     pub fallback: Option<Vec<i16>>,
-    /// The alias of each build side.
-    pub aliases: Vec<String>,
-    /// The attribute of each projected column, unless the projection is for a build side.
+    /// The attribute of each projected column.
     pub attributes: Option<Vec<i16>>,
     /// For each condition, in the order in which they must be checked.
     pub placements: Vec<Placement>,

@@ -2,6 +2,7 @@
 //! back repeats no row.
 
 use std::collections::VecDeque;
+use std::ffi::CStr;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -11,16 +12,14 @@ use opencl_ext_core::plan::Sink;
 use pgrx::pg_sys;
 
 use super::conditions::Conditions;
-use super::explain;
 use super::request::Request;
 use super::spec::{LIMITS, OPERANDS, Origin, Spec};
 use super::stream::Stream;
 use super::tally;
+use super::{explain, planning};
 use crate::device::{Counters, with_device};
 use crate::error::{Error, Result};
-use crate::eval::build_side::BuildSide;
 use crate::eval::host::HostEvaluator;
-use crate::eval::loader::Loader;
 use crate::eval::operands::{OperandValue, Operands};
 use crate::exec::aggregate;
 use crate::exec::matches::{Candidate, Matches};
@@ -34,10 +33,11 @@ use crate::nodes::limit::Wanted;
 use crate::nodes::shared::{Collector, Shared};
 use crate::pg::check_for_interrupts;
 use crate::pg::executor::child::Child;
-use crate::pg::executor::custom::Running;
+use crate::pg::executor::custom::{Custom, Described, Running};
 use crate::pg::executor::explain::Explain;
 use crate::pg::memory::Memory;
-use crate::pg::nodes::node::add_attributes;
+use crate::pg::nodes::node::{Node, add_attributes};
+use crate::pg::planner::rel::{Clause, Rel};
 use crate::pg::storage::heap::Fetcher;
 use crate::pg::storage::relation::Relation;
 use crate::pg::storage::slot::Slot;
@@ -48,14 +48,12 @@ enum Phase {
     Fallback(Child),
 }
 
-pub struct TableScan {
+pub struct Scan {
     node: Running,
     spec: Spec,
     index: Option<Rc<OpenIndex>>,
     stream: Option<Stream>,
     collector: Option<Shared<Collector>>,
-    pub sides: Shared<Vec<BuildSide>>,
-    pub loader: Option<Shared<Loader>>,
     wanted: Wanted,
     fallback: Fallback,
     counters: Shared<Counters>,
@@ -80,7 +78,7 @@ pub struct TableScan {
     conditions: Conditions,
 }
 
-impl TableScan {
+impl Scan {
     fn table(&self) -> Relation<'_> {
         self.node.table().0
     }
@@ -98,7 +96,7 @@ impl TableScan {
 
     fn options(&self) -> Options {
         let analyzes = self.node.is_analyzed() && !self.spec.secured;
-        Options { limit: self.wanted.rows(), builds: self.spec.attributes.is_none(), analyzes }
+        Options { limit: self.wanted.rows(), analyzes }
     }
 
     fn start(&mut self) -> Phase {
@@ -146,7 +144,6 @@ impl TableScan {
                 node: self.node,
                 spec: &self.spec,
                 index: index.get(),
-                sides: &self.sides.borrow(),
                 values: &mut self.values,
                 heap: &mut self.heap,
                 counters: &mut self.counters.borrow_mut(),
@@ -167,15 +164,6 @@ impl TableScan {
             Product::Nothing => {}
             Product::Projection(projection) => self.projection = Some(projection),
             Product::CountBounds(at_least, at_most) => tally::add(at_least, at_most),
-            Product::Batches(batches) => {
-                let rows = batches.iter().map(|batch| u64::from(batch.rows)).sum();
-                self.count_projected(rows, None);
-                let types =
-                    pipeline.projection.into_iter().flatten().map(|&column| index.get().types[column]);
-                let loader = self.loader.as_ref().expect("a build side's scan is below its join");
-                // SAFETY: the path has made these the columns that the loader expects.
-                unsafe { loader.borrow_mut().add_batches(&batches, &types.collect::<Vec<_>>()) };
-            }
             Product::Partial(partial) => {
                 let origin = aggregate::Origin {
                     index,
@@ -207,7 +195,7 @@ impl TableScan {
         let Some(batch) = unsafe { stream.next_batch(self.staging, scratch) }? else { return Ok(false) };
         let matches = scratch.within(|| {
             // SAFETY: the values are those of the plan's operands.
-            let host = &mut unsafe { HostEvaluator::new(&self.spec.plan, &self.values, &[]) };
+            let host = &mut unsafe { HostEvaluator::new(&self.spec.plan, &self.values) };
             with_device(false, &mut self.counters.borrow_mut(), |device| {
                 run_on_batch(
                     device,
@@ -334,8 +322,17 @@ impl TableScan {
         self.heap.release();
         (self.matches, self.page, self.position, self.projection) = Default::default();
     }
+}
 
-    pub fn begin(node: Running) -> Self {
+impl Custom for Scan {
+    const NAME: &CStr = c"OpenCLScan";
+    const PROJECTS: bool = true;
+
+    fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
+        planning::plan(rel, notes, clauses)
+    }
+
+    fn begin(node: Running) -> Self {
         let ((table, number), row, mut attributes) = (node.table(), node.row(), Vec::new());
         node.targets()
             .into_iter()
@@ -357,8 +354,6 @@ impl TableScan {
             index,
             stream: None,
             collector: None,
-            sides: Shared::default(),
-            loader: None,
             wanted: Wanted::new(node, LIMITS),
             fallback: Fallback::new(node, 0),
             counters: Shared::default(),
@@ -373,14 +368,14 @@ impl TableScan {
             projection: None,
             // SAFETY: the executor keeps both for the query.
             heap: unsafe { Fetcher::new(table, node.snapshot()) },
-            staging: node.heap_slot(),
+            staging: node.table_slots(table)[0],
             needed: last.unwrap_or(0),
             conditions: Conditions::new(node, &spec.placements),
             spec,
         }
     }
 
-    pub fn next(&mut self) -> Option<Slot> {
+    fn next(&mut self) -> Option<Slot> {
         if let Phase::Fresh = self.phase {
             self.phase = self.start();
         }
@@ -401,7 +396,7 @@ impl TableScan {
         found.map(|()| evaluator.project(row))
     }
 
-    pub fn rescan(&mut self) {
+    fn rescan(&mut self) {
         self.stop();
         // SAFETY: the context holds the operands' values, which `start` evaluates again.
         unsafe { self.memory.reset() };
@@ -409,9 +404,7 @@ impl TableScan {
         self.phase = Phase::Fresh;
     }
 
-    /// # Safety
-    /// Afterwards the value is only dropped.
-    pub unsafe fn end(&mut self) {
+    unsafe fn end(&mut self) {
         self.stop();
         // SAFETY: the caller's promise.
         unsafe { self.fallback.end() };
@@ -422,7 +415,7 @@ impl TableScan {
         }
     }
 
-    pub fn explain(&self, output: &Explain) {
+    fn explain(&self, output: &Explain) {
         explain::plan(output, self.node, &self.spec);
         self.wanted.explain(output);
         explain::run(output, &self.spec, &self.counters.borrow());

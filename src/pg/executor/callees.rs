@@ -23,13 +23,19 @@ pub struct Callees(Vec<Callee>);
 impl Callees {
     pub fn of(expressions: &[Node]) -> Self {
         let mut callees = Self::default();
-        for expression in expressions {
-            expression.contains(&mut |node| {
-                callees.add_node(node);
-                false
-            });
-        }
+        expressions.iter().for_each(|&expression| callees.add_expression(expression));
         callees
+    }
+
+    pub fn add_expression(&mut self, expression: Node) {
+        expression.contains(&mut |node| {
+            self.add_node(node);
+            false
+        });
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        other.0.iter().for_each(|callee| self.add(callee.function.into(), callee.is_aggregate));
     }
 
     pub fn add_operator(&mut self, operator: Oid) {

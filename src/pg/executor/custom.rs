@@ -276,6 +276,11 @@ impl Running {
         unsafe { Evaluator::of(self.state.cast()) }
     }
 
+    pub fn detached_evaluator(self) -> Evaluator {
+        // SAFETY: it lives as long as the query.
+        unsafe { Evaluator::detached(self.state().ss.ps.state) }
+    }
+
     pub fn private(self) -> Vec<Node> {
         // SAFETY: `plan` made this list.
         unsafe { Node::all(self.plan().custom_private) }.split_off(1)
@@ -329,16 +334,12 @@ impl Running {
         unsafe { Slot::new(self.state().ss.ps.ps_ResultTupleSlot) }
     }
 
-    /// A new slot for heap tuples of its table.
-    pub fn heap_slot(self) -> Slot {
-        // SAFETY: the executor releases it at the end.
-        unsafe {
-            Slot::new(pg_sys::ExecInitExtraTupleSlot(
-                self.state().ss.ps.state,
-                self.table().0.descriptor(),
-                &raw const pg_sys::TTSOpsHeapTuple,
-            ))
-        }
+    /// A new slot for heap tuples of a table, and a virtual one for their values.
+    pub fn table_slots(self, table: Relation) -> [Slot; 2] {
+        // SAFETY: the executor releases them at the end.
+        [&raw const pg_sys::TTSOpsHeapTuple, &raw const pg_sys::TTSOpsVirtual].map(|kind| unsafe {
+            Slot::new(pg_sys::ExecInitExtraTupleSlot(self.state().ss.ps.state, table.descriptor(), kind))
+        })
     }
 
     /// Adds to "Rows Removed by Filter".

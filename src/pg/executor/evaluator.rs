@@ -35,6 +35,16 @@ impl Evaluator {
         Self { parent: ptr::null_mut(), context: unsafe { pg_sys::CreateStandaloneExprContext() } }
     }
 
+    /// Makes an evaluator that has a query's parameters, but belongs to none of its nodes. So it reads any kind of slot,
+    /// and its expressions are never compiled by the JIT.
+    ///
+    /// # Safety
+    /// The query outlives the wrapper.
+    pub(super) unsafe fn detached(executor: *mut pg_sys::EState) -> Self {
+        // SAFETY: the caller's promise.
+        Self { parent: ptr::null_mut(), context: unsafe { pg_sys::CreateExprContext(executor) } }
+    }
+
     fn query_memory(self) -> Memory {
         // SAFETY: the expression context outlives the wrapper.
         unsafe { Memory::new((*self.context).ecxt_per_query_memory) }
@@ -54,11 +64,13 @@ impl Evaluator {
     }
 
     pub fn compile_all(self, conditions: &[Node]) -> Compiled {
+        self.query_memory().within(|| self.compile_all_here(conditions))
+    }
+
+    /// The same in the current context.
+    pub fn compile_all_here(self, conditions: &[Node]) -> Compiled {
         // SAFETY: they are planned expressions.
-        Compiled(
-            self.query_memory()
-                .within(|| unsafe { pg_sys::ExecInitQual(Node::list(conditions), self.parent) }),
-        )
+        Compiled(unsafe { pg_sys::ExecInitQual(Node::list(conditions), self.parent) })
     }
 
     /// Makes expressions read their columns from `row`.

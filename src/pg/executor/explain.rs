@@ -13,6 +13,20 @@ pub struct Operator {
     pub name: &'static str,
     /// Its rows and its time, if it has run and they may be shown.
     pub actual: Option<(u64, Duration)>,
+    /// What it reads or how it joins, and its conditions.
+    pub detail: Option<String>,
+    pub inputs: Vec<Operator>,
+}
+
+impl Operator {
+    pub fn new(name: &'static str, actual: Option<(u64, Duration)>) -> Self {
+        Self { name, actual, detail: None, inputs: Vec::new() }
+    }
+
+    /// The tree in which each of these reads the next, and the last one reads `inputs`.
+    pub fn chain(operators: Vec<Self>, inputs: Vec<Self>) -> Vec<Self> {
+        operators.into_iter().rev().fold(inputs, |inputs, operator| vec![Self { inputs, ..operator }])
+    }
 }
 
 pub struct Explain {
@@ -41,40 +55,64 @@ impl Explain {
         self.state().analyze
     }
 
-    /// Shows the device's operators, each of which reads the next.
-    pub fn operators(&self, operators: &[Operator]) {
-        let label = c"Device Plan";
+    /// Shows the device's operators, each of which reads the next. The last one reads `inputs`.
+    pub fn operators(&self, operators: Vec<Operator>, inputs: Vec<Operator>) {
+        let Some(root) = Operator::chain(operators, inputs).pop() else { return };
         if self.state().format != pg_sys::ExplainFormat::EXPLAIN_FORMAT_TEXT {
-            return self.nested_operators(label, operators);
+            return self.nested_operator(Some(c"Device Plan"), &root);
         }
         let mut lines = format!("{:1$}Device Plan:\n", "", 2 * self.state().indent as usize);
-        for (depth, Operator { name, actual }) in operators.iter().enumerate() {
-            lines += &format!("{:1$}{name}", "", 2 * (self.state().indent as usize + depth + 1));
-            match actual.filter(|_| self.is_analyzing()) {
-                Some((rows, time)) if self.state().timing => {
-                    lines += &format!(" (time={:.3} ms, rows={rows})", time.as_secs_f64() * 1e3)
-                }
-                Some((rows, _)) => lines += &format!(" (rows={rows})"),
-                None => {}
-            }
-            lines.push('\n');
-        }
+        self.add_lines(&root, self.state().indent as usize + 1, &mut lines);
         // SAFETY: the text is a C string.
         unsafe { pg_sys::appendStringInfoString(self.state().str_, c_string(&lines).as_ptr()) }
     }
 
-    fn nested_operators(&self, label: &CStr, operators: &[Operator]) {
-        let Some((operator, input)) = operators.split_first() else { return };
-        // SAFETY: the label is a C string, and the group is closed below.
-        unsafe { pg_sys::ExplainOpenGroup(label.as_ptr(), label.as_ptr(), true, self.state) };
-        self.text(c"Operator", operator.name);
-        if let Some((rows, time)) = operator.actual.filter(|_| self.is_analyzing()) {
-            self.count(c"Rows", rows);
-            self.time(c"Time", time);
+    fn add_lines(
+        &self,
+        Operator { name, actual, detail, inputs }: &Operator,
+        depth: usize,
+        lines: &mut String,
+    ) {
+        *lines += &format!("{:1$}{name}", "", 2 * depth);
+        detail.iter().for_each(|detail| *lines += &format!(" {detail}"));
+        match actual.filter(|_| self.is_analyzing()) {
+            Some((rows, time)) if self.state().timing => {
+                *lines += &format!(" (time={:.3} ms, rows={rows})", time.as_secs_f64() * 1e3)
+            }
+            Some((rows, _)) => *lines += &format!(" (rows={rows})"),
+            None => {}
         }
-        self.nested_operators(c"Input", input);
-        // SAFETY: the group is open.
-        unsafe { pg_sys::ExplainCloseGroup(label.as_ptr(), label.as_ptr(), true, self.state) };
+        lines.push('\n');
+        inputs.iter().for_each(|input| self.add_lines(input, depth + 1, lines));
+    }
+
+    /// An element of a list has no label.
+    fn nested_operator(&self, label: Option<&CStr>, operator: &Operator) {
+        self.group((label.unwrap_or(c"Input"), label, true), || {
+            self.text(c"Operator", operator.name);
+            operator.detail.iter().for_each(|detail| self.text(c"Detail", detail));
+            if let Some((rows, time)) = operator.actual.filter(|_| self.is_analyzing()) {
+                self.count(c"Rows", rows);
+                self.time(c"Time", time);
+            }
+            match &operator.inputs[..] {
+                [] => {}
+                [input] => self.nested_operator(Some(c"Input"), input),
+                inputs => self.group((c"Inputs", Some(c"Inputs"), false), || {
+                    inputs.iter().for_each(|input| self.nested_operator(None, input))
+                }),
+            }
+        });
+    }
+
+    fn group(&self, (kind, label, has_labels): (&CStr, Option<&CStr>, bool), content: impl FnOnce()) {
+        let label = label.map_or(ptr::null(), CStr::as_ptr);
+        // SAFETY: the names are NULL or C strings, and the group is closed again.
+        unsafe {
+            pg_sys::ExplainOpenGroup(kind.as_ptr(), label, has_labels, self.state);
+            content();
+            pg_sys::ExplainCloseGroup(kind.as_ptr(), label, has_labels, self.state);
+        }
     }
 
     pub fn text(&self, label: &CStr, value: &str) {
@@ -126,13 +164,6 @@ impl Explain {
                 pg_sys::ExplainPropertyText(label.as_ptr(), all, self.state);
             }
         }
-    }
-
-    pub fn names<'a>(&self, label: &CStr, names: impl Iterator<Item = &'a str>) {
-        let names: Vec<_> = names.map(c_string).collect();
-        let list = crate::pg::nodes::list::list_of(names.iter().map(|name| name.as_ptr().cast_mut()));
-        // SAFETY: the list is one of C strings.
-        unsafe { pg_sys::ExplainPropertyList(label.as_ptr(), list, self.state) }
     }
 
     /// Shows the sum of `terms`, which are of type bigint, if there are any.

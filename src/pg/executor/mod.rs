@@ -8,3 +8,4 @@ pub mod explain;
 pub mod privileges;
 pub mod select;
 pub mod sorter;
+pub mod store;

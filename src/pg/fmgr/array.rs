@@ -70,26 +70,6 @@ impl Storage {
         self.by_value
     }
 
-    /// Returns the value's bytes as a table would store them. A compressed value stays compressed, and a
-    /// TOAST pointer stays a pointer.
-    ///
-    /// # Safety
-    /// As for [`Self::bytes`].
-    #[inline]
-    pub unsafe fn stored(self, value: &Datum) -> &[u8] {
-        // SAFETY: the caller's promise; an external value's second byte says where it is.
-        unsafe {
-            if self.length != -1 {
-                return self.bytes(value);
-            }
-            let mut pointer = value.cast_mut_ptr::<u8>();
-            if *pointer == 1 && u32::from(*pointer.add(1)) != pg_sys::vartag_external::VARTAG_ONDISK {
-                pointer = pg_sys::detoast_external_attr(pointer.cast()).cast();
-            }
-            std::slice::from_raw_parts(pointer, pgrx::varsize_any(pointer.cast()))
-        }
-    }
-
     /// # Safety
     /// `value` came from [`Self::copy`], and is not used again.
     pub unsafe fn free(self, value: Datum) {

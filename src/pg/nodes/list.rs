@@ -16,3 +16,13 @@ pub fn list_of<T>(items: impl IntoIterator<Item = *mut T>) -> *mut pg_sys::List 
     // SAFETY: the list is NIL or one that `lappend` has returned; the items are not read.
     items.into_iter().fold(std::ptr::null_mut(), |list, item| unsafe { pg_sys::lappend(list, item.cast()) })
 }
+
+/// # Safety
+/// `list` is a list of integers, which outlives the iterator and does not change meanwhile.
+pub unsafe fn integers(list: *const pg_sys::List) -> impl Iterator<Item = i32> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        (0..list.as_ref().map_or(0, |list| list.length as usize))
+            .map(move |at| (*(*list).elements.add(at)).int_value)
+    }
+}

@@ -1,5 +1,6 @@
 //! Expression trees and lists.
 
 pub mod list;
+mod make;
 pub mod node;
 pub mod template;

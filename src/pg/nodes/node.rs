@@ -291,6 +291,16 @@ impl Node {
         wanted(self) || (!self.is_leaf() && self.children().into_iter().any(|child| child.contains(wanted)))
     }
 
+    /// The Vars in it, with any repeats.
+    pub fn variables(self) -> Vec<Self> {
+        let mut variables = Vec::new();
+        self.contains(&mut |node| {
+            variables.extend((node.tag() == NodeTag::T_Var).then_some(node));
+            false
+        });
+        variables
+    }
+
     fn is_leaf(self) -> bool {
         matches!(self.tag(), NodeTag::T_Var | NodeTag::T_Const | NodeTag::T_Param)
     }
@@ -331,21 +341,6 @@ impl Node {
     pub fn boolean(value: bool) -> Self {
         // SAFETY: it returns a new node.
         unsafe { Self::new(pg_sys::makeBoolConst(value, false)) }
-    }
-
-    /// `CASE WHEN condition THEN self END`.
-    pub fn only_when(self, condition: Self) -> Self {
-        // SAFETY: the structs are those of their tags, and are filled with expressions.
-        unsafe {
-            let when = make_node::<pg_sys::CaseWhen>(NodeTag::T_CaseWhen);
-            ((*when).expr, (*when).result, (*when).location) = (condition.raw(), self.raw(), -1);
-            let case = make_node::<pg_sys::CaseExpr>(NodeTag::T_CaseExpr);
-            ((*case).casetype, (*case).casecollid, (*case).location) =
-                (self.type_oid(), self.collation(), -1);
-            (*case).args = list_of([when]);
-            (*case).defresult = pg_sys::makeNullConst(self.type_oid(), -1, self.collation()).cast();
-            Self::new(case)
-        }
     }
 
     /// Wraps the expression in a cast that changes nothing. The result is not `equal()` to the original, but

@@ -6,8 +6,11 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Datum, NodeTag, Oid};
 use serde::{Deserialize, Serialize};
 
+use super::list::list_of;
 use super::node::{Kind, Node};
 use crate::pg::compat;
+use crate::pg::memory::make_node;
+use crate::pg::text::c_string;
 
 /// A longer constant is not written as text, which takes four times its size and cannot be interrupted.
 pub const LONG_CONSTANT_BYTES: usize = 1 << 10;
@@ -71,10 +74,7 @@ impl Node {
     }
 
     fn attribute_like(self, number: i16) -> Self {
-        // SAFETY: it returns a new node.
-        unsafe {
-            Self::new(pg_sys::makeVar(1, number, self.type_oid(), self.type_modifier(), self.collation(), 0))
-        }
+        Self::variable(1, number, self.full_type())
     }
 
     /// # Safety
@@ -114,6 +114,29 @@ impl Node {
         // SAFETY: the copy refers to range-table entry 1 alone, which the context describes.
         unsafe {
             let context = pg_sys::deparse_context_for(pg_sys::get_rel_name(relation), relation);
+            crate::pg::text::name(pg_sys::deparse_expression(copy.raw(), context, false, false))
+        }
+    }
+
+    /// The expression as SQL, given the names of the columns that its Vars number.
+    pub fn spelled(self, names: &[String]) -> String {
+        let subquery = names.len() as i16 + 1;
+        // The parameters of a plan can be printed only with that plan at hand.
+        let copy = self.rewritten(&mut |node| match node.kind() {
+            Kind::Var { attribute, .. } => Some(node.attribute_like(attribute)),
+            _ => node.executor_parameter().map(|_| node.attribute_like(subquery)),
+        });
+        let names: Vec<_> = names.iter().map(|name| c_string(name)).chain([c"subquery".into()]).collect();
+        // SAFETY: the structs are those of their tags. The copy refers to entry 1 alone, which has a name for each column.
+        unsafe {
+            let entry = make_node::<pg_sys::RangeTblEntry>(NodeTag::T_RangeTblEntry);
+            let columns = list_of(names.iter().map(|name| pg_sys::makeString(name.as_ptr().cast_mut())));
+            ((*entry).rtekind, (*entry).eref) =
+                (pg_sys::RTEKind::RTE_VALUES, pg_sys::makeAlias(c"rows".as_ptr(), columns));
+            let statement = make_node::<pg_sys::PlannedStmt>(NodeTag::T_PlannedStmt);
+            (*statement).rtable = list_of([entry]);
+            let context =
+                pg_sys::deparse_context_for_plan_tree(statement, list_of([(*(*entry).eref).aliasname]));
             crate::pg::text::name(pg_sys::deparse_expression(copy.raw(), context, false, false))
         }
     }

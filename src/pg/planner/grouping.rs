@@ -75,6 +75,21 @@ impl Grouping {
         }
     }
 
+    /// The GROUP BY, or else the DISTINCT, of a level that has been planned, for groups that must give `outputs`.
+    pub fn of_level(input: Rel, is_distinct: bool, outputs: &[Node]) -> Self {
+        let query = input.query();
+        let (clauses, having) = if is_distinct {
+            (query.distinctClause, ptr::null_mut())
+        } else {
+            (query.groupClause, query.havingQual.cast())
+        };
+        // SAFETY: both live as long as the planning.
+        let (targets, target) = unsafe { ((*input.root).processed_tlist, pg_sys::create_empty_pathtarget()) };
+        // SAFETY: it has just been made.
+        unsafe { (*target).exprs = Node::list(outputs) };
+        Self { input, output: input, is_distinct, clauses, targets, having, target }
+    }
+
     pub fn has_grouping_sets(&self) -> bool {
         !self.input.query().groupingSets.is_null()
     }

@@ -1,17 +1,14 @@
-//! The join of all of a query's relations, as the planner has it.
+//! The joins of a query's relations, as the planner has them.
 
 use std::ffi::c_int;
-use std::ptr;
 
 use pgrx::pg_sys;
-use pgrx::pg_sys::JoinType::{JOIN_ANTI, JOIN_SEMI};
-use serde::{Deserialize, Serialize};
 
 use super::path::Path;
-use super::rel::{Clause, Rel};
+use super::rel::Rel;
+use crate::pg::memory::Memory;
 use crate::pg::nodes::list::items;
-use crate::pg::nodes::node::{Kind, Node};
-use crate::pg::{compat, text};
+use crate::pg::nodes::node::Node;
 
 unsafe extern "C-unwind" {
     fn geqo(
@@ -45,186 +42,220 @@ pub unsafe extern "C-unwind" fn own_search(
     }
 }
 
-/// How a relation takes part in a join.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JoinType {
     Inner,
-    /// The relation is the subquery of IN or EXISTS.
+    Left,
+    Full,
     Semi,
-    /// The relation is the subquery of NOT EXISTS.
     Anti,
 }
 
+/// One legal way to make a join of two smaller relations.
 #[derive(Clone, Copy)]
-pub struct Join(Rel);
-
-/// Returns the set's member, if it has exactly one.
-///
-/// # Safety
-/// `set` is a set of relations.
-unsafe fn only(set: pg_sys::Relids) -> Option<u32> {
-    let mut member = 0;
-    // SAFETY: the caller's promise.
-    unsafe { pg_sys::bms_get_singleton_member(set, &mut member) }.then_some(member as u32)
+pub struct Split {
+    pub joined: Rel,
+    pub sides: [Rel; 2],
+    pub join_type: JoinType,
+    clauses: *mut pg_sys::List,
 }
 
-impl Join {
-    /// Returns `None` unless `rel` joins all the relations of its query.
-    pub fn new(rel: Rel) -> Option<Self> {
-        // SAFETY: both live as long as the planning.
-        let whole = unsafe { pg_sys::bms_is_subset((*rel.root).all_baserels, (*rel.raw).relids) };
-        (rel.is_join() && whole).then_some(Self(rel))
+impl Split {
+    /// `None` for the mirror image of another call, for a join of partitions, and for one that GEQO only tries out.
+    ///
+    /// # Safety
+    /// These are the arguments of the hook for a join's paths.
+    pub unsafe fn new(
+        root: *mut pg_sys::PlannerInfo,
+        [joined, outer, inner]: [*mut pg_sys::RelOptInfo; 3],
+        join_type: pg_sys::JoinType::Type,
+        extra: *mut pg_sys::JoinPathExtraData,
+    ) -> Option<Self> {
+        let join_type = match join_type {
+            pg_sys::JoinType::JOIN_INNER => JoinType::Inner,
+            pg_sys::JoinType::JOIN_LEFT => JoinType::Left,
+            pg_sys::JoinType::JOIN_FULL => JoinType::Full,
+            pg_sys::JoinType::JOIN_SEMI => JoinType::Semi,
+            pg_sys::JoinType::JOIN_ANTI => JoinType::Anti,
+            _ => return None,
+        };
+        let [joined, outer, inner] = [joined, outer, inner].map(|raw| Rel { root, raw });
+        // SAFETY: the caller's promise. GEQO's trials are in a context of their own.
+        let (lasts, clauses) =
+            unsafe { (pg_sys::CurrentMemoryContext == (*root).planner_cxt, (*extra).restrictlist) };
+        (lasts && joined.is_join()).then_some(Self { joined, sides: [outer, inner], join_type, clauses })
     }
 
-    pub fn rel(self) -> Rel {
-        self.0
+    fn clauses(&self) -> impl Iterator<Item = &pg_sys::RestrictInfo> {
+        // SAFETY: it is a list of clauses, which lives as long as the planning.
+        unsafe { items::<pg_sys::RestrictInfo>(self.clauses).map(|clause| &*clause) }
     }
 
-    fn root(&self) -> &pg_sys::PlannerInfo {
-        // SAFETY: it lives as long as the planning.
-        unsafe { &*self.0.root }
-    }
-
-    pub fn members(self) -> Vec<Rel> {
-        self.0.base_relations().collect()
-    }
-
-    /// Whether the query has only inner joins, and semi- and anti-joins against single relations, and no
-    /// expression that must be evaluated at one particular join.
-    pub fn is_plain(self) -> bool {
-        let root = self.root();
-        // SAFETY: the lists are of these structs.
-        unsafe {
-            let simple = |special: *mut pg_sys::SpecialJoinInfo| {
-                matches!((*special).jointype, JOIN_SEMI | JOIN_ANTI)
-                    && only((*special).syn_righthand).is_some()
-            };
-            items(root.join_info_list).all(simple)
-                && items::<pg_sys::EquivalenceClass>(root.eq_classes).all(|class| !(*class).ec_broken)
-                && root.placeholder_list.is_null()
-                && !(root.hasLateralRTEs
-                    && self.members().iter().any(|member| !member.least_outer().is_empty()))
-                && !root.hasPseudoConstantQuals
-        }
-    }
-
-    pub fn join_type(self, member: Rel) -> JoinType {
-        // SAFETY: the list is of that struct.
-        unsafe {
-            let mut specials = items::<pg_sys::SpecialJoinInfo>(self.root().join_info_list);
-            match specials.find(|&special| {
-                pg_sys::bms_is_member(member.number() as i32, (*special).syn_righthand)
-                    && matches!((*special).jointype, JOIN_SEMI | JOIN_ANTI)
-            }) {
-                None => JoinType::Inner,
-                Some(special) if (*special).jointype == JOIN_SEMI => JoinType::Semi,
-                Some(_) => JoinType::Anti,
+    /// The conditions that say which rows match, and those that filter the result of an outer or anti-join.
+    pub fn conditions(&self) -> [Vec<Node>; 2] {
+        let is_outer = !matches!(self.join_type, JoinType::Inner | JoinType::Semi);
+        let mut conditions = [Vec::new(), Vec::new()];
+        for clause in self.clauses() {
+            // SAFETY: the sets and the expression live as long as the planning.
+            unsafe {
+                let filters = clause.is_pushed_down
+                    || !pg_sys::bms_is_subset(clause.required_relids, self.joined.data().relids);
+                conditions[usize::from(is_outer && filters)].push(Node::new(clause.clause));
             }
         }
+        conditions
     }
 
-    /// Returns all conditions between the joined relations. Columns that are all equal to each other are each
-    /// compared with the column of `centre`.
-    pub fn clauses(self, centre: Rel) -> Vec<Clause> {
-        let mut all = Vec::new();
-        // SAFETY: the lists are of clauses, classes and their members, and the union is a new set.
-        unsafe {
-            for member in self.members() {
-                all.extend(Clause::all((*member.raw).joininfo));
-                if member.raw != centre.raw {
-                    let (outer, inner) = ((*centre.raw).relids, member.raw);
-                    let both = pg_sys::bms_union(outer, (*inner).relids);
-                    all.extend(Clause::all(compat::implied_equalities(self.0.root, both, outer, inner)));
-                }
+    /// About how many pairs of rows have equal keys.
+    pub fn pairs(&self) -> f64 {
+        let selectivity = |clause: &pg_sys::RestrictInfo| {
+            let known =
+                if self.join_type == JoinType::Inner { clause.norm_selec } else { clause.outer_selec };
+            let least = 1.0 / self.sides[0].rows().max(self.sides[1].rows()).max(1.0);
+            if (0.0..=1.0).contains(&known) && matches!(self.join_type, JoinType::Inner | JoinType::Left) {
+                known
+            } else {
+                least
             }
-            for class in items::<pg_sys::EquivalenceClass>(self.root().eq_classes) {
-                let members = items::<pg_sys::EquivalenceMember>((*class).ec_members)
-                    .filter(|&member| !(*member).em_is_child);
-                let owners: Vec<_> = members.map(|member| only((*member).em_relids)).collect();
-                let radiates = !owners.contains(&None) && owners.contains(&Some(centre.number()));
-                if !((*class).ec_has_const || radiates || only((*class).ec_relids).is_some()) {
-                    all.extend(Clause::all((*class).ec_sources));
-                }
-            }
-        }
-        let mut seen = foldhash::HashSet::default();
-        all.retain(|clause| seen.insert(clause.raw()));
-        all
-    }
-
-    /// The one relation that `node` reads, if it reads just one.
-    pub fn owner(self, node: Node) -> Option<u32> {
-        // SAFETY: it is an expression of this query.
-        unsafe { only(pg_sys::pull_varnos(self.0.root, node.raw())) }
-    }
-
-    /// The columns of a member that `expressions` read.
-    pub fn columns_of(self, member: Rel, expressions: &[Node]) -> Vec<Node> {
-        let mut columns = Vec::new();
-        for expression in expressions {
-            expression.contains(&mut |node| {
-                let of_member =
-                    matches!(node.kind(), Kind::Var { relation, .. } if relation == member.number());
-                columns.extend((of_member && !columns.contains(&node)).then_some(node));
-                false
-            });
-        }
-        columns
-    }
-
-    /// Returns a copy of PostgreSQL's best path for the join.
-    pub fn own_path(self) -> Option<Path> {
-        // SAFETY: it has its target.
-        self.0.best_path().copy().map(|serial| self.0.or_parallel(serial, unsafe { (*self.0.raw).reltarget }))
-    }
-
-    pub fn add_path(self, path: Path) {
-        self.0.add_paths([path]);
-        // SAFETY: it has paths.
-        unsafe { pg_sys::set_cheapest(self.0.raw) }
-    }
-}
-
-impl Clause {
-    /// Whether the clause can be checked only after `rel` has been joined.
-    pub fn needs(self, rel: Rel) -> bool {
-        // SAFETY: it lives as long as the planning.
-        unsafe { pg_sys::bms_is_member(rel.number() as i32, (*self.raw()).required_relids) }
-    }
-
-    /// Whether the clause filters the result of an outer or anti-join, rather than being the join's
-    /// condition.
-    pub fn is_pushed_down(self) -> bool {
-        // SAFETY: it lives as long as the planning.
-        unsafe { (*self.raw()).is_pushed_down }
+        };
+        let keys = self.clauses().filter(|clause| clause.can_join && !clause.mergeopfamilies.is_null());
+        keys.map(selectivity).product::<f64>() * self.sides[0].rows() * self.sides[1].rows()
     }
 }
 
 impl Rel {
     pub fn is_join(self) -> bool {
+        self.data().reloptkind == pg_sys::RelOptKind::RELOPT_JOINREL
+    }
+
+    /// Whether it has all the relations of its query.
+    pub fn is_whole(self) -> bool {
+        // SAFETY: both live as long as the planning.
+        unsafe {
+            pg_sys::bms_is_subset((*self.root).all_baserels, self.data().relids)
+                && self.data().top_parent_relids.is_null()
+        }
+    }
+
+    /// The context that lasts as long as the planning.
+    pub fn planner_memory(self) -> Memory {
         // SAFETY: it lives as long as the planning.
-        unsafe { (*self.raw).reloptkind == pg_sys::RelOptKind::RELOPT_JOINREL }
+        unsafe { Memory::new((*self.root).planner_cxt) }
+    }
+
+    /// Whether its rows have all that `node` reads of the query's relations.
+    pub fn supplies(self, node: Node) -> bool {
+        let mut is_foreign = |part: Node| match part.kind() {
+            // SAFETY: it is a set of relations.
+            crate::pg::nodes::node::Kind::Var { relation, .. } => unsafe {
+                !pg_sys::bms_is_member(relation as i32, self.data().relids)
+            },
+            _ => false,
+        };
+        match self.placeholder(node) {
+            // SAFETY: both are sets of relations.
+            Some(placeholder) => unsafe { pg_sys::bms_is_subset(placeholder.ph_eval_at, self.data().relids) },
+            None => !node.contains(&mut is_foreign),
+        }
+    }
+
+    /// What the planner knows of an expression that must be computed below an outer join, if `node` is one.
+    fn placeholder(&self, node: Node) -> Option<&pg_sys::PlaceHolderInfo> {
+        // SAFETY: the struct is that of its tag, and the list is one of such infos.
+        unsafe {
+            let id = (node.tag() == pg_sys::NodeTag::T_PlaceHolderVar)
+                .then(|| (*node.raw::<pg_sys::PlaceHolderVar>()).phid)?;
+            items::<pg_sys::PlaceHolderInfo>((*self.root).placeholder_list)
+                .map(|info| &*info)
+                .find(|info| info.phid == id)
+        }
+    }
+
+    /// The expression of a placeholder.
+    pub fn held_by(self, node: Node) -> Option<Node> {
+        // SAFETY: a placeholder has its expression.
+        self.placeholder(node).map(|placeholder| unsafe { Node::new((*placeholder.ph_var).phexpr) })
+    }
+
+    /// The one of its outputs that is this Var or placeholder, whichever outer joins have nulled either.
+    pub fn output_like(self, node: Node) -> Option<Node> {
+        let id = |node| self.placeholder(node).map(|placeholder| placeholder.phid);
+        let is_same =
+            |&output: &Node| output.plain() == node || id(output).is_some_and(|own| Some(own) == id(node));
+        self.outputs().into_iter().find(is_same)
+    }
+
+    /// Whether an outer join can put NULLs in place of this base relation's columns.
+    pub fn is_nullable(self) -> bool {
+        // SAFETY: the list is of that struct.
+        unsafe {
+            items::<pg_sys::SpecialJoinInfo>((*self.root).join_info_list).any(|special| {
+                let has = |side| pg_sys::bms_is_member(self.number() as i32, side);
+                match (*special).jointype {
+                    pg_sys::JoinType::JOIN_SEMI => false,
+                    join_type => {
+                        has((*special).syn_righthand)
+                            || (join_type == pg_sys::JoinType::JOIN_FULL && has((*special).syn_lefthand))
+                    }
+                }
+            })
+        }
     }
 
     /// Returns the base relations of the query that this relation belongs to.
     pub fn base_relations(self) -> impl Iterator<Item = Self> {
+        self.all_relations().filter(|rel| rel.data().reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL)
+    }
+
+    /// The same with their partitions, children and branches.
+    pub(super) fn all_relations(self) -> impl Iterator<Item = Self> {
         // SAFETY: the array has that many entries, each NULL or a relation.
-        let all = unsafe {
-            &*ptr::slice_from_raw_parts(
-                (*self.root).simple_rel_array,
-                (*self.root).simple_rel_array_size as usize,
-            )
-        };
-        let base = |raw: &&*mut pg_sys::RelOptInfo| {
-            // SAFETY: as above.
-            unsafe { raw.as_ref() }.is_some_and(|rel| rel.reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL)
-        };
-        all.iter().filter(base).map(move |&raw| Self { raw, ..self })
+        let entries = unsafe { 0..(*self.root).simple_rel_array_size as usize };
+        // SAFETY: as above.
+        let all = entries.map(move |number| unsafe { *(*self.root).simple_rel_array.add(number) });
+        all.filter(|raw| !raw.is_null()).map(move |raw| Self { raw, ..self })
+    }
+
+    /// An expression of the relation as SQL, for a message. That of a join must read only one of its tables.
+    pub fn describe(self, expression: Node) -> String {
+        let relation = expression.variables().first().and_then(|variable| match variable.kind() {
+            crate::pg::nodes::node::Kind::Var { relation, .. } => {
+                self.all_relations().find(|rel| rel.number() == relation)
+            }
+            _ => None,
+        });
+        let rel = if self.is_join() { relation } else { Some(self) };
+        rel.map_or("an expression".into(), |rel| expression.describe(rel.table(), rel.number()))
     }
 
     /// Returns the relation's alias in the query.
     pub fn alias(self) -> String {
         // SAFETY: every entry has its names.
-        unsafe { text::name((*self.entry().eref).aliasname) }
+        unsafe { crate::pg::text::name((*self.entry().eref).aliasname) }
+    }
+
+    /// The name that the query has for one of a base relation's columns.
+    pub fn column_name(self, attribute: i16) -> Option<String> {
+        // SAFETY: every entry has its names, which are a list of strings.
+        unsafe {
+            let name = items::<pg_sys::String>((*self.entry().eref).colnames)
+                .nth(usize::try_from(attribute - 1).ok()?)?;
+            Some(crate::pg::text::name((*name).sval))
+        }
+    }
+
+    /// Returns a copy of PostgreSQL's best path for the whole of a query's relations.
+    pub fn own_path(self) -> Option<Path> {
+        if !self.is_join() {
+            return Some(self.own_scan(self.least_outer(), &self.outputs()));
+        }
+        self.best_path().copy().map(|serial| self.or_parallel(serial, self.data().reltarget))
+    }
+
+    /// Adds a path after the planner has chosen among the others.
+    pub fn add_late_path(self, path: Path) {
+        self.add_paths([path]);
+        // SAFETY: it has paths.
+        unsafe { pg_sys::set_cheapest(self.raw) }
     }
 }

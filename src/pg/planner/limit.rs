@@ -75,16 +75,16 @@ impl Limit {
         }
     }
 
-    /// Returns the query's limit if the rows of `rel`, a table or a partition, go straight to the sort.
+    /// Returns the query's limit, if its rows are not grouped.
+    pub fn on_rows(rel: Rel) -> Option<Self> {
+        let level = rel.level();
+        Self::of(rel)
+            .filter(|_| !level.is_grouped() && !level.is_distinct() && rel.query().groupingSets.is_null())
+    }
+
+    /// The same, if the rows of `rel`, a table or a partition, go straight to the sort.
     pub fn on_scan(rel: Rel) -> Option<Self> {
-        let query = rel.query();
-        // SAFETY: it lives as long as the planning.
-        let grouped = query.hasAggs
-            || unsafe { (*rel.root).hasHavingQual }
-            || !query.groupClause.is_null()
-            || !query.distinctClause.is_null()
-            || !query.groupingSets.is_null();
-        let mut limit = Self::of(rel).filter(|_| !grouped && rel.base_relations().count() == 1)?;
+        let mut limit = Self::on_rows(rel).filter(|_| rel.base_relations().count() == 1)?;
         // A branch of a UNION ALL may have another collation than the one that the query sorts by.
         let inherited = |key: &Sorting| {
             let node = rel.inherited(key.node);

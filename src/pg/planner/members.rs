@@ -19,6 +19,14 @@ impl Rel {
         if !self.entry().inh {
             return vec![(self, expressions.to_vec())];
         }
+        self.members(expressions)
+            .into_iter()
+            .flat_map(|(member, expressions)| member.leaves(&expressions))
+            .collect()
+    }
+
+    /// The same for the members directly below it.
+    pub fn members(self, expressions: &[Node]) -> Vec<(Self, Vec<Node>)> {
         // SAFETY: the list is of `AppendRelInfo`, and a pruned member has no relation.
         let members = unsafe { items::<pg_sys::AppendRelInfo>((*self.root).append_rel_list) }.filter_map(
             |mut info| unsafe {
@@ -30,11 +38,11 @@ impl Rel {
                         1,
                         &mut info,
                     );
-                    Self { raw, ..self }.leaves(&Node::all(translated.cast()))
+                    (Self { raw, ..self }, Node::all(translated.cast()))
                 })
             },
         );
-        members.flatten().collect()
+        members.collect()
     }
 
     /// Whether all leaves are tables or VALUES lists. Only their paths can be made into two plans, because

@@ -3,6 +3,7 @@
 mod estimates;
 pub mod grouping;
 pub mod join;
+pub mod level;
 pub mod limit;
 mod members;
 mod own_paths;

@@ -68,18 +68,6 @@ impl Path {
         )
     }
 
-    /// Whether the path reads every row of its table: sequentially, in parallel, or on the device.
-    pub fn reads_whole_table(self) -> bool {
-        // SAFETY: it is a path, and its struct is that of its tag.
-        unsafe {
-            match (*self.0).pathtype {
-                NodeTag::T_Gather => Self((*self.0.cast::<pg_sys::GatherPath>()).subpath).reads_whole_table(),
-                NodeTag::T_IndexScan => (*self.0.cast::<pg_sys::IndexPath>()).indexclauses.is_null(),
-                kind => matches!(kind, NodeTag::T_SeqScan | NodeTag::T_CustomScan),
-            }
-        }
-    }
-
     fn disabled_nodes(self) -> i32 {
         // SAFETY: it is a path.
         compat::disabled_nodes(unsafe { &*self.0 })

@@ -222,6 +222,17 @@ impl Rel {
         }
     }
 
+    /// Returns the relation's own conditions, with those that hold for all rows or none. Those of row security come first.
+    pub fn restrictions(self) -> Vec<Clause> {
+        // SAFETY: it is a list of clauses.
+        unsafe {
+            let mut all: Vec<_> =
+                items::<pg_sys::RestrictInfo>(self.data().baserestrictinfo).map(Clause).collect();
+            all.sort_by_key(|clause| ((*clause.0).security_level, (*clause.0).eval_cost.per_tuple.to_bits()));
+            all
+        }
+    }
+
     /// Returns the relation's conditions and all its join conditions.
     pub fn all_clauses(self) -> Vec<Clause> {
         // SAFETY: both are lists of clauses.

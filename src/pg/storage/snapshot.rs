@@ -52,6 +52,18 @@ impl Snapshot {
         }
     }
 
+    /// Comes before any entry of an index is read, so that an insert that the reader misses finds the predicate lock.
+    /// `None` if the index may lack rows that the snapshot sees.
+    pub fn begin_reading(self, table: Relation, index: Relation) -> Option<()> {
+        (!self.predates(index)).then_some(())?;
+        if crate::injection_points::guarded("predicate_lock") {
+            self.lock_predicate(table);
+            self.lock_predicate(index);
+        }
+        index.count_index_use(1, 0, 0);
+        Some(())
+    }
+
     /// Under SERIALIZABLE, records that the snapshot has read the whole relation.
     pub fn lock_predicate(self, relation: Relation) {
         // SAFETY: the relation is open and the snapshot alive.

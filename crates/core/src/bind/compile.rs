@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 
-use super::formula::{Codes, FEW_RANGES, Formula};
+use super::formula::{Codes, FEW_RANGES, Formula, Member};
 use super::tables::Tables;
 use super::term::{Atom, Chunk, Inputs, Node, Term};
-use crate::program::{Instruction, MAX_INSTRUCTIONS, Op, Source, TEMPORARIES};
+use crate::program::{Instruction, MAX_INSTRUCTIONS, Op, Source, TEMPORARIES, ZERO_PASSES};
+use crate::protocol::{ALIGNMENT, workspace};
 use crate::{Error, Result};
 
 /// The instructions for one segment.
@@ -24,6 +25,11 @@ impl Program {
             .any(|instruction| [Op::Select as u8, Op::Defer as u8].contains(&instruction.op))
     }
 
+    /// Whether it needs the number of each row.
+    pub fn numbers_rows(&self) -> bool {
+        self.instructions.iter().any(|instruction| instruction.source == Source::Record as u8)
+    }
+
     /// Whether it reads a chunk that only the device has.
     pub fn derives(&self) -> bool {
         self.chunks.iter().any(|chunk| chunk.derived.is_some())
@@ -33,11 +39,12 @@ impl Program {
     pub(super) fn filtered(possible: &Formula, recheck: &Formula, tables: &mut Tables) -> Result<Writer> {
         let mut writer = Writer::default();
         writer.program.instructions.reserve(16);
-        let (mut clauses, mut rest) = (Vec::new(), Vec::new());
+        let (mut clauses, mut members, mut rest) = (Vec::new(), Vec::new(), Vec::new());
         for conjunct in possible.conjuncts() {
-            match as_clause(conjunct) {
-                Some(clause) => clauses.push(clause),
-                None => rest.push(conjunct),
+            match (conjunct, as_clause(conjunct)) {
+                (Formula::Member(member), _) => members.push(member),
+                (_, Some(clause)) => clauses.push(clause),
+                (_, None) => rest.push(conjunct),
             }
         }
         // The narrowest clause goes first: later ones are skipped where no row is left.
@@ -47,6 +54,9 @@ impl Program {
         clauses.sort_by(|a, b| share(a).total_cmp(&share(b)));
         for clause in clauses {
             writer.clause(&clause)?;
+        }
+        for member in members {
+            writer.member(member)?;
         }
         for conjunct in rest {
             writer.sink(Op::Keep, &conjunct.to_term(tables)?, 0)?;
@@ -117,6 +127,20 @@ impl Writer {
         maximum.map_or(Ok(()), |cell| self.sink(Op::Max, &Term::source(Source::Accumulator, 0), cell))
     }
 
+    /// Writes `term` to an array of the output, at the position that [`Op::Append`] has given the row.
+    pub fn append(
+        &mut self,
+        term: &Term,
+        workspace::Codes { address, width }: workspace::Codes,
+    ) -> Result<()> {
+        self.load(term)?;
+        self.push(Instruction {
+            bits: width * 8,
+            argument: 1,
+            ..Instruction::new(Op::Write, Source::Output, address)
+        })
+    }
+
     fn push(&mut self, instruction: Instruction) -> Result<()> {
         if self.program.instructions.len() == MAX_INSTRUCTIONS {
             return Err(Error::TooLarge("the query needs too many instructions"));
@@ -143,6 +167,17 @@ impl Writer {
             self.push(Instruction { base: low as i64, step: (high - low) as i64, ..instruction })?;
         }
         Ok(())
+    }
+
+    fn member(&mut self, &Member { chunk, bits, zero_passes }: &Member) -> Result<()> {
+        let instruction = self.reading(Op::Member, chunk);
+        self.push(Instruction {
+            argument: (bits.address / ALIGNMENT) as u32,
+            bits: bits.shift + ZERO_PASSES * u8::from(zero_passes),
+            base: bits.addend,
+            step: bits.factor,
+            ..instruction
+        })
     }
 
     /// An instruction whose operand is `term`, which is computed first if need be.

@@ -81,7 +81,7 @@ impl Filter {
         self.possible == Formula::Constant(true)
     }
 
-    pub(super) fn is_exact(&self) -> bool {
+    pub fn is_exact(&self) -> bool {
         self.recheck == Formula::Constant(false)
     }
 }
@@ -92,6 +92,11 @@ impl Binder<'_> {
         let mut writer = Program::filtered(&filter.possible, &filter.recheck, &mut self.tables)?;
         writer.sink(Op::Count, &Term::constant(1), 0)?;
         Ok(writer.finish())
+    }
+
+    /// The program that reports the rows of which only PostgreSQL can tell whether they pass `filter`.
+    pub fn undecided(&mut self, filter: &Filter) -> Result<Program> {
+        Ok(Program::filtered(&filter.possible, &filter.recheck, &mut self.tables)?.finish())
     }
 
     /// The program that reports the rows that pass `filter`, and those that might.
@@ -167,10 +172,10 @@ impl Binder<'_> {
                 let holds = self.with_image(*lookup, image, segment)?;
                 Filter::with_recheck(holds, self.with_image(*lookup, Images::UNKNOWN, segment)?)
             }
-            Condition::Joined { column, .. } if self.surveying && self.prepared.is_large(*column) => {
-                Filter::undecidable()
+            Condition::Doubtful(inner) => {
+                Filter::with_recheck(Formula::Constant(false), self.filter(inner, segment)?.possible)
             }
-            Condition::Joined { column, side } => self.joined(*column, *side, segment)?,
+            Condition::Among { column, keys } => Filter::exact(self.among(*column, keys, segment)),
             Condition::Lookup { .. } | Condition::Undecidable => Filter::undecidable(),
         };
         // Where rows need a recheck, each level of nesting repeats the one below.

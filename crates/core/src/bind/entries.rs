@@ -27,7 +27,11 @@ const MAX_RANGES: usize = 256;
 const SPARSE_ENTRIES: usize = 16 << 10;
 
 /// How many entries of a sorted dictionary come before those for which `is_before` fails.
-fn partition_point(segment: &dyn Segment, column: usize, is_before: impl Fn(&[u8]) -> bool) -> Result<u32> {
+pub(super) fn partition_point(
+    segment: &dyn Segment,
+    column: usize,
+    is_before: impl Fn(&[u8]) -> bool,
+) -> Result<u32> {
     let (mut low, mut high) = (0, segment.header().columns[column].entries());
     // The empty string is a common operand, so the first entries are tried first.
     let mut middle = 0;
@@ -92,7 +96,7 @@ enum Entries {
 
 impl Binder<'_> {
     /// The key of each string in a sorted dictionary, or [`NOT_FOUND`].
-    pub(super) fn keys_of(
+    fn keys_of(
         &self,
         purpose: Use,
         strings: &Dictionary,
@@ -110,13 +114,7 @@ impl Binder<'_> {
     }
 
     /// Whether looking for each of so many strings costs less than going through the dictionary.
-    pub(super) fn is_worth_searching(
-        &self,
-        purpose: Use,
-        strings: usize,
-        column: usize,
-        segment: &dyn Segment,
-    ) -> bool {
+    fn is_worth_searching(&self, purpose: Use, strings: usize, column: usize, segment: &dyn Segment) -> bool {
         let entries = segment.header().columns[column].entries() as usize;
         segment.identity().is_some()
             && (strings <= (entries / 16).max(1)

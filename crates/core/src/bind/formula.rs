@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::tables::Tables;
 use super::term::{Chunk, Term};
 use crate::program::{MAX_INSTRUCTIONS, Op};
+use crate::protocol::workspace::KeyBits;
 use crate::ranges::Ranges;
 use crate::{Error, Result};
 
@@ -19,12 +20,23 @@ pub struct Codes {
     pub set: Ranges,
 }
 
+/// The rows whose code has its bit in a key filter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Member {
+    pub chunk: Chunk,
+    /// It takes the code for the key.
+    pub bits: KeyBits,
+    pub zero_passes: bool,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Formula {
     Constant(bool),
     Codes(Codes),
     /// A term that is 0 or 1.
     Term(Term),
+    /// Only the prefilter can run it, so it must stay one of the outermost conjuncts.
+    Member(Member),
     /// AND if `all`, else OR, of two or more parts.
     Join {
         all: bool,
@@ -138,6 +150,7 @@ impl Formula {
                 Self::codes(chunk, last, set.complement(0, last.into()))
             }
             Self::Term(term) => Self::Term(term.inverted()),
+            Self::Member(_) => unreachable!("a key filter is a conjunct"),
             Self::Join { all, parts } => {
                 Self::Join { all: !all, parts: parts.into_iter().map(Self::negated).collect() }
             }
@@ -163,6 +176,7 @@ impl Formula {
         let term = match self {
             Self::Constant(truth) => Some(Term::constant((*truth).into())),
             Self::Term(term) => Some(term.clone()),
+            Self::Member(_) => unreachable!("a key filter is a conjunct"),
             Self::Codes(Codes { chunk, set, .. }) if set.as_slice().len() <= FEW_RANGES => {
                 let test = |&(low, high): &(i128, i128)| {
                     Term::codes(*chunk).in_range(low as i64, (high - low) as u64)

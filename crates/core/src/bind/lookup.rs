@@ -9,6 +9,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use num_integer::Integer;
 
+use super::entries::partition_point;
 use super::formula::Formula;
 use super::images::{Image, Images};
 use super::scalar::display_of;
@@ -38,6 +39,9 @@ const ROWS_PER_STEP: u64 = 256;
 const FEWEST_ROWS_PER_STEP: u64 = 8;
 /// So many buckets of a known length cost as much as one step that is searched for.
 const BUCKETS_PER_STEP: u64 = 8;
+/// Searching for the end of a prefix takes as long as evaluating so many entries. So many are searched in any case.
+const ENTRIES_PER_PREFIX: u64 = 64;
+const MAX_PREFIXES: u64 = 256;
 /// Steps that span up to so many keys are a table with an entry for each key.
 const DENSE_KEYS: u64 = 1 << 14;
 
@@ -112,9 +116,6 @@ impl Binder<'_> {
         image: u32,
         segment: &dyn Segment,
     ) -> Result<Formula> {
-        if let Some(side) = lookup.side {
-            return self.with_side_image(lookup, side, image, segment);
-        }
         let (located, parts) = (Located::new(segment, lookup.column), self.parts(lookup, segment)?);
         let mut rows = located.is_null().and(Formula::Constant(parts.null == image));
         for (spelled, steps) in parts.keyed {
@@ -125,9 +126,6 @@ impl Binder<'_> {
 
     /// The number of each row's image, where that is known.
     pub(super) fn image(&mut self, lookup: Lookup, segment: &dyn Segment) -> Result<Term> {
-        if let Some(side) = lookup.side {
-            return self.side_image(lookup, side, segment);
-        }
         let (located, parts) = (Located::new(segment, lookup.column), self.parts(lookup, segment)?);
         let mut image = Term::constant(0);
         for (spelled, steps) in parts.keyed {
@@ -224,7 +222,7 @@ impl Binder<'_> {
     }
 
     /// Charges an evaluation, which has left so many `bytes` besides its image, and numbers that.
-    pub(super) fn record(&mut self, lookup: Lookup, image: Image, bytes: usize) -> Result<u32> {
+    fn record(&mut self, lookup: Lookup, image: Image, bytes: usize) -> Result<u32> {
         self.evaluations += match &image {
             Image::Unknown => ERROR_WEIGHT,
             Image::Bytes(result) => 1 + (result.len() + bytes) as u64 / EVALUATION_BYTES,
@@ -244,7 +242,10 @@ impl Binder<'_> {
             return Ok(steps.clone());
         }
         // An entry that no row needs takes the image of a neighbour.
-        let keys = self.prepared.needed(lookup.column, segment, None);
+        let keys = match self.host.reads_prefix(lookup.number) && segment.identity().is_some() {
+            true => self.prefix_starts(lookup, segment)?,
+            false => self.prepared.needed(lookup.column, segment, None),
+        };
         let dictionary = segment.entries(lookup.column, &keys)?;
         let image = |(entry, key): (&[u8], i64)| {
             if let Some(&image) = self.known(lookup).entries.get(entry) {
@@ -258,6 +259,29 @@ impl Binder<'_> {
         let steps = Steps::new(steps.collect::<Result<Vec<_>>>()?);
         self.known(lookup).segments.insert(header, steps.clone());
         Ok(steps)
+    }
+
+    /// The first key of each run of a sorted dictionary's entries that a look-up cannot tell apart.
+    fn prefix_starts(&mut self, lookup: Lookup, segment: &dyn Segment) -> Result<Vec<u32>> {
+        let (entries, mut starts, mut key) =
+            (segment.header().columns[lookup.column].entries(), Vec::new(), 0);
+        while key < entries {
+            crate::interrupt::check();
+            starts.push(key);
+            if starts.len() as u64 > MAX_PREFIXES.max(u64::from(entries) / ENTRIES_PER_PREFIX) {
+                return Ok(self.prepared.needed(lookup.column, segment, None));
+            }
+            let (first, block) = segment.entries_around(lookup.column, key)?;
+            let entry = block.entry((key - first) as usize);
+            key = match self.host.prefix(lookup.number, entry).map(|bytes| &entry[..bytes]) {
+                Some(prefix) => partition_point(segment, lookup.column, |other| {
+                    other < prefix || other.starts_with(prefix)
+                })?
+                .max(key + 1),
+                None => key + 1,
+            };
+        }
+        Ok(starts)
     }
 
     fn number_steps(&mut self, lookup: Lookup, scale: u8, display: u8) -> Result<Rc<Steps>> {

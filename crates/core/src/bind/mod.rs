@@ -8,7 +8,7 @@ mod condition;
 mod entries;
 mod formula;
 mod images;
-mod join;
+mod key_filter;
 mod lookup;
 mod order;
 mod prepare;
@@ -24,13 +24,14 @@ use std::rc::Rc;
 use foldhash::HashMap;
 
 pub use aggregate::{
-    Accumulated, Demand, Extraction, Fit, Group, GroupSegment, Layout, Part, Pass, Sizes, by_scale,
+    Accumulated, Coding, Demand, Extraction, Fit, Group, GroupSegment, Layout, Part, Pass, Projection,
+    RelationSegment, Sizes, by_scale,
 };
 pub use compile::Program;
 pub use condition::Filter;
 pub use images::Image;
 pub use order::Runner;
-pub use prepare::{FEW_ENTRIES, Marking, Room, Search};
+pub use prepare::{FEW_ENTRIES, HOST_ENTRIES, Marking, Room, Search};
 pub use scalar::MAX_FLOAT;
 pub use tables::Tables;
 pub use term::Chunk;
@@ -40,7 +41,6 @@ use crate::format::dictionary::Dictionary;
 use crate::format::segment::Header;
 use crate::plan::Lookup;
 use crate::ranges::Ranges;
-use crate::side::SideKeys;
 use crate::strings::{ByteTest, Link};
 use crate::value::{Class, Value};
 use crate::{Id, Result};
@@ -76,20 +76,15 @@ pub trait Host {
     /// What a look-up makes of a value of its column. For a number it also fills `breakpoints`: if two numbers
     /// have the same image and the same breakpoints, so have all between them.
     fn image(&mut self, lookup: usize, value: Value, breakpoints: Option<&mut Vec<u8>>) -> Result<Image>;
+    /// If a look-up of a string reads only its first characters, how many bytes of this entry it does read. Every entry
+    /// that starts with those has the same image. `None` where that cannot be said.
+    fn prefix(&self, lookup: usize, entry: &[u8]) -> Option<usize>;
+    /// Whether [`Self::prefix`] can ever tell.
+    fn reads_prefix(&self, lookup: usize) -> bool;
     /// If a look-up cuts the keys between two bounds into buckets of one length, that length.
     fn bucket_length(&self, lookup: usize, bounds: (i64, i64)) -> Option<u64>;
     /// For such a look-up, the image of a key, and a greater key before which all have that image.
     fn bucket(&mut self, lookup: usize, key: i64) -> Result<(Image, i64)>;
-    /// The keys of a side that is joined by numbers.
-    fn side_keys(&self, side: usize) -> Rc<SideKeys>;
-    /// The row, counted from 1, of a side whose key is a dictionary's entry; 0 if there is none.
-    fn side_row(&self, side: usize, entry: &[u8]) -> u32;
-    /// The keys of such a side in the order of its rows, if an entry must have the very same bytes.
-    fn side_entries(&self, side: usize) -> Option<Rc<Dictionary>>;
-    /// How many distinct values the side's column has that a look-up reads, and the position of each row's.
-    fn side_values(&self, lookup: usize) -> (usize, Rc<[u32]>);
-    /// What the look-up makes of the value at that position.
-    fn side_image(&mut self, lookup: usize, position: usize) -> Image;
     /// For each entry, how many of them sort before it in the order's key at `position`, taken as rising.
     fn ranks(&mut self, position: usize, entries: &[&[u8]]) -> Result<Vec<u32>>;
     /// Whether the order's key at `position` sorts as its bytes do.
@@ -113,6 +108,10 @@ pub trait Segment {
     fn identity(&self) -> Option<(Id, bool)> {
         None
     }
+    /// For an intermediate result, what the codes of a column stand for.
+    fn coding(&self, _column: usize) -> Option<&Coding> {
+        None
+    }
     /// See [`Column::clusters`].
     fn clusters(&self, column: usize) -> Result<Rc<Ranges>>;
 }
@@ -124,6 +123,8 @@ pub struct Binder<'a> {
     pub tables: Tables,
     /// The most bytes that the distinct values of one grouping or sort key may take.
     pub memory: usize,
+    /// The number of each segment's first row, where that is not 0.
+    pub first_rows: HashMap<*const Header, u64>,
     scope: Vec<survey::Surveyed<'a>>,
     /// While the scope is found, whatever needs many evaluations by PostgreSQL counts as unknown.
     surveying: bool,
@@ -132,31 +133,31 @@ pub struct Binder<'a> {
     tested: HashMap<(usize, *const Header), Filter>,
     lookups: HashMap<usize, lookup::Known>,
     evaluations: u64,
-    probes: join::Probes,
 }
 
 impl<'a> Binder<'a> {
     pub fn new(classes: &'a [Class], host: &'a mut dyn Host) -> Self {
-        let (tables, scope, surveying, lookups, evaluations, probes) = Default::default();
-        let (prepared, tested) = Default::default();
+        let (tables, scope, surveying, lookups, evaluations) = Default::default();
+        let (prepared, tested, first_rows) = Default::default();
         let memory = usize::MAX;
         Self {
             classes,
             host,
             tables,
             memory,
+            first_rows,
             scope,
             surveying,
             prepared,
             tested,
             lookups,
             evaluations,
-            probes,
         }
     }
 }
 
-fn link_of(segment: &dyn Segment, column: usize) -> Option<Link> {
+/// An opaque column as a link of a chain, if the segment can be one.
+pub fn link_of(segment: &dyn Segment, column: usize) -> Option<Link> {
     let (header, (id, sealed)) = (segment.header(), segment.identity()?);
     Some(Link { segment: id, sealed, rows: header.rows, column: header.columns[column] })
 }

@@ -24,7 +24,7 @@ pub const FEW_ENTRIES: u64 = 4096;
 /// The host looks for so many strings in each dictionary itself.
 const FEW_STRINGS: usize = 8;
 /// A dictionary with more entries is numbered on the device.
-const HOST_ENTRIES: u32 = 8192;
+pub const HOST_ENTRIES: u32 = 8192;
 /// A test is evaluated for at most so many entries, or one for each `ROWS_PER_ENTRY` rows. With more, PostgreSQL's
 /// own plan is quicker.
 const MANY_ENTRIES: u64 = 1 << 17;
@@ -60,7 +60,7 @@ pub struct Room {
 }
 
 impl Room {
-    pub(super) fn holds(self, chain: &Chain) -> bool {
+    pub fn holds(self, chain: &Chain) -> bool {
         chain.footprint() <= self.resident
             && chain.entries() <= Chain::MAX_ENTRIES
             && chain.links.iter().all(|link| 8 * u64::from(link.rows) <= self.scratch)
@@ -112,6 +112,11 @@ impl Prepared<'_> {
 }
 
 impl<'a> Binder<'a> {
+    /// Has a column's strings numbered in a chain that has other columns too. It comes before [`Self::introduce`].
+    pub fn number_in(&mut self, column: usize, chain: Rc<Chain>) {
+        self.prepared.chains.insert(column, (chain, true));
+    }
+
     /// Tells it of all segments, and of what the plan does with them.
     pub fn introduce(
         &mut self,
@@ -129,7 +134,7 @@ impl<'a> Binder<'a> {
                 room.resident = room.resident.saturating_sub(chunks.map(|span| u64::from(span.len)).sum());
             }
             if !self.classes[column].is_opaque()
-                || purpose == Use::Codes
+                || matches!(purpose, Use::Codes | Use::Paired)
                 || self.prepared.uses.contains(&(column, purpose))
             {
                 continue;
@@ -166,7 +171,6 @@ impl<'a> Binder<'a> {
                         _ => continue,
                     }
                 }
-                Use::Joined(side) => (None, self.host.side_entries(side)),
                 _ => continue,
             };
             let strings = strings.filter(|strings| strings.len() > FEW_STRINGS);
@@ -201,7 +205,7 @@ impl<'a> Binder<'a> {
         let test = match purpose {
             Use::Key | Use::Length if is_numbered => return 0,
             Use::Order(position) if is_numbered && self.host.sorts_bytewise(position) => return 0,
-            Use::Joined(side) if self.host.side_entries(side).is_some() => return 0,
+            Use::Lookup(lookup) if self.host.reads_prefix(lookup.number) => return 0,
             Use::Test(test) if self.host.is_withheld(test) => return 0,
             Use::Test(test) => self.host.byte_test(test),
             _ => None,

@@ -8,7 +8,7 @@ use crate::Result;
 use crate::format::column::{Display, Meaning};
 use crate::plan::{Comparison, Operator, Scalar};
 use crate::program::Op;
-use crate::value::{Class, Number, Value, power_of_ten};
+use crate::value::{Class, MAX_SCALE, Number, Value, power_of_ten};
 
 /// Floats beyond this are left to PostgreSQL: below it neither a sum nor a sum of squares overflows.
 pub const MAX_FLOAT: f64 = 1e140;
@@ -154,6 +154,19 @@ impl Bound {
         Self { display, ..a.combine(Operator::Add, b) }
     }
 
+    /// Rechecks the exact numbers whose display scale no key can have.
+    pub fn with_short_display(self) -> Self {
+        let most = i64::from(MAX_SCALE);
+        let (display, long) = match self.display.as_constant() {
+            Some(display) => (Term::constant(display.min(most)), Formula::Constant(display > most)),
+            None => (
+                self.display.clone(),
+                Formula::Term(self.display.clone().binary(Op::Greater, Term::constant(most))),
+            ),
+        };
+        Self { display, ..self }.rechecking(long)
+    }
+
     /// Leaves a column's negative zeros to PostgreSQL.
     pub fn without_negative_zero(self) -> Self {
         let recheck = match self.display.as_constant() {
@@ -204,6 +217,10 @@ impl Binder<'_> {
                 }
             }
             Scalar::ToFloat(inner) => to_float(self.scalar(inner, segment)?),
+            Scalar::Magnitude(inner) => {
+                let inner = self.scalar(inner, segment)?;
+                Bound { term: inner.term.binary(Op::And, Term::constant(i64::MAX)), ..inner }
+            }
             Scalar::ToSingle(inner) => {
                 let inner = self.scalar(inner, segment).and_then(|inner| self.float_input(inner))?;
                 Bound { term: inner.term.unary(Op::ToSingle), computed: true, ..inner }
@@ -232,7 +249,12 @@ impl Binder<'_> {
             Operator::Add => a.term.binary(Op::FloatAdd, b.term),
             Operator::Subtract => a.term.binary(Op::FloatAdd, b.term.plus(i64::MIN)),
             Operator::Multiply => a.term.binary(Op::FloatMultiply, b.term),
-            Operator::Divide | Operator::Remainder => unreachable!("only integers are divided"),
+            // A divisor that is NULL must not look like a division by zero.
+            Operator::Divide => {
+                let one = Term::constant(1f64.to_bits() as i64);
+                a.term.binary(Op::FloatDivide, b.present.to_term(&mut self.tables)?.choose(b.term, one))
+            }
+            Operator::Remainder => unreachable!("only integers have a remainder"),
         };
         Ok(Bound {
             term,

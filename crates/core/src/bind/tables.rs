@@ -6,9 +6,9 @@ use foldhash::HashMap;
 
 use super::term::Term;
 use crate::bitmap::Bitmap;
+use crate::numbering::Numbering;
 use crate::program::Op;
 use crate::ranges::Ranges;
-use crate::side::SideKeys;
 use crate::strings::Chain;
 use crate::{Error, Result};
 
@@ -80,7 +80,7 @@ impl Tables {
         let number = if span / 256 > keys.len() {
             key.lookup(Op::Find, self.add(bytemuck::cast_slice(&keys))?)
         } else {
-            key.plus(-keys[0]).lookup(Op::Rank, self.add(&SideKeys::new(&keys).words)?)
+            key.plus(-keys[0]).lookup(Op::Rank, self.add(&Numbering::new(&keys).words)?)
         };
         self.map(number, &[&[0], images].concat())
     }

@@ -238,7 +238,7 @@ impl Column {
     }
 }
 
-pub(super) fn width_for(last_code: u64) -> u8 {
+pub(crate) fn width_for(last_code: u64) -> u8 {
     (last_code.max(1).ilog2() / 8 + 1).next_power_of_two() as u8
 }
 

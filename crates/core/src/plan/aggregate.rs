@@ -32,8 +32,12 @@ pub struct Argument {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Key {
     Column(usize),
-    /// An exact number without decimals.
-    Whole(Scalar),
+    /// An exact number.
+    Number(Scalar),
+    /// The same opaque value, or NULL, in every row.
+    Constant(Option<Vec<u8>>),
+    /// The row's own number.
+    Row,
     Lookup(Lookup),
     /// An opaque column where a condition holds, and otherwise these bytes, or NULL.
     Choice {

@@ -2,17 +2,28 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::protocol::workspace::KeyBits;
 use crate::value::Class;
 
-/// An expression of one value, which PostgreSQL evaluates ahead of the rows. That value is the column's,
-/// or with `side` a column of the small table's row that it joins.
+/// An expression of one column, which PostgreSQL evaluates ahead of the rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Lookup {
     pub number: usize,
     pub column: usize,
-    pub side: Option<usize>,
     /// Of its result.
     pub class: Class,
+}
+
+/// A set that has at least the keys which a join wants: numbers of one scale, or the ids of strings.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyFilter {
+    pub low: i64,
+    pub high: i64,
+    pub scale: u8,
+    /// Without them, it has all keys from `low` to `high`.
+    pub bits: Option<KeyBits>,
+    /// Whether NULL is wanted too.
+    pub null: bool,
 }
 
 /// A two-valued condition. SQL's third value is gone by now: "is true" and "is false" of an SQL
@@ -56,10 +67,12 @@ pub enum Condition {
         lookup: Lookup,
         is: bool,
     },
-    /// A small table has a row whose key is the column's value.
-    Joined {
+    /// False where the inner condition is, and otherwise left to PostgreSQL, which should be rare.
+    Doubtful(Box<Condition>),
+    /// The column's value may be among the keys that a join wants. It is only ever one of a scan's ANDed conditions.
+    Among {
         column: usize,
-        side: usize,
+        keys: KeyFilter,
     },
     /// Only PostgreSQL can tell.
     Undecidable,
@@ -154,7 +167,7 @@ pub enum Operator {
     Add,
     Subtract,
     Multiply,
-    /// This and the next are of integers, and round towards zero.
+    /// Of integers, this and the next round towards zero. Only an approximation may divide floats.
     Divide,
     Remainder,
 }
@@ -179,6 +192,8 @@ pub enum Scalar {
     Within(Box<Scalar>, i64, i64),
     /// An exact number as a double.
     ToFloat(Box<Scalar>),
+    /// A double without its sign.
+    Magnitude(Box<Scalar>),
     /// A double rounded to single precision.
     ToSingle(Box<Scalar>),
     Case {

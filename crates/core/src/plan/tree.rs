@@ -30,13 +30,6 @@ pub enum Tree {
     /// These columns of the groups that the aggregations below have left in a buffer.
     Groups(Vec<(GroupColumn, Class)>),
     Filter(Box<Tree>, Condition),
-    /// The rows that find their key in a build side or, in an anti-join, do not.
-    Join {
-        input: Box<Tree>,
-        column: usize,
-        side: usize,
-        anti: bool,
-    },
     TopN(Box<Tree>, Order),
     Aggregate(Box<Tree>, Aggregation),
     /// Bounds on the number of rows, from the resident bits alone.
@@ -58,7 +51,7 @@ pub enum Sink<'a> {
 #[derive(Debug, Clone)]
 pub struct Pipeline<'a> {
     pub source: &'a Tree,
-    /// The condition of each filter and join, from the source upwards.
+    /// The condition of each filter, from the source upwards.
     pub steps: Vec<Condition>,
     pub sink: Sink<'a>,
     /// The columns that are gathered for the rows in the sink.
@@ -82,7 +75,6 @@ impl Tree {
         match self {
             Self::Scan | Self::Groups(_) => None,
             Self::Filter(input, _)
-            | Self::Join { input, .. }
             | Self::TopN(input, _)
             | Self::Aggregate(input, _)
             | Self::CountBounds(input)
@@ -101,10 +93,6 @@ impl Tree {
         match self {
             Self::Scan | Self::Groups(_) => {}
             Self::Filter(_, condition) => pipeline.steps.push(condition.clone()),
-            &Self::Join { column, side, anti, .. } => {
-                let found = Condition::Joined { column, side };
-                pipeline.steps.push(if anti { found.negated() } else { found });
-            }
             Self::TopN(_, order) => pipeline.sink = Sink::TopN(order),
             Self::Aggregate(_, aggregation) => pipeline.sink = Sink::Aggregate(aggregation),
             Self::CountBounds(_) => pipeline.sink = Sink::CountBounds,

@@ -7,9 +7,9 @@ pub enum Use {
     /// Its codes are read, and no dictionary.
     Codes,
     Test(usize),
+    /// It is compared with another opaque column, while their dictionaries are small.
+    Paired,
     Lookup(Lookup),
-    /// It is looked for in this build side.
-    Joined(usize),
     Length,
     /// Rows are grouped by it.
     Key,
@@ -27,19 +27,22 @@ impl Uses {
             Condition::All(parts) | Condition::Any(parts) => {
                 parts.iter().for_each(|part| self.condition(part))
             }
-            Condition::Not(inner) => self.condition(inner),
-            Condition::IsNull { column } | Condition::Held { column } => self.0.push((*column, Use::Codes)),
+            Condition::Not(inner) | Condition::Doubtful(inner) => self.condition(inner),
+            Condition::IsNull { column } | Condition::Held { column } | Condition::Among { column, .. } => {
+                self.0.push((*column, Use::Codes))
+            }
             Condition::Test { column, test } => self.0.push((*column, Use::Test(*test))),
-            Condition::Pair { left, right, .. } => self.0.extend([(*left, Use::Codes), (*right, Use::Codes)]),
+            Condition::Pair { left, right, .. } => {
+                self.0.extend([(*left, Use::Paired), (*right, Use::Paired)])
+            }
             Condition::Compare { left, right, .. } => [left, right].iter().for_each(|side| self.scalar(side)),
             Condition::Lookup { lookup, .. } => self.lookup(*lookup),
-            Condition::Joined { column, side } => self.0.push((*column, Use::Joined(*side))),
             Condition::Operand { .. } | Condition::Undecidable => {}
         }
     }
 
     fn lookup(&mut self, lookup: Lookup) {
-        self.0.push((lookup.column, lookup.side.map_or(Use::Lookup(lookup), Use::Joined)));
+        self.0.push((lookup.column, Use::Lookup(lookup)));
     }
 
     fn scalar(&mut self, scalar: &Scalar) {
@@ -48,9 +51,10 @@ impl Uses {
             Scalar::Column(column) => self.0.push((*column, Use::Codes)),
             Scalar::Lookup(lookup) => self.lookup(*lookup),
             Scalar::Length { column, .. } => self.0.push((*column, Use::Length)),
-            Scalar::Within(inner, ..) | Scalar::ToFloat(inner) | Scalar::ToSingle(inner) => {
-                self.scalar(inner)
-            }
+            Scalar::Within(inner, ..)
+            | Scalar::ToFloat(inner)
+            | Scalar::Magnitude(inner)
+            | Scalar::ToSingle(inner) => self.scalar(inner),
             Scalar::Arithmetic(_, left, right) => [left, right].iter().for_each(|side| self.scalar(side)),
             Scalar::Case { when, then, otherwise } => {
                 self.condition(when);
@@ -64,7 +68,8 @@ impl Uses {
         for key in aggregation.keys.iter().chain(arguments.map(|argument| &argument.key)) {
             match key {
                 Key::Column(column) => self.0.push((*column, Use::Key)),
-                Key::Whole(scalar) => self.scalar(scalar),
+                Key::Number(scalar) => self.scalar(scalar),
+                Key::Constant(_) | Key::Row => {}
                 Key::Lookup(lookup) => self.lookup(*lookup),
                 Key::Choice { when, column, .. } => {
                     self.condition(when);

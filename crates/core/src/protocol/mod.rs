@@ -14,6 +14,7 @@ pub mod choice;
 pub mod presence;
 pub mod socket;
 pub mod strings;
+pub mod workspace;
 
 use std::time::{Duration, SystemTime};
 
@@ -38,7 +39,7 @@ pub const MAX_INLINE_BYTES: u64 = 512 << 10;
 pub const MAX_RUN_ROWS: u64 = 1 << 26;
 pub const MAX_RUN_PROGRAMS: usize = 1 << 12;
 /// The kernel's counters, at the start of its output.
-pub const OUTCOME_BYTES: usize = 8;
+pub const OUTCOME_BYTES: usize = 16;
 
 /// Chunks start on a multiple of this and are padded to one: the widest vector that a kernel loads.
 pub const ALIGNMENT: u64 = 128;
@@ -143,6 +144,8 @@ pub enum Request {
     Gather(Gather),
     Find(Find),
     Strings(Strings),
+    /// Work in the buffer that is the query's workspace.
+    Workspace(BufferId, workspace::Task),
 }
 
 /// One launch. The bulk area holds all programs' instructions, the tables, and the streamed chunks.
@@ -158,7 +161,7 @@ pub struct Run {
     pub programs: Vec<Extent>,
     pub table_words: u32,
     pub sink: Sink,
-    /// The table whose slots are the rows, and their size in bytes.
+    /// The table whose slots are the rows, and their size in bytes; or else the workspace, and 0.
     pub records: Option<(BufferId, u32)>,
     /// Room for words of the selection. It and `sink` are the same in all runs that share a table of groups.
     pub selection_capacity: u32,
@@ -183,6 +186,8 @@ pub struct Sink {
     pub sets: Vec<KeySet>,
     /// It holds the sets, one after another, or else the columns that are written.
     pub output: Option<BufferId>,
+    /// How many rows the columns have room for, if rows are appended to them.
+    pub output_rows: u32,
     /// Whether the buffers still hold groups, or sets, that are to be added to.
     pub keeps_groups: bool,
     pub keeps_sets: bool,
@@ -251,6 +256,8 @@ pub enum Reply {
         kernel_time: Duration,
     },
     Owners(Vec<Owner>),
+    /// What a task in the workspace has counted.
+    Totals([u64; workspace::TOTALS], Duration),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -282,6 +289,8 @@ pub struct Ran {
     /// A bit for each hash table that had no room for a key: the groups, and then each set. Their sketches
     /// are complete all the same, once the last run has ended.
     pub overflowed: u32,
+    /// How many rows the series has appended so far, with those that had no room.
+    pub appended: u32,
     pub kernel_time: Duration,
 }
 

@@ -123,6 +123,11 @@ impl Chain {
         self.links.iter().position(|link| link.segment == segment && link.column.codes == codes)
     }
 
+    /// Whether ids mean the same in both.
+    pub fn is_same(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || self.name(self.links.len()) == other.name(other.links.len())
+    }
+
     /// A name for the first `links` dictionaries.
     pub fn name(&self, links: usize) -> Id {
         let names = self.names.get_or_init(|| {

@@ -6,15 +6,17 @@
 use std::rc::Rc;
 
 use super::domain::Domain;
+use super::fields::{Field, Fields, fields_of};
 use super::layout::{Accumulator, Display, PackedKey, Reading};
-use super::part::DISPLAY_BITS;
+use super::part::{DISPLAY_BITS, Part};
 use super::pass::Pass;
 use crate::Result;
 use crate::bind::formula::Formula;
 use crate::bind::scalar::Bound;
 use crate::bind::term::Term;
-use crate::bind::{Host, Image, Tables};
+use crate::bind::{Filter, Host, Image, Tables};
 use crate::format::dictionary::{Dictionary, Distinct};
+use crate::group_table::GroupTable;
 use crate::plan::{GroupColumn, Rounding};
 use crate::program::{KEY_WORD_RANGE, Op, Source};
 use crate::value::{Class, MAX_INLINE_BYTES, MAX_SCALE, Number, power_of_ten};
@@ -94,28 +96,66 @@ impl Pass {
         host: &mut dyn Host,
         tables: &mut Tables,
     ) -> Result<Coded> {
-        let (aggregate, rounding) = match column {
-            GroupColumn::Key(key) => return self.key_column(key, class, hashed, tables),
-            GroupColumn::Rank { key, position } => {
-                return self.rank_column((key, position), hashed, host, tables);
+        match column {
+            GroupColumn::Key(key) => self.key_column(key, class, hashed, tables),
+            GroupColumn::Rank { key, position } => self.rank_column((key, position), hashed, host, tables),
+            GroupColumn::Aggregate(number) | GroupColumn::Average(number, _) => {
+                match &self.layout.aggregates[number] {
+                    Accumulator { reading: Reading::String { .. }, count, .. } => {
+                        Ok(Coded::unknown(with(&cell(*count), Op::Greater, 0)))
+                    }
+                    aggregate => coded(self.result(aggregate, column, class), tables),
+                }
             }
-            GroupColumn::Aggregate(aggregate) => (&self.layout.aggregates[aggregate], None),
-            GroupColumn::Average(aggregate, rounding) => (&self.layout.aggregates[aggregate], Some(rounding)),
-        };
-        let mut value = match (&aggregate.reading, rounding) {
-            (Reading::String { .. }, _) => {
-                return Ok(Coded::unknown(with(&cell(aggregate.count), Op::Greater, 0)));
-            }
-            (&Reading::FloatSum { cell: sum }, Some(_)) => {
+        }
+    }
+
+    /// The groups as the rows of a part, whose keys are these columns: keys, and aggregates that are numbers.
+    pub fn groups(&self, wanted: &[(GroupColumn, Class)], table: &GroupTable) -> Result<Part> {
+        let (mut tables, mut keys) = (Tables::default(), Vec::new());
+        let mut filters = vec![Filter::exact(Formula::Term(cell(0)))];
+        for &(column, class) in wanted {
+            keys.push(match column {
+                GroupColumn::Key(key) | GroupColumn::Rank { key, .. } => {
+                    let (key, hashed) = (&self.layout.keys[key], table.is_hashed());
+                    let value = self.field(key, hashed).plus(-i64::from(key.nullable));
+                    let (display, present) = (display_term(key.display), self.is_present(key, hashed));
+                    let uniform = display.as_constant().map(|display| display as u8);
+                    let segments = vec![Field { value, display, present }];
+                    Fields { domain: key.domain.clone(), display: uniform, segments, internable: None }
+                }
+                GroupColumn::Aggregate(number) | GroupColumn::Average(number, _) => {
+                    let bound = self.result(&self.layout.aggregates[number], column, class);
+                    fields_of(vec![bound], &mut filters, &mut tables)?
+                }
+            });
+        }
+        let rows = table.slots.into();
+        Ok(Part {
+            tables,
+            filters,
+            keys,
+            aggregates: Vec::new(),
+            rows,
+            estimated_groups: rows,
+            completes: true,
+        })
+    }
+
+    fn result(&self, aggregate: &Accumulator, column: GroupColumn, class: Class) -> Bound {
+        let mut value = match (&aggregate.reading, column) {
+            (&Reading::FloatSum { cell: sum }, GroupColumn::Average(..)) => {
                 float(cell(sum).binary(Op::FloatDivide, cell(aggregate.count).unary(Op::ToFloat)), class)
             }
-            (_, Some(rounding)) => average(self.value(aggregate, class), aggregate, rounding),
-            (_, None) => self.value(aggregate, class),
+            (_, GroupColumn::Average(_, rounding)) => {
+                average(self.value(aggregate, class), aggregate, rounding)
+            }
+            _ => self.value(aggregate, class),
         };
         if aggregate.count > 0 && !matches!(aggregate.reading, Reading::Nothing) {
             value.present = Formula::Term(with(&cell(aggregate.count), Op::Greater, 0));
         }
-        coded(value, tables)
+        value
     }
 
     fn value(&self, aggregate: &Accumulator, class: Class) -> Bound {
@@ -184,7 +224,7 @@ impl Pass {
                 return Ok(Coded { dictionary: Some(Rc::new(entries.values.clone())), ..coded });
             }
             Domain::Interned(..) => return Ok(Coded::unknown(self.is_present(key, hashed))),
-            Domain::Images(images, _) => images,
+            Domain::Images(images, ..) => images,
         };
         let numbers = || images.numbers().flatten();
         let (scale, mut entries) =
@@ -227,7 +267,7 @@ impl Pass {
         let key = &self.layout.keys[key];
         let (entries, nulls): (Vec<&[u8]>, _) = match &*key.domain {
             Domain::Entries(entries) => (entries.values.entries().collect(), key.nullable),
-            Domain::Images(images, _) => {
+            Domain::Images(images, ..) => {
                 let bytes = images.iter().filter_map(|image| match image {
                     Image::Bytes(bytes) => Some(&**bytes),
                     _ => None,
@@ -274,12 +314,8 @@ fn average(sum: Bound, aggregate: &Accumulator, rounding: Rounding) -> Bound {
 
 fn coded(value: Bound, tables: &mut Tables) -> Result<Coded> {
     // Two codes are kept for NULL and unknown values.
-    let value = value.within(i64::MIN + 2, i64::MAX);
-    let long = match value.display.as_constant() {
-        Some(display) => Formula::Constant(display > MAX_SCALE.into()),
-        None => Formula::Term(with(&value.display, Op::Greater, MAX_SCALE.into())),
-    };
-    let recheck = value.recheck.or(long).or(Formula::Constant(value.scale > MAX_SCALE));
+    let value = value.within(i64::MIN + 2, i64::MAX).with_short_display();
+    let recheck = value.recheck.or(Formula::Constant(value.scale > MAX_SCALE));
     let (nulls, unknowns) = (value.present != Formula::Constant(true), recheck != Formula::Constant(false));
     let (min, first) = (value.low as i64, u64::from(nulls) + u64::from(unknowns));
     let known = value.term.plus(min.wrapping_neg()).plus(first as i64);

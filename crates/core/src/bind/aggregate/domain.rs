@@ -9,10 +9,10 @@ use crate::bind::images::{Image, Images};
 use crate::format::dictionary::Distinct;
 use crate::interrupt::Pace;
 use crate::strings::Chain;
-use crate::value::{Number, Value};
+use crate::value::{Class, Number, Value};
 use crate::{Error, Result};
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) enum Domain {
     /// `count` keys, `step` apart.
     Numbers {
@@ -25,7 +25,7 @@ pub(super) enum Domain {
     /// The ids of a chain, and then a string that it lacks. A group's record has the bytes.
     Interned(Rc<Chain>, Option<Vec<u8>>),
     /// All images but the unknown one. The first is NULL.
-    Images(Images, OnceCell<HashMap<Number, u32>>),
+    Images(Images, OnceCell<HashMap<Number, u32>>, Class),
 }
 
 /// The one spelling that equal numbers share.
@@ -38,8 +38,8 @@ fn by_value(images: &Images) -> HashMap<Number, u32> {
 }
 
 impl Domain {
-    pub fn images(images: Images) -> Self {
-        Self::Images(images, OnceCell::new())
+    pub fn images(images: Images, class: Class) -> Self {
+        Self::Images(images, OnceCell::new(), class)
     }
 
     pub fn chain(&self) -> Option<&Rc<Chain>> {
@@ -52,7 +52,7 @@ impl Domain {
             Self::Numbers { count, .. } => *count,
             Self::Entries(entries) => entries.len().max(1) as u128,
             Self::Interned(chain, extra) => u128::from(chain.entries().max(1)) + u128::from(extra.is_some()),
-            Self::Images(images, _) => images.len() as u128 - 1,
+            Self::Images(images, ..) => images.len() as u128 - 1,
         }
     }
 
@@ -73,13 +73,13 @@ impl Domain {
         match self {
             Self::Numbers { .. } | Self::Interned(..) => 0,
             Self::Entries(entries) => entries.memory(),
-            Self::Images(images, _) => images.len() * size_of::<Image>(),
+            Self::Images(images, ..) => images.len() * size_of::<Image>(),
         }
     }
 
     /// False if it has two numbers that differ only in their spelling.
     pub fn is_canonical(&self) -> bool {
-        let Self::Images(images, numbers) = self else { return true };
+        let Self::Images(images, numbers, _) = self else { return true };
         images.displays_are_uniform()
             || numbers.get_or_init(|| by_value(images)).len() == images.numbers().flatten().count()
     }
@@ -94,7 +94,7 @@ impl Domain {
             Self::Entries(ref entries) => (position < entries.len() as u64)
                 .then(|| Value::Bytes(entries.values.entry(position as usize))),
             Self::Interned(..) => None,
-            Self::Images(ref images, _) => images.value(position as usize + 1),
+            Self::Images(ref images, ..) => images.value(position as usize + 1),
         };
         value.ok_or(Error::Damaged("a code is out of range"))
     }
@@ -111,11 +111,11 @@ impl Domain {
             (Self::Interned(_, Some(extra)), Image::Bytes(bytes)) if **bytes == extra[..] => {
                 Some(self.len() as u64 - 1)
             }
-            (Self::Images(images, numbers), Image::Number(number)) => numbers
+            (Self::Images(images, numbers, _), Image::Number(number)) => numbers
                 .get_or_init(|| by_value(images))
                 .get(&canonical(*number))
                 .map(|&image| u64::from(image) - 1),
-            (Self::Images(images, _), _) => u64::from(images.find(value)?).checked_sub(1),
+            (Self::Images(images, ..), _) => u64::from(images.find(value)?).checked_sub(1),
             _ => None,
         }
     }

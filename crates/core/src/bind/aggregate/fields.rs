@@ -6,14 +6,17 @@ use num_integer::Integer;
 
 use super::domain::Domain;
 use super::interned::Internable;
+use super::part::uniform_display;
+use crate::bind::formula::Formula;
 use crate::bind::images::Images;
-use crate::bind::scalar::display_of;
+use crate::bind::scalar::{Bound, display_of};
 use crate::bind::term::Term;
-use crate::bind::{Binder, Filter, Located, Segment};
+use crate::bind::{Binder, Filter, Located, Segment, Tables};
 use crate::format::dictionary::{Dictionary, Distinct};
 use crate::plan::{Condition, Key, Lookup, Scalar};
+use crate::program::Source;
 use crate::ranges::Ranges;
-use crate::value::Class;
+use crate::value::{Class, MAX_SCALE};
 use crate::{Error, Result};
 
 /// A key in one segment.
@@ -24,6 +27,12 @@ pub(super) struct Field {
     pub display: Term,
     /// 1 where the row has a position, and 0 where it is NULL.
     pub present: Term,
+}
+
+impl Field {
+    fn of(value: Term) -> Self {
+        Self { value, display: Term::constant(0), present: Term::constant(1) }
+    }
 }
 
 #[derive(Clone)]
@@ -47,7 +56,9 @@ impl Binder<'_> {
     ) -> Result<Fields> {
         match key {
             Key::Column(column) => self.column_fields(*column, segments, filters),
-            Key::Whole(scalar) => self.whole_fields(scalar, segments, filters),
+            Key::Number(scalar) => self.number_fields(scalar, segments, filters),
+            Key::Constant(bytes) => Ok(constant_fields(bytes.as_deref(), segments.len())),
+            Key::Row => Ok(self.row_fields(segments)),
             Key::Lookup(lookup) => self.image_fields(*lookup, segments, filters),
             Key::Choice { when, column, otherwise } => {
                 self.choice_fields((when, *column, otherwise.as_deref()), segments, filters)
@@ -69,11 +80,17 @@ impl Binder<'_> {
             .map(|(located, filter)| located.keys_in(&filter.possible))
             .collect();
         let (domain, values) = if self.classes[column] == Class::Opaque {
-            match self.prepared.large_chain(column) {
-                Some(chain) => {
-                    (Domain::Interned(chain.clone(), None), vec![Term::constant(0); segments.len()])
+            match (
+                segments.first().and_then(|segment| segment.coding(column)),
+                self.prepared.large_chain(column),
+            ) {
+                (Some(coding), _) => {
+                    (coding.domain.clone(), located.iter().map(|located| located.key()).collect())
                 }
-                None => self.entries(column, segments, &keys)?,
+                (_, Some(chain)) => {
+                    (Rc::new(Domain::Interned(chain.clone(), None)), vec![Term::constant(0); segments.len()])
+                }
+                _ => self.entries(column, segments, &keys)?,
             }
         } else {
             numbers(&located, &keys)
@@ -88,12 +105,7 @@ impl Binder<'_> {
             Ok(Field { value, display: display_of(located), present })
         };
         let fields = located.into_iter().zip(values).zip(filters).map(field).collect::<Result<_>>()?;
-        Ok(Fields {
-            domain: Rc::new(domain),
-            display,
-            segments: fields,
-            internable: self.internable(column, segments),
-        })
+        Ok(Fields { domain, display, segments: fields, internable: self.internable(column, segments) })
     }
 
     fn choice_fields(
@@ -104,8 +116,8 @@ impl Binder<'_> {
     ) -> Result<Fields> {
         let mut unknown: Vec<_> = filters.iter().cloned().map(Filter::without_recheck).collect();
         let mut fields = self.column_fields(column, segments, &mut unknown)?;
-        let position = match (Rc::get_mut(&mut fields.domain), otherwise) {
-            (Some(Domain::Entries(entries)), Some(bytes)) => entries.find_or_add(bytes),
+        let position = match (Rc::make_mut(&mut fields.domain), otherwise) {
+            (Domain::Entries(entries), Some(bytes)) => entries.find_or_add(bytes),
             _ => 0,
         };
         let mut flags = Vec::new();
@@ -127,7 +139,7 @@ impl Binder<'_> {
         Ok(fields)
     }
 
-    fn whole_fields(
+    fn number_fields(
         &mut self,
         scalar: &Scalar,
         segments: &[&dyn Segment],
@@ -135,16 +147,27 @@ impl Binder<'_> {
     ) -> Result<Fields> {
         let bounds =
             segments.iter().map(|&segment| self.scalar(scalar, segment)).collect::<Result<Vec<_>>>()?;
-        let min = bounds.iter().map(|bound| bound.low).min().unwrap_or(0);
-        let count = bounds.iter().map(|bound| bound.high.abs_diff(min) + 1).max().unwrap_or(1);
-        let mut fields = Vec::new();
-        for (bound, filter) in bounds.into_iter().zip(filters) {
-            filter.add_recheck(bound.recheck);
-            let present = bound.present.to_term(&mut self.tables)?;
-            fields.push(Field { value: bound.term.plus(-min as i64), display: Term::constant(0), present });
+        fields_of(bounds, filters, &mut self.tables)
+    }
+
+    fn row_fields(&self, segments: &[&dyn Segment]) -> Fields {
+        let first = |segment: &&dyn Segment| {
+            *self.first_rows.get(&std::ptr::from_ref(segment.header())).unwrap_or(&0)
+        };
+        let min = segments.iter().map(first).min().unwrap_or(0);
+        let end = segments
+            .iter()
+            .map(|segment| first(segment) + u64::from(segment.header().rows))
+            .max()
+            .unwrap_or(1);
+        let field = |segment| Field::of(Term::source(Source::Record, 0).plus((first(segment) - min) as i64));
+        let domain = Domain::Numbers { min: min as i64, step: 1, count: (end - min).into(), scale: 0 };
+        Fields {
+            domain: Rc::new(domain),
+            display: Some(0),
+            segments: segments.iter().map(field).collect(),
+            internable: None,
         }
-        let domain = Domain::Numbers { min: min as i64, step: 1, count, scale: 0 };
-        Ok(Fields { domain: Rc::new(domain), display: Some(0), segments: fields, internable: None })
     }
 
     fn image_fields(
@@ -156,10 +179,10 @@ impl Binder<'_> {
         let field = |(&segment, filter): (&&dyn Segment, &mut Filter)| {
             let value = self.image(lookup, segment)?.plus(-1);
             filter.add_recheck(self.with_image(lookup, Images::UNKNOWN, segment)?);
-            Ok(Field { value, display: Term::constant(0), present: Term::constant(1) })
+            Ok(Field::of(value))
         };
         let segments = segments.iter().zip(filters).map(field).collect::<Result<_>>()?;
-        let domain = Domain::images(self.known(lookup).images.clone());
+        let domain = Domain::images(self.known(lookup).images.clone(), lookup.class);
         Ok(Fields { domain: Rc::new(domain), display: Some(0), segments, internable: None })
     }
 
@@ -169,7 +192,7 @@ impl Binder<'_> {
         column: usize,
         segments: &[&dyn Segment],
         keys: &[Ranges],
-    ) -> Result<(Domain, Vec<Term>)> {
+    ) -> Result<(Rc<Domain>, Vec<Term>)> {
         let (mut all, mut fields) = (Distinct::default(), Vec::new());
         // The segments of a table of groups share one dictionary, and have the same keys.
         let mut last = None::<(Rc<Dictionary>, Term, Term)>;
@@ -187,7 +210,7 @@ impl Binder<'_> {
             fields.push(position.clone());
             last = Some((entries, key, position));
         }
-        Ok((Domain::Entries(all), fields))
+        Ok((Rc::new(Domain::Entries(all)), fields))
     }
 
     /// Adds the entries that have these keys, and gives the position of `key` among all.
@@ -212,8 +235,31 @@ impl Binder<'_> {
     }
 }
 
+/// Numbers the keys of a computed number, which has a bound for each segment.
+pub(super) fn fields_of(bounds: Vec<Bound>, filters: &mut [Filter], tables: &mut Tables) -> Result<Fields> {
+    let scale = bounds.iter().map(|bound| bound.scale).max().unwrap_or(0);
+    let bounds: Vec<_> = bounds.into_iter().map(|bound| bound.at_scale(scale).with_short_display()).collect();
+    let min = bounds.iter().map(|bound| bound.low).min().unwrap_or(0);
+    let count = bounds.iter().map(|bound| bound.high.abs_diff(min) + 1).max().unwrap_or(1);
+    let (display, mut fields) = (uniform_display(&bounds).map(|display| display as u8), Vec::new());
+    for (bound, filter) in bounds.into_iter().zip(filters) {
+        filter.add_recheck(bound.recheck.or(Formula::Constant(scale > MAX_SCALE)));
+        let present = bound.present.to_term(tables)?;
+        fields.push(Field { value: bound.term.plus(-min as i64), display: bound.display, present });
+    }
+    let domain = Domain::Numbers { min: min as i64, step: 1, count, scale };
+    Ok(Fields { domain: Rc::new(domain), display, segments: fields, internable: None })
+}
+
+fn constant_fields(bytes: Option<&[u8]>, segments: usize) -> Fields {
+    let mut entries = Distinct::default();
+    let present = Term::constant(bytes.map(|bytes| entries.add(bytes)).is_some().into());
+    let segments = vec![Field { present, ..Field::of(Term::constant(0)) }; segments];
+    Fields { domain: Rc::new(Domain::Entries(entries)), display: Some(0), segments, internable: None }
+}
+
 /// The domain of a column of numbers, and each segment's positions in it.
-fn numbers(located: &[Located], keys: &[Ranges]) -> (Domain, Vec<Term>) {
+fn numbers(located: &[Located], keys: &[Ranges]) -> (Rc<Domain>, Vec<Term>) {
     let keyed = || located.iter().filter(|located| located.column.has_keys(located.rows));
     let ranges = || {
         located
@@ -234,5 +280,5 @@ fn numbers(located: &[Located], keys: &[Ranges]) -> (Domain, Vec<Term>) {
     });
     let scale = keyed().next().map_or(0, |located| located.column.scale());
     let count = u128::from(max.abs_diff(min) / step) + 1;
-    (Domain::Numbers { min, step, count, scale }, fields.collect())
+    (Rc::new(Domain::Numbers { min, step, count, scale }), fields.collect())
 }

@@ -55,12 +55,22 @@ impl Binder<'_> {
 
 /// Numbers the parts' strings in one chain. `None` if the device cannot.
 pub(super) fn interned(parts: &[&Fields], tables: &mut [Tables]) -> Option<Fields> {
-    let all = parts.iter().map(|fields| fields.internable.as_ref()).collect::<Option<Vec<_>>>()?;
-    let chain = match all[..] {
-        [only] => only.chain.clone(),
+    // A part of an intermediate result has its ids already, and so settles the chain. One without values needs none.
+    let all: Vec<_> = parts.iter().filter_map(|fields| fields.internable.as_ref()).collect();
+    let numbered = parts.iter().filter(|fields| fields.internable.is_none() && !fields.is_null());
+    let numbered = numbered.map(|fields| fields.domain.chain()).collect::<Option<Vec<_>>>()?;
+    let chain = match (numbered.first(), &all[..]) {
+        (Some(&chain), _) => chain.clone(),
+        (_, []) => parts.iter().find_map(|fields| fields.domain.chain())?.clone(),
+        (_, [first, rest @ ..]) if rest.iter().all(|part| Rc::ptr_eq(&part.chain, &first.chain)) => {
+            first.chain.clone()
+        }
         _ => Rc::new(Chain::new(all.iter().flat_map(|part| part.chain.links.iter().copied()))),
     };
-    all.iter().all(|part| part.room.holds(&chain)).then_some(())?;
+    let is_linked = |part: &&Internable| numbered.is_empty() || part.chain.is_same(&chain);
+    (all.iter().all(|part| part.room.holds(&chain) && is_linked(part))
+        && numbered.iter().all(|other| other.is_same(&chain)))
+    .then_some(())?;
     let others = || all.iter().filter_map(|part| part.otherwise.as_ref());
     let id = |(link, key): (Link, u32)| {
         Some(chain.first_id(chain.position(link.segment, link.column.codes)?) + key)
@@ -72,7 +82,11 @@ pub(super) fn interned(parts: &[&Fields], tables: &mut [Tables]) -> Option<Field
     );
     let id = Term::constant(id.map_or(domain.len() as i64 - 1, i64::from));
     let mut segments = Vec::new();
-    for ((fields, part), tables) in parts.iter().zip(&all).zip(tables) {
+    for (fields, tables) in parts.iter().zip(tables) {
+        let Some(part) = &fields.internable else {
+            segments.extend(fields.segments.iter().cloned());
+            continue;
+        };
         let derived = Derived::Ids(tables.add_chain(&chain));
         for (number, (field, link)) in fields.segments.iter().zip(&part.links).enumerate() {
             let (mut field, value) = (field.clone(), Term::codes(Chunk::derived(link.column.codes, derived)));

@@ -18,7 +18,7 @@ pub(super) const DISPLAY_BITS: u32 = (MAX_SCALE as u32 + 1).ilog2();
 pub fn by_scale<'a>(aggregation: &Aggregation, headers: impl Iterator<Item = &'a Header>) -> Vec<Vec<usize>> {
     let mut uses = Uses::default();
     uses.aggregation(aggregation);
-    uses.0.retain(|(_, purpose)| !matches!(purpose, Use::Lookup(_) | Use::Joined(_)));
+    uses.0.retain(|(_, purpose)| !matches!(purpose, Use::Lookup(_)));
     let mut sets: Vec<(&Header, Vec<usize>)> = Vec::new();
     for (position, header) in headers.enumerate() {
         let alike = |other: &Header| {
@@ -76,6 +76,10 @@ impl Part {
             }
         }
         Ok(programs)
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.rows
     }
 
     /// About how many groups there are if the aggregates' arguments count as keys.
@@ -140,15 +144,7 @@ impl Binder<'_> {
         for (bound, filter) in bounds.into_iter().zip(&mut *filters) {
             let mut bound = bound.at_scale(scale);
             if carries_display && !bound.float {
-                let wide = bound.display.clone().binary(Op::Greater, Term::constant(MAX_SCALE.into()));
-                let wide = match bound.display.as_constant() {
-                    Some(display) => {
-                        bound.display = Term::constant(display.min(MAX_SCALE.into()));
-                        Formula::Constant(display > MAX_SCALE.into())
-                    }
-                    None => Formula::Term(wide),
-                };
-                bound = bound.within(i64::MIN >> DISPLAY_BITS, i64::MAX >> DISPLAY_BITS).rechecking(wide);
+                bound = bound.within(i64::MIN >> DISPLAY_BITS, i64::MAX >> DISPLAY_BITS).with_short_display();
             }
             filter.add_recheck(std::mem::replace(&mut bound.recheck, Formula::Constant(false)));
             present.push(bound.present.to_term(&mut self.tables)?);

@@ -102,7 +102,7 @@ impl Pass {
                 None => builder.cells.aggregate(inputs, None),
                 Some(fields) if inputs[0].is_extreme() => {
                     let counts = parts.iter().map(|part| part.filters.len());
-                    Some(builder.extreme(inputs, fields, counts, &mut tables)?)
+                    builder.extreme(inputs, fields, counts, &mut tables)?
                 }
                 Some(fields) if complete => builder.distinct(inputs, fields, pairs)?,
                 Some(fields) => {
@@ -244,12 +244,13 @@ impl Builder {
         argument: &Fields,
         counts: impl Iterator<Item = usize>,
         tables: &mut [Tables],
-    ) -> Result<Accumulator> {
+    ) -> Result<Option<Accumulator>> {
         let ranks = if let Domain::Interned(chain, _) = &*argument.domain {
             let parts: Vec<_> =
                 inputs.iter().filter_map(|inputs| Some(&inputs.argument.as_ref()?.0)).collect();
             let ranks = interned::ranks(&parts, chain, Some(&Rc::new(chain.of_tail())), tables);
-            ranks.expect("only a grouping key has a string of its own")
+            let Some(ranks) = ranks else { return Ok(None) };
+            ranks
         } else {
             let (by_position, mut fields, mut ranks) =
                 (argument.domain.byte_ranks(), argument.segments.iter(), Vec::new());
@@ -279,12 +280,8 @@ impl Builder {
                 .then(|| self.cells.cell(Cell::Max, terms.collect(), None))
         });
         let reading = Reading::String { cells, least, domain: argument.domain.clone() };
-        Ok(Accumulator {
-            count: self.cells.cell(Cell::Count, present, None),
-            reading,
-            bounds: (0, 0),
-            distinct: None,
-        })
+        let count = self.cells.cell(Cell::Count, present, None);
+        Ok(Some(Accumulator { count, reading, bounds: (0, 0), distinct: None }))
     }
 
     /// It comes after all keys.

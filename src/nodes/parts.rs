@@ -14,6 +14,7 @@ use crate::plan::aggregation::Outline;
 use crate::plan::key::Key;
 use crate::plan::operators::type_of;
 
+#[derive(Clone)]
 pub struct Parts {
     pub shape: Shape,
     /// The keys, and then the aggregates.
@@ -28,6 +29,15 @@ pub struct Parts {
 impl Parts {
     /// `rel` is the relation that reasons name expressions of.
     pub fn of(grouping: &Grouping, rel: Rel) -> Result<Self, Reason> {
+        Self::with_keys(grouping, rel, |_| ()).map(|(parts, ())| parts)
+    }
+
+    /// The same, where `replace` may put other keys in place of the query's, which must make the same groups.
+    pub fn with_keys<T>(
+        grouping: &Grouping,
+        rel: Rel,
+        replace: impl FnOnce(&mut Vec<Node>) -> T,
+    ) -> Result<(Self, T), Reason> {
         if grouping.has_grouping_sets() {
             return Err(Reason::GroupingSets);
         }
@@ -44,9 +54,10 @@ impl Parts {
         for node in grouping.outputs().into_iter().chain(grouping.having()) {
             add_inputs((grouping, rel), node, &mut columns, &mut aggregates)?;
         }
+        let (own_keys, replaced) = (columns.clone(), replace(&mut columns));
         let keys = columns.iter().map(|&node| Key::of(node).ok_or(ungroupable(node)));
         let keys = keys.collect::<Result<Vec<_>, _>>()?;
-        let estimate = |argument: Option<Node>| match [&columns[..], argument.as_slice()].concat() {
+        let estimate = |argument: Option<Node>| match [&own_keys[..], argument.as_slice()].concat() {
             keys if keys.is_empty() => 1,
             keys => grouping.input.groups_among(grouping.input.rows(), &keys) as u64,
         };
@@ -77,7 +88,7 @@ impl Parts {
             estimated_groups,
             completes: shape.completes_on_device(),
         };
-        Ok(Self { shape, columns: [columns, aggregates].concat(), inputs, outline, expressions })
+        Ok((Self { shape, columns: [columns, aggregates].concat(), inputs, outline, expressions }, replaced))
     }
 
     pub fn keys(&self) -> &[Node] {

@@ -1,4 +1,4 @@
-//! The keys of a join's small side, in a form that the host and the device can both probe.
+//! Numbers some integers in rising order, in a form that the host and the device can both search.
 
 use crate::bitmap::ones;
 use crate::interrupt::Pace;
@@ -8,7 +8,7 @@ const SMALL_WORDS: u64 = 1 << 17;
 
 /// A set of integers, which numbers them from 1 in rising order.
 #[derive(Debug)]
-pub struct SideKeys {
+pub struct Numbering {
     /// The least and the greatest key.
     pub bounds: Option<(i64, i64)>,
     /// Whether `words` has a word for each 32 integers from the least key on: a bit for each, and in
@@ -18,7 +18,7 @@ pub struct SideKeys {
     len: usize,
 }
 
-impl SideKeys {
+impl Numbering {
     /// `keys` may repeat.
     pub fn new(keys: &[i64]) -> Self {
         let bounds = keys.iter().min().copied().zip(keys.iter().max().copied());
@@ -50,7 +50,7 @@ impl SideKeys {
 
     /// The number of `key`, or 0 if it is absent.
     #[inline]
-    pub fn row(&self, key: i64) -> u32 {
+    pub fn number(&self, key: i64) -> u32 {
         if !self.dense {
             let found = bytemuck::cast_slice::<_, i64>(&self.words).binary_search(&key);
             return found.map_or(0, |position| position as u32 + 1);

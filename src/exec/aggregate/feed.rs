@@ -1,0 +1,26 @@
+//! What an aggregation reads.
+
+use opencl_ext_core::bind::{Part, Program, Tables};
+use opencl_ext_core::protocol::Sink;
+
+use crate::device::{Device, Outcome};
+use crate::error::Result;
+
+/// Some segments, or an intermediate result, to which a part has been bound.
+pub trait Feed {
+    fn part(&self) -> &Part;
+
+    /// Adds the visible rows to the sink, with a program for each segment.
+    fn run(
+        &self,
+        device: &mut Device,
+        code: (&[Program], &Tables),
+        sink: &Sink,
+        resident_bytes: u64,
+    ) -> Result<Outcome>;
+
+    /// Completes its figures for EXPLAIN, once the table that it has helped to fill is known to have so many groups.
+    fn analyze(&self, _device: &mut Device, _groups: u64) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! Groups the rows of a tree: for a join above, or for the plan node's result.
+
+use opencl_ext_core::Error::TooLarge;
+use opencl_ext_core::bind::{Pass, Program, Tables};
+use opencl_ext_core::format::segment::MAX_ROWS;
+use opencl_ext_core::plan::GroupColumn;
+use opencl_ext_core::protocol::Sink;
+use opencl_ext_core::value::Class;
+
+use super::branch::Bound;
+use super::key_filter::Pruning;
+use super::select::{UNKNOWN_VALUE, append};
+use super::{Emit, Run};
+use crate::device::{BufferMorsel, Device, Stored};
+use crate::error::{Error, Result};
+use crate::exec::aggregate::{self, Feed, Filled, HashAggregate, Rows, Stage};
+use crate::plan::joins::Branch;
+
+fn feeds(bound: &[Bound]) -> Vec<&dyn Feed> {
+    bound.iter().map(|bound| bound as _).collect()
+}
+
+impl Run<'_, '_> {
+    /// As [`Self::bind_branches`], once it is sure that the device knows the keys and the arguments of all rows.
+    fn bind_grouped(
+        &mut self,
+        branches: &[Branch],
+        prunings: &[Pruning],
+        each: &mut dyn FnMut(&mut Run, Vec<Bound>) -> Result<()>,
+    ) -> Result<()> {
+        self.bind_branches(branches, prunings, &mut |run, mut bound| {
+            for Bound { part, rows, .. } in &mut bound {
+                let programs = part.undecided()?;
+                if rows
+                    .run_all(run.device, (&programs, &part.tables), &Sink::default())?
+                    .is_some_and(|outcome| outcome.has_reports())
+                {
+                    return Err(UNKNOWN_VALUE.into());
+                }
+            }
+            each(run, bound)
+        })
+    }
+
+    fn bind_all(&mut self, branches: &[Branch], prunings: &[Pruning]) -> Result<Vec<Bound>> {
+        let mut all = Vec::new();
+        self.bind_grouped(branches, prunings, &mut |_, bound| {
+            all.extend(bound);
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    pub(super) fn aggregate(
+        &mut self,
+        branches: &[Branch],
+        columns: &[(GroupColumn, Class)],
+        prunings: &[Pruning],
+        emit: Emit,
+    ) -> Result<()> {
+        let of_key = |pruning: &Pruning| {
+            if let (GroupColumn::Key(key), _) = columns[pruning.column] {
+                Some(pruning.of(key))
+            } else {
+                None
+            }
+        };
+        let bound = self.bind_all(branches, &prunings.iter().filter_map(of_key).collect::<Vec<_>>())?;
+        if bound.is_empty() {
+            return Ok(());
+        }
+        let pass = Pass::new(&bound.iter().map(Feed::part).collect::<Vec<_>>(), true, false, &[])?;
+        let pass = pass
+            .filter(|pass| pass.layout.complete)
+            .ok_or(TooLarge("a subquery's groups cannot be completed on the device"))?;
+        let (feeds, mut pieces) = (feeds(&bound), Vec::new());
+        let mut hash =
+            HashAggregate::new(&pass, Rows::Scans(&feeds), None, (self.device.room_for_groups(), false));
+        hash.stays = true;
+        let buffer = hash.buffers().groups;
+        while let Some(Filled::Stored(table, _)) = hash.next(self.device, None)? {
+            let run = |device: &mut Device, _, (programs, tables): (&[Program], &Tables), sink: &Sink| {
+                let morsel = |first_slot| BufferMorsel {
+                    program: &programs[0],
+                    first_slot,
+                    rows: MAX_ROWS.min(table.slots - first_slot),
+                    columns: (buffer, 0),
+                };
+                let morsels: Vec<_> = (0..table.slots).step_by(MAX_ROWS as usize).map(morsel).collect();
+                device.run_on_buffers(&morsels, Stored { table: &table, buffer }, tables, sink)
+            };
+            pieces.push(append(self.device, &[&pass.groups(columns, &table)?], &run)?);
+        }
+        self.device.free_large(&[buffer, hash.buffers().output])?;
+        let share = bound.iter().map(|bound| bound.rows.share()).fold(0.0, f64::max);
+        drop(bound);
+        pieces.into_iter().try_for_each(|piece| emit(self, super::Relation { share, ..piece }))
+    }
+
+    /// Gives the stage the groups of these branches. If their rows do not fit the workspace together, it groups each
+    /// piece alone, and the backend merges the groups.
+    pub fn group(&mut self, branches: &[Branch], stage: &mut Stage) -> Result<()> {
+        let mut group = |run: &mut Run, bound: Vec<Bound>, whole| {
+            aggregate::run(run.device, (&feeds(&bound), whole), stage, None)
+        };
+        match self.bind_all(branches, &[]) {
+            Ok(bound) if bound.is_empty() => Ok(()),
+            Err(Error::NoRoom) => {
+                self.bind_grouped(branches, &[], &mut |run, bound| group(run, bound, false))
+            }
+            bound => group(self, bound?, true),
+        }
+    }
+}

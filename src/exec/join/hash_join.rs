@@ -1,0 +1,251 @@
+//! The hash join: runs its two sides, builds a table of the smaller, and probes it with the other.
+//!
+//! If the sides do not fit the workspace, the keys are split by their hash, and each share takes its own pass over both.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use opencl_ext_core::protocol::ALIGNMENT;
+use opencl_ext_core::protocol::workspace::{JoinInput, JoinTable, Numbers, Step};
+
+use super::key_filter::{PARTITION_BITS, Pruning};
+use super::relation::{Column, Relation};
+use super::{Emit, MAX_PARTITIONS, Run};
+use crate::device::{Block, padded};
+use crate::error::{Error, Result};
+use crate::plan::joins::{Equality, Join, JoinKey, JoinKind, LEFT, RIGHT};
+
+const ALL_HASHES: Range<u32> = 0..1 << PARTITION_BITS;
+const WAYS: u32 = 4;
+/// Clearing so many slots of a dense table costs less than hashing one row, and this many cost nothing to speak of.
+const SLOTS_PER_ROW: u64 = 12;
+const FEW_SLOTS: u64 = 1 << 14;
+/// A side's keys prune the other if it has lost so large a share of its rows, or has so few of the other's values.
+const PRUNING_SHARE: f64 = 0.6;
+
+/// The outcome of probing.
+pub(super) struct Matched {
+    pub sides: [Relation; 2],
+    pub build: usize,
+    /// For each probing row, the row of the build side that leads its key.
+    pub found: Column,
+    /// How many probing rows have a match, and how many matches there are.
+    pub rows: u64,
+    pub pairs: u64,
+    /// If some row has several matches: for each row of the build side, how many follow it, and which it follows.
+    pub followers: Option<(Rc<Block>, u64, Rc<Block>)>,
+}
+
+impl Run<'_, '_> {
+    pub(super) fn join(&mut self, join: &Join, prunings: &[Pruning], emit: Emit) -> Result<()> {
+        let is_divisible = |key: &&JoinKey| {
+            matches!(key.equality, Equality::Numbers { whole: true }) || self.key_chain(key).is_some()
+        };
+        let divided = join
+            .keys
+            .iter()
+            .filter(is_divisible)
+            .max_by(|a, b| a.distinct[LEFT].total_cmp(&b.distinct[LEFT]));
+        let mut pending = vec![ALL_HASHES];
+        while let Some(hashes) = pending.pop() {
+            let partition = divided.filter(|_| hashes != ALL_HASHES).map(|key| (key, hashes.clone()));
+            match self.probe(join, prunings, partition) {
+                Err(Error::NoRoom)
+                    if divided.is_some() && hashes.len() > 1 && self.partitions < MAX_PARTITIONS =>
+                {
+                    let share = hashes.len() as u32 / WAYS;
+                    pending.extend(
+                        (0..WAYS)
+                            .rev()
+                            .map(|way| hashes.start + way * share..hashes.start + (way + 1) * share),
+                    );
+                    self.partitions += WAYS;
+                }
+                matched => matched?.map_or(Ok(()), |matched| self.emit_joined(join, matched, emit))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs both sides, and matches their keys. `None` if the join has no rows.
+    fn probe(
+        &mut self,
+        join: &Join,
+        prunings: &[Pruning],
+        partition: Option<(&JoinKey, Range<u32>)>,
+    ) -> Result<Option<Matched>> {
+        let (kind, first, second) = (join.kind, join.first, 1 - join.first);
+        let mut below = pushed_down(join, prunings);
+        let partition = partition
+            .map(|(key, hashes)| Ok::<_, Error>((key, self.partition_filter(hashes, self.key_chain(key))?)))
+            .transpose()?;
+        let run_side = |run: &mut Run, side: usize, prunings: &mut Vec<Pruning>| {
+            let Some((key, pruning)) = &partition else { return run.materialize(join.sides[side], prunings) };
+            let mut pruning = pruning.of(key.columns[side]);
+            pruning.keys.null &= kind.preserves(side);
+            prunings.push(pruning.clone());
+            // A scan may have passed more rows, so only this filter puts each in exactly one partition.
+            let mut relation = run.materialize(join.sides[side], prunings)?;
+            relation
+                .columns
+                .push(run.key_column(key, side, &relation)?.expect("a divisible key has numbers"));
+            let last = relation.columns.len() - 1;
+            let condition = opencl_ext_core::plan::Condition::Among { column: last, keys: pruning.keys };
+            Ok(run.keep_partition(relation, condition)?.with_columns(0..last))
+        };
+
+        let early = run_side(self, first, &mut below[first])?;
+        if early.rows == 0 && !kind.preserves(second) {
+            return Ok(None);
+        }
+        let early_keys =
+            join.keys.iter().map(|key| self.key_column(key, first, &early)).collect::<Result<Vec<_>>>()?;
+        for (key, column) in join.keys.iter().zip(&early_keys).filter(|_| !kind.preserves(second)) {
+            let is_selective =
+                early.share < PRUNING_SHARE || f64::from(early.rows) < PRUNING_SHARE * key.distinct[second];
+            if let Some(column) = column.as_ref().filter(|_| is_selective) {
+                below[second].push(
+                    self.key_filter((column, early.rows), self.key_chain(key))?.of(key.columns[second]),
+                );
+            }
+        }
+        let late = run_side(self, second, &mut below[second])?;
+        drop(below);
+        if late.rows == 0 && (early.rows == 0 || !kind.preserves(first)) {
+            return Ok(None);
+        }
+
+        let mut keys = Vec::new();
+        for (key, early_key) in join.keys.iter().zip(early_keys) {
+            let mut pair = match (early_key, self.key_column(key, second, &late)?, key.equality) {
+                (Some(early), Some(late), _) => [early, late],
+                (.., Equality::Strings { key: compared, .. }) => {
+                    let columns = [(first, &early), (second, &late)]
+                        .map(|(side, of)| (&of.columns[key.columns[side]], of.rows));
+                    self.numbered_together(compared, columns)?
+                }
+                _ => unreachable!("numbers need no numbering"),
+            };
+            pair.rotate_left(first);
+            keys.push(pair);
+        }
+        let mut sides = [early, late];
+        sides.rotate_left(first);
+        self.matched(join, sides, &keys).map(Some)
+    }
+
+    fn matched(&mut self, join: &Join, sides: [Relation; 2], keys: &[[Column; 2]]) -> Result<Matched> {
+        let only_marks = join.kind.marks() && join.residual.is_none();
+        // A left row that meets at most one right row stays where it is, which spares its columns a copy.
+        let bias = if join.kind == JoinKind::Left && join.residual.is_none() { 4 } else { 1 };
+        let builds_right = only_marks
+            || join.kind == JoinKind::Single
+            || u64::from(sides[RIGHT].rows) <= bias * u64::from(sides[LEFT].rows);
+        let (build, probe) = if builds_right { (RIGHT, LEFT) } else { (LEFT, RIGHT) };
+        let (mut inputs, mut bounds) = (
+            sides.each_ref().map(|side| JoinInput { keys: Default::default(), rows: side.rows, padding: 0 }),
+            (0, 0),
+        );
+        for (position, pair) in keys.iter().enumerate() {
+            let scale = pair[LEFT].coding.scale().max(pair[RIGHT].coding.scale());
+            let [left, right] = pair.each_ref().map(|column| column.coding.numbers(column.codes(), scale));
+            let numbers: [(Numbers, _); 2] = [left?, right?];
+            (inputs[LEFT].keys[position], inputs[RIGHT].keys[position]) = (numbers[LEFT].0, numbers[RIGHT].0);
+            bounds = (numbers[LEFT].1.0.max(numbers[RIGHT].1.0), numbers[LEFT].1.1.min(numbers[RIGHT].1.1));
+        }
+        let (build_rows, probe_rows) = (u64::from(sides[build].rows), u64::from(sides[probe].rows));
+        let found = self.device.block(4 * probe_rows)?;
+        let counted = if only_marks { 0 } else { padded(4 * build_rows) };
+        let leaders = self.device.block(counted)?;
+        // Only the keys that both sides can have need a slot.
+        let range = if bounds.0 > bounds.1 { 0 } else { bounds.1.abs_diff(bounds.0).saturating_add(1) };
+        let most = FEW_SLOTS
+            .max(SLOTS_PER_ROW * (build_rows + probe_rows))
+            .min(self.device.free_bytes().1 / 8)
+            .min(1 << 30);
+        let is_dense = keys.len() <= 1 && range <= most.max(2 * build_rows).max(1);
+        let slots = if is_dense { range } else { (2 * build_rows).max(2) };
+        let bytes = ALIGNMENT + counted + 4 * slots;
+        let block = self.device.block(bytes)?;
+        let table = JoinTable {
+            totals: block.address,
+            followers_at: block.address + ALIGNMENT,
+            slots_at: block.address + ALIGNMENT + counted,
+            leaders_at: leaders.address,
+            first_key: bounds.0,
+            slots: slots as u32,
+            key_count: keys.len() as u32,
+            is_dense: is_dense.into(),
+            counts_followers: (!only_marks).into(),
+        };
+        let step = Step::Match {
+            table,
+            build: Box::new(inputs[build]),
+            probe: Box::new(inputs[probe]),
+            found: found.address,
+        };
+        let [_, rows, further] = self.device.count((&block, bytes), [step])?;
+        block.truncate(ALIGNMENT + counted);
+        let followers = (further > 0).then_some((block, table.followers_at, leaders));
+        Ok(Matched {
+            sides,
+            build,
+            found: Column::of_rows(found, true),
+            rows,
+            pairs: rows + further,
+            followers,
+        })
+    }
+
+    /// The rows whose last column passes a partition's filter. NULL passes only if the filter says so.
+    fn keep_partition(
+        &mut self,
+        mut relation: Relation,
+        condition: opencl_ext_core::plan::Condition,
+    ) -> Result<Relation> {
+        let key = relation.columns.last_mut().expect("the key has been added");
+        // The filter reads an array, even where all rows have one key.
+        if key.coding.width() == 0 && !key.coding.is_null() {
+            let coding = key.coding.with_null()?;
+            *key = Column {
+                coding,
+                arrays: [
+                    super::relation::Array {
+                        block: Some(self.device.store(&vec![1; relation.rows as usize])?),
+                        width: 1,
+                    },
+                    Default::default(),
+                ],
+            };
+        }
+        self.keep(relation, &condition)
+    }
+}
+
+/// The prunings of a join's columns, for each of its sides. One of a key also holds for the key that it meets.
+fn pushed_down(join: &Join, prunings: &[Pruning]) -> [Vec<Pruning>; 2] {
+    let (kind, mut below) = (join.kind, [Vec::new(), Vec::new()]);
+    for pruning in prunings {
+        let Some(&(side, column)) = join.outputs.get(pruning.column) else { continue };
+        // Without its match a row of the other side gets NULLs, and a second match would go unnoticed.
+        if kind.preserves(1 - side) && (pruning.keys.null || kind == JoinKind::Single) {
+            continue;
+        }
+        below[side].push(pruning.of(column));
+        let is_exact = |key: &&JoinKey| !matches!(key.equality, Equality::Strings { class: None, .. });
+        for key in join
+            .keys
+            .iter()
+            .filter(|key| key.columns[side] == column && !kind.preserves(1 - side))
+            .filter(is_exact)
+        {
+            // The side that runs second gets the keys that the first one has left.
+            if join.first != side {
+                let mut pruning = pruning.of(key.columns[1 - side]);
+                pruning.keys.null = false;
+                below[1 - side].push(pruning);
+            }
+        }
+    }
+    below
+}

@@ -1,0 +1,111 @@
+//! Makes the filters by which the keys of one side of a join, or one partition of all keys, prune the scans below.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use opencl_ext_core::bitmap::Bitmap;
+use opencl_ext_core::plan::{Condition, KeyFilter};
+use opencl_ext_core::protocol::ALIGNMENT;
+use opencl_ext_core::protocol::workspace::{HASH_FACTOR, KeyBits, Step};
+use opencl_ext_core::strings::Chain;
+use opencl_ext_core::value::Class;
+
+use super::Run;
+use super::relation::Column;
+use crate::device::Block;
+use crate::error::Result;
+
+/// Keys get a bit each while that takes no more than this many bits for each row, or so many in all. Otherwise they are hashed.
+const DENSE_BITS_PER_ROW: u64 = 256;
+const DENSE_BITS: u64 = 1 << 26;
+const HASHED_BITS_PER_ROW: u64 = 16;
+/// A filter that passes more of its range than this is not worth testing.
+const MOST_PASSING: f64 = 0.75;
+/// The keys are partitioned by this many bits of their hashes.
+pub(super) const PARTITION_BITS: u8 = 8;
+
+/// Says that a consumer drops the rows whose value in a column is not among some keys.
+#[derive(Clone)]
+pub(super) struct Pruning {
+    pub column: usize,
+    pub keys: KeyFilter,
+    /// The chain whose ids the keys are, unless they are numbers.
+    chain: Option<Rc<Chain>>,
+    _bits: Option<Rc<Block>>,
+}
+
+impl Pruning {
+    /// The same for another column.
+    pub fn of(&self, column: usize) -> Self {
+        Self { column, ..self.clone() }
+    }
+
+    /// The condition on a column of this class, whose strings may be numbered in a chain. `None` if its keys are others.
+    pub fn condition(&self, class: Class, chain: Option<&Rc<Chain>>) -> Option<Condition> {
+        let is_alike = match &self.chain {
+            Some(own) => chain.is_some_and(|chain| chain.is_same(own)),
+            None => !class.is_opaque(),
+        };
+        is_alike.then_some(Condition::Among { column: self.column, keys: self.keys })
+    }
+}
+
+impl Run<'_, '_> {
+    /// The keys that the rows have, as a pruning of column 0.
+    pub(super) fn key_filter(
+        &mut self,
+        (column, rows): (&Column, u32),
+        chain: Option<Rc<Chain>>,
+    ) -> Result<Pruning> {
+        let (coding, scale) = (&column.coding, column.coding.scale());
+        let (keys, (low, high)) = coding.numbers(column.codes(), scale)?;
+        let room = 8 * self.device.free_bytes().1 / 4;
+        let is_dense = high.abs_diff(low) < DENSE_BITS.max(DENSE_BITS_PER_ROW * u64::from(rows)).min(room);
+        let (len, factor, addend, shift) = if is_dense {
+            (high.abs_diff(low) + 1, 1, low.wrapping_neg(), 0)
+        } else {
+            let log = (HASHED_BITS_PER_ROW * u64::from(rows)).next_power_of_two().min(room).max(64).ilog2();
+            (1 << log, HASH_FACTOR as i64, 0, 64 - log as u8)
+        };
+        let bytes = ALIGNMENT + len.div_ceil(8);
+        let (block, code_shift) =
+            (self.device.block(bytes)?, (u64::BITS - coding.last.leading_zeros()).saturating_sub(32) as u8);
+        let bits = KeyBits { address: block.address + ALIGNMENT, factor, addend, shift };
+        let [set, not_least, greatest] =
+            self.device.count((&block, bytes), [Step::Filter { keys, rows, bits, len, code_shift }])?;
+        let codes = [
+            u64::from(!(not_least as u32)) << code_shift,
+            (greatest << code_shift | ((1 << code_shift) - 1)).min(coding.last),
+        ];
+        let [low, high] = if set == 0 { [1, 0] } else { codes.map(|code| coding.key(code)) };
+        let possible = if is_dense { high.abs_diff(low) / (keys.step as u64).max(1) + 1 } else { len };
+        let bits = Some(bits)
+            .filter(|_| set as f64 <= MOST_PASSING * possible as f64 || (is_dense && keys.step > 1));
+        Ok(Pruning {
+            column: 0,
+            keys: KeyFilter { low, high, scale, bits, null: false },
+            chain,
+            _bits: bits.map(|_| block),
+        })
+    }
+
+    /// The whole numbers or ids whose hashes start with these bits, as a pruning of column 0. NULL goes with the first.
+    pub(super) fn partition_filter(
+        &mut self,
+        hashes: Range<u32>,
+        chain: Option<Rc<Chain>>,
+    ) -> Result<Pruning> {
+        let mut wanted = Bitmap::new(1 << PARTITION_BITS);
+        wanted.set_range(hashes.clone());
+        let block = self.device.store(wanted.as_bytes())?;
+        let bits = KeyBits {
+            address: block.address,
+            factor: HASH_FACTOR as i64,
+            addend: 0,
+            shift: 64 - PARTITION_BITS,
+        };
+        let keys =
+            KeyFilter { low: i64::MIN, high: i64::MAX, scale: 0, bits: Some(bits), null: hashes.start == 0 };
+        Ok(Pruning { column: 0, keys, chain, _bits: Some(block) })
+    }
+}

@@ -1,0 +1,240 @@
+//! Runs a [`JoinTree`].
+//!
+//! An operator hands its result to its consumer in *pieces*, each an intermediate result in the workspace. Usually there
+//! is one. Before a join runs its second side, it makes filters of the first side's keys, which travel down to the
+//! scans.
+
+mod aggregate;
+mod branch;
+mod fetch;
+mod hash_join;
+mod input;
+mod key_filter;
+mod keys;
+mod late;
+mod pairs;
+mod relation;
+mod select;
+mod top_n;
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use opencl_ext_core::strings::Chain;
+
+use self::input::{OpenInput, Reading};
+use self::key_filter::Pruning;
+use self::relation::Relation;
+use crate::device::{Actual, Counters, Device, with_device};
+use crate::error::{Error, Result};
+use crate::eval::operands::{OperandValue, Operands};
+use crate::pg::executor::child::Child;
+use crate::pg::executor::custom::Running;
+use crate::pg::executor::evaluator::Evaluator;
+use crate::pg::memory::Memory;
+use crate::pg::nodes::node::Node;
+use crate::pg::{Nullable, check_stack_depth};
+use crate::plan::joins::{Expressions, JoinTree, Kind};
+
+/// How often the tree starts again because maintenance has reused the pages that it was going to read.
+const MAX_RESTARTS: u32 = 4;
+/// With more partitions, in all its joins together, PostgreSQL's own plan is quicker.
+const MAX_PARTITIONS: u32 = 256;
+
+/// A tree in a running query.
+pub struct Joiner {
+    pub tree: Rc<JoinTree>,
+    nodes: Rc<[Node]>,
+    node: Running,
+    evaluator: Evaluator,
+    children: Vec<Child>,
+    /// They are opened when the tree first runs.
+    inputs: Vec<OpenInput>,
+    /// Those of each step.
+    operands: Vec<Operands>,
+    /// By step and operand, the values for which a subquery has had to run.
+    evaluated: HashMap<(usize, usize), Nullable>,
+    /// What has been read of each input for the result at hand.
+    readings: Vec<Reading>,
+    /// What each operator has done, and how many rows each input has had to offer.
+    pub actuals: Vec<Option<Actual>>,
+    pub scanned: Vec<Option<u64>>,
+    pub partitions: u32,
+}
+
+/// One attempt at the tree, during which the query has the device.
+pub struct Run<'a, 'b> {
+    pub device: &'a mut Device<'b>,
+    joiner: &'a mut Joiner,
+    tree: &'a JoinTree,
+    /// The chain of each class of strings, if it is numbered in one.
+    chains: Vec<Option<Rc<Chain>>>,
+    /// A step and one of its operands, which a row has reached and which must run a subquery.
+    reached: Option<(usize, usize)>,
+    partitions: u32,
+}
+
+/// Takes a piece of an operator's result.
+type Emit<'a> = &'a mut dyn FnMut(&mut Run, Relation) -> Result<()>;
+
+impl Joiner {
+    /// `nodes` are the tree's expressions, and `children` give the rows of the inputs that are plans.
+    pub fn new(node: Running, tree: JoinTree, nodes: &[Node], children: Vec<Child>) -> Self {
+        let evaluator = node.detached_evaluator();
+        let operands = tree
+            .steps
+            .iter()
+            .map(|step| Operands::new(evaluator, &step.plan.operands, &nodes[step.operands.clone()]));
+        Self {
+            operands: operands.collect(),
+            actuals: vec![None; tree.operators.len()],
+            scanned: vec![None; tree.inputs.len()],
+            tree: Rc::new(tree),
+            nodes: nodes.into(),
+            node,
+            evaluator,
+            children,
+            inputs: Vec::new(),
+            evaluated: HashMap::default(),
+            readings: Vec::new(),
+            partitions: 0,
+        }
+    }
+
+    pub fn nodes(&self, expressions: &Expressions) -> &[Node] {
+        &self.nodes[expressions.clone()]
+    }
+
+    pub fn children(&self) -> &[Child] {
+        &self.children
+    }
+
+    /// Reads the rows that PostgreSQL must supply. It comes before [`Self::attempt`], once for each scan.
+    pub fn load(&mut self) -> Result<()> {
+        if self.inputs.is_empty() {
+            let open = |input| OpenInput::open(self.node, input);
+            self.inputs = self.node.memory().within(|| self.tree.inputs.iter().map(open).collect());
+        }
+        (self.readings, self.evaluated) = Default::default();
+        self.readings = (0..self.inputs.len()).map(|input| self.load_input(input)).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// Runs `work` with the device, and again if an index has changed or a subquery has had to run first. So `work`
+    /// must start afresh each time. It allocates in the current context.
+    pub fn attempt<T>(
+        &mut self,
+        counters: &mut Counters,
+        optional: bool,
+        mut work: impl FnMut(&mut Run) -> Result<T>,
+    ) -> Result<T> {
+        let (tree, mut restarts) = (self.tree.clone(), 0);
+        loop {
+            let (mut reached, actuals, scanned) = (None, self.actuals.clone(), self.scanned.clone());
+            let outcome = with_device(optional, counters, |device| {
+                let mut run = Run {
+                    device,
+                    joiner: self,
+                    tree: &tree,
+                    chains: Vec::new(),
+                    reached: None,
+                    partitions: 0,
+                };
+                let outcome = run.prepare().and_then(|()| work(&mut run));
+                (reached, run.joiner.partitions) = (run.reached, run.joiner.partitions.max(run.partitions));
+                outcome
+            });
+            self.inputs.iter_mut().for_each(OpenInput::release);
+            match (outcome, reached) {
+                (Err(Error::Unsettled), Some((step, operand))) => {
+                    _ = self.evaluated.insert((step, operand), self.operands[step].evaluate(operand))
+                }
+                (Err(Error::Unsettled), None) if restarts < MAX_RESTARTS => {
+                    (restarts, counters.retries) = (restarts + 1, counters.retries + 1)
+                }
+                (Ok(_), _) if self.inputs.iter().any(|input| input.is_too_old(self.node)) => {
+                    return Err(Error::SnapshotTooOld);
+                }
+                (outcome, _) => return outcome,
+            }
+            (self.actuals, self.scanned) = (actuals, scanned);
+        }
+    }
+
+    /// The values of a step's operands, in the current context.
+    fn values(&self, step: usize) -> Vec<OperandValue> {
+        let value = |operand| {
+            self.evaluated.get(&(step, operand)).copied().or_else(|| self.operands[step].try_one(operand))
+        };
+        (0..self.tree.steps[step].plan.operands.len()).map(value).collect()
+    }
+
+    /// Lets go of the last result's pages.
+    pub fn stop(&mut self) {
+        self.inputs.iter_mut().for_each(OpenInput::release);
+    }
+
+    /// # Safety
+    /// Afterwards the value is only dropped.
+    pub unsafe fn end(&mut self) {
+        self.readings = Vec::new();
+        self.inputs.drain(..).for_each(OpenInput::close);
+        // SAFETY: the caller's promise.
+        self.children.iter().for_each(|child| unsafe { child.end() });
+    }
+}
+
+impl Run<'_, '_> {
+    fn prepare(&mut self) -> Result<()> {
+        self.read_indexes()?;
+        self.device.open_workspace(self.tree.bytes)
+    }
+
+    /// Gives `emit` the pieces of an operator's result, none of them empty. It may leave out rows that the prunings do not want.
+    fn produce(&mut self, number: usize, prunings: &[Pruning], emit: Emit) -> Result<()> {
+        check_stack_depth();
+        let (start, mut rows, mut elsewhere) = (Instant::now(), 0, Duration::ZERO);
+        let counted = &mut |run: &mut Run, piece: Relation| {
+            let start = Instant::now();
+            rows += u64::from(piece.rows);
+            let emitted = if piece.rows == 0 { Ok(()) } else { emit(run, piece) };
+            elsewhere += start.elapsed();
+            emitted
+        };
+        let tree = self.tree;
+        match &tree.operators[number].kind {
+            Kind::Select(branches) => self.select(branches, prunings, counted),
+            Kind::Aggregate(branches, columns) => self.aggregate(branches, columns, prunings, counted),
+            Kind::Join(join) => self.join(join, prunings, counted),
+            Kind::Row => counted(self, Relation::new(1, Vec::new())),
+        }?;
+        let actual = self.joiner.actuals[number].get_or_insert_default();
+        (actual.rows, actual.time) = (actual.rows + rows, actual.time + start.elapsed() - elsewhere);
+        Ok(())
+    }
+
+    /// An operator's result in one piece.
+    fn materialize(&mut self, number: usize, prunings: &[Pruning]) -> Result<Relation> {
+        let mut pieces = Vec::new();
+        self.produce(number, prunings, &mut |_, piece| {
+            pieces.push(piece);
+            Ok(())
+        })?;
+        self.union(pieces, &self.variables(number))
+    }
+
+    /// A Var for each of an operator's columns.
+    fn variables(&self, operator: usize) -> Vec<Node> {
+        self.joiner.nodes(&self.tree.operators[operator].columns).into()
+    }
+}
+
+/// Runs `work` in a memory context that ends with it. The result must not point into that.
+fn in_scratch<T>(work: impl FnOnce() -> T) -> T {
+    let memory = Memory::child();
+    let result = memory.within(work);
+    // SAFETY: nothing is kept of the context.
+    unsafe { memory.delete() };
+    result
+}

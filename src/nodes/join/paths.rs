@@ -1,0 +1,149 @@
+//! Offers the rows of a join to the planner.
+
+use opencl_ext_core::plan::{Order, SortKey, Tree};
+
+use super::algebra::{Planned, columns_in};
+use super::builder::is_safe;
+use super::lowering::Lowering;
+use super::planning::{self, Shown};
+use super::{Join, Spec, grouped};
+use crate::nodes::cost;
+use crate::nodes::declined::{self, Reason, Use};
+use crate::nodes::indexes::is_within_reach;
+use crate::pg::executor::custom::{self, Offer};
+use crate::pg::nodes::node::Node;
+use crate::pg::planner::grouping::Grouping;
+use crate::pg::planner::limit::Limit;
+use crate::pg::planner::path::Path;
+use crate::pg::planner::rel::Rel;
+use crate::plan::Plan;
+use crate::plan::key::Key;
+use crate::plan::operators::type_of;
+
+/// Adds a path for the join of all of a query's relations.
+pub fn offer(rel: Rel) {
+    path_if_useful(rel).into_iter().for_each(|path| rel.add_late_path(path));
+}
+
+/// A path for a query's only table, if its conditions have a subquery.
+pub fn of_table(rel: Rel) -> Option<Path> {
+    (rel.is_whole() && rel.is_table() && !rel.has_members() && has_subquery(rel))
+        .then(|| path_if_useful(rel))?
+}
+
+pub fn has_subquery(rel: Rel) -> bool {
+    rel.restrictions().iter().any(|clause| clause.node().contains(&mut Node::is_subplan))
+}
+
+/// Records a reason for the indexes of all of a level's tables.
+pub fn decline(rel: Rel, purpose: Use, reason: &Reason) {
+    if crate::settings::EXPLAIN_DECLINED.get() {
+        rel.base_relations().for_each(|table| declined::record_all(table, purpose, reason));
+    }
+}
+
+fn path_if_useful(rel: Rel) -> Option<Path> {
+    if !rel.is_whole() || rel.is_empty() || !is_within_reach(rel) {
+        return None;
+    }
+    let fallback = rel.own_path()?;
+    // A lookup of a few rows is not worth the planning.
+    let is_cheap = fallback.cost() < cost::least_join(rel.base_relations().count());
+    let level = rel.level();
+    let groups = || Grouping::of_level(rel, !level.is_grouped(), &level.targets());
+    // The rows need not leave the device if it can group them, and the aggregate's fallback is then PostgreSQL's own plan.
+    if !is_cheap
+        && (level.is_grouped() || level.is_distinct())
+        && level.may_group()
+        && grouped::plan(&groups()).is_ok()
+    {
+        return None;
+    }
+    let path = if is_cheap { Err(Reason::Dearer) } else { path(rel, fallback) };
+    decline(rel, Use::Join, path.as_ref().err().unwrap_or(&Reason::Dearer));
+    path.ok()
+}
+
+fn path(rel: Rel, fallback: Path) -> Planned<Path> {
+    let (outputs, limit) = (rel.outputs(), Limit::on_rows(rel));
+    let sortings = limit.as_ref().map_or(&[][..], |limit| &limit.keys);
+    let is_sortable = |node: Node| {
+        Key::of(node).is_some()
+            && type_of(node).is_some_and(|own| own.has_order())
+            && !node.contains(&mut |part| !is_safe(part))
+    };
+    let sortings: Vec<_> = sortings.iter().copied().take_while(|sorting| is_sortable(sorting.node)).collect();
+    let is_leading =
+        |node: &Node| sortings.first().is_some_and(|sorting| sorting.node.variables().contains(node));
+    let shown =
+        Shown::among(rel, outputs.iter().copied().enumerate().filter(|(_, output)| !is_leading(output)));
+    let is_shown =
+        |position: &usize| shown.iter().any(|shown| shown.columns.iter().any(|(own, _)| own == position));
+    let positions: Vec<_> = (0..outputs.len()).filter(|position| !is_shown(position)).collect();
+    let is_carried = |node: &Node| {
+        node.variables()
+            .iter()
+            .all(|variable| positions.iter().any(|&position| outputs[position] == *variable))
+    };
+    let sortings: Vec<_> = sortings.into_iter().take_while(|sorting| is_carried(&sorting.node)).collect();
+
+    let numbers: Vec<_> = shown.iter().map(Shown::row_number).collect();
+    let wanted = [
+        &numbers[..],
+        &positions.iter().map(|&position| outputs[position]).collect::<Vec<_>>(),
+        &sortings.iter().map(|sorting| sorting.node).collect::<Vec<_>>(),
+    ]
+    .concat();
+    let (mut builder, mut rows, resolved) = planning::begin(rel, &wanted)?;
+    let (numbers, rest) = resolved.split_at(numbers.len());
+    let (values, sorted) = rest.split_at(positions.len());
+    let mut ids = Vec::new();
+    for &number in numbers {
+        ids.push(
+            rows.computed(number, &mut builder.columns)?
+                .ok_or(Reason::Join("a table's rows have no numbers"))?,
+        );
+    }
+    ids.extend(
+        columns_in(values.iter().copied()).into_iter().filter(|id| !ids.contains(id)).collect::<Vec<_>>(),
+    );
+    let mut keys = Vec::new();
+    for (sorting, &node) in sortings.iter().zip(sorted) {
+        let Some(id) = rows.computed(node, &mut builder.columns)? else { break };
+        ids.extend((!ids.contains(&id)).then_some(id));
+        let column = ids.iter().position(|&own| own == id).expect("it has been added");
+        keys.push(SortKey {
+            column,
+            descending: sorting.descending,
+            nulls_first: sorting.nulls_first,
+            rounded: false,
+        });
+    }
+    let sorted_by = sortings[..keys.len()].iter().map(|sorting| Key::of(sorting.node)).collect();
+    let limit = limit.map(|limit| {
+        (Order { all_ties: !limit.complete || keys.len() < limit.keys.len(), keys }, limit.amounts)
+    });
+    let (order, amounts) = limit.filter(|(order, _)| !order.keys.is_empty() || !order.all_ties).unzip();
+    let kept = order.as_ref().and(Limit::estimate(rel)).map_or(rel.rows(), |wanted| wanted.min(rel.rows()));
+    let top_n = Plan {
+        sorted_by,
+        ..Plan::plain(order.map_or(Tree::Scan, |order| Tree::TopN(Box::new(Tree::Scan), order)))
+    };
+
+    let mut lowering = Lowering::new(builder);
+    lowering.operator(&rows, &ids, 1.0)?;
+    let values: Vec<_> = values.iter().map(|&value| lowering.positional(value, &ids)).collect();
+    let values = lowering.builder.keep(&values);
+    let tree = planning::finish(lowering, shown.iter().zip(0..));
+    let (amounts, startup_cost) = (amounts.unwrap_or_default(), tree.cost + cost::loading(kept, ids.len()));
+    let spec = Spec { tree: tree.spec, top_n, positions, values, widths: [outputs.len(), amounts.len()] };
+    let offer = Offer {
+        outer: None,
+        rows: kept,
+        startup_cost,
+        total_cost: startup_cost + kept * cost::units().1 + cost::rechecking(kept * shown.len() as f64),
+        children: tree.children.iter().copied().chain([fallback]).collect(),
+        notes: [&[Node::packed(&spec)], &outputs[..], &amounts, &tree.nodes].concat(),
+    };
+    Ok(tree.children.into_iter().fold(custom::path::<Join>(rel, offer), Path::drawing_on))
+}

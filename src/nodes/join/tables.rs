@@ -1,0 +1,309 @@
+//! The leaves of a tree: tables, with or without an index, and relations that PostgreSQL's own plan gives.
+
+use pgrx::pg_sys::NodeTag;
+
+use super::algebra::{Branch, MAX_WIDTH, Planned, Rows, Source, column_id};
+use super::builder::{Builder, Mapped, Scope, is_safe};
+use crate::nodes::cost;
+use crate::nodes::declined::Reason;
+use crate::nodes::indexes::{columns_of, indexes_of};
+use crate::pg::nodes::node::{Kind, Node};
+use crate::pg::planner::rel::{Clause, Rel};
+use crate::plan::joins::{Input, Origin};
+use crate::plan::operators::type_of;
+use crate::plan::statistics::Statistics;
+use crate::plan::translate::Translator;
+use crate::{index, types::Type};
+
+/// A column of more distinct strings than this is not worth carrying through joins for its own sake.
+const MANY_STRINGS: f64 = 4096.0;
+
+/// Whether the strings of a table's column are many, or else whether some index of the table lacks the column.
+pub fn is_awkward(table: Rel, column: Node) -> bool {
+    let is_many = || {
+        type_of(column).is_none_or(|own| own.is_opaque() && table.distinct_values(column).0 > MANY_STRINGS)
+    };
+    let is_missing = |(leaf, column): (Rel, Vec<Node>)| {
+        let mut indexes = leaf.indexes(index::estimator()).peekable();
+        indexes.peek().is_some()
+            && !indexes.any(|index| {
+                columns_of(index).into_iter().any(|own| crate::plan::operators::unlabelled(own) == column[0])
+            })
+    };
+    is_many() || table.leaves(&[column]).into_iter().take(1).any(is_missing)
+}
+
+/// The table with an index that a Var of this level is a column of.
+pub fn indexed_table(level: Rel, column: Node) -> Option<Rel> {
+    let Kind::Var { relation, attribute: 1.. } = column.kind() else { return None };
+    level
+        .base_relations()
+        .find(|rel| rel.number() == relation)
+        .filter(|rel| rel.is_table() && indexes_of(*rel).next().is_some())
+}
+
+/// Whether a table's scan had better compute an expression than give its columns. The index may have the expression
+/// itself, and only a scan searches large dictionaries on the device.
+pub fn is_computed_by_scan(level: Rel, expression: Node) -> bool {
+    if matches!(
+        expression.tag(),
+        NodeTag::T_Const
+            | NodeTag::T_Param
+            | NodeTag::T_RelabelType
+            | NodeTag::T_CaseWhen
+            | NodeTag::T_TargetEntry
+    ) {
+        return false;
+    }
+    let mut columns: Vec<Node> = Vec::new();
+    let relation =
+        |node: &Node| if let Kind::Var { relation, .. } = node.kind() { Some(relation) } else { None };
+    let is_mixed = expression.contains(&mut |node| {
+        columns.extend(relation(&node).map(|_| node));
+        matches!(node.tag(), NodeTag::T_PlaceHolderVar | NodeTag::T_Aggref | NodeTag::T_CaseTestExpr)
+            || node.is_subplan()
+            || node.executor_parameter().is_some()
+            || columns.first().and_then(relation) != columns.last().and_then(relation)
+    });
+    let may_be_awkward = |&column: &Node| type_of(column).is_none_or(Type::is_opaque);
+    let table = columns.first().filter(|_| !is_mixed).and_then(|&column| indexed_table(level, column));
+    let can_compute = |table: Rel, (leaf, translated): (Rel, Vec<Node>)| {
+        let columns_and_expressions = leaf.indexes(index::estimator()).map(columns_of);
+        columns_and_expressions.into_iter().any(|indexed| {
+            let is_indexed = indexed.contains(&translated[0]);
+            let is_worth =
+                || columns.iter().any(|column| may_be_awkward(column) && is_awkward(table, *column));
+            (is_indexed || is_worth())
+                && Translator::new(Some(leaf.number()), Some(Statistics::Table(leaf)), &indexed)
+                    .key(translated[0])
+                    .is_some()
+        })
+    };
+    table.is_some_and(|table| {
+        (expression.is_strict() || !table.is_nullable())
+            && table.leaves(&[expression]).into_iter().take(1).any(|leaf| can_compute(table, leaf))
+    })
+}
+
+impl Builder {
+    pub fn table(&mut self, scope: &Scope, rel: Rel, wanted: &[Node]) -> Planned<Mapped> {
+        if rel.may_recheck() {
+            return Err(Reason::ChangesRows);
+        }
+        // A condition that reads another level of the query is applied above the scans of all partitions.
+        let is_late = |this: &Self, clause: &Clause| {
+            let is_outer = |node: Node| {
+                scope.parameters.iter().any(|(number, _)| Some(*number) == node.executor_parameter())
+            };
+            clause.node().contains(&mut |node| {
+                this.is_subquery(node) || is_outer(node) || node.tag() == NodeTag::T_PlaceHolderVar
+            })
+        };
+        let late: Vec<_> = rel
+            .restrictions()
+            .into_iter()
+            .filter(|clause| is_late(self, clause))
+            .map(|clause| clause.node().plain())
+            .collect();
+        let mut atoms = wanted.to_vec();
+        atoms.extend(self.atoms(rel, &late).into_iter().filter(|atom| !wanted.contains(atom)));
+        let (mut mapped, leaves) = (self.columns_for(rel, &atoms)?, rel.leaves(&atoms));
+        if scope.level == self.top && indexes_of(rel).next().is_none() {
+            return Err(Reason::Relation(rel, "has no opencl index"));
+        }
+        for (position, &(_, column)) in mapped.atoms.iter().enumerate() {
+            let forbids = |(leaf, atoms): &(Rel, Vec<Node>)| matches!(atoms[position].kind(), Kind::Var { attribute, .. } if leaf.is_heap() && leaf.forbids_null(attribute));
+            self.columns.set_never_null(column, leaves.iter().all(forbids));
+        }
+        for (leaf, expressions) in leaves {
+            if !leaf.is_heap() || leaf.is_sampled() {
+                return Err(Reason::Relation(rel, "is not a plain table"));
+            }
+            let clauses: Vec<_> =
+                leaf.restrictions().into_iter().filter(|clause| !is_late(self, clause)).collect();
+            let rows = if late.is_empty() {
+                leaf.rows()
+            } else {
+                (leaf.tuples() * leaf.selectivity(&clauses)).max(1.0)
+            };
+            let (rows, resolved) = match self.indexed_leaf(leaf, &clauses, &expressions, rows)? {
+                Some(rows) => (rows, expressions),
+                None => self.heap_leaf((scope, rel), leaf, &clauses, &expressions, rows)?,
+            };
+            mapped.rows.unite(rows, &resolved)?;
+        }
+        self.restrict(scope, &mut mapped, &late).map(|()| mapped)
+    }
+
+    fn add_input(&mut self, leaf: Rel, origin: Origin, expressions: &[Node]) -> usize {
+        let is_fetched = expressions.iter().any(|expression| expression.is_row_number());
+        self.tree.inputs.push(Input { alias: leaf.alias(), origin, is_fetched });
+        self.leaves.push(leaf);
+        self.leaves.len() - 1
+    }
+
+    fn check_conditions(&mut self, leaf: Rel, clauses: &[Clause]) -> Planned<()> {
+        for condition in clauses.iter().map(|clause| clause.node()) {
+            if condition.contains(&mut |node| !is_safe(node)) {
+                return Err(Reason::Expression(leaf, condition, "cannot be evaluated on the device"));
+            }
+            self.callees.add_expression(condition);
+        }
+        Ok(())
+    }
+
+    /// `None` if no index of the leaf has the expressions.
+    fn indexed_leaf(
+        &mut self,
+        leaf: Rel,
+        clauses: &[Clause],
+        expressions: &[Node],
+        rows: f64,
+    ) -> Planned<Option<Rows>> {
+        let indexes: Vec<_> = leaf.indexes(index::estimator()).filter(|index| index.covers_query()).collect();
+        let (mut best, is_alone) = (None::<(usize, _, _)>, indexes.len() == 1);
+        for index in indexes {
+            let columns = columns_of(index);
+            let mut translator =
+                Translator::new(Some(leaf.number()), Some(Statistics::Table(leaf)), &columns);
+            if expressions.iter().all(|&expression| translator.key(expression).is_some()) {
+                let is_decidable = |clause: &&Clause| {
+                    translator
+                        .clause(clause.node(), leaf.is_untrusted(**clause))
+                        .is_some_and(|condition| condition.is_decidable())
+                };
+                let decided = if is_alone {
+                    0
+                } else {
+                    clauses.iter().filter(is_decidable).count() + index.implied().len()
+                };
+                best = best.filter(|&(most, ..)| most >= decided).or(Some((decided, index, columns)));
+            }
+        }
+        let Some((_, index, columns)) = best else { return Ok(None) };
+        let implied = index.implied();
+        implied.iter().for_each(|clause| self.callees.add_expression(clause.node()));
+        let clauses: Vec<_> = clauses.iter().copied().filter(|clause| !implied.contains(clause)).collect();
+        // The device may know a function that PostgreSQL must not be asked to run, such as that of an indexed expression.
+        clauses.iter().for_each(|clause| self.callees.add_expression(clause.node()));
+        let is_indexed = |node: &Node| columns.contains(node) && node.tag() != NodeTag::T_Var;
+        let unknown: Vec<_> = clauses
+            .iter()
+            .copied()
+            .filter(|clause| !clause.node().contains(&mut |node| is_indexed(&node)))
+            .collect();
+        self.check_conditions(leaf, &unknown)?;
+        let input = self.add_input(
+            leaf,
+            Origin::Index { table: leaf.table().to_u32(), index: index.oid().to_u32() },
+            expressions,
+        );
+        let conditions = clauses.iter().map(|&clause| (clause.node(), leaf.is_untrusted(clause))).collect();
+        let branch = Branch {
+            conditions,
+            offered: index.rows(),
+            ..Branch::new(Source::Index { input, rel: leaf, index, columns }, rows)
+        };
+        Ok(Some(Rows { branches: vec![branch], estimate: rows, ..Rows::default() }))
+    }
+
+    /// The backend reads the leaf. The expressions come back in terms of the columns that it sends.
+    fn heap_leaf(
+        &mut self,
+        (scope, rel): (&Scope, Rel),
+        leaf: Rel,
+        clauses: &[Clause],
+        expressions: &[Node],
+        rows: f64,
+    ) -> Planned<(Rows, Vec<Node>)> {
+        // PostgreSQL's own plan has other ways than reading the whole table.
+        if scope.level == self.top
+            && leaf == rel
+            && !leaf.is_whole()
+            && !expressions.iter().any(|expression| expression.is_row_number())
+        {
+            return Err(Reason::Relation(rel, "has a joined column that its index lacks"));
+        }
+        self.check_conditions(leaf, clauses)?;
+        let mut variables = Vec::new();
+        for variable in expressions
+            .iter()
+            .filter(|expression| !expression.is_row_number())
+            .flat_map(|expression| expression.variables())
+        {
+            variables.extend((!variables.contains(&variable)).then_some(variable));
+        }
+        if let Some(&variable) = variables.iter().find(|&&variable| !is_safe(variable)) {
+            return Err(Reason::Expression(leaf, variable, "cannot be joined on the device"));
+        }
+        let conditions: Vec<_> = clauses.iter().map(|clause| clause.node()).collect();
+        let origin = Origin::Heap {
+            table: leaf.table().to_u32(),
+            conditions: self.keep(&conditions),
+            columns: self.keep(&variables),
+        };
+        self.cost += cost::heap_scan(leaf, &conditions);
+        let (input, count) = (self.add_input(leaf, origin, expressions), variables.len());
+        variables.extend(expressions.iter().find(|expression| expression.is_row_number()));
+        let mut mapped = self.loaded(leaf, input, (&variables, count), rows)?;
+        let resolved = expressions
+            .iter()
+            .map(|&expression| self.resolve(scope, &mut mapped, expression))
+            .collect::<Planned<_>>()?;
+        Ok((mapped.rows, resolved))
+    }
+
+    /// The rows of an input that the backend reads. The atoms after the first `count` are the number of the row.
+    fn loaded(
+        &mut self,
+        rel: Rel,
+        input: usize,
+        (atoms, count): (&[Node], usize),
+        rows: f64,
+    ) -> Planned<Mapped> {
+        let mut mapped = self.columns_for(rel, atoms)?;
+        let columns = mapped
+            .atoms
+            .iter()
+            .enumerate()
+            .filter_map(|(at, &(_, column))| Some((column_id(column)?, (at < count).then_some(at))));
+        mapped.rows =
+            Rows::of(Source::Loaded { input, columns: columns.collect() }, mapped.rows.columns, rows);
+        self.cost += cost::loading(rows, count);
+        Ok(mapped)
+    }
+
+    /// The rows of PostgreSQL's best path for a base relation. Only the plan node's own level can have children.
+    pub fn planned_input(&mut self, scope: &Scope, rel: Rel, wanted: &[Node]) -> Option<Mapped> {
+        let is_own_base = scope.level == self.top && !rel.is_join() && !rel.is_whole();
+        (is_own_base && rel.can_be_read_twice() && !wanted.iter().any(|atom| atom.is_row_number()))
+            .then_some(())?;
+        let mut atoms = Vec::new();
+        for atom in wanted {
+            let mut add = |node: Node| atoms.extend((!atoms.contains(&node)).then_some(node));
+            if atom.tag() == NodeTag::T_PlaceHolderVar {
+                add(*atom);
+            } else {
+                atom.variables().into_iter().for_each(add);
+            }
+        }
+        let outputs = atoms
+            .iter()
+            .map(|&atom| rel.output_like(atom))
+            .collect::<Option<Vec<_>>>()
+            .filter(|all| all.len() <= MAX_WIDTH)?;
+        let variables: Vec<_> =
+            atoms.iter().enumerate().map(|(position, atom)| atom.column_like(position)).collect();
+        let (path, mut mapped) =
+            (rel.best_path(), self.loaded(rel, self.leaves.len(), (&atoms, atoms.len()), rel.rows()).ok()?);
+        for &atom in wanted {
+            let resolved = self.resolve(scope, &mut mapped, atom).ok()?;
+            mapped.atoms.push((atom, resolved));
+        }
+        let origin = Origin::Plan { child: self.children.len(), columns: self.keep(&variables) };
+        self.add_input(rel, origin, &[]);
+        self.children.push(rel.projected(path, &outputs));
+        self.cost += path.cost();
+        Some(mapped)
+    }
+}

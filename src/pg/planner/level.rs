@@ -1,0 +1,220 @@
+//! One level of a query, once it has been planned: a subquery in FROM, a WITH query, or the subquery of an expression.
+
+use std::ffi::CStr;
+
+use pgrx::pg_sys::{self, NodeTag, RTEKind, SubLinkType};
+
+use super::rel::Rel;
+use crate::pg::nodes::list::{integers, items};
+use crate::pg::nodes::node::Node;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Level(pub(super) *mut pg_sys::PlannerInfo);
+
+/// A WITH query that is computed once for all its readers.
+pub struct Cte {
+    pub level: Level,
+    pub is_shared: bool,
+    /// The planner charges this to every path, whichever reads it.
+    pub cost: f64,
+}
+
+pub enum SublinkKind {
+    Exists,
+    Scalar,
+    /// The test reads the subquery's columns as these parameters.
+    Any {
+        test: Node,
+        columns: Vec<usize>,
+    },
+}
+
+/// The subquery of an expression.
+pub struct Sublink {
+    pub kind: SublinkKind,
+    pub level: Level,
+    /// The parameters that it reads, and their expressions in the query around it.
+    pub arguments: Vec<(usize, Node)>,
+}
+
+impl Level {
+    fn data(&self) -> &pg_sys::PlannerInfo {
+        // SAFETY: it lives as long as the planning.
+        unsafe { &*self.0 }
+    }
+
+    fn query(&self) -> &pg_sys::Query {
+        // SAFETY: it lives as long as the planning.
+        unsafe { &*self.data().parse }
+    }
+
+    /// The level of the subplan with this number, which is counted from 1.
+    fn of_subplan(self, number: i32) -> Option<Self> {
+        // SAFETY: it is a list of levels.
+        unsafe { items((*self.data().glob).subroots) }.nth(usize::try_from(number - 1).ok()?).map(Self)
+    }
+
+    /// The join of all its relations, if it does no more with their rows than to group them and compute columns.
+    pub fn input(self) -> Option<Rel> {
+        let (query, root) = (self.query(), self.0);
+        let is_plain = query.commandType == pg_sys::CmdType::CMD_SELECT
+            && !(query.hasWindowFuncs
+                || query.hasTargetSRFs
+                || query.hasDistinctOn
+                || self.data().hasRecursion)
+            && [query.setOperations, query.limitCount, query.limitOffset].iter().all(|node| node.is_null())
+            && [query.groupingSets, query.rowMarks, self.data().rowMarks].iter().all(|list| list.is_null())
+            && !self.data().all_baserels.is_null()
+            && !self.targets().into_iter().any(Node::is_volatile);
+        // SAFETY: it is a list of relations.
+        let joins = unsafe { items(self.data().join_rel_list) }.map(|raw| Rel { root, raw });
+        let any = Rel { root, raw: std::ptr::null_mut() };
+        is_plain.then(|| any.base_relations().chain(joins).find(|rel| rel.is_whole()))?
+    }
+
+    /// The expression of each of its columns.
+    pub fn targets(self) -> Vec<Node> {
+        // SAFETY: it is a target list.
+        unsafe { Node::of_targets(self.data().processed_tlist) }
+    }
+
+    pub fn is_grouped(self) -> bool {
+        self.query().hasAggs || self.data().hasHavingQual || !self.query().groupClause.is_null()
+    }
+
+    /// Whether the rows of its relations go straight to its grouping, or else to its DISTINCT.
+    pub fn may_group(self) -> bool {
+        let query = self.query();
+        query.groupingSets.is_null()
+            && (self.is_grouped() || !(query.hasDistinctOn || query.hasTargetSRFs || query.hasWindowFuncs))
+    }
+
+    pub fn is_distinct(self) -> bool {
+        !self.query().distinctClause.is_null()
+    }
+
+    /// The subquery that an expression of this level is, or whose result it is if that has no arguments.
+    pub fn sublink(self, node: Node) -> Option<Sublink> {
+        // SAFETY: each struct is that of its tag, and the lists are of subplans, of numbers and of expressions.
+        unsafe {
+            let subplan = match node.tag() {
+                NodeTag::T_SubPlan => node.raw::<pg_sys::SubPlan>(),
+                NodeTag::T_AlternativeSubPlan => {
+                    items((*node.raw::<pg_sys::AlternativeSubPlan>()).subplans).next()?
+                }
+                _ => self.setter(node.executor_parameter()?)?,
+            };
+            let numbers = |list| integers(list).map(|number| number as usize);
+            let kind = match (*subplan).subLinkType {
+                SubLinkType::EXISTS_SUBLINK => SublinkKind::Exists,
+                SubLinkType::EXPR_SUBLINK => SublinkKind::Scalar,
+                SubLinkType::ANY_SUBLINK => SublinkKind::Any {
+                    test: Node::new((*subplan).testexpr),
+                    columns: numbers((*subplan).paramIds).collect(),
+                },
+                _ => return None,
+            };
+            let arguments = numbers((*subplan).parParam).zip(Node::all((*subplan).args)).collect();
+            Some(Sublink { kind, level: self.of_subplan((*subplan).plan_id)?, arguments })
+        }
+    }
+
+    fn setter(self, parameter: usize) -> Option<*mut pg_sys::SubPlan> {
+        // SAFETY: the lists are of subplans and of numbers.
+        unsafe {
+            items::<pg_sys::SubPlan>(self.data().init_plans)
+                .find(|&plan| integers((*plan).setParam).any(|set| set as usize == parameter))
+        }
+    }
+
+    /// Whether one of its own subqueries sets this parameter, which can then be read only within its plan.
+    pub fn sets(self, parameter: usize) -> bool {
+        self.setter(parameter).is_some()
+    }
+
+    /// Its relations, and those of all subqueries that have been planned so far.
+    pub fn relations_within_reach(self) -> Vec<Rel> {
+        // SAFETY: it is a list of levels.
+        let mut levels: Vec<_> =
+            unsafe { items((*self.data().glob).subroots) }.map(Self).chain([self]).collect();
+        let mut all = Vec::new();
+        while let Some(level) = levels.pop() {
+            let own = Some(Rel { root: level.0, raw: std::ptr::null_mut() }).filter(|_| !level.0.is_null());
+            for rel in own.into_iter().flat_map(Rel::all_relations) {
+                levels.extend(rel.subquery());
+                all.push(rel);
+            }
+        }
+        all
+    }
+
+    /// Whether its paths can be made into two plans. Making one changes what the planner knows of partitions, of locked rows
+    /// and of `min` and `max` by an index.
+    fn can_be_planned_twice(self) -> bool {
+        let (level, any) = (self.data(), Rel { root: self.0, raw: std::ptr::null_mut() });
+        [level.append_rel_list, level.rowMarks, level.minmax_aggs].iter().all(|list| list.is_null())
+            && any.all_relations().filter_map(Rel::subquery).all(Self::can_be_planned_twice)
+    }
+}
+
+impl Rel {
+    pub fn level(self) -> Level {
+        Level(self.root)
+    }
+
+    pub fn is_table(self) -> bool {
+        self.entry().rtekind == RTEKind::RTE_RELATION
+    }
+
+    /// Whether its rows are those of its partitions, children or branches.
+    pub fn has_members(self) -> bool {
+        self.entry().inh
+    }
+
+    pub fn subquery(self) -> Option<Level> {
+        Some(Level(self.data().subroot)).filter(|level| !level.0.is_null())
+    }
+
+    pub fn cte(self) -> Option<Cte> {
+        let entry =
+            Some(self.entry()).filter(|entry| entry.rtekind == RTEKind::RTE_CTE && !entry.self_reference)?;
+        let owner = (0..entry.ctelevelsup).fold(self.level(), |level, _| Level(level.data().parent_root));
+        // SAFETY: that level has the WITH query, and the number of a plan for each. The names are C strings.
+        unsafe {
+            let mut all = items::<pg_sys::CommonTableExpr>(owner.query().cteList)
+                .zip(integers(owner.data().cte_plan_ids));
+            let (cte, number) =
+                all.find(|&(cte, _)| CStr::from_ptr((*cte).ctename) == CStr::from_ptr(entry.ctename))?;
+            let level = owner.of_subplan(number).filter(|_| !(*cte).cterecursive)?;
+            let plan = items::<pg_sys::Plan>((*owner.data().glob).subplans).nth(number as usize - 1)?;
+            Some(Cte { level, is_shared: (*cte).cterefcount > 1, cost: (*plan).total_cost })
+        }
+    }
+
+    /// Whether PostgreSQL's path for it can serve a node of ours as well as that node's fallback, and gives the same rows
+    /// to both.
+    pub fn can_be_read_twice(self) -> bool {
+        let is_repeatable = |(leaf, _): (Self, _)| {
+            let entry = leaf.entry();
+            let sources = [
+                entry.subquery.cast(),
+                entry.functions.cast(),
+                entry.tablefunc.cast(),
+                entry.values_lists.cast(),
+            ];
+            // SAFETY: each is NULL or a tree of nodes.
+            let is_volatile =
+                sources.into_iter().any(|source| unsafe { pg_sys::contain_volatile_functions(source) })
+                    || leaf.restrictions().into_iter().any(|clause| clause.node().is_volatile());
+            !(is_volatile || leaf.is_sampled() || entry.self_reference)
+                && leaf.subquery().is_none_or(Level::can_be_planned_twice)
+        };
+        self.leaves(&[]).into_iter().all(is_repeatable)
+    }
+
+    /// Whether a table is known to have no NULL in an attribute.
+    pub fn forbids_null(self, attribute: i16) -> bool {
+        attribute > 0
+            && self.with_table(|table| crate::pg::compat::forbids_null(table, attribute as usize - 1))
+    }
+}
