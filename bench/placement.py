@@ -14,8 +14,7 @@ Shortfall = Callable[[Plan], list[str]]
 
 def joins(*aliases: str) -> Shortfall:
     def missing(plan: Plan) -> list[str]:
-        probed = {alias for sides in plan.values("Device Joins") for alias in sides}
-        return [f"the join to {alias}" for alias in aliases if alias not in probed] + aggregation(plan)
+        return [f"the join to {alias}" for alias in aliases if alias not in plan.joined] + aggregation(plan)
 
     return missing
 

@@ -34,6 +34,14 @@ class Plan:
                 return node
         raise BenchError(f"the plan has no OpenCLScan: {self.outline}")
 
+    @property
+    def joined(self) -> set[str]:
+        """The aliases of the relations that the device joins."""
+        operators = [operator for top in self.values("Device Plan") for operator in _subtree(top)]
+        joins = [operator for operator in operators if operator["Operator"].endswith(" Join")]
+        leaves = [leaf for join in joins for leaf in _subtree(join) if leaf["Operator"].endswith(("Scan", "Input"))]
+        return {leaf["Detail"].split()[1] for leaf in leaves}
+
     def values(self, key: str) -> list[Any]:
         """That property of each node that has it."""
         return [node[key] for node in self.nodes() if key in node]
@@ -49,6 +57,12 @@ class Plan:
 def explain(connection: Connection, sql: str, analyze: bool = False, timing: bool = True) -> Plan:
     text = connection.value(f"EXPLAIN (ANALYZE {analyze}, TIMING {analyze and timing}, SUMMARY, FORMAT JSON) {sql}")
     return Plan(json.loads(text or "")[0])
+
+
+def _subtree(operator: Node) -> Iterator[Node]:
+    yield operator
+    for child in [operator["Input"]] if "Input" in operator else operator.get("Inputs", []):
+        yield from _subtree(child)
 
 
 def is_device_node(node: Node) -> bool:

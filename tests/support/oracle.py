@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tests.support.plans import AGGREGATE, SCAN, Plan, analyze
+from tests.support.pushdown import device_joins, hash_joins
 from tests.support.session import Answer, Params, Session, TextRow
 
 PLAIN = {"opencl.enabled": "off", "enable_seqscan": "on"}
@@ -111,6 +112,19 @@ def check_scan(session: Session, sql: str, params: Params = None, may_skip: bool
 
 def check_aggregate(session: Session, sql: str, *, tolerance: float = 0, may_skip: bool = False) -> Plan:
     return check_node(session, AGGREGATE, sql, tolerance=tolerance, may_skip=may_skip)
+
+
+def check_join(session: Session, sql: str, *aliases: str, may_skip: bool = False) -> Plan:
+    """Asserts that the device joined, and rightly. `aliases`, if any, are all that it must have joined."""
+    before = session.launches()
+    check_answer(session, sql)
+    launched = session.launches() > before
+    plan = analyze(session, sql)
+    assert hash_joins(plan), f"no join on the device for {sql:.300}: {plan}"
+    assert not plan.fallbacks(), f"{sql:.300} fell back: {plan.fallbacks()}"
+    assert launched or may_skip, f"no kernel was launched for {sql:.300}: {plan}"
+    assert not aliases or device_joins(plan) == set(aliases), f"{sql:.300} joined {device_joins(plan)}: {plan}"
+    return plan
 
 
 def check_error(session: Session, sql: str, sqlstate: str) -> None:

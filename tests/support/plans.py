@@ -8,6 +8,7 @@ from tests.support.session import Params, Session
 
 SCAN = "OpenCLScan"
 AGGREGATE = "OpenCLAggregate"
+JOIN = "OpenCLJoin"
 
 Node = dict[str, Any]
 
@@ -38,7 +39,7 @@ class Plan:
         return found[0]
 
     def uses_device(self) -> bool:
-        return bool(self.all(SCAN) or self.all(AGGREGATE))
+        return bool(self.all(SCAN) or self.all(AGGREGATE) or self.all(JOIN))
 
     def fallbacks(self) -> list[str]:
         return [node["Fallback"] for node in self.nodes() if "Fallback" in node]
