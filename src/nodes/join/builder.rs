@@ -4,7 +4,7 @@
 use pgrx::pg_sys::NodeTag;
 
 use super::algebra::{Columns, Planned, Rows, column_id, columns_in};
-use super::order::best_split;
+use super::order::{Choice, best_split};
 use crate::nodes::declined::Reason;
 use crate::pg::executor::callees::Callees;
 use crate::pg::nodes::node::{Kind, Node};
@@ -203,14 +203,13 @@ impl Builder {
     }
 
     fn on_device(&mut self, scope: &Scope, rel: Rel, wanted: &[Node]) -> Planned<Mapped> {
-        let split = rel
-            .is_join()
+        let choice = rel.is_join()
             .then(|| best_split(rel).ok_or(Reason::Join("a join has a condition that is checked only once")))
             .transpose()?;
         // A placeholder is computed by the lowest relation that can.
         let is_own = |&atom: &Node| {
             rel.held_by(atom).is_some()
-                && !split.is_some_and(|split| split.sides.iter().any(|side| side.supplies(atom)))
+                && !choice.is_some_and(|choice| choice.split.sides.iter().any(|side| side.supplies(atom)))
         };
         let (own, mut below): (Vec<_>, Vec<_>) = wanted.iter().partition(|atom| is_own(atom));
         if !own.is_empty() {
@@ -227,8 +226,7 @@ impl Builder {
             }
             return Ok(mapped);
         }
-        match split {
-            Some(split) => self.split(scope, split, wanted),
+        match choice { Some(choice) => self.split(scope, choice, wanted),
             None if rel.is_table() => self.table(scope, rel, wanted),
             None if rel.has_members() => self.union(scope, rel, wanted),
             None => self.derived(scope, rel, wanted),
@@ -238,7 +236,7 @@ impl Builder {
     fn split(
         &mut self,
         scope: &Scope,
-        split: crate::pg::planner::join::Split,
+        Choice { split, pairs, rows, .. }: Choice,
         wanted: &[Node],
     ) -> Planned<Mapped> {
         let [mut on, mut after] =
@@ -301,7 +299,7 @@ impl Builder {
             .map(|(mapped, rel)| (mapped.rows.estimate / rel.rows().max(1.0)).max(1.0))
             .product();
         let largest = sides[LEFT].rows.estimate.max(sides[RIGHT].rows.estimate);
-        let estimate = split.joined.rows().max(largest.min(split.joined.rows() * grown));
+        let estimate = rows.max(largest.min(split.joined.rows() * grown));
         let [left, mut right] = sides;
         match kind {
             JoinKind::Anti => {
@@ -314,7 +312,7 @@ impl Builder {
             _ => {}
         }
         let (rows, _) =
-            self.join(kind, [left.rows, right.rows], conditions, (estimate, split.pairs().max(estimate)))?;
+            self.join(kind, [left.rows, right.rows], conditions, (estimate, pairs.max(estimate)))?;
         let mut mapped = Mapped { rows, atoms: [left.atoms, right.atoms].concat() };
         self.restrict(scope, &mut mapped, &after).map(|()| mapped)
     }

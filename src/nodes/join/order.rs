@@ -7,15 +7,26 @@ use std::mem::ManuallyDrop;
 use foldhash::HashMap;
 use pgrx::pg_sys;
 
-use crate::pg::planner::join::Split;
+use crate::pg::planner::join::{JoinType, Split};
+use crate::plan::joins::{LEFT, RIGHT};
 use crate::pg::planner::rel::Rel;
 use crate::settings;
 
 /// A pair costs more than a row that goes into a join, since it is written and its columns are gathered.
 const PAIR_WEIGHT: f64 = 2.0;
 
-/// For each join its best split, and how many rows that and the splits below it handle.
-type Splits = HashMap<*mut pg_sys::RelOptInfo, (Split, f64)>;
+/// The best way so far to make a join.
+#[derive(Clone, Copy)]
+pub struct Choice {
+    pub split: Split,
+    /// About how many pairs have equal keys, and how many rows the join gives.
+    pub pairs: f64,
+    pub rows: f64,
+    /// How many rows the split and those below it handle, apart from its own result.
+    work: f64,
+}
+
+type Splits = HashMap<*mut pg_sys::RelOptInfo, Choice>;
 
 thread_local! {
     /// By the memory context that the joins are in.
@@ -35,28 +46,41 @@ pub fn consider(split: Split) {
     if !settings::ENABLED.get() {
         return;
     }
-    let (memory, pairs) = (split.joined.planner_memory(), split.pairs().max(split.joined.rows()));
+    let memory = split.joined.planner_memory();
     if SPLITS.with_borrow(|all| all.iter().all(|(context, _)| *context != memory.raw())) {
         memory.keep(Forget(memory.raw()));
         SPLITS.with_borrow_mut(|all| all.push((memory.raw(), Splits::default())));
     }
     SPLITS.with_borrow_mut(|all| {
         let (_, splits) = all.iter_mut().find(|(context, _)| *context == memory.raw())?;
-        let below = |side: &Rel| {
-            Some(
-                side.rows()
-                    + if side.is_join() && !side.is_empty() { splits.get(&side.raw())?.1 } else { 0.0 },
-            )
+        let side = |side: Rel| match side.is_join() && !side.is_empty() {
+            true => splits.get(&side.raw()).map(|below| (below.rows, below.work + PAIR_WEIGHT * below.rows)),
+            false => Some((side.rows(), 0.0)),
         };
-        let work = split.sides.iter().map(below).sum::<Option<f64>>()? + PAIR_WEIGHT * pairs;
-        splits
-            .get(&split.joined.raw())
-            .is_none_or(|&(_, least)| work < least)
-            .then(|| splits.insert(split.joined.raw(), (split, work)))
+        let [(left, left_work), (right, right_work)] = [side(split.sides[LEFT])?, side(split.sides[RIGHT])?];
+        let (pairs, rows) = estimates(&split, [left, right]);
+        let work = left + left_work + right + right_work + PAIR_WEIGHT * (pairs - rows).max(0.0);
+        let choice = Choice { split, pairs: pairs.max(rows), rows, work };
+        let best = splits.entry(split.joined.raw()).or_insert(choice);
+        *best = Choice { rows: best.rows.max(rows), ..if work < best.work { choice } else { *best } };
+        Some(())
     });
 }
 
+/// The pairs and the rows of a split whose sides have so many rows. PostgreSQL takes several keys to be independent, which
+/// the columns of a composite key are not. A join that it finds tiny for that reason would come first, and be the largest.
+fn estimates(split: &Split, sides: [f64; 2]) -> (f64, f64) {
+    let (planned, [independent, composite]) = (split.joined.rows(), split.key_selectivities());
+    let [left, right] = split.sides.map(|side| side.rows().max(1.0));
+    let pairs = composite * sides[LEFT] * sides[RIGHT];
+    let rows = match split.join_type {
+        JoinType::Inner => pairs * (planned / (independent * left * right)).min(1.0),
+        _ => planned * sides[LEFT] / left,
+    };
+    (pairs, rows.max(planned))
+}
+
 /// The best split of a join. There is none if a join below it has a condition that is checked only once.
-pub fn best_split(rel: Rel) -> Option<Split> {
-    SPLITS.with_borrow(|all| all.iter().find_map(|(_, splits)| Some(splits.get(&rel.raw())?.0)))
+pub fn best_split(rel: Rel) -> Option<Choice> {
+    SPLITS.with_borrow(|all| all.iter().find_map(|(_, splits)| splits.get(&rel.raw()).copied()))
 }

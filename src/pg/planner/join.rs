@@ -106,8 +106,9 @@ impl Split {
         conditions
     }
 
-    /// About how many pairs of rows have equal keys.
-    pub fn pairs(&self) -> f64 {
+    /// What share of all pairs of rows have equal keys: if the keys are independent, and if those between two tables are
+    /// a composite key of the smaller.
+    pub fn key_selectivities(&self) -> [f64; 2] {
         let selectivity = |clause: &pg_sys::RestrictInfo| {
             let known =
                 if self.join_type == JoinType::Inner { clause.norm_selec } else { clause.outer_selec };
@@ -118,8 +119,19 @@ impl Split {
                 least
             }
         };
-        let keys = self.clauses().filter(|clause| clause.can_join && !clause.mergeopfamilies.is_null());
-        keys.map(selectivity).product::<f64>() * self.sides[0].rows() * self.sides[1].rows()
+        let keys = || self.clauses().filter(|clause| clause.can_join && !clause.mergeopfamilies.is_null());
+        let independent = keys().map(selectivity).product::<f64>();
+        let Some(tables) = keys().nth(1).map(|key| key.clause_relids) else { return [independent; 2] };
+        // SAFETY: all are sets of relations.
+        let (is_between_them, is_read) = unsafe {
+            (
+                keys().all(|key| pg_sys::bms_equal(key.clause_relids, tables)),
+                |table: &Rel| pg_sys::bms_is_member(table.number() as i32, tables),
+            )
+        };
+        let sizes = self.joined.base_relations().filter(is_read).map(|table| table.tuples().max(table.rows()));
+        let composite = if is_between_them { 1.0 / sizes.fold(f64::MAX, f64::min).max(1.0) } else { 0.0 };
+        [independent, composite.min(keys().map(selectivity).fold(1.0, f64::min)).max(independent)]
     }
 }
 
