@@ -16,7 +16,7 @@ PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
 # An SQL block, and the plain block that may follow it.
 EXAMPLE = re.compile(r"^```sql\n(?P<sql>.*?)^```\n(?:\n```\n(?P<output>.*?)^```\n)?", re.DOTALL | re.MULTILINE)
 # The lines of a plan that depend on the device, on what it already holds, or on PostgreSQL's version.
-VARYING = re.compile(r"-+$|\(\d+ rows\)|Device:|Bytes Uploaded:|Buffers:|Planning:")
+VARYING = re.compile(r"-+$|\(\d+ rows\)|Device:|Bytes Uploaded:|Buffer Bytes:|Buffers:|Planning:")
 END = "=== end of example"
 # What the page on shards takes for given.
 SHARD = """
