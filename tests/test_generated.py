@@ -76,8 +76,8 @@ def test_a_device_that_is_seldom_used_falls_short() -> None:
 
 
 def test_one_declined_shape_falls_short() -> None:
-    _, shortfalls = concluded(lambda _, shape: [] if shape == "star" else WELL)
-    assert [line.partition(":")[0] for line in shortfalls] == ["star"]
+    _, shortfalls = concluded(lambda _, shape: [] if shape == "join rows" else WELL)
+    assert [line.partition(":")[0] for line in shortfalls] == ["join rows"]
 
 
 def test_one_declined_feature_falls_short() -> None:

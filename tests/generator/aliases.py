@@ -13,9 +13,9 @@ EXPLAIN_DECLINED = "SELECT set_config('opencl.explain_declined', current_setting
 
 
 def _can_merge(side: Side) -> bool:
-    """USING needs a plain column, and gives it a type that the fact table's conditions must still suit."""
-    fact = side.foreign_key
-    return fact.ref == fact.name and fact.kind in JOIN_KEYS and side.key.kind in JOIN_KEYS
+    """USING needs a plain column, and gives it a type that the conditions on `t` must still suit."""
+    column = side.foreign_key
+    return column.ref == column.name and column.kind in JOIN_KEYS and side.key.kind in JOIN_KEYS
 
 
 def aliased_join(predicates: Predicates, sides: list[Side]) -> Query:

@@ -28,7 +28,7 @@ def unexplained(query: Query, got: Answer, ask: Ask) -> str | None:
     outputs = [*query.keys, *map(str, query.calls), *map(_spellings, query.keys)]
     outputs += map(_evidence, query.calls, types)
     outputs.append(f"rank() OVER ({query.order})")
-    groups = ask(f"SELECT {', '.join(outputs)} {query.source}").rows
+    groups = ask(f"{query.with_clause}SELECT {', '.join(outputs)} {query.source}").rows
     if len(groups) != len(got.rows):
         return f"{len(got.rows)} groups, expected {len(groups)}"
 

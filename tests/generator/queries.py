@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from random import Random
 
-from tests.generator import aliases, buckets, cursors, groups, guards, rankings, roles, sets, stars, variables
+from tests.generator import aliases, buckets, cursors, groups, guards, joins, rankings, roles, sets, variables
 from tests.generator.aggregates import Aggregates
 from tests.generator.clauses import grouped, maybe_condition, where
 from tests.generator.literals import array_text, quote
@@ -29,9 +29,7 @@ def random_query(rng: Random, table: Table, sides: list[Side]) -> Query:
         buckets.expression_key: 10,
         buckets.expression_filter: 7,
         buckets.distinct_count: 4,
-        partial(stars.star_aggregate, sides=sides): 18 * share,
-        partial(stars.star_scan, sides=sides): 7 * share,
-        partial(stars.star_rescan, sides=sides): 2 * share,
+        partial(joins.any_shape, sides=sides): 27 * share,
         rankings.top_rows: 10 * min(1, share),
         rankings.top_groups: 3,
         groups.any_shape: 2000 if table.has_many_groups else 5,

@@ -29,6 +29,7 @@ class Query:
     keys: list[str] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     source: str = ""
+    with_clause: str = ""
     order: str = ""
     fallible: bool = False
     cautious_sql: str = ""

@@ -1,5 +1,6 @@
 """Queries for the first few rows or groups, and the check that allows for ties."""
 
+from collections import Counter
 from decimal import Decimal
 
 from tests.generator.aggregates import Aggregates
@@ -76,11 +77,11 @@ def misranked(got: Answer, want: Answer, ranked: Answer) -> str | None:
 
     if got.types != want.types or len(got.rows) != len(want.rows):
         return f"{len(got.rows)} rows of {got.types}, expected {len(want.rows)} of {want.types}"
-    if len({row[0] for row in got.rows}) < len(got.rows):
-        return "a row is repeated"
+    if extra := Counter(row[0] for row in got.rows) - Counter(row[0] for row in ranked.rows):
+        return f"these rows come more often than they qualify: {list(extra)!s:.1000}"
     known = {row[0]: row for row in ranked.rows}
     for place, (row, wanted) in enumerate(zip(got.rows, want.rows, strict=True)):
-        if row[0] not in known or plain(row) != plain(known[row[0]]):
+        if plain(row) != plain(known[row[0]]):
             return f"the row {row} is not among those that qualify"
         if known[row[0]][-1] != known[wanted[0]][-1]:
             return f"place {place} holds {known[row[0]]}, expected a row of the rank of {known[wanted[0]]}"

@@ -1,4 +1,4 @@
-"""The small tables that `t` is joined to, as the statements that make them."""
+"""The other tables that `t` is joined to, as the statements that make them."""
 
 from dataclasses import dataclass
 from random import Random
@@ -6,27 +6,27 @@ from random import Random
 from tests.generator.kinds import CASELESS, INTEGERS, JOIN_KEYS, KINDS, MOMENTS, NUMBERS, TEXT, Kind
 from tests.generator.literals import Value, array_text, quote
 from tests.generator.operands import Operands
-from tests.generator.tables import DEVICE_BITS, Column, Table
+from tests.generator.tables import DEVICE_BITS, Column, Table, commonest_share
 
 SIDES = 5
 MOST_KEYS = 1500
-# Enough for a side to be read from its own opencl index alone. For each type, keys that few facts have.
+# Enough for a side to be read from its own opencl index alone. For each type, keys that few rows of `t` have.
 PADDING = 13_000
 PADDING_KEYS = {"text": "'padding ' || g", "date": "date '2100-01-01' + g"} | {k.base: "2000 + g" for k in INTEGERS}
-# These are never joined to a timestamptz. Around a clock change the two orders disagree, so that PostgreSQL's own merge
-# join fails with "mergejoin input data is out of order".
 LOCAL_MOMENTS = [kind for kind in MOMENTS if kind.base != "timestamptz"]
 
 
 @dataclass
 class Side:
-    """Its `key` matches the fact table's `foreign_key`. Column names are unique among all tables."""
+    """Its `key` matches the `foreign_key` of `t`. `rows` is an upper estimate. No two tables share a column name."""
 
     name: str
     foreign_key: Column
     key: Column
     attributes: list[Column]
+    rows: int
     has_primary_key: bool
+    is_indexed: bool
     statements: list[str]
 
     @property
@@ -46,13 +46,13 @@ def random_sides(rng: Random, table: Table) -> list[Side]:
 def _side(rng: Random, table: Table, number: int, large: bool) -> Side:
     name = f"s{number}"
     usual = [column for column in table.columns if column.kind in JOIN_KEYS]
-    foreign_key = rng.choice(usual if rng.random() < 0.92 else table.columns)
+    foreign_key = rng.choice(usual if rng.random() < 0.5 else table.columns)
     key_kind = _key_kind(rng, foreign_key.kind)
     keys = _keys(rng, foreign_key, key_kind)
     key = _column(f"k{number}", key_kind, [key for key in keys if key is not None] or [key_kind.ordinary(rng)])
-    attributes = [_attribute(rng, f"{letter}{number}") for letter in "ab"]
+    attributes = [_attribute(rng, f"a{number}"), _second_key(rng, f"b{number}", rng.choice(table.data_columns))]
 
-    [uniqueness] = rng.choices(["PRIMARY KEY", "UNIQUE", "in fact", "duplicates"], [10, 5, 3, 1])
+    [uniqueness] = rng.choices(["PRIMARY KEY", "UNIQUE", "in fact", "duplicates"], [5, 2, 2, 9])
     if uniqueness == "PRIMARY KEY":
         keys = [key for key in keys if key is not None]
     constraint = uniqueness if uniqueness.isupper() else ""
@@ -65,8 +65,14 @@ def _side(rng: Random, table: Table, number: int, large: bool) -> Side:
         f"CREATE TABLE {name} ({', '.join(declarations)}, row{number} serial)",
         f"INSERT INTO {name}\n{rows}",
     ]
+    count, copies = len(set(keys)), 1
     if uniqueness == "duplicates":
-        statements.append(f"INSERT INTO {name} SELECT * FROM {name} WHERE row{number} % 5 = 1")
+        every, copies = rng.choice([1, 2, 5]), rng.choice([2, 2, 4])
+        statements.append(
+            f"INSERT INTO {name} SELECT {key.name}, a{number}, b{number} FROM {name}, generate_series(2, {copies})"
+            f" WHERE row{number} % {every} = 0"
+        )
+        count += count * (copies - 1) // every
     if large and key_kind.base in PADDING_KEYS:
         cycles = [
             f"({quote(array_text([*a.values, None]))}::{a.stored_as}[])[1 + g % {len(a.values) + 1}]"
@@ -74,23 +80,26 @@ def _side(rng: Random, table: Table, number: int, large: bool) -> Side:
         ]
         padding = f"SELECT {PADDING_KEYS[key_kind.base]}, {', '.join(cycles)} FROM generate_series(1, {PADDING}) g"
         statements.append(f"INSERT INTO {name}\n{padding} ON CONFLICT DO NOTHING")
-    if large or rng.random() < 0.3:
+        count += PADDING
+    key.origin, key.commonest = foreign_key.origin, copies / max(copies, count)
+    [index] = ["whole"] if large else rng.choices(["whole", "without serial", "none"], [15, 1, 4])
+    if index != "none":
+        serial = f", row{number}" if index == "whole" else ""
         bits = f" WITH (device_bits = {rng.choice(DEVICE_BITS)})" if rng.random() < 0.2 else ""
-        statements.append(f"CREATE INDEX ON {name} USING opencl ({key.name}, a{number}, b{number}){bits}")
+        statements.append(f"CREATE INDEX ON {name} USING opencl ({key.name}, a{number}, b{number}{serial}){bits}")
     if large:
         statements.append(f"VACUUM ANALYZE {name}")
     if rng.random() < 0.3:
         statements.append(f"DELETE FROM {name} WHERE row{number} % 13 < {rng.randint(1, 4)}")
         statements.append(f"UPDATE {name} SET a{number} = NULL WHERE row{number} % 7 = 0")
     statements += rng.choice([[], [f"ANALYZE {name}"], [f"VACUUM ANALYZE {name}"], [f"VACUUM ANALYZE {name}"]])
-    return Side(name, foreign_key, key, attributes, uniqueness == "PRIMARY KEY", statements)
+    return Side(name, foreign_key, key, attributes, count, uniqueness == "PRIMARY KEY", index == "whole", statements)
 
 
 def _key_kind(rng: Random, kind: Kind) -> Kind:
-    """Mostly a type of the same operator family. A text key has the default collation, so the fact table's decides.
+    """Mostly a type of the same operator family. A text key has the default collation, so that of `t` decides.
 
-    A caseless key is the exception. PostgreSQL's planner takes keys that are unique under one collation to be unique
-    under any other, and its own semi-join would then repeat rows.
+    `relations.are_joinable` says why a caseless key and a timestamptz keep their type.
     """
     if kind is CASELESS:
         return kind
@@ -102,7 +111,7 @@ def _key_kind(rng: Random, kind: Kind) -> Kind:
 
 
 def _keys(rng: Random, foreign_key: Column, kind: Kind) -> list[Value]:
-    """Many of the fact table's values, a few that it lacks, and a few NULLs."""
+    """Many of the foreign key's values, a few that it lacks, and a few NULLs."""
     count = min(MOST_KEYS, rng.choice([1, 2, 2, 4]) * len(foreign_key.values) + 2)
     operands = Operands(rng, prepared=False)
     return [] if rng.random() < 0.04 else [operands.value_as(foreign_key, kind) for _ in range(count)]
@@ -118,5 +127,14 @@ def _attribute(rng: Random, name: str) -> Column:
     return column
 
 
+def _second_key(rng: Random, name: str, original: Column) -> Column:
+    """It repeats some values of a column of `t`, to which the other sides' keys may refer too."""
+    column = _column(name, original.kind, rng.choices(original.values, k=rng.choice([2, 5, 40])))
+    column.origin, column.null_share = original.origin, rng.choice([0, 0.2])
+    return column
+
+
 def _column(name: str, kind: Kind, values: list[str]) -> Column:
-    return Column(name, kind, values, kind.declaration, kind.base, name, name)
+    column = Column(name, kind, values, kind.declaration, kind.base, name, name, origin=name)
+    column.commonest = commonest_share(values)
+    return column

@@ -1,5 +1,6 @@
 """A random table `t`, as the statements that give it its rows, index and history."""
 
+from collections import Counter
 from dataclasses import dataclass
 from random import Random
 
@@ -8,7 +9,7 @@ from tests.generator.literals import Value, array_text, quote
 
 # Enough for three segments under the smallest maintenance_work_mem.
 LARGE = 35_000
-# More than a large side has, since the largest table of a join counts as its fact table.
+# Somewhat more than a large side has.
 MEDIUM = 16_000
 # More groups than one table of them holds under the smallest opencl.memory_limit.
 MANY_GROUPS = 3000
@@ -32,7 +33,10 @@ USUAL_PLANNER = {name: "DEFAULT" for settings, _ in PLANNERS for name in setting
 
 @dataclass
 class Column:
-    """`key` is what the index holds, and `ref` is how a query says it."""
+    """`key` is what the index holds, and `ref` is how a query says it.
+
+    Columns of one `origin` have values in common. `commonest` is about the share of the rows that one value can have.
+    """
 
     name: str
     kind: Kind
@@ -43,6 +47,8 @@ class Column:
     ref: str
     null_share: float = 0
     indexed: bool = True
+    origin: str = ""
+    commonest: float = 1
 
     @property
     def summable(self) -> bool:
@@ -50,6 +56,10 @@ class Column:
 
     def draw(self, rng: Random) -> Value:
         return None if rng.random() < self.null_share else rng.choice(self.values)
+
+
+def commonest_share(values: list[str]) -> float:
+    return max(Counter(values).values()) / len(values)
 
 
 class Table:
@@ -79,7 +89,7 @@ class Table:
         kinds += rng.sample([rng.choice(JOIN_KEYS), rng.choice(JOIN_KEYS), rng.choice(MOMENTS)], rng.randint(1, 3))
         self.data_columns = [self._column(f"c{n}", kind) for n, kind in enumerate(kinds)]
         ids = [str(n) for n in range(self.size + 1)]
-        self.columns = [*self.data_columns, Column("id", INTEGER, ids, "int", "int", "id", "id")]
+        self.columns = [*self.data_columns, Column("id", INTEGER, ids, "int", "int", "id", "id", origin="id")]
         if rng.random() < 0.15:
             rng.choice(self.data_columns).indexed = False
         self._live_a_life(self._create())
@@ -97,7 +107,8 @@ class Table:
         values += rng.sample(special, rng.randint(0, len(special)))
         if rng.random() < 0.04:
             values = values[-1:]
-        column = Column(name, kind, values, kind.declaration, kind.base, name, name)
+        column = Column(name, kind, values, kind.declaration, kind.base, name, name, origin=name)
+        column.commonest = commonest_share(values)
         column.null_share = rng.choices([0, 0.02, 0.2, 0.9, 1], [8, 4, 6, 1, 0.5])[0]
 
         disguise = rng.random()
@@ -195,6 +206,7 @@ class Table:
 
         def update() -> str:
             column = rng.choice(self.data_columns)
+            column.commonest = max(column.commonest, 0.2)
             value = f"{quote(column.draw(rng))}::{column.stored_as}"
             return f"UPDATE t SET {column.name} = {value} {some()}"
 
