@@ -17,7 +17,7 @@ from tests.support.oracle import assert_same, check_device
 from tests.support.pauses import held
 from tests.support.plans import AGGREGATE, SCAN, Node, analyze, explain
 from tests.support.processes import wait_for_exit
-from tests.support.pushdown import is_narrowed, operator_names
+from tests.support.pushdown import is_narrowed, join_kinds, operator_names
 from tests.support.sales import BUFFERED, add_undecided_sales, create_sales
 from tests.support.session import Session
 from tests.support.workers import MODES
@@ -34,8 +34,6 @@ TABLE = [
     "VACUUM (ANALYZE, INDEX_CLEANUP ON) t",
     "INSERT INTO t SELECT * FROM source WHERE id > 2203",
     "DELETE FROM t WHERE id BETWEEN 100 AND 130",
-    "CREATE TABLE side AS SELECT id AS dense, wide AS scattered, tag AS label FROM source WHERE id % 7 < 2",
-    "ANALYZE side",
 ]
 # The simulator's local memory holds the groups of `few` and of `tag`, but not those of `many`.
 # The keys of `sparse` and `wide` lie too far apart to index a table, so they are hashed.
@@ -54,9 +52,25 @@ QUERIES = {
     "wide hashed groups": (AGGREGATE, "SELECT wide, tag, sum(ratio) FROM t WHERE few <> 2 GROUP BY wide, tag"),
     "quotients": (AGGREGATE, "SELECT id % 7, sum(wide / (few + 1)) FROM t GROUP BY 1"),
     "steps": (AGGREGATE, "SELECT round(ratio), floor(amount / 5), count(*) FROM t GROUP BY 1, 2"),
-    "dense join": (AGGREGATE, "SELECT label, sum(amount) FROM t JOIN side ON dense = many GROUP BY label"),
-    "sparse join": (AGGREGATE, "SELECT sum(dense) FROM t JOIN side ON scattered = wide"),
     "first rows": (SCAN, "SELECT id FROM t ORDER BY wide DESC LIMIT 5"),
+}
+# Both sides fill more than one work-group. `many` has duplicates, and the keys of `wide` must be hashed.
+JOIN_TABLES = [
+    "CREATE TABLE l AS SELECT id, few, many % 200 AS many, wide, amount, tag FROM source WHERE id <= 330",
+    "CREATE TABLE r AS SELECT * FROM l WHERE id > 30",
+    "UPDATE r SET id = id + 300 WHERE id < 60; DELETE FROM r WHERE many < 9",
+    "CREATE INDEX ON l USING opencl (id, few, many, wide, amount, tag)",
+    "VACUUM ANALYZE l, r",
+]
+# Each query has the kind of join that its plan must show.
+JOIN_QUERIES = {
+    "dense keys": ("Inner", "SELECT r.tag, sum(l.amount) FROM l JOIN r USING (id) WHERE r.few = 1 GROUP BY 1"),
+    "hashed keys": ("Inner", "SELECT sum(l.id) FROM l JOIN r USING (wide, tag) WHERE r.few = 1"),
+    "duplicates": ("Inner", "SELECT l.id, r.id FROM l JOIN r USING (many) ORDER BY l.wide DESC, r.id LIMIT 5"),
+    "unmatched rows": ("Full", "SELECT l.id, r.wide FROM l FULL JOIN r ON l.many = r.many AND l.few < r.few"),
+    "no match": ("Anti", "SELECT id FROM l WHERE NOT EXISTS (SELECT FROM r WHERE r.wide = l.wide)"),
+    "averages": ("Left", "SELECT id FROM l WHERE amount < 0.1 * (SELECT avg(amount) FROM r WHERE r.few = l.few)"),
+    "union": ("Inner", "SELECT sum(wide) FROM l JOIN (SELECT id FROM r UNION ALL SELECT few FROM l) s USING (id)"),
 }
 # The planner expects two values of `k`, so the first table overflows. PostgreSQL must add the rows that have a NaN.
 GROUPS_TABLE = [
@@ -103,6 +117,23 @@ def test_generated_queries_in_the_gpu_shape_on_a_cpu(new_cluster: NewCluster) ->
         assert device.rows("SELECT name FROM cl_programs()") == [("scan_gpu",)]
 
 
+def check_kind(session: Session, kind: str, sql: str) -> None:
+    assert check_device(session, sql).rows
+    plan = explain(session, sql)
+    assert join_kinds(plan) == [kind], plan
+
+
+def test_joins_in_the_gpu_shape_on_a_cpu(new_cluster: NewCluster) -> None:
+    cluster = new_cluster({"opencl.device": "cpu", "opencl.fallback": "off"})
+    cluster.environment["OPENCL_EXT_KERNEL_SHAPE"] = "gpu"
+    cluster.create()
+    with cluster.connect() as session:
+        session.run_each(*TABLE, *JOIN_TABLES)
+        for kind, sql in JOIN_QUERIES.values():
+            check_kind(session, kind, sql)
+        assert session.rows("SELECT name FROM cl_programs()") == [("scan_gpu",)]
+
+
 def test_a_cancel_and_a_killed_worker_in_the_gpu_shape(new_cluster: NewCluster) -> None:
     cluster = new_cluster({"opencl.device": "cpu", "opencl.memory_limit": "2MB"})
     cluster.environment["OPENCL_EXT_KERNEL_SHAPE"] = "gpu"
@@ -137,7 +168,7 @@ def simulated(request: pytest.FixtureRequest, cache: Path) -> Iterator[tuple[Ses
         )
         cluster.create()
         with cluster.connect() as session:
-            session.run_each(*TABLE, *GROUPS_TABLE)
+            session.run_each(*TABLE, *JOIN_TABLES, *GROUPS_TABLE)
             assert session.value("SELECT min(least(deleted_rows, tail_rows)) FROM cl_index_info('t_cl')") > 0
             yield session, request.param, log
         assert cluster.new_trouble() == []
@@ -162,6 +193,12 @@ def test_oclgrind_finds_no_race_and_no_stray_access(
     with without_complaints(simulated) as session:
         explain(session, sql).one(provider)
         assert check_device(session, sql).rows
+
+
+@pytest.mark.parametrize(("kind", "sql"), JOIN_QUERIES.values(), ids=JOIN_QUERIES)
+def test_oclgrind_finds_none_in_joins(simulated: tuple[Session, str, Path], kind: str, sql: str) -> None:
+    with without_complaints(simulated) as session, session.settings({"opencl.memory_limit": "1MB"}):
+        check_kind(session, kind, sql)
 
 
 @pytest.mark.parametrize(("sql", "is_reached"), GROUP_QUERIES.values(), ids=GROUP_QUERIES)

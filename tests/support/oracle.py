@@ -10,6 +10,7 @@ from tests.support.pushdown import device_joins, hash_joins
 from tests.support.session import Answer, Params, Session, TextRow
 
 PLAIN = {"opencl.enabled": "off", "enable_seqscan": "on"}
+DEVICE_JOINS = {"enable_hashjoin": "off", "enable_mergejoin": "off", "enable_nestloop": "off"}
 FLOAT_TYPES = (700, 701)
 
 
@@ -115,11 +116,16 @@ def check_aggregate(session: Session, sql: str, *, tolerance: float = 0, may_ski
 
 
 def check_join(session: Session, sql: str, *aliases: str, may_skip: bool = False) -> Plan:
-    """Asserts that the device joined, and rightly. `aliases`, if any, are all that it must have joined."""
+    """Asserts that the device joined, and rightly, with PostgreSQL's joins disabled. Returns the analysed plan.
+
+    `aliases`, if there are any, are all the relations that it must have joined.
+    """
     before = session.launches()
-    check_answer(session, sql)
-    launched = session.launches() > before
-    plan = analyze(session, sql)
+    with session.settings(DEVICE_JOINS):
+        got = session.answer(sql)
+        launched = session.launches() > before
+        plan = analyze(session, sql)
+    assert_same(got, expected(session, sql))
     assert hash_joins(plan), f"no join on the device for {sql:.300}: {plan}"
     assert not plan.fallbacks(), f"{sql:.300} fell back: {plan.fallbacks()}"
     assert launched or may_skip, f"no kernel was launched for {sql:.300}: {plan}"
