@@ -1,8 +1,8 @@
-"""An invariant, read through the device beside writers, rollbacks, VACUUM and index builds."""
+"""Invariants, read through the device beside writers, rollbacks, VACUUM and index builds."""
 
 import time
 
-from tests.support import effort, ledger
+from tests.support import effort, invoices, ledger
 from tests.support.background import Step, repeating
 from tests.support.cluster import Cluster
 from tests.support.oracle import on_device
@@ -28,6 +28,16 @@ def test_the_invariant_holds_at_every_isolation_level(server: Cluster, db: Sessi
         time.sleep(effort.STRESS_SECONDS)
     assert min(rounds) > 1
     ledger.check_ledger(db)
+
+
+def test_an_invariant_of_two_tables_holds_through_a_join(server: Cluster, db: Session) -> None:
+    invoices.create_invoices(db)
+    writers = [invoices.writer(n, 2, effort.SEED) for n in range(2)]
+    readers = [invoices.reader(level) for level in ("READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE")]
+    with repeating(server, *writers, invoices.maintain, *readers) as rounds:
+        time.sleep(effort.STRESS_SECONDS / 2)
+    assert min(rounds) > 1
+    invoices.check_invoices(db)
 
 
 def test_the_invariant_holds_while_pages_turn_all_visible(server: Cluster, db: Session) -> None:

@@ -28,7 +28,7 @@ def join_kinds(plan: Plan) -> list[str]:
 
 
 def joined_inputs(plan: Plan) -> dict[str, Node]:
-    """The operators that read the inputs of the device's joins, by alias."""
+    """The operators that read the inputs of the device's joins, by alias. Of a table's partitions it has the last."""
     leaves = [leaf for join in hash_joins(plan) for leaf in subtree(join) if leaf["Operator"] in INPUTS]
     return {re.split(" using | where ", leaf["Detail"].removeprefix("on "))[0]: leaf for leaf in leaves}
 
