@@ -33,6 +33,9 @@ pub enum Error {
     Unsettled,
     #[error("the rows of a join do not fit in opencl.memory_limit")]
     NoRoom,
+    /// It stops the operators below the one that returns it, which catches it again.
+    #[error("a join has given enough rows")]
+    Enough,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -58,7 +61,8 @@ impl Error {
             | Self::IndexTooNew
             | Self::SnapshotTooOld
             | Self::Unsettled
-            | Self::NoRoom => Severity::Limit,
+            | Self::NoRoom
+            | Self::Enough => Severity::Limit,
             Self::Index(_) | Self::Device(Failure::NoMatch { .. }) => Severity::Fatal,
             Self::Device(_) | Self::Worker(_) | Self::NoMemoryForWorker => Severity::Fault,
         }
@@ -100,7 +104,7 @@ impl Error {
             Self::Device(Failure::Build { log }) => plain(Code::ERRCODE_EXTERNAL_ROUTINE_EXCEPTION)
                 .detail(log)
                 .hint("Check that opencl.cache_directory is writable, update the driver, or choose another opencl.device."),
-            Self::Device(Failure::Full) | Self::NoRoom => plain(Code::ERRCODE_OUT_OF_MEMORY).hint("Raise opencl.memory_limit."),
+            Self::Device(Failure::Full) | Self::NoRoom | Self::Enough => plain(Code::ERRCODE_OUT_OF_MEMORY).hint("Raise opencl.memory_limit."),
             Self::Device(Failure::Unsupported(_)) => {
                 plain(Code::ERRCODE_FEATURE_NOT_SUPPORTED).hint("Choose another opencl.device.")
             }

@@ -113,6 +113,18 @@ pub fn record_all(rel: Rel, purpose: Use, reason: &Reason) {
     super::indexes::indexes_of(rel).for_each(|index| record(index, purpose, reason));
 }
 
+/// Replaces the reasons that a table's indexes have for a purpose.
+pub fn reword(rel: Rel, purpose: Use, reason: &Reason) {
+    let has_reason = |index: &IndexInfo| {
+        VERDICTS.with_borrow(|all| {
+            all.iter().any(|verdict| (verdict.index, verdict.purpose) == (index.oid(), purpose))
+        })
+    };
+    if settings::EXPLAIN_DECLINED.get() {
+        super::indexes::indexes_of(rel).filter(has_reason).for_each(|index| record(index, purpose, reason));
+    }
+}
+
 /// Sends a notice for each index that was not used for the most advanced purpose that it was considered for.
 pub fn announce() {
     let verdicts = ManuallyDrop::into_inner(VERDICTS.take());

@@ -23,6 +23,12 @@ impl Zone {
 
     /// The offset from UTC in seconds at a Unix time, and when it next changes, if it does.
     pub fn offset_at(self, time: i64) -> Option<(i64, Option<i64>)> {
+        // PostgreSQL continues a zone's rules only after its last stored change, and finds no further one in that very second.
+        self.next_boundary(time)
+            .and_then(|known| if known.1.is_some() { Some(known) } else { self.next_boundary(time + 1) })
+    }
+
+    fn next_boundary(self, time: i64) -> Option<(i64, Option<i64>)> {
         let (mut before, mut after, mut before_dst, mut after_dst, mut change) = (0, 0, 0, 0, 0);
         // SAFETY: every pointer is to a local, but for the zone.
         let found = unsafe {

@@ -38,7 +38,8 @@ typedef struct {
     uint cached;   /* otherwise, how many groups may be kept there: 0 or a power of two */
     uint sketches; /* one for each HashTable, or none */
     uint output_rows; /* the room for rows that are appended */
-    uint filter_words, padding; /* the size of `records`, where that has key filters */
+    uint filter_words;   /* the size of `records`, where that has key filters */
+    uint sharers;        /* how many work-groups share each tile */
     uint selection_capacity;
     uint record_bytes;
     uint hashed_at, folds_at, instructions_at, tables_at; /* in words of 8 bytes, within `work` */

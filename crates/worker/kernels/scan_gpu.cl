@@ -4,6 +4,9 @@
  * one word of each, so that neighbours read neighbouring memory and several loads are under way at
  * once: the scan is bound by their latency. The rows that pass are packed into a list in local memory,
  * as many parts at a time as fit, which the work-items share out evenly for the row instructions.
+ *
+ * Few tiles would leave most compute units idle. Several work-groups then take each, and only some of each one's
+ * work-items prefilter.
  */
 
 #define PARTS (TILE_WORDS / GROUP_SIZE)
@@ -15,10 +18,10 @@
 /* A word with no row left reads the first instead, which costs nothing and needs no branch. */
 #define WORD_TO_READ (OF_PART(passing) ? word + p * GROUP_SIZE : 0)
 
-INLINE ulong prefilter_whole_codes(const Machine *m, const Program *program, uint word)
+INLINE ulong prefilter_whole_codes(const Machine *m, const Program *program, uint word, uint rows)
 {
     ulong passing = 0, clause = 0;
-    EACH_PART passing |= IN_PART(existing((word + p * GROUP_SIZE) * WORD_ROWS, program->rows));
+    EACH_PART passing |= IN_PART(existing((word + p * GROUP_SIZE) * WORD_ROWS, rows));
     for (uint next = program->first; next < program->prefilter_end && passing != 0; next++) {
         const Instruction in = m->instructions[next];
         const Bytes data = data_of(m, &in);
@@ -111,7 +114,9 @@ __kernel SIZED void scan(PARAMETERS)
     barrier(CLK_LOCAL_MEM_FENCE);
 
     uint number = 0, counted = 0;
-    for (uint tile = get_group_id(0); tile < m.launch->tiles; tile += get_num_groups(0)) {
+    const uint sharers = m.launch->sharers;
+    const bool takes_part = item * sharers / GROUP_SIZE == get_group_id(0) % sharers;
+    for (uint tile = get_group_id(0) / sharers; tile < m.launch->tiles; tile += get_num_groups(0) / sharers) {
         number = program_of(&m, tile, number);
         const Program program = m.programs[number];
         const uint tile_row = (tile - program.first_tile) * TILE_ROWS, row = tile_row + item * WORD_ROWS;
@@ -119,12 +124,12 @@ __kernel SIZED void scan(PARAMETERS)
         if (program.approximate) {
 #pragma unroll 1
             for (uint p = 0; p < PARTS; p++) {
-                const uint prefiltered = prefilter_word(&m, &program, row + p * PART_ROWS);
+                const uint prefiltered = takes_part ? prefilter_word(&m, &program, row + p * PART_ROWS) : 0;
                 passing |= IN_PART(prefiltered >> WORD_ROWS);
                 reports[item + p * GROUP_SIZE] = to_refine(prefiltered);
             }
         } else {
-            passing = prefilter_whole_codes(&m, &program, row / WORD_ROWS);
+            passing = prefilter_whole_codes(&m, &program, row / WORD_ROWS, takes_part ? program.rows : 0);
             EACH_PART reports[item + p * GROUP_SIZE] = 0;
         }
 

@@ -32,6 +32,8 @@ const GPU_CACHE_BYTES: u64 = 16 << 10;
 const CPU_CACHE_BYTES: u64 = 256 << 10;
 /// The words of a tile for each work-item in the shape for GPUs. Their bits fill a 64-bit number.
 const PARTS: u32 = 4;
+/// With more work-groups on a tile, the lanes of their work-items would not be full.
+const MAX_SHARERS: u32 = 16;
 
 /// What the kernel `number_entries` computes.
 #[derive(Debug, Clone, Copy)]
@@ -102,7 +104,13 @@ impl Shape {
         } else {
             self.compute_units * 8
         };
-        wanted.min(tiles).max(1)
+        wanted.min(tiles).max(1) * self.sharers(tiles)
+    }
+
+    /// How many work-groups share each of so many tiles.
+    pub fn sharers(&self, tiles: u32) -> u32 {
+        let most = MAX_SHARERS.min(self.group_size);
+        1 << (self.compute_units * 4 / tiles.max(1)).clamp(1, most).ilog2()
     }
 
     fn room_for_groups(&self, sink: &Sink) -> u64 {

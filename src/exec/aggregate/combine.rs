@@ -97,10 +97,6 @@ impl Combiner {
         self.accumulators.len()
     }
 
-    pub fn key(&self, position: usize) -> Key {
-        self.keys.key(position)
-    }
-
     /// # Safety
     /// `column` gives the keys and then the arguments of the shape that the combiner was made for.
     pub unsafe fn add_row(&mut self, column: impl Fn(usize) -> Nullable) -> Result<()> {

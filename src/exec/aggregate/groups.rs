@@ -61,14 +61,13 @@ impl Groups {
         self.spool.has_spilled()
     }
 
-    /// Sorts the groups by some of their keys, if they are all records in memory. It allocates in the current
+    /// Sorts the groups by some of their keys and aggregates, if they are all records in memory. It allocates in the current
     /// context.
-    pub fn sort(&mut self, by: &[Ranking]) -> Result<bool> {
+    pub fn sort(&mut self, shape: &Shape, by: &[Ranking]) -> Result<bool> {
         let in_memory = self.combiner.len() == 0 && !self.spool.has_spilled();
         if let Some(layout) = self.layout.as_ref().filter(|_| in_memory) {
-            let by: Vec<_> =
-                by.iter().map(|&ranking| (ranking, self.combiner.key(ranking.position))).collect();
-            self.spool.words = sort_records(layout, &self.spool.words, &by)?;
+            let Some(sorted) = sort_records(layout, &self.spool.words, shape, by)? else { return Ok(false) };
+            self.spool.words = sorted;
         }
         Ok(in_memory)
     }

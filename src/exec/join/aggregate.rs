@@ -10,7 +10,7 @@ use opencl_ext_core::value::Class;
 use super::branch::Bound;
 use super::key_filter::Pruning;
 use super::select::{UNKNOWN_VALUE, append};
-use super::{Emit, Run};
+use super::{Emit, Run, collect};
 use crate::device::{BufferMorsel, Device, Stored};
 use crate::error::{Error, Result};
 use crate::exec::aggregate::{self, Feed, Filled, HashAggregate, Rows, Stage};
@@ -44,10 +44,7 @@ impl Run<'_, '_> {
 
     fn bind_all(&mut self, branches: &[Branch], prunings: &[Pruning]) -> Result<Vec<Bound>> {
         let mut all = Vec::new();
-        self.bind_grouped(branches, prunings, &mut |_, bound| {
-            all.extend(bound);
-            Ok(())
-        })?;
+        self.bind_grouped(branches, prunings, &mut |_, bound| collect(&mut all, bound))?;
         Ok(all)
     }
 

@@ -214,8 +214,10 @@ impl Joiner {
             Kind::Var { attribute, .. } => attribute as usize - 1,
             _ => unreachable!("only attributes are read from a heap"),
         };
-        let (positions, checker): (Vec<_>, _) =
-            (columns.iter().map(position).collect(), Checker::new(self.evaluator, conditions)?);
+        let (positions, checker): (Vec<_>, _) = (
+            columns.iter().map(position).collect(),
+            self.node.user.acting(|| Checker::new(self.evaluator, conditions))?,
+        );
         let (mut encoder, mut values, mut outcome) = (Encoder::new(columns), Vec::new(), Ok(()));
         // SAFETY: the table is open, and the executor keeps the snapshot.
         let mut scan = unsafe { TableScan::begin(heap.table.get(), self.node.snapshot()) };

@@ -41,6 +41,7 @@ use crate::plan::joins::{Expressions, JoinTree, Kind};
 const MAX_RESTARTS: u32 = 4;
 /// With more partitions, in all its joins together, PostgreSQL's own plan is quicker.
 const MAX_PARTITIONS: u32 = 256;
+const MAX_PIECES: usize = 4096;
 
 /// A tree in a running query.
 pub struct Joiner {
@@ -49,7 +50,7 @@ pub struct Joiner {
     node: Running,
     evaluator: Evaluator,
     children: Vec<Child>,
-    /// They are opened when the tree first runs.
+    /// They are open from the start, so that the session cannot alter their tables under a cursor.
     inputs: Vec<OpenInput>,
     /// Those of each step.
     operands: Vec<Operands>,
@@ -72,6 +73,8 @@ pub struct Run<'a, 'b> {
     chains: Vec<Option<Rc<Chain>>>,
     /// A step and one of its operands, which a row has reached and which must run a subquery.
     reached: Option<(usize, usize)>,
+    /// The most pairs that a join makes at a time.
+    most_pairs: u64,
     partitions: u32,
 }
 
@@ -90,12 +93,12 @@ impl Joiner {
             operands: operands.collect(),
             actuals: vec![None; tree.operators.len()],
             scanned: vec![None; tree.inputs.len()],
+            inputs: tree.inputs.iter().map(|input| OpenInput::open(node, input)).collect(),
             tree: Rc::new(tree),
             nodes: nodes.into(),
             node,
             evaluator,
             children,
-            inputs: Vec::new(),
             evaluated: HashMap::default(),
             readings: Vec::new(),
             partitions: 0,
@@ -112,10 +115,6 @@ impl Joiner {
 
     /// Reads the rows that PostgreSQL must supply. It comes before [`Self::attempt`], once for each scan.
     pub fn load(&mut self) -> Result<()> {
-        if self.inputs.is_empty() {
-            let open = |input| OpenInput::open(self.node, input);
-            self.inputs = self.node.memory().within(|| self.tree.inputs.iter().map(open).collect());
-        }
         (self.readings, self.evaluated) = Default::default();
         self.readings = (0..self.inputs.len()).map(|input| self.load_input(input)).collect::<Result<_>>()?;
         Ok(())
@@ -139,6 +138,7 @@ impl Joiner {
                     tree: &tree,
                     chains: Vec::new(),
                     reached: None,
+                    most_pairs: pairs::MOST_PAIRS,
                     partitions: 0,
                 };
                 let outcome = run.prepare().and_then(|()| work(&mut run));
@@ -203,24 +203,24 @@ impl Run<'_, '_> {
             emitted
         };
         let tree = self.tree;
-        match &tree.operators[number].kind {
+        let outcome = match &tree.operators[number].kind {
             Kind::Select(branches) => self.select(branches, prunings, counted),
             Kind::Aggregate(branches, columns) => self.aggregate(branches, columns, prunings, counted),
             Kind::Join(join) => self.join(join, prunings, counted),
             Kind::Row => counted(self, Relation::new(1, Vec::new())),
-        }?;
+        };
+        if !matches!(outcome, Ok(()) | Err(Error::Enough)) {
+            return outcome;
+        }
         let actual = self.joiner.actuals[number].get_or_insert_default();
         (actual.rows, actual.time) = (actual.rows + rows, actual.time + start.elapsed() - elsewhere);
-        Ok(())
+        outcome
     }
 
     /// An operator's result in one piece.
     fn materialize(&mut self, number: usize, prunings: &[Pruning]) -> Result<Relation> {
         let mut pieces = Vec::new();
-        self.produce(number, prunings, &mut |_, piece| {
-            pieces.push(piece);
-            Ok(())
-        })?;
+        self.produce(number, prunings, &mut |_, piece| collect(&mut pieces, [piece]))?;
         self.union(pieces, &self.variables(number))
     }
 
@@ -228,6 +228,12 @@ impl Run<'_, '_> {
     fn variables(&self, operator: usize) -> Vec<Node> {
         self.joiner.nodes(&self.tree.operators[operator].columns).into()
     }
+}
+
+/// Keeps some more pieces. Those without arrays take no room in the workspace, but they do in the backend.
+fn collect<T>(pieces: &mut Vec<T>, further: impl IntoIterator<Item = T>) -> Result<()> {
+    let has_room = pieces.len() < MAX_PIECES;
+    has_room.then(|| pieces.extend(further)).ok_or(Error::NoRoom)
 }
 
 /// Runs `work` in a memory context that ends with it. The result must not point into that.

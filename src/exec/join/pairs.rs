@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::plan::joins::{Join, JoinKind, LEFT, Residual, SideColumn};
 
 /// One launch writes at most so many pairs, so that it cannot hold up a cancel or another query.
-const MOST_PAIRS: u64 = MAX_ROWS as u64 / 8;
+pub(super) const MOST_PAIRS: u64 = MAX_ROWS as u64 / 8;
 
 /// Some matches. Each side has the number of its row in each, unless that is the match's own number.
 struct Pairs {
@@ -149,7 +149,7 @@ impl Run<'_, '_> {
         }
         let (mut first, mut left, mut caution) = (0, matched.pairs, 1);
         while left > 0 && first < probe_rows {
-            let fitting = (self.device.free_bytes().1 / (2 * (8 + row_bytes))).min(MOST_PAIRS);
+            let fitting = (self.device.free_bytes().1 / (2 * (8 + row_bytes))).min(self.most_pairs);
             let (capacity, remaining) = (left.min(fitting.max(1)) as u32, u64::from(probe_rows - first));
             let rows = if left <= fitting {
                 remaining
@@ -163,8 +163,13 @@ impl Run<'_, '_> {
             let step = Step::Pair { found, first, rows, followers, build_rows, out: addresses, capacity };
             let [_, count, _] = self.device.count((&totals, ALIGNMENT), [step])?;
             if count > capacity.into() {
-                caution =
-                    (rows > 1).then(|| caution * 2 * count.div_ceil(capacity.into())).ok_or(Error::NoRoom)?;
+                if rows > 1 {
+                    caution *= 2 * count.div_ceil(capacity.into());
+                } else if self.most_pairs < count.min(MOST_PAIRS) {
+                    self.most_pairs = count.min(MOST_PAIRS);
+                } else {
+                    return Err(Error::NoRoom);
+                }
                 continue;
             }
             (first, left, caution) = (first + rows, left.saturating_sub(count), caution.div_ceil(2));

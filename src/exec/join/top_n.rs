@@ -20,6 +20,8 @@ use crate::settings;
 
 /// Fetching and sorting so many rows in vain costs less than the launches that would spare it.
 const FEW_ROWS: u64 = 256;
+/// Where any rows will do, a join makes about so many pairs at a time.
+const PAIRS_UNDER_LIMIT: u64 = 1 << 20;
 
 struct Taker<'a, 'b> {
     device: &'a mut Device<'b>,
@@ -62,18 +64,33 @@ impl Run<'_, '_> {
     /// Gives `each` the rows of the last operator. If `plan` is a top-N, it may keep back all but the first `limit` of them.
     pub fn rows(&mut self, plan: &Plan, limit: Option<u64>, each: EachRow) -> Result<()> {
         let root = self.tree.operators.len() - 1;
+        let sink = plan.tree.pipeline().sink;
+        if matches!(sink, plan::Sink::TopN(order) if order.keys.is_empty())
+            && let Some(limit) = limit
+        {
+            return self.any_rows(root, limit, each);
+        }
         let (variables, limit) = (self.variables(root), limit.filter(|&rows| rows <= MAX_TOP_N_ROWS));
-        self.produce(root, &[], &mut |run, mut piece| match (plan.tree.pipeline().sink, limit) {
-            (plan::Sink::TopN(order), Some(limit)) if order.keys.is_empty() => {
-                piece.rows = piece.rows.min(limit as u32);
-                run.fetch((&piece, &variables), None, each)
-            }
+        self.produce(root, &[], &mut |run, mut piece| match (sink, limit) {
             (plan::Sink::TopN(order), Some(limit)) if u64::from(piece.rows) > limit + FEW_ROWS => {
                 let first = run.first_rows((&mut piece, &variables), plan, (order, limit))?;
                 run.fetch((&piece, &variables), Some(&first), each)
             }
             _ => run.fetch((&piece, &variables), None, each),
         })
+    }
+
+    /// Stops the joins once they have given so many rows.
+    fn any_rows(&mut self, root: usize, mut wanted: u64, each: EachRow) -> Result<()> {
+        let variables = self.variables(root);
+        self.most_pairs = wanted.max(PAIRS_UNDER_LIMIT).min(self.most_pairs);
+        let outcome = self.produce(root, &[], &mut |run, mut piece| {
+            piece.rows = wanted.min(piece.rows.into()) as u32;
+            wanted -= u64::from(piece.rows);
+            run.fetch((&piece, &variables), None, each)?;
+            if wanted == 0 { Err(Error::Enough) } else { Ok(()) }
+        });
+        outcome.or_else(|error| if matches!(error, Error::Enough) { Ok(()) } else { Err(error) })
     }
 
     fn first_rows(

@@ -124,18 +124,23 @@ impl Aggregate {
     fn sorted(&mut self) -> Option<Sorter> {
         let (Computation { spec, collector, memory, .. }, node) = (&self.work, self.work.node);
         if spec.sorted_by.is_empty()
-            || raise(memory.within(|| collector.borrow_mut().groups.sort(&spec.sorted_by)))
+            || raise(memory.within(|| collector.borrow_mut().groups.sort(&spec.shape, &spec.sorted_by)))
         {
             return None;
         }
         let column = |&Ranking { position, descending, nulls_first }: &Ranking| {
-            let key = spec.shape.keys[position];
-            let operators = defaults(key.type_oid.into());
+            let (type_oid, _, collation) = node.columns()[position].full_type();
+            let (type_oid, collation) = spec
+                .shape
+                .keys
+                .get(position)
+                .map_or((type_oid, collation), |key| (key.type_oid.into(), key.collation.into()));
+            let operators = defaults(type_oid);
             let operator = if descending { operators.greater } else { operators.less };
-            SortColumn { position, operator, collation: key.collation.into(), nulls_first }
+            SortColumn { position, operator, collation, nulls_first }
         };
         let columns: Vec<_> = spec.sorted_by.iter().map(column).collect();
-        // SAFETY: the operators are those of the keys' types, and `stop` ends the sorter before the reset.
+        // SAFETY: the operators are those of the columns' types, and `stop` ends the sorter before the reset.
         let mut sorter = memory.within(|| unsafe { Sorter::new(node.row(), &columns) });
         while let Some(row) = self.next_group() {
             // SAFETY: it is the node's row.

@@ -5,6 +5,7 @@ use pgrx::pg_sys::NodeTag;
 use super::nested::{self, Nested};
 use super::spec::{NESTED_OPERANDS, Notes, Spec};
 use super::{Aggregate, above};
+use crate::eval::accumulator::{Call, Kind};
 use crate::exec::aggregate::Ranking;
 use crate::nodes::cost;
 use crate::nodes::declined::{self, Reason, Use};
@@ -54,15 +55,12 @@ pub fn offer(grouping: &Grouping) {
 
 fn joining_path(grouping: &Grouping) -> Option<Path> {
     let (rel, fallback) = (grouping.input, grouping.own_path()?);
-    let planned = || {
-        // A lookup of a few rows is not worth the planning. A subquery's cost is added later, and may be taken over.
-        let is_cheap = rel.is_join() && fallback.cost() < cost::least_join(rel.base_relations().count());
-        let grouped = if is_cheap { Err(Reason::Dearer) } else { join::grouped::plan(grouping) }?;
+    // A lookup of a few rows is not worth the planning. A subquery's cost is added later, and may be taken over.
+    let is_cheap = rel.is_join() && fallback.cost() < cost::least_join(rel.base_relations().count());
+    let (grouped, merged) = join::paths::explained(rel, Use::Aggregate, is_cheap, || {
+        let grouped = join::grouped::plan(grouping)?;
         merged_groups(&grouped.parts).map(|merged| (grouped, merged))
-    };
-    let planned = planned();
-    join::paths::decline(rel, Use::Aggregate, planned.as_ref().err().unwrap_or(&Reason::Dearer));
-    let (grouped, merged) = planned.ok()?;
+    })?;
     let (parts, children) = (grouped.parts.clone(), grouped.tree.children.clone());
     let cost = grouped.tree.cost + cost::loading(merged, parts.columns.len());
     Some(
@@ -149,11 +147,22 @@ fn nested_path(grouping: &Grouping) -> Option<Path> {
         .map(|path| path.drawing_on(subquery.path))
 }
 
-/// The keys that the query is sorted by, if it is sorted by nothing else.
+/// The columns that the query is sorted by, if they are all keys or exact aggregates. Under a limit few groups are left,
+/// and PostgreSQL sorts those by their aggregates.
 fn sorted_by(grouping: &Grouping, parts: &Parts) -> Option<Vec<Ranking>> {
     let (sortings, all) = Sorting::of(grouping.input);
+    let sorts_aggregates = parts.outline.completes && !parts.keys().is_empty() && grouping.limit().is_none();
+    let is_exact = |call: &Call| {
+        call.kind == Kind::Count || (call.kind != Kind::Average && call.input.is_exact_number())
+    };
     let ranking = |Sorting { node, descending, nulls_first }| {
-        Some(Ranking { position: parts.keys().iter().position(|&key| key == node)?, descending, nulls_first })
+        let position = parts.columns.iter().position(|&column| column == node)?;
+        let call = position.checked_sub(parts.keys().len()).map(|call| &parts.shape.calls[call]);
+        call.is_none_or(|call| sorts_aggregates && is_exact(call)).then_some(Ranking {
+            position,
+            descending,
+            nulls_first,
+        })
     };
     (all && !sortings.is_empty()).then(|| sortings.into_iter().map(ranking).collect())?
 }

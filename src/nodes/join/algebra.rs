@@ -20,6 +20,8 @@ use crate::types::Type;
 /// No range table is so long.
 const RELATION: u32 = 1 << 30;
 const MAX_COLUMNS: usize = 10_000;
+/// In nodes of an expression.
+const MAX_GROWTH: i64 = 2000;
 /// The most columns in a row that PostgreSQL can make.
 pub const MAX_WIDTH: usize = pg_sys::MaxTupleAttributeNumber as usize - 2;
 
@@ -64,6 +66,25 @@ pub fn columns_in(expressions: impl IntoIterator<Item = Node>) -> Vec<ColumnId> 
         });
     }
     ids
+}
+
+/// Refuses an expression that has grown far beyond the `original`. Putting each level's expressions into those of the
+/// next can multiply their size every time.
+pub fn bounded(expression: Node, original: Node) -> Planned<Node> {
+    let mut room = MAX_GROWTH;
+    original.contains(&mut |_| {
+        room += 4;
+        false
+    });
+    let is_larger = expression.contains(&mut |_| {
+        room -= 1;
+        room < 0
+    });
+    if is_larger {
+        Err(Reason::TooLarge("an expression grows too large with those of its subqueries".into()))
+    } else {
+        Ok(expression)
+    }
 }
 
 impl Columns {
@@ -288,9 +309,9 @@ impl Rows {
             return Ok(None);
         }
         let id = column_id(columns.add_like(expression)?).expect("it is a column");
-        self.branches
-            .iter_mut()
-            .for_each(|branch| branch.definitions.push((id, branch.substituted(expression))));
+        for branch in &mut self.branches {
+            branch.definitions.push((id, bounded(branch.substituted(expression), expression)?));
+        }
         self.columns.push(id);
         Ok(Some(id))
     }
@@ -305,8 +326,8 @@ impl Rows {
                 .columns
                 .iter()
                 .zip(expressions)
-                .map(|(&id, &expression)| (id, branch.substituted(expression)))
-                .collect();
+                .map(|(&id, &expression)| Ok((id, bounded(branch.substituted(expression), expression)?)))
+                .collect::<Planned<_>>()?;
             self.branches.push(Branch { definitions, ..branch });
         }
         self.estimate += other.estimate;

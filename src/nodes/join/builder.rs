@@ -3,9 +3,9 @@
 
 use pgrx::pg_sys::NodeTag;
 
-use super::algebra::{Columns, Planned, Rows, column_id, columns_in};
+use super::algebra::{Columns, Comparing, Planned, Rows, bounded, column_id, columns_in, equality};
 use super::order::{Choice, best_split};
-use crate::nodes::declined::Reason;
+use crate::nodes::declined::{self, Reason, Use};
 use crate::pg::executor::callees::Callees;
 use crate::pg::nodes::node::{Kind, Node};
 use crate::pg::planner::join::JoinType;
@@ -14,6 +14,7 @@ use crate::pg::planner::path::Path;
 use crate::pg::planner::rel::Rel;
 use crate::pg::{check_for_interrupts, check_stack_depth};
 use crate::plan::joins::{JoinKind, JoinTree, LEFT, RIGHT};
+use crate::plan::operators::unlabelled;
 use crate::plan::purity::is_catchable;
 
 /// A WITH query is translated anew for each reader, so there is a limit on all relations together.
@@ -139,7 +140,7 @@ impl Builder {
             }
             Some(node)
         });
-        problem.map_or(Ok(resolved), Err)
+        problem.map_or_else(|| bounded(resolved, expression), Err)
     }
 
     fn replacement(&mut self, scope: &Scope, mapped: &mut Mapped, node: Node) -> Planned<Option<Node>> {
@@ -170,9 +171,9 @@ impl Builder {
 
     /// Filters the rows by some conditions.
     pub fn restrict(&mut self, scope: &Scope, mapped: &mut Mapped, conditions: &[Node]) -> Planned<()> {
-        // Those without a subquery go first, so that fewer rows are joined to one.
-        let (later, first): (Vec<_>, Vec<_>) =
-            conditions.iter().partition(|condition| condition.contains(&mut Node::is_subplan));
+        // Those without a subquery go first, so that fewer rows are joined to one. Row security has its own order.
+        let is_later = |condition: &&Node| self.tree.secured || condition.contains(&mut Node::is_subplan);
+        let (later, first): (Vec<_>, Vec<_>) = conditions.iter().partition(is_later);
         for condition in first.into_iter().chain(later) {
             let condition = self.resolve(scope, mapped, condition)?;
             mapped.rows.filter(condition, self.tree.secured, 1.0);
@@ -190,7 +191,7 @@ impl Builder {
         if !rel.least_outer().is_empty() {
             return Err(Reason::Lateral);
         }
-        self.tree.secured |= rel.is_secured();
+        self.tree.secured |= rel.is_secured() || rel.is_barrier();
         if rel.is_empty() {
             let atoms = wanted.iter().map(|&atom| (atom, atom.null_like())).collect();
             return Ok(Mapped { rows: Rows::default(), atoms });
@@ -198,12 +199,17 @@ impl Builder {
         let mark = self.mark();
         self.on_device(scope, rel, wanted).or_else(|reason| {
             self.retreat(mark);
-            self.planned_input(scope, rel, wanted).ok_or(reason)
+            let Some(mapped) = self.planned_input(scope, rel, wanted) else { return Err(reason) };
+            [Use::Join, Use::Aggregate]
+                .into_iter()
+                .for_each(|purpose| declined::reword(rel, purpose, &reason));
+            Ok(mapped)
         })
     }
 
     fn on_device(&mut self, scope: &Scope, rel: Rel, wanted: &[Node]) -> Planned<Mapped> {
-        let choice = rel.is_join()
+        let choice = rel
+            .is_join()
             .then(|| best_split(rel).ok_or(Reason::Join("a join has a condition that is checked only once")))
             .transpose()?;
         // A placeholder is computed by the lowest relation that can.
@@ -226,7 +232,8 @@ impl Builder {
             }
             return Ok(mapped);
         }
-        match choice { Some(choice) => self.split(scope, choice, wanted),
+        match choice {
+            Some(choice) => self.split(scope, choice, wanted),
             None if rel.is_table() => self.table(scope, rel, wanted),
             None if rel.has_members() => self.union(scope, rel, wanted),
             None => self.derived(scope, rel, wanted),
@@ -325,22 +332,25 @@ impl Builder {
                 .is_some_and(|number| self.entered.iter().any(|level| level.sets(number)))
     }
 
-    /// Computes below an outer join the expressions that would not become NULL with their columns.
+    /// Prepares for the nullable side of an outer join the expressions that would not become NULL with their columns.
+    /// They are made to depend on a column that all of the side's own rows have.
     pub fn protect(&mut self, side: &mut Mapped) -> Planned<()> {
+        let mut presence = None;
         for (_, resolved) in &mut side.atoms {
-            let is_null = matches!(resolved.kind(), Kind::Const(None));
-            if !(is_null
-                || column_id(*resolved).is_some()
-                || (resolved.is_strict()
-                    && !columns_in([*resolved]).is_empty()
-                    && side.rows.supply(*resolved)))
-            {
-                let id = side.rows.computed(*resolved, &mut self.columns)?;
-                *resolved = self.columns[id.ok_or(Reason::Join(
-                    "an expression below an outer join cannot be computed on the device",
-                ))?]
-                .variable;
+            let is_strict =
+                resolved.is_strict() && !columns_in([*resolved]).is_empty() && side.rows.supply(*resolved);
+            if is_strict || matches!(resolved.kind(), Kind::Const(None)) {
+                continue;
             }
+            if let Some(id) = side.rows.computed(*resolved, &mut self.columns)? {
+                *resolved = self.columns[id].variable;
+                continue;
+            }
+            presence = presence
+                .map_or_else(|| side.rows.computed(Node::bigint(1), &mut self.columns), |id| Ok(Some(id)))?;
+            let id = presence
+                .ok_or(Reason::Join("an expression below an outer join cannot be computed on the device"))?;
+            *resolved = resolved.only_when(self.columns[id].variable.is_null_test().negated());
         }
         Ok(())
     }
@@ -384,17 +394,18 @@ pub fn is_safe(node: Node) -> bool {
     }
 }
 
-/// The expression of the left rows that one of the conditions says is equal to `right`, and of its type.
+/// The expression of the left rows that one of the conditions says is the same as `right`, and not just equal.
 fn twin(right: Node, conditions: &[Node], left: &Rows) -> Option<Node> {
-    let mut equalities = conditions.iter().filter_map(|&condition| super::algebra::equality(condition));
-    equalities.find_map(|([a, b], _)| {
-        let is_right = |side: Node| side == right || crate::plan::operators::unlabelled(side) == right;
+    let mut equalities = conditions.iter().filter_map(|&condition| equality(condition));
+    equalities.find_map(|([a, b], collation)| {
+        matches!(
+            Comparing::of([a, b], collation)?,
+            Comparing::Numbers { whole: true } | Comparing::Strings { bytewise: true, .. }
+        )
+        .then_some(())?;
+        let is_right = |side: Node| side == right || unlabelled(side) == right;
         let other = if is_right(a) { b } else { Some(a).filter(|_| is_right(b))? };
-        let other = if other.type_oid() == right.type_oid() {
-            other
-        } else {
-            crate::plan::operators::unlabelled(other)
-        };
+        let other = if other.type_oid() == right.type_oid() { other } else { unlabelled(other) };
         (other.full_type() == right.full_type() && left.supply(other)).then_some(other)
     })
 }

@@ -8,8 +8,8 @@ use foldhash::HashMap;
 use pgrx::pg_sys;
 
 use crate::pg::planner::join::{JoinType, Split};
-use crate::plan::joins::{LEFT, RIGHT};
 use crate::pg::planner::rel::Rel;
+use crate::plan::joins::{LEFT, RIGHT};
 use crate::settings;
 
 /// A pair costs more than a row that goes into a join, since it is written and its columns are gathered.

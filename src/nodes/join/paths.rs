@@ -27,19 +27,28 @@ pub fn offer(rel: Rel) {
 
 /// A path for a query's only table, if its conditions have a subquery.
 pub fn of_table(rel: Rel) -> Option<Path> {
-    (rel.is_whole() && rel.is_table() && !rel.has_members() && has_subquery(rel))
-        .then(|| path_if_useful(rel))?
+    (rel.is_whole()
+        && rel.is_table()
+        && !rel.has_members()
+        && has_subquery(rel)
+        && !rel.level().may_be_cursor())
+    .then(|| path_if_useful(rel))?
 }
 
 pub fn has_subquery(rel: Rel) -> bool {
     rel.restrictions().iter().any(|clause| clause.node().contains(&mut Node::is_subplan))
 }
 
-/// Records a reason for the indexes of all of a level's tables.
-pub fn decline(rel: Rel, purpose: Use, reason: &Reason) {
-    if crate::settings::EXPLAIN_DECLINED.get() {
-        rel.base_relations().for_each(|table| declined::record_all(table, purpose, reason));
+/// Plans a tree, unless PostgreSQL's plan `is_cheap`. The indexes of the level's tables get a reason, in case they go unused.
+pub fn explained<T>(rel: Rel, purpose: Use, is_cheap: bool, plan: impl FnOnce() -> Planned<T>) -> Option<T> {
+    if !crate::settings::EXPLAIN_DECLINED.get() {
+        return (!is_cheap).then(plan)?.ok();
     }
+    let decline =
+        |reason: &Reason| rel.base_relations().for_each(|table| declined::record_all(table, purpose, reason));
+    decline(&Reason::Dearer);
+    let planned = plan();
+    planned.inspect_err(decline).ok().filter(|_| !is_cheap)
 }
 
 fn path_if_useful(rel: Rel) -> Option<Path> {
@@ -59,9 +68,7 @@ fn path_if_useful(rel: Rel) -> Option<Path> {
     {
         return None;
     }
-    let path = if is_cheap { Err(Reason::Dearer) } else { path(rel, fallback) };
-    decline(rel, Use::Join, path.as_ref().err().unwrap_or(&Reason::Dearer));
-    path.ok()
+    explained(rel, Use::Join, is_cheap, || path(rel, fallback))
 }
 
 fn path(rel: Rel, fallback: Path) -> Planned<Path> {

@@ -86,28 +86,35 @@ pub fn is_computed_by_scan(level: Rel, expression: Node) -> bool {
 }
 
 impl Builder {
+    /// The conditions of a table's scan, and those that are applied above the scans of all partitions. Those read another
+    /// level of the query, or must follow a policy that does.
+    fn conditions(&self, scope: &Scope, rel: Rel) -> [Vec<Clause>; 2] {
+        let is_outer = |node: Node| {
+            scope.parameters.iter().any(|(number, _)| Some(*number) == node.executor_parameter())
+        };
+        let mut reads_elsewhere =
+            |node| self.is_subquery(node) || is_outer(node) || node.tag() == NodeTag::T_PlaceHolderVar;
+        let [mut early, mut late] = [Vec::new(), Vec::new()];
+        for clause in rel.restrictions() {
+            let is_late = clause.node().contains(&mut reads_elsewhere)
+                || late.iter().any(|&policy| clause.must_follow(policy));
+            if is_late { &mut late } else { &mut early }.push(clause);
+        }
+        [early, late]
+    }
+
     pub fn table(&mut self, scope: &Scope, rel: Rel, wanted: &[Node]) -> Planned<Mapped> {
         if rel.may_recheck() {
             return Err(Reason::ChangesRows);
         }
-        // A condition that reads another level of the query is applied above the scans of all partitions.
-        let is_late = |this: &Self, clause: &Clause| {
-            let is_outer = |node: Node| {
-                scope.parameters.iter().any(|(number, _)| Some(*number) == node.executor_parameter())
-            };
-            clause.node().contains(&mut |node| {
-                this.is_subquery(node) || is_outer(node) || node.tag() == NodeTag::T_PlaceHolderVar
-            })
-        };
-        let late: Vec<_> = rel
-            .restrictions()
-            .into_iter()
-            .filter(|clause| is_late(self, clause))
-            .map(|clause| clause.node().plain())
-            .collect();
+        let late: Vec<_> =
+            self.conditions(scope, rel)[1].iter().map(|clause| clause.node().plain()).collect();
         let mut atoms = wanted.to_vec();
         atoms.extend(self.atoms(rel, &late).into_iter().filter(|atom| !wanted.contains(atom)));
         let (mut mapped, leaves) = (self.columns_for(rel, &atoms)?, rel.leaves(&atoms));
+        if leaves.iter().any(|(leaf, _)| !leaf.is_heap() || leaf.is_sampled()) {
+            return Err(Reason::Relation(rel, "is not a plain table"));
+        }
         if scope.level == self.top && indexes_of(rel).next().is_none() {
             return Err(Reason::Relation(rel, "has no opencl index"));
         }
@@ -116,11 +123,7 @@ impl Builder {
             self.columns.set_never_null(column, leaves.iter().all(forbids));
         }
         for (leaf, expressions) in leaves {
-            if !leaf.is_heap() || leaf.is_sampled() {
-                return Err(Reason::Relation(rel, "is not a plain table"));
-            }
-            let clauses: Vec<_> =
-                leaf.restrictions().into_iter().filter(|clause| !is_late(self, clause)).collect();
+            let [clauses, _] = self.conditions(scope, leaf);
             let rows = if late.is_empty() {
                 leaf.rows()
             } else {

@@ -355,7 +355,9 @@ impl Running {
         // SAFETY: the plan is this node's child, and is made in the query's memory.
         self.memory().within(|| unsafe {
             let plan = items(self.plan().custom_plans).nth(number).expect("the plan has the child");
-            let child = pg_sys::ExecInitNode(plan, self.state().ss.ps.state, self.flags);
+            // No node reads this flag, but a scan of a WITH query that has rows already takes it for a new demand.
+            let flags = self.flags & !(pg_sys::EXEC_FLAG_SKIP_TRIGGERS as c_int);
+            let child = pg_sys::ExecInitNode(plan, self.state().ss.ps.state, flags);
             (*self.state).custom_ps = pg_sys::lappend((*self.state).custom_ps, child.cast());
             Child::new(child, self.state.cast())
         })

@@ -139,8 +139,10 @@ impl Node {
 
     /// Whether it is NULL if any of its columns is.
     pub fn is_strict(self) -> bool {
+        // PostgreSQL overlooks that a comparison with all of an empty array is true for NULL too.
+        let is_quantified = self.contains(&mut |part| part.tag() == NodeTag::T_ScalarArrayOpExpr);
         // SAFETY: it is an expression.
-        unsafe { !pg_sys::contain_nonstrict_functions(self.raw()) }
+        !is_quantified && unsafe { !pg_sys::contain_nonstrict_functions(self.raw()) }
     }
 
     pub fn is_subplan(self) -> bool {

@@ -124,12 +124,12 @@ impl Split {
         let Some(tables) = keys().nth(1).map(|key| key.clause_relids) else { return [independent; 2] };
         // SAFETY: all are sets of relations.
         let (is_between_them, is_read) = unsafe {
-            (
-                keys().all(|key| pg_sys::bms_equal(key.clause_relids, tables)),
-                |table: &Rel| pg_sys::bms_is_member(table.number() as i32, tables),
-            )
+            (keys().all(|key| pg_sys::bms_equal(key.clause_relids, tables)), |table: &Rel| {
+                pg_sys::bms_is_member(table.number() as i32, tables)
+            })
         };
-        let sizes = self.joined.base_relations().filter(is_read).map(|table| table.tuples().max(table.rows()));
+        let sizes =
+            self.joined.base_relations().filter(is_read).map(|table| table.tuples().max(table.rows()));
         let composite = if is_between_them { 1.0 / sizes.fold(f64::MAX, f64::min).max(1.0) } else { 0.0 };
         [independent, composite.min(keys().map(selectivity).fold(1.0, f64::min)).max(independent)]
     }

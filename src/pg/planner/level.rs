@@ -148,12 +148,30 @@ impl Level {
         all
     }
 
-    /// Whether its paths can be made into two plans. Making one changes what the planner knows of partitions, of locked rows
-    /// and of `min` and `max` by an index.
+    /// Whether its paths can be made into two plans. Making one changes what the planner knows of partitions, of locked rows,
+    /// of grouping sets and of `min` and `max` by an index. Two plans would share the state of a subquery or of a recursion.
     fn can_be_planned_twice(self) -> bool {
         let (level, any) = (self.data(), Rel { root: self.0, raw: std::ptr::null_mut() });
-        [level.append_rel_list, level.rowMarks, level.minmax_aggs].iter().all(|list| list.is_null())
-            && any.all_relations().filter_map(Rel::subquery).all(Self::can_be_planned_twice)
+        // SAFETY: the lists are of relations and of their paths.
+        let mut groupings = unsafe {
+            items::<pg_sys::RelOptInfo>(
+                level.upper_rels[pg_sys::UpperRelationKind::UPPERREL_GROUP_AGG as usize],
+            )
+            .flat_map(|rel| items::<pg_sys::Path>((*rel).pathlist))
+            .map(|path| (*path).type_)
+        };
+        [level.append_rel_list, level.rowMarks, level.init_plans, self.query().groupingSets]
+            .iter()
+            .all(|list| list.is_null())
+            && groupings.all(|tag| tag != NodeTag::T_MinMaxAggPath)
+            && any.all_relations().all(|rel| {
+                !rel.entry().self_reference && rel.subquery().is_none_or(Self::can_be_planned_twice)
+            })
+    }
+
+    /// Whether it may be the query of a cursor, whose `WHERE CURRENT OF` needs a plain scan.
+    pub fn may_be_cursor(self) -> bool {
+        self.data().query_level == 1 && self.data().tuple_fraction > 0.0 && self.query().limitCount.is_null()
     }
 }
 
@@ -169,6 +187,11 @@ impl Rel {
     /// Whether its rows are those of its partitions, children or branches.
     pub fn has_members(self) -> bool {
         self.entry().inh
+    }
+
+    /// Whether it is a view that hides rows from the conditions on it.
+    pub fn is_barrier(self) -> bool {
+        !self.is_join() && self.entry().security_barrier
     }
 
     pub fn subquery(self) -> Option<Level> {

@@ -49,6 +49,12 @@ impl Clause {
         self.0
     }
 
+    /// Whether it must not see the rows that `other` rejects.
+    pub fn must_follow(self, other: Self) -> bool {
+        // SAFETY: both live as long as the planning.
+        unsafe { (*self.0).security_level > (*other.0).security_level && !(*self.0).leakproof }
+    }
+
     pub fn node(self) -> Node {
         // SAFETY: a clause has its expression.
         unsafe { Node::new((*self.0).clause) }

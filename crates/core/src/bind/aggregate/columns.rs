@@ -204,7 +204,7 @@ impl Pass {
     }
 
     fn is_present(&self, key: &PackedKey, hashed: bool) -> Term {
-        if key.nullable { with(&self.field(key, hashed), Op::Greater, 0) } else { Term::constant(1) }
+        if key.nullable { with(&self.field(key, hashed), Op::Equal, 0).inverted() } else { Term::constant(1) }
     }
 
     /// Whether groups that have the same odd rank in a column may still differ in it.
