@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.oracle import check_aggregate, check_scan, expected
+from tests.support.oracle import check_aggregate, check_join, check_scan, expected
 from tests.support.plans import AGGREGATE, SCAN, Node, explain
-from tests.support.pushdown import operator_names, operators
+from tests.support.pushdown import hash_joins, joined_inputs, operator_names, operators
 from tests.support.sales import BUFFERED, SALES, create_sales
 from tests.support.session import Session
 
@@ -55,12 +55,15 @@ def test_a_scan(db: Session) -> None:
     assert counted(check_scan(db, sql).one(SCAN)) == [("Project", rows), ("Filter", rows), ("Scan", SALES)]
 
 
-@pytest.mark.parametrize(("test", "name"), [("EXISTS", "Join"), ("NOT EXISTS", "Anti Join")])
+@pytest.mark.parametrize(("test", "name"), [("EXISTS", "Hash Semi Join"), ("NOT EXISTS", "Hash Anti Join")])
 def test_joins(db: Session, test: str, name: str) -> None:
-    db.run("CREATE TABLE shops AS SELECT generate_series(1, 4) AS number; ANALYZE shops")
-    rows = f"FROM sales WHERE {test} (SELECT FROM shops WHERE number = shop)"
-    [node] = [scan for scan in check_aggregate(db, f"SELECT sum(units) {rows}").all(SCAN) if "Device Joins" in scan]
-    assert counted(node) == [("Aggregate", 1), (name, count(db, f"SELECT {rows}")), ("Scan", SALES)]
+    db.run("CREATE TABLE shops AS SELECT g % 4 + 1 AS number FROM generate_series(1, 8) g; ANALYZE shops")
+    rows = f"FROM sales WHERE {test} (SELECT FROM shops WHERE number = shop AND number < units)"
+    plan = check_join(db, f"SELECT sum(units) {rows}")
+    [join] = hash_joins(plan)
+    assert (join["Operator"], join["Detail"]) == (name, "on shop = number AND (number < units)")
+    assert {alias: leaf["Rows"] for alias, leaf in joined_inputs(plan).items()} == {"sales": SALES, "shops": 8}
+    assert join["Time"] >= 0
 
 
 def test_without_analyze_there_are_only_names(db: Session) -> None:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.joins import force_joins
 from tests.support.oracle import PLAIN, check_aggregate, check_device, on_device
 from tests.support.plans import analyze, explain
 from tests.support.session import Report, Session
@@ -125,8 +126,9 @@ def test_a_cursor_keeps_the_rights_that_it_was_opened_with(db: Session, function
 
 
 def test_so_does_its_fallback(db: Session) -> None:
-    db.run("INSERT INTO names VALUES (1, 'again')")
-    sql = "SELECT sum(twice(a)) FROM t JOIN names ON id = c"
+    db.run("INSERT INTO t VALUES (3, 0, 1, '', 'NaN')")
+    sql = "SELECT sum(twice(a)), min(n + id) FROM t JOIN names ON id = c"
+    force_joins(db)
     assert analyze(db, sql).fallbacks()
     wanted = db.rows(sql)
     revoke(db, "twice")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.joins import force_joins
 from tests.support.oracle import check_answer, check_device
 from tests.support.plans import analyze
 from tests.support.session import Session
@@ -11,7 +12,7 @@ NOT_G = "NOT IN (SELECT x FROM s WHERE x = g)"
 
 @pytest.fixture(autouse=True)
 def tables(db: Session) -> None:
-    """The device leaves the rows with NaN to PostgreSQL. Only for an odd `turn` has `side` a key twice."""
+    """The device leaves the rows with NaN to PostgreSQL. For an odd `turn`, `side` has one, so its join falls back."""
     db.run_each(
         """CREATE TABLE t AS
         SELECT a, CASE WHEN a % 2 = 0 THEN 'NaN' ELSE 1.0 END AS n FROM generate_series(1, 4) a;
@@ -19,7 +20,8 @@ def tables(db: Session) -> None:
         CREATE TABLE s AS SELECT x FROM generate_series(1, 4) x;
         CREATE TABLE facts AS SELECT g % 4 + 1 AS a, g AS b FROM generate_series(1, 4000) g;
         CREATE INDEX ON facts USING opencl (a, b);
-        CREATE TABLE side AS SELECT x AS id, 0 AS turn FROM generate_series(1, 40) x UNION ALL SELECT 1, 1""",
+        CREATE TABLE side AS
+        SELECT x AS id, 0 AS turn, 9999.5 AS most FROM generate_series(1, 40) x UNION ALL SELECT 1, 1, 'NaN'""",
         "VACUUM ANALYZE t, s, facts, side",
     )
 
@@ -49,6 +51,7 @@ def test_the_search_for_a_row_that_reaches_an_operand(db: Session) -> None:
     ],
 )
 def test_the_device_and_the_fallback_in_turn(db: Session, subquery: str, turn: str) -> None:
-    sql = for_each_g(subquery.format(join=f"facts JOIN side ON id = a AND turn <= {turn}"))
+    sql = for_each_g(subquery.format(join=f"facts JOIN side ON id = a AND b < most AND turn <= {turn}"))
+    force_joins(db)
     check_answer(db, sql)
     assert analyze(db, sql).fallbacks()

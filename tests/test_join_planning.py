@@ -64,7 +64,7 @@ def test_a_partitioned_table(db: Session, indexed: str) -> None:
     ):
         inputs = names(check_join(db, sql))
         assert "Scan" in inputs and ("Heap Input" in inputs) == (indexed == "early")
-    pruned = names(check_join(db, f"{SMALL_ONES} AND id < 500"))
+    pruned = names(check_join(db, f"{SMALL_ONES} AND id BETWEEN 1 AND 500"))
     assert pruned.count("Scan") == 1 and "Heap Input" not in pruned
 
 

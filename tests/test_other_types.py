@@ -6,9 +6,9 @@ import pytest
 
 from tests.generator.literals import quote
 from tests.support.extensions import require_extension
-from tests.support.oracle import check_aggregate, check_answer, check_scan, expected
+from tests.support.oracle import check_aggregate, check_answer, check_join, check_scan, expected
 from tests.support.plans import AGGREGATE, SCAN, explain
-from tests.support.pushdown import device_joins, device_limits, operator_names
+from tests.support.pushdown import device_limits, operator_names
 from tests.support.session import Session
 from tests.support.tables import check_index
 
@@ -17,7 +17,6 @@ DEFINITIONS = """
     CREATE TYPE floatrange AS RANGE (subtype = float8);
     CREATE DOMAIN address AS inet CHECK (masklen(VALUE) > 4);
     CREATE DOMAIN tags AS text[]"""
-JOINS = {"enable_nestloop": "off", "enable_hashjoin": "off", "enable_mergejoin": "off", "cpu_tuple_cost": 10}
 
 
 @dataclass(frozen=True)
@@ -133,13 +132,15 @@ def test_rows(db: Session, sample: Sample) -> None:
             assert db.answer(sql) == expected(db, sql)
 
 
-def test_only_bytes_that_settle_equality_are_joined(db: Session, sample: Sample) -> None:
+def test_a_join_uses_the_types_equality(db: Session, sample: Sample) -> None:
     first, _, third, *_ = sample.literals()
     db.run(f"CREATE TABLE side (v, n) AS VALUES ({first}, 1), ({third}, 2); ANALYZE side")
     sql = "SELECT n, count(*) FROM t JOIN side USING (v) GROUP BY n"
-    with db.settings(JOINS):
+    # Only PostgreSQL compares composite values.
+    if sample.name.startswith("pair"):
         check_answer(db, sql)
-        assert not sample.bytewise or device_joins(check_aggregate(db, sql)) == {"side"}
+    else:
+        check_join(db, sql, "t", "side")
 
 
 @pytest.mark.parametrize("column", ["address", "numbers", "position"])

@@ -5,9 +5,10 @@ The planner replaces any part of a node's expressions that equals one of its key
 
 import pytest
 
-from tests.support.oracle import check_aggregate, check_answer, check_device
+from tests.support.joins import force_joins
+from tests.support.oracle import check_aggregate, check_answer, check_device, check_join
 from tests.support.plans import analyze
-from tests.support.pushdown import device_joins, device_limits
+from tests.support.pushdown import device_limits
 from tests.support.session import Session
 
 
@@ -81,15 +82,16 @@ def test_the_first_rows_of_a_scan(db: Session) -> None:
     assert device_limits(analyze(db, sql))
 
 
-def test_a_star_join(db: Session) -> None:
+def test_a_join(db: Session) -> None:
     sql = for_each_n("""
         SELECT n, name, count(*) FROM t JOIN names ON id = a WHERE b > n AND id + b > n
         GROUP BY n, name ORDER BY count(*) DESC LIMIT n""")
-    assert device_joins(check_aggregate(db, sql)) == {"names"}
+    check_join(db, sql, "t", "names")
 
 
 def test_the_fallback(db: Session) -> None:
-    db.run("INSERT INTO names VALUES (10, 'again'), (10, 'again')")
+    db.run("INSERT INTO names SELECT 10, repeat('long ', 2000) FROM generate_series(1, 2)")
+    force_joins(db)
     sql = for_each_n("SELECT n, name, count(*) FROM t JOIN names ON id = a GROUP BY 1, 2 ORDER BY 3 DESC LIMIT n")
     check_answer(db, sql)
     assert analyze(db, sql).fallbacks()

@@ -3,10 +3,11 @@
 import pytest
 
 from tests.support.oracle import PLAIN, assert_same, check_answer, check_scan, expected, on_device
-from tests.support.plans import SCAN, explain
+from tests.support.plans import JOIN, SCAN, explain
 from tests.support.session import Session
 from tests.support.tables import check_index, check_items, create_items, insert_items
 
+# A join that shows a system column stays with PostgreSQL.
 PLACES = {
     "cte": "WITH dear AS MATERIALIZED (SELECT id, tip FROM trips WHERE fare > 498) "
     "SELECT * FROM dear a JOIN dear b USING (tip)",
@@ -19,8 +20,8 @@ PLACES = {
     "correlated subquery": "SELECT z, (SELECT count(DISTINCT driver) FROM trips WHERE zone = z AND fare > 490) "
     "FROM unnest('{Zoo, airport, nowhere}'::text[]) z",
     "exists": "SELECT d FROM generate_series(995, 1005) d WHERE EXISTS (SELECT FROM trips WHERE driver = d OFFSET 0)",
-    "self-join": "SELECT a.id, b.id FROM trips a JOIN trips b USING (driver) WHERE a.fare > 499 AND b.fare < 5",
-    "outer join": "SELECT g, t.id FROM generate_series(1, 50) g LEFT JOIN trips t ON t.driver = g AND t.fare > 480",
+    "self-join": "SELECT a.ctid, b.ctid FROM trips a JOIN trips b USING (driver) WHERE a.fare > 499 AND b.fare < 5",
+    "outer join": "SELECT g, t.ctid FROM generate_series(1, 50) g LEFT JOIN trips t ON t.driver = g AND t.fare > 480",
     "union": "SELECT id FROM trips WHERE fare > 499 UNION ALL SELECT driver FROM trips WHERE tip = 0",
     "sort and limit": "SELECT * FROM trips WHERE fare > 400 ORDER BY tip, id LIMIT 5 OFFSET 2",
     "window": "SELECT id, rank() OVER (PARTITION BY zone ORDER BY fare) FROM trips WHERE fare > 499",
@@ -48,7 +49,8 @@ def test_tablesample_is_honoured(db: Session) -> None:
 def test_under_each_kind_of_join(db: Session, join: str) -> None:
     for method in ("nestloop", "mergejoin", "hashjoin", "material", "memoize"):
         db.set(f"enable_{method}", method == join)
-    check_scan(db, "SELECT a.id, b.id FROM trips a JOIN trips b USING (driver) WHERE a.id < 9 AND b.fare < 50")
+    sql = "SELECT a.ctid, b.ctid FROM trips a JOIN trips b USING (driver) WHERE a.id < 9 AND b.fare < 50"
+    assert not check_scan(db, sql).all(JOIN)
 
 
 def test_in_a_forced_parallel_plan(db: Session) -> None:

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.support.cluster import Cluster
-from tests.support.oracle import check_aggregate, check_answer, check_error, check_scan
+from tests.support.oracle import check_aggregate, check_answer, check_error, check_join, check_scan
 from tests.support.plans import AGGREGATE, SCAN, Plan, analyze
-from tests.support.pushdown import device_joins, device_limits, groups_fetched
+from tests.support.pushdown import device_limits, groups_fetched
 from tests.support.session import Session
 from tests.support.tables import check_index, index_info
 from tests.support.visits import MOST_UNDECIDED, create_visits, visits
@@ -100,8 +100,11 @@ def test_a_string_is_a_join_key(reader: Session, share: int) -> None:
     reader.run(f"""
         CREATE TABLE pages AS SELECT url, min(id) % 5 AS kind FROM samples.visits WHERE id % {share} = 1 GROUP BY 1;
         ANALYZE pages""")
-    plan = check_aggregate(reader, "SELECT kind, count(*) FROM samples.visits JOIN pages USING (url) GROUP BY 1")
-    assert device_joins(plan) == {"pages"}
+    sql = "SELECT kind, count(*) FROM samples.visits JOIN pages USING (url) {} GROUP BY 1"
+    # A key that is too long for the index, on either side, may make the join fall back.
+    check_answer(reader, sql.format(""))
+    reader.run("DELETE FROM pages WHERE length(url) > 8000")
+    check_join(reader, sql.format("WHERE id % 1009 > 0"), "visits", "pages")
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,10 @@ import psycopg
 import pytest
 
 from tests.support.cluster import Cluster
+from tests.support.joins import force_joins
 from tests.support.oracle import PLAIN, on_device
 from tests.support.plans import AGGREGATE, SCAN, analyze, explain
-from tests.support.pushdown import device_joins, device_limits
+from tests.support.pushdown import device_joins, device_limits, joined_inputs
 from tests.support.session import Session
 
 # SQL_ASCII stores the client's bytes, which here are UTF-8.
@@ -86,6 +87,7 @@ def database(shared_server: Cluster, request: pytest.FixtureRequest) -> Iterator
         admin.run(f"CREATE DATABASE whole_errors ENCODING '{encoding}' TEMPLATE template0")
         with shared_server.connect("whole_errors") as session:
             session.run_each(SCHEMA.format(word), "VACUUM ANALYZE", "SET opencl.fallback = off")
+            force_joins(session)
             yield Database(session, word)
         admin.run("DROP DATABASE whole_errors WITH (FORCE)")
     assert shared_server.new_trouble() == []
@@ -97,8 +99,10 @@ def test_under_a_node(database: Database, place: str) -> None:
         failures = {name: database.failure(kind, of) for name, of in ARGUMENTS.items()}
         sql = QUERIES[place].format(word=database.word, **failures)
         plan = explain(database.session, sql)
-        assert plan.all(AGGREGATE if place.startswith("aggregate") else SCAN), plan
-        assert device_joins(plan) or not place.startswith("join"), plan
+        if place.startswith("join"):
+            assert device_joins(plan), plan
+        else:
+            assert plan.all(AGGREGATE if place.startswith("aggregate") else SCAN), plan
         assert device_limits(plan) or not place.startswith("top-N"), plan
 
         want = database.plain_error(sql)
@@ -180,8 +184,9 @@ def test_explain_prints_names_as_they_are(database: Database) -> None:
     word = database.word
     sql = f"""SELECT count(*) FROM {JOIN.format(word=word)} WHERE "{word}" < 3 AND w = '{word}'"""
     plan = analyze(database.session, sql)
-    assert device_joins(plan) == {f"{word}_alias"}
-    [scan] = [node for node in plan.all(SCAN) if "OpenCL Index" in node]
+    assert device_joins(plan) == {"facts", f"{word}_alias"}
+    assert joined_inputs(plan)["facts"]["Detail"] == f"on facts using {word}_cl where (w = '{word}'::text)"
+    scan = analyze(database.session, f"SELECT id FROM facts WHERE w = '{word}'").one(SCAN)
     assert scan["OpenCL Index"] == f"{word}_cl"
     assert f"'{word}'" in scan["Device Cond"]
 
