@@ -124,6 +124,17 @@ def test_the_fallback_reads_a_with_query_that_another_has_filled(db: Session) ->
     assert analyze(db, sql).fallbacks()
 
 
+def test_the_fallback_starts_after_a_with_query_has_changed(db: Session) -> None:
+    # This makes the WITH query the outer side of the fallback's loops, which is not rescanned.
+    db.run("SET enable_seqscan = on; ALTER TABLE a ADD PRIMARY KEY (id)")
+    sql = """SELECT g, s.* FROM generate_series(1, 6) g, LATERAL (
+        WITH q AS MATERIALIZED (SELECT id / 2 AS id FROM b WHERE x < g)
+        SELECT (SELECT count(*) FROM q), id, n FROM a JOIN q USING (id) JOIN nans USING (id)
+        WHERE nans.id % 2 = g % 2 OFFSET 0) s"""
+    check_answer(db, sql)
+    assert analyze(db, sql).fallbacks()
+
+
 @pytest.mark.parametrize("rows", ["s{0}", "(SELECT * FROM s{0} UNION ALL SELECT * FROM c) u WHERE x > -99"])
 def test_a_chain_of_expressions_is_planned_quickly(db: Session, rows: str) -> None:
     step = "s{1} AS MATERIALIZED (SELECT id, k, CASE WHEN x > 1 THEN x - 1 ELSE x + 1 END AS x FROM " + rows + ")"
