@@ -6,7 +6,7 @@ from tests.generator.groups import COUNTS, has_one_spelling
 from tests.generator.kinds import BIGINT, BOOLEAN, INTEGER, INTEGERS, NUMERIC, TEXT, Kind
 from tests.generator.literals import quote
 from tests.generator.predicates import COMPARISONS, Predicates
-from tests.generator.relations import Relation, condition, qualified
+from tests.generator.relations import Relation, condition, merged, qualified
 from tests.generator.tables import Column
 
 
@@ -126,9 +126,6 @@ def union(predicates: Predicates, branches: list[tuple[Relation, str]]) -> Deriv
         _select([*outputs, expression(number, INTEGER, numbers)], source)
         for number, outputs, (_, source) in zip(numbers, lists, branches, strict=True)
     ]
-    merged = [
-        replace(parts[0], values=[v for part in parts for v in part.values], commonest=max(p.commonest for p in parts))
-        for parts in zip(*lists, strict=True)
-    ]
+    united = [merged(parts[0].ref, parts) for parts in zip(*lists, strict=True)]
     rows = sum(relation.rows for relation, _ in branches)
-    return Derived(" UNION ALL ".join(selects), [*merged, expression("branch", INTEGER, numbers)], rows)
+    return Derived(" UNION ALL ".join(selects), [*united, expression("branch", INTEGER, numbers)], rows)

@@ -5,6 +5,7 @@ Each relation has an estimate of its rows, which errs on the high side. It keeps
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from tests.generator.kinds import CASELESS, INTEGER
@@ -17,7 +18,7 @@ SERIAL = "id"
 
 @dataclass
 class Relation:
-    """Some of its `columns` are serials, which are small integers with many values.
+    """Some of its `columns` are serials, which are integers too small for a sum of two to overflow.
 
     `shown` are further outputs, which no index has. `implied` pairs a primary key with a column that depends on it.
     """
@@ -30,7 +31,7 @@ class Relation:
 
     @property
     def serials(self) -> list[Column]:
-        return [column for column in self.columns if column.origin == SERIAL and column.kind is INTEGER]
+        return [column for column in self.columns if column.is_serial]
 
     @property
     def serial(self) -> Column:
@@ -39,7 +40,19 @@ class Relation:
 
 def serial_column(name: str, count: int) -> Column:
     values = [str(number) for number in range(0, count + 1, count // 200 + 1)]
-    return Column(name, INTEGER, values, "int", "int", name, name, origin=SERIAL, commonest=1 / max(1, count))
+    column = Column(name, INTEGER, values, "int", "int", name, name, origin=SERIAL)
+    return replace(column, commonest=1 / max(1, count), is_serial=True)
+
+
+def merged(ref: str, parts: Sequence[Column]) -> Column:
+    """A column whose values come from several of one type."""
+    return replace(
+        parts[0],
+        ref=ref,
+        values=[value for part in parts for value in part.values],
+        commonest=max(part.commonest for part in parts),
+        is_serial=all(part.is_serial for part in parts),
+    )
 
 
 def qualified(alias: str, columns: list[Column]) -> list[Column]:

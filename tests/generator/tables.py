@@ -49,6 +49,7 @@ class Column:
     indexed: bool = True
     origin: str = ""
     commonest: float = 1
+    is_serial: bool = False
 
     @property
     def summable(self) -> bool:

@@ -6,7 +6,7 @@ from tests.generator import derived
 from tests.generator.clauses import ONE_TIME_FILTERS
 from tests.generator.derived import Derived
 from tests.generator.predicates import COMPARISONS, Predicates
-from tests.generator.relations import Link, Relation, are_joinable, condition, qualified, serial_column
+from tests.generator.relations import Link, Relation, are_joinable, condition, merged, qualified, serial_column
 from tests.generator.sides import Side
 from tests.generator.tables import Column
 
@@ -104,11 +104,7 @@ class Trees:
         columns = left.columns + right.columns
         if join == "FULL JOIN":
             # These are the columns that USING would give.
-            columns += [
-                replace(a, ref=f"coalesce({a.ref}, {b.ref})", values=a.values + b.values, commonest=1)
-                for a, b in link.columns
-                if a.kind is b.kind
-            ]
+            columns += [merged(f"coalesce({a.ref}, {b.ref})", [a, b]) for a, b in link.columns if a.kind is b.kind]
         self.most_rows = max(self.most_rows, rows)
         sql = f"({left.sql} {join} {right.sql} ON {' AND '.join(conditions)})"
         return Relation(sql, columns, rows, left.shown + right.shown, left.implied + right.implied)
