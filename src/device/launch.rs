@@ -144,6 +144,7 @@ impl Device<'_> {
         tables: &Tables,
         mut run: Run,
     ) -> Result<(Vec<Vec<SelectionWord>>, Ran)> {
+        self.catch_up()?;
         run.table_words = tables.words().len() as u32;
         let layout = Layout::new(batch, &mut run);
         let selection_at = run.sink.selection_at();

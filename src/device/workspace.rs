@@ -49,6 +49,8 @@ pub(super) struct Workspace {
     pub most: u64,
     /// In order of their addresses.
     blocks: Vec<Weak<Block>>,
+    /// Steps that go along with the next task, which spares a round trip.
+    deferred: Vec<Step>,
 }
 
 impl Workspace {
@@ -76,7 +78,8 @@ impl Device<'_> {
         let bytes = Workspace::size_for(most, expected);
         self.workspace = None;
         self.allocate(&[(BUFFERS[0], bytes)], bytes)?;
-        self.workspace = Some(Workspace { buffer: BUFFERS[0], bytes, most, blocks: Vec::new() });
+        self.workspace =
+            Some(Workspace { buffer: BUFFERS[0], bytes, most, blocks: Vec::new(), deferred: Vec::new() });
         Ok(())
     }
 
@@ -108,6 +111,7 @@ impl Device<'_> {
     }
 
     fn grow(&mut self, used: u64, needed: u64) -> Result<()> {
+        self.catch_up()?;
         let &mut Workspace { buffer: old, bytes: old_bytes, most, .. } = self.space();
         let (new, bytes) = (BUFFERS[usize::from(old == BUFFERS[0])], Workspace::size_for(most, needed));
         if bytes < needed || self.group_bytes + old_bytes + bytes > self.budget().buffers {
@@ -125,8 +129,9 @@ impl Device<'_> {
         self.try_allocate(&[(old, 0)], None).map(drop)
     }
 
-    fn task(&mut self, task: Task) -> Result<[u64; TOTALS]> {
+    fn task(&mut self, mut task: Task) -> Result<[u64; TOTALS]> {
         check_for_interrupts();
+        task.steps.splice(..0, std::mem::take(&mut self.space().deferred));
         let request = Request::Workspace(self.workspace(), task);
         let Reply::Totals(totals, kernel_time) = self.context.call(&request)? else {
             return Err(client::unexpected());
@@ -137,6 +142,18 @@ impl Device<'_> {
 
     pub fn work(&mut self, steps: Vec<Step>) -> Result<()> {
         if steps.is_empty() { Ok(()) } else { self.task(Task { steps, totals: None }).map(drop) }
+    }
+
+    /// Takes steps before anything else uses the workspace. They must not use the bulk area.
+    pub fn defer(&mut self, steps: Vec<Step>) -> Result<()> {
+        self.catch_up()?;
+        self.space().deferred = steps;
+        Ok(())
+    }
+
+    pub(super) fn catch_up(&mut self) -> Result<()> {
+        let deferred = self.workspace.as_mut().map(|space| std::mem::take(&mut space.deferred));
+        self.work(deferred.unwrap_or_default())
     }
 
     /// Clears the first bytes of a block, and then takes steps that count at its start.

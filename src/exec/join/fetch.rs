@@ -56,7 +56,7 @@ impl Run<'_, '_> {
             );
             let mut steps = Vec::new();
             let gathered = Relation::new(rows, relation.gathered(self.device, (&listed, rows), &mut steps)?);
-            self.device.work(steps)?;
+            self.device.defer(steps)?;
             self.fetch_range((&gathered, variables), 0, rows, each)?;
         }
         Ok(())

@@ -203,7 +203,7 @@ impl Run<'_, '_> {
                 .into_iter(),
             );
         }
-        self.device.work(steps)?;
+        self.device.defer(steps)?;
         Ok(Relation::new(
             pairs.count,
             columns.iter().filter_map(|&(side, _)| gathered[side].next()).collect(),
