@@ -9,7 +9,7 @@ from tests.support.background import running, wait_until_active
 from tests.support.cluster import Cluster
 from tests.support.joins import force_joins, tree_node
 from tests.support.oracle import DEVICE_JOINS, assert_same, check_join, expected
-from tests.support.plans import analyze, explain
+from tests.support.plans import analyze
 from tests.support.processes import wait_until
 from tests.support.pushdown import all_operators, device_joins
 from tests.support.session import Session
@@ -81,7 +81,8 @@ def test_a_side_that_turns_out_larger_than_planned(small: Session) -> None:
     with small.settings(DEVICE_JOINS):
         small.run(f"PREPARE q AS {sql}; EXECUTE q")
     small.run("INSERT INTO keys SELECT key FROM b, generate_series(1, 2)")
-    assert device_joins(explain(small, "EXECUTE q")) == {"a", "keys"}
+    plan = analyze(small, "EXECUTE q")
+    assert device_joins(plan) == {"a", "keys"} and tree_node(plan)["Partitions"] > 1 and not plan.fallbacks(), plan
     assert_same(small.answer("EXECUTE q"), expected(small, sql))
 
 
@@ -94,7 +95,7 @@ def test_an_exploding_join_stays_within_the_limit(small: Session) -> None:
 def test_an_exploding_join_can_be_cancelled(small: Session, other: Session) -> None:
     sql = """SELECT sum(x.v + y.v + z.v) FROM a x JOIN a y USING (side) JOIN a z USING (side)
              WHERE x.id < {0} AND y.id < {0} AND z.id < {0}"""
-    small.run("SET opencl.memory_limit = '64MB'; SET opencl.fallback = off")
+    small.run("SET opencl.memory_limit = '64MB'")
     force_joins(small)
     assert device_joins(analyze(small, sql.format(50))) == {"x", "y", "z"}
     with running(small, sql.format(2000) + " AND x.v + y.v <> z.v") as query:

@@ -13,7 +13,7 @@ from psycopg.errors import QueryCanceled
 from tests.generator.runner import Runner
 from tests.support import effort, platforms
 from tests.support.cluster import Cluster, NewCluster
-from tests.support.oracle import assert_same, check_device
+from tests.support.oracle import assert_same, check_device, check_join
 from tests.support.pauses import held
 from tests.support.plans import AGGREGATE, SCAN, Node, analyze, explain
 from tests.support.processes import wait_for_exit
@@ -69,7 +69,7 @@ JOIN_QUERIES = {
     "duplicates": ("Inner", "SELECT l.id, r.id FROM l JOIN r USING (many) ORDER BY l.wide DESC, r.id LIMIT 5"),
     "unmatched rows": ("Full", "SELECT l.id, r.wide FROM l FULL JOIN r ON l.many = r.many AND l.few < r.few"),
     "no match": ("Anti", "SELECT id FROM l WHERE NOT EXISTS (SELECT FROM r WHERE r.wide = l.wide)"),
-    "averages": ("Left", "SELECT id FROM l WHERE amount < 0.1 * (SELECT avg(amount) FROM r WHERE r.few = l.few)"),
+    "subquery": ("Left", "SELECT id FROM l WHERE amount * 99 < (SELECT sum(amount) FROM r WHERE r.few = l.few)"),
     "union": ("Inner", "SELECT sum(wide) FROM l JOIN (SELECT id FROM r UNION ALL SELECT few FROM l) s USING (id)"),
 }
 # The planner expects two values of `k`, so the first table overflows. PostgreSQL must add the rows that have a NaN.
@@ -118,9 +118,8 @@ def test_generated_queries_in_the_gpu_shape_on_a_cpu(new_cluster: NewCluster) ->
 
 
 def check_kind(session: Session, kind: str, sql: str) -> None:
-    assert check_device(session, sql).rows
-    plan = explain(session, sql)
-    assert join_kinds(plan) == [kind], plan
+    plan = check_join(session, sql)
+    assert join_kinds(plan) == [kind] and plan.root["Actual Rows"], plan
 
 
 def test_joins_in_the_gpu_shape_on_a_cpu(new_cluster: NewCluster) -> None:
@@ -197,6 +196,7 @@ def test_oclgrind_finds_no_race_and_no_stray_access(
 
 @pytest.mark.parametrize(("kind", "sql"), JOIN_QUERIES.values(), ids=JOIN_QUERIES)
 def test_oclgrind_finds_none_in_joins(simulated: tuple[Session, str, Path], kind: str, sql: str) -> None:
+    """The limit keeps the buffers small, since the simulator's time grows with their size."""
     with without_complaints(simulated) as session, session.settings({"opencl.memory_limit": "1MB"}):
         check_kind(session, kind, sql)
 

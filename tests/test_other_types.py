@@ -136,11 +136,10 @@ def test_a_join_uses_the_types_equality(db: Session, sample: Sample) -> None:
     first, _, third, *_ = sample.literals()
     db.run(f"CREATE TABLE side (v, n) AS VALUES ({first}, 1), ({third}, 2); ANALYZE side")
     sql = "SELECT n, count(*) FROM t JOIN side USING (v) GROUP BY n"
-    # Only PostgreSQL compares composite values.
-    if sample.name.startswith("pair"):
-        check_answer(db, sql)
-    else:
+    if sample.is_compared:
         check_join(db, sql, "t", "side")
+    else:
+        check_answer(db, sql)
 
 
 @pytest.mark.parametrize("column", ["address", "numbers", "position"])

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from tests.support.cluster import Cluster, NewCluster
-from tests.support.memory_limits import LARGE_JOIN, create_large_join, room_to_grow
+from tests.support.memory_limits import LARGE_LISTS, create_wide, room_to_grow
 from tests.support.oracle import assert_same, check_answer, check_device, expected, on_device
 from tests.support.plans import analyze
 from tests.support.processes import wait_until
@@ -160,9 +160,9 @@ def test_a_shared_worker_that_runs_out_costs_only_a_warning(new_cluster: NewClus
     cluster = new_cluster({"opencl.context": "shared"})
     cluster.create()
     with cluster.connect() as session:
-        create_large_join(session)
+        create_wide(session)
         check_device(session, "SELECT count(*) FROM wide WHERE b < 5")
         with room_to_grow(session.context()["worker_pid"], 0):
-            check_answer(session, LARGE_JOIN)
+            check_answer(session, LARGE_LISTS)
         assert len(session.take_notices("WARNING")) == 1
-        wait_until(lambda: not analyze(session, LARGE_JOIN).fallbacks(), "a new worker")
+        wait_until(lambda: not analyze(session, LARGE_LISTS).fallbacks(), "a new worker")

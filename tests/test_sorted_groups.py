@@ -1,4 +1,4 @@
-"""An ORDER BY of group keys, which OpenCLAggregate meets by itself."""
+"""An ORDER BY of group keys and exact aggregates, which OpenCLAggregate meets by itself."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from tests.support.fake_worker import FakeWorker
 from tests.support.oracle import check_aggregate, expected
 from tests.support.plans import AGGREGATE, explain
 from tests.support.session import Session
-from tests.support.tables import insert_items
+from tests.support.tables import create_items, insert_items
 
 
 def check_sorted(db: Session, sql: str) -> None:
@@ -30,6 +30,21 @@ def check_sorted(db: Session, sql: str) -> None:
 )
 def test_directions_and_nulls(db: Session, keys: str, order: str) -> None:
     check_sorted(db, f"SELECT {keys}, sum(tip) FROM trips WHERE tip < 3 GROUP BY {keys} ORDER BY {order}")
+
+
+@pytest.mark.parametrize(
+    "order",
+    ["count(*) DESC, driver", "sum(fare) NULLS FIRST, driver DESC", "min(fare) DESC, max(id)", "shared, sum(id), 1"],
+)
+def test_exact_aggregates(db: Session, order: str) -> None:
+    check_sorted(db, f"SELECT driver, shared, sum(tip) FROM trips WHERE id < 2500 GROUP BY 1, 2 ORDER BY {order}, 2")
+
+
+def test_a_sum_that_is_nan_sorts_last(db: Session) -> None:
+    create_items(db)
+    db.run("INSERT INTO items (k, amount) VALUES (3, 'NaN'), (200, 'NaN'), (201, NULL), (202, -5)")
+    for order in ("sum(amount)", "max(amount) DESC", "min(amount) NULLS FIRST"):
+        check_sorted(db, f"SELECT k, count(*) FROM items GROUP BY k ORDER BY {order}, k")
 
 
 @pytest.mark.parametrize("order", ['zone COLLATE "en-x-icu"', "zone USING ~>~", "lower(zone), zone", "zone LIMIT 3"])

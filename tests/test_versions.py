@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.installation import UNDER_TEST
-from tests.support.oracle import check_aggregate, check_answer, check_device, check_scan
+from tests.support.oracle import check_aggregate, check_answer, check_device, check_join, check_scan
 from tests.support.plans import explain
 from tests.support.session import Session
 from tests.support.tables import check_index, create_items, insert_items
@@ -37,10 +37,12 @@ def test_redundant_and_reused_grouping_keys(db: Session, sql: str) -> None:
         "LEFT JOIN items b ON b.id = a.k * 900 JOIN items c ON c.id = coalesce(b.k, 7)",
     ],
 )
-def test_a_scan_takes_values_that_an_outer_join_may_have_made_null(db: Session, joins: str) -> None:
+def test_values_that_an_outer_join_may_have_made_null(db: Session, joins: str) -> None:
     create_items(db)
     with db.settings({"enable_hashjoin": "off", "enable_mergejoin": "off"}):
-        check_scan(db, f"SELECT a.id, b.id, c.id, c.label FROM items a {joins} WHERE a.id < 9")
+        # System columns keep the joins with PostgreSQL.
+        check_scan(db, f"SELECT a.ctid, b.ctid, c.ctid, c.label FROM items a {joins} WHERE a.id < 9")
+    check_join(db, f"SELECT a.id, b.id, c.id, c.label FROM items a {joins} WHERE a.id < 9", "a", "b", "c")
 
 
 def test_a_scan_and_its_fallback_inside_a_partitionwise_join(db: Session) -> None:

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.support.cluster import Cluster, server_account
-from tests.support.memory_limits import LARGE_JOIN, create_large_join, room_to_grow
+from tests.support.memory_limits import LARGE_JOIN, LARGE_LISTS, create_wide, room_to_grow
 from tests.support.oracle import assert_same, check_aggregate, check_answer, check_device, expected
 from tests.support.pauses import held
 from tests.support.plans import AGGREGATE, analyze
@@ -18,7 +18,7 @@ GROUPS = "SELECT a, sum(b), min(b), max(b) FROM wide GROUP BY a ORDER BY a LIMIT
 
 @pytest.fixture
 def worker(fresh: Session) -> int:
-    create_large_join(fresh)
+    create_wide(fresh)
     check_device(fresh, SMALL)
     return fresh.context()["worker_pid"]
 
@@ -29,20 +29,20 @@ def starve(worker: int) -> None:
 
 
 def test_the_query_falls_back_and_a_later_one_gets_a_new_worker(server: Cluster, fresh: Session, worker: int) -> None:
-    want = expected(fresh, LARGE_JOIN)
-    with held(server, fresh, LARGE_JOIN, "deletions") as query:
+    want = expected(fresh, LARGE_LISTS)
+    with held(server, fresh, LARGE_LISTS, "deletions") as query:
         starve(worker)
         assert_same(query.finish(), want)
     assert len(fresh.take_notices("WARNING")) == 1
     wait_until(lambda: not analyze(fresh, SMALL).fallbacks(), "the back-off to end")
-    check_aggregate(fresh, LARGE_JOIN)
+    check_aggregate(fresh, LARGE_LISTS)
     assert children(fresh.pid) == [fresh.context()["worker_pid"]] != [worker]
 
 
 def test_without_fallback_it_is_an_error_with_a_hint(fresh: Session, worker: int) -> None:
     fresh.set("opencl.fallback", "off")
     starve(worker)
-    report = fresh.error(LARGE_JOIN)
+    report = fresh.error(LARGE_LISTS)
     assert report.sqlstate in ("38000", "53200"), report
     assert report.hint
     check_device(fresh, SMALL)
@@ -56,4 +56,11 @@ def test_groups_that_get_no_buffer_take_more_passes_or_fall_back(fresh: Session,
         check_answer(fresh, GROUPS)
         node = analyze(fresh, GROUPS).one(AGGREGATE)
     assert "Fallback" in node or node["Passes"] > 2
+    fresh.take_notices("WARNING")
+
+
+def test_a_join_that_gets_no_workspace_falls_back(fresh: Session, worker: int) -> None:
+    with room_to_grow(worker, 0):
+        check_answer(fresh, LARGE_JOIN)
+        assert analyze(fresh, LARGE_JOIN).fallbacks()
     fresh.take_notices("WARNING")

@@ -61,7 +61,7 @@ def writer(number: int, writers: int, seed: int) -> Step:
 def reader(level: str) -> Step:
     def step(session: Session) -> None:
         force_joins(session)
-        session.run(f"BEGIN ISOLATION LEVEL {level}; SET LOCAL opencl.fallback = off")
+        session.run(f"BEGIN ISOLATION LEVEL {level}")
         for sql, answer in READS.items():
             assert len(device_joins(explain(session, sql))) == 2, sql
             with on_device(session):

@@ -28,17 +28,17 @@ def room_to_grow(pid: int, kilobytes: int) -> Iterator[None]:
 
 
 # Its look-up tables are larger than anything that a worker's allocator can have in reserve.
-LARGE_JOIN = (
-    "SELECT count(*) FROM wide WHERE a IN (SELECT k FROM sparse) AND NOT EXISTS (SELECT FROM sparse WHERE k = b)"
-)
+LARGE_LISTS = "SELECT count(*) FROM wide WHERE " + " OR ".join(f"a = ANY (sparse({n}))" for n in range(24))
+# Its sides need a buffer that large.
+LARGE_JOIN = "SELECT count(*) FROM wide x JOIN wide y USING (b) WHERE x.a < 1e8::int AND x.a + y.a > 5"
 
 
-def create_large_join(session: Session) -> None:
+def create_wide(session: Session) -> None:
     session.run_each(
         """CREATE TABLE wide AS SELECT g::bigint * g AS a, g % 1000 AS b FROM generate_series(1, 150000) g;
         CREATE INDEX ON wide USING opencl (a, b);
-        CREATE UNLOGGED TABLE sparse AS SELECT g::bigint * 9000 AS k FROM generate_series(1, 2500000) g;
-        SET opencl.memory_limit = '4GB'; SET enable_nestloop = off; SET enable_mergejoin = off;
-        SET work_mem = '256MB'; SET cpu_tuple_cost = 10""",
-        "VACUUM ANALYZE wide, sparse",
+        CREATE FUNCTION sparse(n int) RETURNS bigint[] IMMUTABLE LANGUAGE sql
+            RETURN ARRAY(SELECT g::bigint * 200000 + n FROM generate_series(1, 99000) g);
+        SET opencl.memory_limit = '4GB'; SET work_mem = '256MB'; SET cpu_tuple_cost = 10""",
+        "VACUUM ANALYZE wide",
     )
