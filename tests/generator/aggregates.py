@@ -16,6 +16,11 @@ class Call:
     condition: str | None = None
     compared_as: str = "numeric"
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether its value is the same in any order of the rows."""
+        return self.function not in ("sum", "avg") or all(self.compared_as != kind.base for kind in FLOATS)
+
     def over(self, call: str) -> str:
         """Another aggregate call, over the same rows as this one."""
         return f"{call} FILTER (WHERE {self.condition})" if self.condition else call
@@ -47,7 +52,8 @@ class Aggregates:
         if roll < 0.35 and self.exact:
             columns = self.floats if self.floats and rng.random() < 0.5 else self.exact
             function = rng.choice(["sum", "sum", "sum", "avg", "min", "max", "count"])
-            return Call(function, self._expression(columns, rng.randint(1, 2)), condition)
+            kind = DOUBLE if columns is self.floats else NUMERIC
+            return Call(function, self._expression(columns, rng.randint(1, 2)), condition, kind.base)
         column = rng.choice(self.columns)
         compared_as = column.kind.base + column.kind.collate
         return Call(rng.choice(self._functions(column)), column.ref, condition, compared_as)

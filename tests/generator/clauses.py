@@ -51,10 +51,12 @@ def grouped(
 
 
 def sort_groups(rng: Random, query: Query) -> Query:
-    """Sometimes orders the groups by some of their keys."""
-    keys = query.keys
-    if keys and rng.random() < 0.4:
-        terms = {place: " ".join(direction(rng)) for place in rng.sample(range(len(keys)), rng.randint(1, len(keys)))}
+    """Sometimes orders the groups by some of their keys and exact aggregates."""
+    outputs, places = [*query.keys, *query.calls], list(range(len(query.keys)))
+    if places and rng.random() < 0.45:
+        if rng.random() < 0.35:
+            places += [place for place, call in enumerate(query.calls, len(places)) if call.is_exact]
+        terms = {place: " ".join(direction(rng)) for place in rng.sample(places, rng.randint(1, len(places)))}
         query.sql += f" ORDER BY {', '.join(f'{place + 1} {words}' for place, words in terms.items())}"
-        query.order = f"ORDER BY {', '.join(f'{keys[place]} {words}' for place, words in terms.items())}"
+        query.order = f"ORDER BY {', '.join(f'{outputs[place]} {words}' for place, words in terms.items())}"
     return query

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tests.generator import derived
 from tests.generator.aggregates import Aggregates, Call
 from tests.generator.clauses import grouped, sort_groups
+from tests.generator.guards import SERIAL
 from tests.generator.predicates import Predicates
 from tests.generator.query import Query
 from tests.generator.rankings import limited
@@ -19,6 +20,8 @@ JOIN_NODES = ("Nested Loop", "Hash Join", "Merge Join")
 # A nested loop over more rows is slow. The planner may take one if it lacks statistics, or if all methods are disabled.
 MOST_FOR_NESTED_LOOP = 600
 NO_NESTED_LOOP = [f"SET LOCAL enable_{setting}" for setting in ("nestloop = off", "hashjoin = on", "seqscan = on")]
+# A parallel subquery starts its workers again each time it runs.
+MOST_PARALLEL_RUNS = 50
 
 
 def _is_joined_on_device(plan: Plan, planned: set[str]) -> bool:
@@ -45,6 +48,8 @@ def _finish(trees: Trees, query: Query, is_done: Callable[[Plan], object] = bool
     query.features = trees.features if query.shape in ("join rows", "join groups") else set()
     if trees.most_rows > MOST_FOR_NESTED_LOOP:
         query.setup += NO_NESTED_LOOP
+    if trees.most_runs > MOST_PARALLEL_RUNS:
+        query.setup.append(SERIAL)
     return query
 
 

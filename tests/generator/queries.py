@@ -19,7 +19,7 @@ from tests.support.plans import SCAN, Plan
 def random_query(rng: Random, table: Table, sides: list[Side]) -> Query:
     predicates = Predicates(table, Operands(rng, prepared=rng.random() < 0.2))
     # Few rows are seldom worth a join or a limit on the device.
-    share = 10 if table.has_large_sides else 1 if table.size > 100 else 0.2
+    share = 6 if table.has_large_sides else 1 if table.size > 100 else 0.2
     weights: dict[Callable[[Predicates], Query], float] = {
         scan: 24,
         aggregate: 20,
@@ -29,7 +29,7 @@ def random_query(rng: Random, table: Table, sides: list[Side]) -> Query:
         buckets.expression_key: 10,
         buckets.expression_filter: 7,
         buckets.distinct_count: 4,
-        partial(joins.any_shape, sides=sides): 27 * share,
+        partial(joins.any_shape, sides=sides): 18 * share,
         rankings.top_rows: 10 * min(1, share),
         rankings.top_groups: 3,
         groups.any_shape: 2000 if table.has_many_groups else 5,

@@ -21,7 +21,7 @@ USUAL = {
     "key": {"on device": 0.5, "no recheck": 0.35},
     "filter": {"on device": 0.5, "no recheck": 0.4},
     "distinct": {"on device": 0.55, "no recheck": 0.45},
-    "join rows": {"on device": 0.3},
+    "join rows": {"on device": 0.28},
     "join groups": {"on device": 0.3},
     "join distinct": {"on device": 0.3},
     "join top rows": {"on device": 0.25},
@@ -45,7 +45,7 @@ USUAL = {
     "current of": {"on device": 0.22},
     "role": {"on device": 0.24},
 }
-# The same for each feature of a shape. Each side of a join may be empty or have a key twice, and some features mostly
+# The same for each feature of a shape. A join may have an empty input or fall back, and some features mostly
 # raise an error.
 USUAL_FOR_FEATURES = {"scan": 0.45, "distinct": 0.4, "top rows": 0.45, "top groups": 0.45}
 LEAST_USUAL = 0.1

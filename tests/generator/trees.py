@@ -29,7 +29,7 @@ class Trees:
         self.rng = predicates.rng
         self.features: set[str] = set()
         self.planned: set[str] = set()
-        self.most_rows = 0.0
+        self.most_rows = self.most_runs = 0.0
         self._sides = sides
         self._aliases = 0
         self._tables: list[str] = []
@@ -164,7 +164,7 @@ class Trees:
         if name in self._tables:
             self.features.add("self-join")
         self._tables.append(name)
-        self.most_rows = max(self.most_rows, relation.rows)
+        self.most_rows, self.most_runs = max(self.most_rows, relation.rows), max(self.most_runs, runs)
         return relation
 
     def _t(self, alias: str) -> Relation:
