@@ -13,6 +13,8 @@ from tests.generator.predicates import COMPARISONS, Predicates
 from tests.generator.tables import Column
 
 MOST_PAIRS = 3000
+# A join without a key needs a nested loop. Where those are disabled, its cost hides how bad the rest of a plan is.
+MOST_ROWS_WITHOUT_KEY = 1100
 SERIAL = "id"
 
 
@@ -128,7 +130,8 @@ class Link:
     def complete(self, needs_hash: bool = False, residual_chance: float = 0.25) -> list[str]:
         """Adds keys until the pairs are few enough, and returns all conditions."""
         rng = self._rng
-        if not self.keys and (needs_hash or rng.random() < 0.96):
+        needs_key = needs_hash or self._predicates.table.size > MOST_ROWS_WITHOUT_KEY
+        if not self.keys and (needs_key or rng.random() < 0.96):
             self.add_key()
         while self.keys and rng.random() < 0.15:
             self.add_key()
