@@ -98,6 +98,13 @@ impl Device<'_> {
         (largest, largest.max(most.saturating_sub(gaps[gaps.len() - 1].start)))
     }
 
+    /// The bytes that no block has, once the workspace has grown.
+    pub fn unused_bytes(&mut self) -> u64 {
+        let used: u64 =
+            self.space().blocks.iter().filter_map(Weak::upgrade).map(|block| block.len.get()).sum();
+        self.space().most.saturating_sub(used)
+    }
+
     pub fn block(&mut self, bytes: u64) -> Result<Rc<Block>> {
         let (len, gaps) = (padded(bytes), self.space().gaps());
         let position = gaps.iter().position(|gap| gap.end - gap.start >= len);

@@ -51,8 +51,11 @@ impl Fallback {
         self.reason.get_or_insert(reason);
         *self.child.get_or_insert_with(|| {
             let hidden = self.hidden.take().inspect(|&child| self.node.show_only(child));
-            let child =
-                hidden.unwrap_or_else(|| self.node.user.acting(|| self.node.start_child(self.number)));
+            let child = hidden.unwrap_or_else(|| {
+                let child = self.node.user.acting(|| self.node.start_child(self.number));
+                child.forget_parameters();
+                child
+            });
             self.permanent = child.has_hashed_subplan();
             child
         })

@@ -76,10 +76,18 @@ pub struct Operator {
 pub enum Kind {
     /// The rows of all branches, with their keys as columns.
     Select(Vec<Branch>),
-    Aggregate(Vec<Branch>, Vec<(GroupColumn, Class)>),
+    Aggregate(Groups),
     Join(Join),
     /// One row without columns.
     Row,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Groups {
+    pub branches: Vec<Branch>,
+    pub columns: Vec<(GroupColumn, Class)>,
+    /// The key of whole numbers by which the work can be partitioned.
+    pub divided: Option<usize>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

@@ -83,14 +83,18 @@ impl Translator {
         (self.statistics.is_some() && (has_quotient(left) || has_quotient(right))).then_some(())?;
         let Approximation { value, magnitude } =
             self.approximation(left)?.combined(Operator::Subtract, self.approximation(right)?);
-        let is = |comparison, sign: i64| {
+        let is = |value, comparison, sign: i64| {
             let margin = combined(Operator::Divide, magnitude.clone(), float(sign * PRECISION));
-            Condition::Compare { left: Box::new(value.clone()), comparison, right: Box::new(margin) }
+            Condition::Compare { left: Box::new(value), comparison, right: Box::new(margin) }
         };
-        let close = Condition::All(vec![is(Comparison::LessOrEqual, 1), is(Comparison::GreaterOrEqual, -1)]);
+        let close = is(Scalar::Magnitude(Box::new(value.clone())), Comparison::LessOrEqual, 1);
         let mut parts = vec![Condition::Doubtful(Box::new(close))];
-        parts.extend(comparison.holds(std::cmp::Ordering::Less).then(|| is(Comparison::Less, -1)));
-        parts.extend(comparison.holds(std::cmp::Ordering::Greater).then(|| is(Comparison::Greater, 1)));
+        parts.extend(
+            comparison.holds(std::cmp::Ordering::Less).then(|| is(value.clone(), Comparison::Less, -1)),
+        );
+        parts.extend(
+            comparison.holds(std::cmp::Ordering::Greater).then(|| is(value.clone(), Comparison::Greater, 1)),
+        );
         Some(Condition::Any(parts))
     }
 }

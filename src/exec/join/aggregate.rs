@@ -9,12 +9,13 @@ use opencl_ext_core::value::Class;
 
 use super::branch::Bound;
 use super::key_filter::Pruning;
+use super::relation::Relation;
 use super::select::{UNKNOWN_VALUE, append};
 use super::{Emit, Run, collect};
 use crate::device::{BufferMorsel, Device, Stored};
 use crate::error::{Error, Result};
 use crate::exec::aggregate::{self, Feed, Filled, HashAggregate, Rows, Stage};
-use crate::plan::joins::Branch;
+use crate::plan::joins::{Branch, Groups};
 
 fn feeds(bound: &[Bound]) -> Vec<&dyn Feed> {
     bound.iter().map(|bound| bound as _).collect()
@@ -48,13 +49,32 @@ impl Run<'_, '_> {
         Ok(all)
     }
 
-    pub(super) fn aggregate(
+    pub(super) fn aggregate(&mut self, groups: &Groups, prunings: &[Pruning], emit: Emit) -> Result<()> {
+        let work = |run: &mut Run, hashes| {
+            let Some((key, hashes)) = groups.divided.zip(hashes) else {
+                return run.grouped(&groups.branches, &groups.columns, prunings);
+            };
+            let pruning = run.partition_filter(hashes, None)?.of(groups.columns.len());
+            let columns = [&groups.columns[..], &[(GroupColumn::Key(key), Class::Exact)]].concat();
+            let pieces = run.grouped(
+                &groups.branches,
+                &columns,
+                &[prunings, std::slice::from_ref(&pruning)].concat(),
+            )?;
+            pieces.into_iter().map(|piece| run.keep_partition(piece, pruning.keys)).collect()
+        };
+        self.in_partitions(groups.divided.is_some(), work, |run, pieces| {
+            pieces.into_iter().try_for_each(|piece| emit(run, piece))
+        })
+    }
+
+    /// These columns of the groups, in pieces. A group that the prunings do not want may lack some of its rows.
+    fn grouped(
         &mut self,
         branches: &[Branch],
         columns: &[(GroupColumn, Class)],
         prunings: &[Pruning],
-        emit: Emit,
-    ) -> Result<()> {
+    ) -> Result<Vec<Relation>> {
         let of_key = |pruning: &Pruning| {
             if let (GroupColumn::Key(key), _) = columns[pruning.column] {
                 Some(pruning.of(key))
@@ -64,7 +84,7 @@ impl Run<'_, '_> {
         };
         let bound = self.bind_all(branches, &prunings.iter().filter_map(of_key).collect::<Vec<_>>())?;
         if bound.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let pass = Pass::new(&bound.iter().map(Feed::part).collect::<Vec<_>>(), true, false, &[])?;
         let pass = pass
@@ -90,8 +110,7 @@ impl Run<'_, '_> {
         }
         self.device.free_large(&[buffer, hash.buffers().output])?;
         let share = bound.iter().map(|bound| bound.rows.share()).fold(0.0, f64::max);
-        drop(bound);
-        pieces.into_iter().try_for_each(|piece| emit(self, super::Relation { share, ..piece }))
+        Ok(pieces.into_iter().map(|piece| Relation { share, ..piece }).collect())
     }
 
     /// Gives the stage the groups of these branches. If their rows do not fit the workspace together, it groups each

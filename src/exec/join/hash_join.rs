@@ -1,6 +1,4 @@
 //! The hash join: runs its two sides, builds a table of the smaller, and probes it with the other.
-//!
-//! If the sides do not fit the workspace, the keys are split by their hash, and each share takes its own pass over both.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -8,15 +6,13 @@ use std::rc::Rc;
 use opencl_ext_core::protocol::ALIGNMENT;
 use opencl_ext_core::protocol::workspace::{JoinInput, JoinTable, Numbers, Step};
 
-use super::key_filter::{PARTITION_BITS, Pruning};
+use super::key_filter::Pruning;
 use super::relation::{Column, Relation};
-use super::{Emit, MAX_PARTITIONS, Run};
+use super::{Emit, Run};
 use crate::device::{Block, padded};
 use crate::error::{Error, Result};
 use crate::plan::joins::{Equality, Join, JoinKey, JoinKind, LEFT, RIGHT};
 
-const ALL_HASHES: Range<u32> = 0..1 << PARTITION_BITS;
-const WAYS: u32 = 4;
 /// Clearing so many slots of a dense table costs less than hashing one row, and this many cost nothing to speak of.
 const SLOTS_PER_ROW: u64 = 12;
 const FEW_SLOTS: u64 = 1 << 14;
@@ -46,25 +42,11 @@ impl Run<'_, '_> {
             .iter()
             .filter(is_divisible)
             .max_by(|a, b| a.distinct[LEFT].total_cmp(&b.distinct[LEFT]));
-        let mut pending = vec![ALL_HASHES];
-        while let Some(hashes) = pending.pop() {
-            let partition = divided.filter(|_| hashes != ALL_HASHES).map(|key| (key, hashes.clone()));
-            match self.probe(join, prunings, partition) {
-                Err(Error::NoRoom)
-                    if divided.is_some() && hashes.len() > 1 && self.partitions < MAX_PARTITIONS =>
-                {
-                    let share = hashes.len() as u32 / WAYS;
-                    pending.extend(
-                        (0..WAYS)
-                            .rev()
-                            .map(|way| hashes.start + way * share..hashes.start + (way + 1) * share),
-                    );
-                    self.partitions += WAYS;
-                }
-                matched => matched?.map_or(Ok(()), |matched| self.emit_joined(join, matched, emit))?,
-            }
-        }
-        Ok(())
+        self.in_partitions(
+            divided.is_some(),
+            |run, hashes| run.probe(join, prunings, divided.zip(hashes)),
+            |run, matched| matched.map_or(Ok(()), |matched| run.emit_joined(join, matched, emit)),
+        )
     }
 
     /// Runs both sides, and matches their keys. `None` if the join has no rows.
@@ -84,14 +66,11 @@ impl Run<'_, '_> {
             let mut pruning = pruning.of(key.columns[side]);
             pruning.keys.null &= kind.preserves(side);
             prunings.push(pruning.clone());
-            // A scan may have passed more rows, so only this filter puts each in exactly one partition.
             let mut relation = run.materialize(join.sides[side], prunings)?;
             relation
                 .columns
                 .push(run.key_column(key, side, &relation)?.expect("a divisible key has numbers"));
-            let last = relation.columns.len() - 1;
-            let condition = opencl_ext_core::plan::Condition::Among { column: last, keys: pruning.keys };
-            Ok(run.keep_partition(relation, condition)?.with_columns(0..last))
+            run.keep_partition(relation, pruning.keys)
         };
 
         let early = run_side(self, first, &mut below[first])?;
@@ -195,30 +174,6 @@ impl Run<'_, '_> {
             pairs: rows + further,
             followers,
         })
-    }
-
-    /// The rows whose last column passes a partition's filter. NULL passes only if the filter says so.
-    fn keep_partition(
-        &mut self,
-        mut relation: Relation,
-        condition: opencl_ext_core::plan::Condition,
-    ) -> Result<Relation> {
-        let key = relation.columns.last_mut().expect("the key has been added");
-        // The filter reads an array, even where all rows have one key.
-        if key.coding.width() == 0 && !key.coding.is_null() {
-            let coding = key.coding.with_null()?;
-            *key = Column {
-                coding,
-                arrays: [
-                    super::relation::Array {
-                        block: Some(self.device.store(&vec![1; relation.rows as usize])?),
-                        width: 1,
-                    },
-                    Default::default(),
-                ],
-            };
-        }
-        self.keep(relation, &condition)
     }
 }
 

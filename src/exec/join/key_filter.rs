@@ -1,9 +1,7 @@
-//! Makes the filters by which the keys of one side of a join, or one partition of all keys, prune the scans below.
+//! Makes the filters by which the keys of one side of a join prune the scans below.
 
-use std::ops::Range;
 use std::rc::Rc;
 
-use opencl_ext_core::bitmap::Bitmap;
 use opencl_ext_core::plan::{Condition, KeyFilter};
 use opencl_ext_core::protocol::ALIGNMENT;
 use opencl_ext_core::protocol::workspace::{HASH_FACTOR, KeyBits, Step};
@@ -21,8 +19,6 @@ const DENSE_BITS: u64 = 1 << 26;
 const HASHED_BITS_PER_ROW: u64 = 16;
 /// A filter that passes more of its range than this is not worth testing.
 const MOST_PASSING: f64 = 0.75;
-/// The keys are partitioned by this many bits of their hashes.
-pub(super) const PARTITION_BITS: u8 = 8;
 
 /// Says that a consumer drops the rows whose value in a column is not among some keys.
 #[derive(Clone)]
@@ -35,6 +31,11 @@ pub(super) struct Pruning {
 }
 
 impl Pruning {
+    /// One of column 0, which keeps the filter's bits.
+    pub fn new(keys: KeyFilter, chain: Option<Rc<Chain>>, bits: Option<Rc<Block>>) -> Self {
+        Self { column: 0, keys, chain, _bits: bits }
+    }
+
     /// The same for another column.
     pub fn of(&self, column: usize) -> Self {
         Self { column, ..self.clone() }
@@ -81,31 +82,6 @@ impl Run<'_, '_> {
         let possible = if is_dense { high.abs_diff(low) / (keys.step as u64).max(1) + 1 } else { len };
         let bits = Some(bits)
             .filter(|_| set as f64 <= MOST_PASSING * possible as f64 || (is_dense && keys.step > 1));
-        Ok(Pruning {
-            column: 0,
-            keys: KeyFilter { low, high, scale, bits, null: false },
-            chain,
-            _bits: bits.map(|_| block),
-        })
-    }
-
-    /// The whole numbers or ids whose hashes start with these bits, as a pruning of column 0. NULL goes with the first.
-    pub(super) fn partition_filter(
-        &mut self,
-        hashes: Range<u32>,
-        chain: Option<Rc<Chain>>,
-    ) -> Result<Pruning> {
-        let mut wanted = Bitmap::new(1 << PARTITION_BITS);
-        wanted.set_range(hashes.clone());
-        let block = self.device.store(wanted.as_bytes())?;
-        let bits = KeyBits {
-            address: block.address,
-            factor: HASH_FACTOR as i64,
-            addend: 0,
-            shift: 64 - PARTITION_BITS,
-        };
-        let keys =
-            KeyFilter { low: i64::MIN, high: i64::MAX, scale: 0, bits: Some(bits), null: hashes.start == 0 };
-        Ok(Pruning { column: 0, keys, chain, _bits: Some(block) })
+        Ok(Pruning::new(KeyFilter { low, high, scale, bits, null: false }, chain, bits.map(|_| block)))
     }
 }

@@ -13,6 +13,7 @@ mod key_filter;
 mod keys;
 mod late;
 mod pairs;
+mod partitions;
 mod relation;
 mod select;
 mod top_n;
@@ -39,8 +40,7 @@ use crate::plan::joins::{Expressions, JoinTree, Kind};
 
 /// How often the tree starts again because maintenance has reused the pages that it was going to read.
 const MAX_RESTARTS: u32 = 4;
-/// With more partitions, in all its joins together, PostgreSQL's own plan is quicker.
-const MAX_PARTITIONS: u32 = 256;
+/// The most pieces that a consumer keeps.
 const MAX_PIECES: usize = 4096;
 
 /// A tree in a running query.
@@ -205,7 +205,7 @@ impl Run<'_, '_> {
         let tree = self.tree;
         let outcome = match &tree.operators[number].kind {
             Kind::Select(branches) => self.select(branches, prunings, counted),
-            Kind::Aggregate(branches, columns) => self.aggregate(branches, columns, prunings, counted),
+            Kind::Aggregate(groups) => self.aggregate(groups, prunings, counted),
             Kind::Join(join) => self.join(join, prunings, counted),
             Kind::Row => counted(self, Relation::new(1, Vec::new())),
         };

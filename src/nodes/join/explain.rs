@@ -98,8 +98,8 @@ pub fn operator(joiner: &Joiner, number: usize) -> Operator {
             inputs: branches(joiner, all),
             ..Operator::new(if all.len() > 1 { "Union" } else { "Project" }, None)
         },
-        Kind::Aggregate(all, _) => {
-            Operator { inputs: branches(joiner, all), ..Operator::new("Aggregate", None) }
+        Kind::Aggregate(groups) => {
+            Operator { inputs: branches(joiner, &groups.branches), ..Operator::new("Aggregate", None) }
         }
         Kind::Join(described) => join(joiner, described),
         Kind::Row => Operator::new("Row", None),

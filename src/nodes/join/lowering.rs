@@ -288,7 +288,14 @@ impl Lowering {
                 let columns = ids.iter().map(column).collect();
                 self.builder.cost += cost::launch(groups.rows.estimate * share, JOIN_OPERATIONS)
                     + cost::launch(rows * share, ids.len() as f64);
-                Kind::Aggregate(self.branches(&groups.rows, &computed, share)?, columns)
+                let info = |&key: &usize| &self.builder.columns[keys[key]];
+                let whole = (0..keys.len()).filter(|key| column_type(info(key).variable).is_whole());
+                let divided = whole.max_by(|a, b| info(a).distinct.total_cmp(&info(b).distinct));
+                Kind::Aggregate(joins::Groups {
+                    branches: self.branches(&groups.rows, &computed, share)?,
+                    columns,
+                    divided,
+                })
             }
             Source::Join(join) => {
                 ids.retain(|&id| Some(id) != join.mark);

@@ -189,11 +189,15 @@ impl Fetching {
     }
 }
 
+/// In a larger join no scan is offered as the inner side of a nested loop. Such paths double the time of the search.
+const MAX_NESTED_RELATIONS: usize = 8;
+
 fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
     let (fetching, base) = (Fetching::new(rel, index)?, push_down(rel, index, rel.least_outer())?);
     let mut paths = Vec::new();
     paths.extend((base.operations() > 0.0).then(|| fetching.path(rel.least_outer(), &base, (1.0, 1.0), &[])));
-    for outer in rel.useful_outers(&columns_of(index)) {
+    let is_small = rel.base_relations().count() <= MAX_NESTED_RELATIONS;
+    for outer in rel.useful_outers(&columns_of(index)).into_iter().filter(|_| is_small) {
         let pushdown = push_down(rel, index, outer)?;
         paths.extend(
             (pushdown.operations() > base.operations())

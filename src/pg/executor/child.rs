@@ -57,6 +57,17 @@ impl Child {
         }
     }
 
+    /// Makes a child that starts late take all its parameters to have changed. A WITH query that it shares with other nodes
+    /// may have rows for earlier values.
+    pub fn forget_parameters(self) {
+        // SAFETY: the child has been started, and the copy is made in the query's memory.
+        unsafe {
+            let parameters = (*(*self.state).plan).extParam;
+            (*self.state).chgParam =
+                Memory::new((*(*self.state).state).es_query_cxt).within(|| pg_sys::bms_copy(parameters));
+        }
+    }
+
     /// Lets a sort keep only so many rows in its next run, or with `None` all.
     pub fn bound(self, rows: Option<u64>) {
         // SAFETY: the child has been started.
