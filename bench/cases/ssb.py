@@ -44,4 +44,4 @@ def ssb(run: Run) -> None:
     means = {engine: geometric_mean(medians[engine] for medians in results) for engine in results[0]}
     for engine, mean in means.items():
         run.report.figure(engine, mean, "ms")
-    report_speed_ups(run, means, over_postgres=Target(gpu=20), over_duckdb=Target(gpu=1))
+    report_speed_ups(run, means, over_postgres=Target(gpu=20), over_duckdb=Target(gpu=15))
