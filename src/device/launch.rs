@@ -144,9 +144,13 @@ impl Device<'_> {
         tables: &Tables,
         mut run: Run,
     ) -> Result<(Vec<Vec<SelectionWord>>, Ran)> {
-        self.catch_up()?;
         run.table_words = tables.words().len() as u32;
         let layout = Layout::new(batch, &mut run);
+        // A run that finds a chunk missing does nothing, and may never be repeated.
+        if run.chunks.is_empty() {
+            run.prelude = self.take_deferred();
+        }
+        self.catch_up()?;
         let selection_at = run.sink.selection_at();
         let ran = self.exchange(batch, &layout, tables, &Request::Run(run))?;
         self.counters.kernel_time += ran.kernel_time;

@@ -11,7 +11,7 @@ use super::{Device, owner};
 use crate::client;
 use crate::error::Result;
 use crate::index::segment::Source;
-use crate::index::view::View;
+use crate::index::view::{View, discard};
 use crate::index::{OpenIndex, Store};
 
 /// Uploads go through this much of the region at a time, which then stays in the cache.
@@ -89,6 +89,9 @@ impl Device<'_> {
         for (number, &(chunk, source)) in missing.iter().enumerate() {
             source.read_into(chunk, &mut self.context.bulk()[used..][..chunk.len as usize])?;
             chunks.push(chunk);
+            if source.store.is_none() {
+                discard(chunk.blob);
+            }
             used += chunk.len as usize;
             if used >= UPLOAD_BYTES || number + 1 == missing.len() {
                 self.context

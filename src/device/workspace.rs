@@ -21,6 +21,8 @@ const BUFFERS: [BufferId; 2] = [BufferId(MAX_BUFFERS as u8 - 1), BufferId(MAX_BU
 /// A workspace has its greatest size divided by a power of this. Few sizes let one query's buffer serve the next.
 const GROWTH: u64 = 4;
 const GROWTH_STEPS: u32 = 3;
+/// A request cannot be cancelled, so steps stop gathering once there are this many.
+const MAX_DEFERRED: usize = 12;
 /// The most bytes that go through the bulk area at once.
 const COPY_BYTES: usize = 8 << 20;
 
@@ -49,7 +51,7 @@ pub(super) struct Workspace {
     pub most: u64,
     /// In order of their addresses.
     blocks: Vec<Weak<Block>>,
-    /// Steps that go along with the next task, which spares a round trip.
+    /// Steps that go along with the next task or launch, which spares a round trip.
     deferred: Vec<Step>,
 }
 
@@ -152,15 +154,21 @@ impl Device<'_> {
     }
 
     /// Takes steps before anything else uses the workspace. They must not use the bulk area.
-    pub fn defer(&mut self, steps: Vec<Step>) -> Result<()> {
-        self.catch_up()?;
-        self.space().deferred = steps;
+    pub fn defer(&mut self, steps: impl IntoIterator<Item = Step>) -> Result<()> {
+        if self.space().deferred.len() >= MAX_DEFERRED {
+            self.catch_up()?;
+        }
+        self.space().deferred.extend(steps);
         Ok(())
     }
 
+    pub(super) fn take_deferred(&mut self) -> Option<(BufferId, Vec<Step>)> {
+        let space = self.workspace.as_mut().filter(|space| !space.deferred.is_empty())?;
+        Some((space.buffer, std::mem::take(&mut space.deferred)))
+    }
+
     pub(super) fn catch_up(&mut self) -> Result<()> {
-        let deferred = self.workspace.as_mut().map(|space| std::mem::take(&mut space.deferred));
-        self.work(deferred.unwrap_or_default())
+        self.take_deferred().map_or(Ok(()), |(_, steps)| self.work(steps))
     }
 
     /// Clears the first bytes of a block, and then takes steps that count at its start.

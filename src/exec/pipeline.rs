@@ -95,7 +95,6 @@ pub fn run_on_batch(
     host: &mut HostEvaluator,
 ) -> Result<Vec<Matches>> {
     let (segment, mut binder) = (Rc::new(Segment::in_memory(batch)), Binder::new(classes, host));
-    crate::index::view::discard(segment.id());
     let sources = std::iter::once(Source { segment: &segment, store: None });
     let (survivors, before) =
         (prune(device, &mut binder, (&pipeline.condition(), Sink::Rows), sources)?, Times::of(device));

@@ -105,6 +105,10 @@ impl Queue {
         if !run.resume {
             self.begin_series(Budget::new(run.memory_limit))?;
         }
+        if let Some(steps) = &run.prelude {
+            let begun = self.joiner.begin((context, &mut self.commands), steps, buffers);
+            begun.or_else(|error| self.settle().and(Err(error)))?;
+        }
         let mut chunks: Vec<_> = blocks.iter().zip(&run.chunks).map(Placed::new).collect();
         let padded = |&len: &u32| u64::from(len).next_multiple_of(ALIGNMENT);
         let request = bulk.get(run.offset as usize..).unwrap_or_default();

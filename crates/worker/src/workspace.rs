@@ -1,6 +1,7 @@
 //! Checks and launches the kernels of `kernels/join.cl`.
 
 use bytemuck::Pod;
+use opencl_ext_core::protocol::buffers::BufferId;
 use opencl_ext_core::protocol::workspace::{
     Codes, Followers, JoinInput, JoinTable, MAX_JOIN_KEYS, MAX_ROWS, Numbers, Step, TOTALS, Task,
 };
@@ -92,7 +93,7 @@ impl Workspace<'_> {
         self.words(table.followers_at, counted).and(self.words(table.leaders_at, counted))?;
         self.words(table.slots_at, table.slots)?;
         require(table.key_count as usize <= MAX_JOIN_KEYS, "a join has too many keys")?;
-        Ok(JoinTable { totals: self.totals()?, ..table })
+        self.span(table.totals, ALIGNMENT).map(|_| table)
     }
 
     fn totals(&self) -> Result<u64> {
@@ -150,6 +151,18 @@ impl Kernels {
         let kernel_time =
             ran.and_then(|()| commands.check()).or_else(|error| commands.settle().and(Err(error)))?;
         Ok(Reply::Totals(totals, kernel_time))
+    }
+
+    /// Begins steps that neither count nor use the bulk area.
+    pub fn begin(
+        &self,
+        (context, commands): (&Context, &mut Commands),
+        (buffer, steps): &(BufferId, Vec<Step>),
+        buffers: &Buffers,
+    ) -> Result<()> {
+        let (buffer, bytes) = buffers.get(Some(*buffer))?;
+        let mut space = Workspace { context, commands, buffer, bytes, totals: None };
+        steps.iter().try_for_each(|step| self.step(&mut space, step, buffers, &mut []))
     }
 
     fn step(&self, space: &mut Workspace, step: &Step, buffers: &Buffers, bulk: &mut [u8]) -> Result<()> {

@@ -15,7 +15,7 @@ use opencl_ext_core::value::Class;
 
 use super::input::Reading;
 use super::key_filter::Pruning;
-use super::relation::Relation;
+use super::relation::{FilterId, Relation};
 use super::{Run, in_scratch};
 use crate::device::{Device, Morsel, Outcome};
 use crate::error::{Error, Result};
@@ -48,6 +48,8 @@ pub(super) struct Bound {
     pub rows: Rows,
     /// The source's columns that the keys are, if the step keeps all rows and computes nothing.
     pub unchanged: Option<Vec<usize>>,
+    /// For each key, some filters that have its value in every row that passes.
+    pub within: Vec<Vec<FilterId>>,
 }
 
 impl Rows {
@@ -67,6 +69,8 @@ impl Rows {
                     excluded: excluded[at].as_ref(),
                 };
                 let morsels: Vec<_> = programs.map(morsel).collect();
+                // Rows that no index holds serve no other query, so they travel with the launch.
+                let resident_bytes = if reading.indexed.is_some() { resident_bytes } else { 0 };
                 reading.on_device(device, |device| device.run_within(&morsels, tables, sink, resident_bytes))
             }
             Self::Relation(relation, excluded) => {
@@ -138,6 +142,13 @@ fn spelled_columns(condition: &Condition, aggregation: &Aggregation) -> Vec<usiz
         .iter()
         .filter_map(|key| if let Key::Choice { column, .. } = *key { Some(column) } else { None });
     read.map(|(column, _)| column).chain(compared).chain(chosen).collect()
+}
+
+/// What is known of each key that is a plain column.
+fn filters_of(keys: &[Key], of_column: impl Fn(usize) -> Vec<FilterId>) -> Vec<Vec<FilterId>> {
+    keys.iter()
+        .map(|key| if let Key::Column(column) = *key { of_column(column) } else { Vec::new() })
+        .collect()
 }
 
 impl Run<'_, '_> {
@@ -248,12 +259,19 @@ impl Run<'_, '_> {
                     &positions.iter().map(|&at| segments[at]).collect::<Vec<_>>(),
                     filters,
                 )?;
-                let (chosen, excluded) =
+                let (chosen, excluded): (Vec<_>, _) =
                     positions.iter().map(|&at| (all[at].clone(), excluded[at].take())).unzip();
+                let within = filters_of(&aggregation.keys, |column| {
+                    let deciding = prunings.iter().filter(|pruning| {
+                        pruning.column == column && pruning.decides(reading.classes[column], &chosen)
+                    });
+                    deciding.filter_map(|pruning| Some(pruning.exact?.id)).collect()
+                });
                 Ok(Bound {
                     part,
                     rows: Rows::Segments(input, reading.clone(), chosen, excluded),
                     unchanged: None,
+                    within,
                 })
             };
             by_scale(aggregation, all.iter().map(|segment| &segment.header)).into_iter().map(bind).collect()
@@ -295,6 +313,7 @@ impl Run<'_, '_> {
                 .map(column)
                 .collect::<Option<_>>()
                 .filter(|_| filter.admits_all() && filter.is_exact());
+            let within = filters_of(&aggregation.keys, |column| relation.columns[column].within.clone());
             let mut rows = Rows::Relation(relation, Vec::new());
             self.settle(
                 (&mut binder, number),
@@ -305,6 +324,7 @@ impl Run<'_, '_> {
                 part: binder.part(aggregation, &[&segment], vec![filter.without_recheck()])?,
                 rows,
                 unchanged,
+                within,
             }))
         })
     }
@@ -325,7 +345,8 @@ impl Run<'_, '_> {
             let filter = binder.filter(condition, &segment)?;
             binder.part(&copies, &[&segment], vec![filter])
         })?;
-        Ok(Bound { part, rows: Rows::Relation(relation, Vec::new()), unchanged: None })
+        let within = relation.columns.iter().map(|column| column.within.clone()).collect();
+        Ok(Bound { part, rows: Rows::Relation(relation, Vec::new()), unchanged: None, within })
     }
 
     /// Excludes the rows that fail the step's conditions, among those that the filters cannot decide.

@@ -141,6 +141,6 @@ impl Run<'_, '_> {
             codes.extend_from_slice(&code.to_le_bytes()[..width.into()]);
         }
         let block = (width > 0).then(|| self.device.store(&codes)).transpose()?;
-        Ok(Column { coding, arrays: [Array { block, width }, Array::default()] })
+        Ok(Column::of_codes(coding, Array { block, width }))
     }
 }

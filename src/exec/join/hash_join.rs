@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use opencl_ext_core::bind::Coding;
 use opencl_ext_core::protocol::ALIGNMENT;
 use opencl_ext_core::protocol::workspace::{JoinInput, JoinTable, Numbers, Step};
 
@@ -23,7 +24,7 @@ const PRUNING_SHARE: f64 = 0.6;
 pub(super) struct Matched {
     pub sides: [Relation; 2],
     pub build: usize,
-    /// For each probing row, the row of the build side that leads its key.
+    /// For each probing row, the row of the build side that leads its key. It may have no array if nothing reads that row.
     pub found: Column,
     /// How many probing rows have a match, and how many matches there are.
     pub rows: u64,
@@ -79,13 +80,14 @@ impl Run<'_, '_> {
         }
         let early_keys =
             join.keys.iter().map(|key| self.key_column(key, first, &early)).collect::<Result<Vec<_>>>()?;
+        let mut exact = None;
         for (key, column) in join.keys.iter().zip(&early_keys).filter(|_| !kind.preserves(second)) {
             let is_selective =
                 early.share < PRUNING_SHARE || f64::from(early.rows) < PRUNING_SHARE * key.distinct[second];
             if let Some(column) = column.as_ref().filter(|_| is_selective) {
-                below[second].push(
-                    self.key_filter((column, early.rows), self.key_chain(key))?.of(key.columns[second]),
-                );
+                let pruning = self.key_filter((column, early.rows), self.key_chain(key))?;
+                exact = pruning.exact.filter(|_| join.keys.len() == 1);
+                below[second].push(pruning.of(key.columns[second]));
             }
         }
         let late = run_side(self, second, &mut below[second])?;
@@ -110,17 +112,41 @@ impl Run<'_, '_> {
         }
         let mut sides = [early, late];
         sides.rotate_left(first);
-        self.matched(join, sides, &keys).map(Some)
+        // If an exact filter has left only rows that have a match, and one match is all that counts, the outcome is known.
+        let is_known = exact.is_some_and(|exact| {
+            keys[0][second].within.contains(&exact.id)
+                && if kind.marks() { first == RIGHT && join.residual.is_none() } else { exact.is_unique }
+                && matches!(kind, JoinKind::Inner | JoinKind::Semi)
+        });
+        if is_known && join.residual.is_none() && join.outputs.iter().all(|&(side, _)| side == second) {
+            let (found, rows) = (Column::constant(Coding::counting(1, false)), sides[second].rows.into());
+            return Ok(Some(Matched { sides, build: first, found, rows, pairs: rows, followers: None }));
+        }
+        self.matched(join, sides, &keys, is_known).map(Some)
     }
 
-    fn matched(&mut self, join: &Join, sides: [Relation; 2], keys: &[[Column; 2]]) -> Result<Matched> {
+    /// If it `is_known` that each row of the second side has one match, nothing is counted or waited for.
+    fn matched(
+        &mut self,
+        join: &Join,
+        sides: [Relation; 2],
+        keys: &[[Column; 2]],
+        is_known: bool,
+    ) -> Result<Matched> {
         let only_marks = join.kind.marks() && join.residual.is_none();
         // A left row that meets at most one right row stays where it is, which spares its columns a copy.
         let bias = if join.kind == JoinKind::Left && join.residual.is_none() { 4 } else { 1 };
         let builds_right = only_marks
             || join.kind == JoinKind::Single
             || u64::from(sides[RIGHT].rows) <= bias * u64::from(sides[LEFT].rows);
-        let (build, probe) = if builds_right { (RIGHT, LEFT) } else { (LEFT, RIGHT) };
+        let build = if is_known {
+            join.first
+        } else if builds_right {
+            RIGHT
+        } else {
+            LEFT
+        };
+        let (probe, counts_followers) = (1 - build, !only_marks && !is_known);
         let (mut inputs, mut bounds) = (
             sides.each_ref().map(|side| JoinInput { keys: Default::default(), rows: side.rows, padding: 0 }),
             (0, 0),
@@ -134,7 +160,7 @@ impl Run<'_, '_> {
         }
         let (build_rows, probe_rows) = (u64::from(sides[build].rows), u64::from(sides[probe].rows));
         let found = self.device.block(4 * probe_rows)?;
-        let counted = if only_marks { 0 } else { padded(4 * build_rows) };
+        let counted = if counts_followers { padded(4 * build_rows) } else { 0 };
         let leaders = self.device.block(counted)?;
         // Only the keys that both sides can have need a slot.
         let range = if bounds.0 > bounds.1 { 0 } else { bounds.1.abs_diff(bounds.0).saturating_add(1) };
@@ -155,7 +181,7 @@ impl Run<'_, '_> {
             slots: slots as u32,
             key_count: keys.len() as u32,
             is_dense: is_dense.into(),
-            counts_followers: (!only_marks).into(),
+            counts_followers: counts_followers.into(),
         };
         let step = Step::Match {
             table,
@@ -163,13 +189,19 @@ impl Run<'_, '_> {
             probe: Box::new(inputs[probe]),
             found: found.address,
         };
-        let [_, rows, further] = self.device.count((&block, bytes), [step])?;
+        let [_, rows, further] = if is_known {
+            self.device.defer([Step::Clear { address: block.address, bytes }, step])?;
+            [0, probe_rows, 0]
+        } else {
+            self.device.count((&block, bytes), [step])?
+        };
         block.truncate(ALIGNMENT + counted);
         let followers = (further > 0).then_some((block, table.followers_at, leaders));
+        let found = Column::of_rows(found, true);
         Ok(Matched {
             sides,
             build,
-            found: Column::of_rows(found, true),
+            found: if rows == probe_rows { found.without_null() } else { found },
             rows,
             pairs: rows + further,
             followers,

@@ -17,7 +17,7 @@ use crate::eval::conditions::Checker;
 use crate::exec::visibility::{NotAllVisible, with_visibility};
 use crate::index::OpenIndex;
 use crate::index::segment::{Segment, Source};
-use crate::index::view::{View, discard};
+use crate::index::view::View;
 use crate::pg::check_for_interrupts;
 use crate::pg::executor::custom::Running;
 use crate::pg::memory::Memory;
@@ -250,8 +250,6 @@ impl Run<'_, '_> {
                 (reading.segments, reading.classes) =
                     (view.segments().cloned().collect(), index.get().classes[..].into());
                 reading.indexed = Some((index, view, pages));
-            } else {
-                reading.segments.iter().for_each(|segment| discard(segment.id()));
             }
             (reading.first_row, reading.addresses) = (rows, Vec::new());
             rows += reading.rows();

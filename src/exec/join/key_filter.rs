@@ -9,9 +9,10 @@ use opencl_ext_core::strings::Chain;
 use opencl_ext_core::value::Class;
 
 use super::Run;
-use super::relation::Column;
+use super::relation::{Column, FilterId};
 use crate::device::Block;
 use crate::error::Result;
+use crate::index::segment::Segment;
 
 /// Keys get a bit each while that takes no more than this many bits for each row, or so many in all. Otherwise they are hashed.
 const DENSE_BITS_PER_ROW: u64 = 256;
@@ -28,12 +29,21 @@ pub(super) struct Pruning {
     /// The chain whose ids the keys are, unless they are numbers.
     chain: Option<Rc<Chain>>,
     _bits: Option<Rc<Block>>,
+    pub exact: Option<Exact>,
+}
+
+/// What is known of a filter that has the numbers of some rows, and no others.
+#[derive(Clone, Copy)]
+pub(super) struct Exact {
+    pub id: FilterId,
+    /// Whether each of the rows has a key of its own.
+    pub is_unique: bool,
 }
 
 impl Pruning {
     /// One of column 0, which keeps the filter's bits.
     pub fn new(keys: KeyFilter, chain: Option<Rc<Chain>>, bits: Option<Rc<Block>>) -> Self {
-        Self { column: 0, keys, chain, _bits: bits }
+        Self { column: 0, keys, chain, _bits: bits, exact: None }
     }
 
     /// The same for another column.
@@ -48,6 +58,13 @@ impl Pruning {
             None => !class.is_opaque(),
         };
         is_alike.then_some(Condition::Among { column: self.column, keys: self.keys })
+    }
+
+    /// Whether that condition leaves no row of these segments whose number the filter lacks.
+    pub fn decides(&self, class: Class, segments: &[Rc<Segment>]) -> bool {
+        !class.is_opaque()
+            && self.chain.is_none()
+            && segments.iter().all(|segment| self.keys.decides(&segment.header.columns[self.column]))
     }
 }
 
@@ -82,6 +99,10 @@ impl Run<'_, '_> {
         let possible = if is_dense { high.abs_diff(low) / (keys.step as u64).max(1) + 1 } else { len };
         let bits = Some(bits)
             .filter(|_| set as f64 <= MOST_PASSING * possible as f64 || (is_dense && keys.step > 1));
-        Ok(Pruning::new(KeyFilter { low, high, scale, bits, null: false }, chain, bits.map(|_| block)))
+        self.filters += 1;
+        let exact = Some(Exact { id: FilterId(self.filters), is_unique: set == u64::from(rows) })
+            .filter(|_| is_dense && chain.is_none() && (bits.is_some() || set == possible));
+        let keys = KeyFilter { low, high, scale, bits, null: false };
+        Ok(Pruning { exact, ..Pruning::new(keys, chain, bits.map(|_| block)) })
     }
 }

@@ -76,6 +76,8 @@ pub struct Run<'a, 'b> {
     /// The most pairs that a join makes at a time.
     most_pairs: u64,
     partitions: u32,
+    /// How many key filters have been named.
+    filters: u32,
 }
 
 /// Takes a piece of an operator's result.
@@ -140,6 +142,7 @@ impl Joiner {
                     reached: None,
                     most_pairs: pairs::MOST_PAIRS,
                     partitions: 0,
+                    filters: 0,
                 };
                 let outcome = run.prepare().and_then(|()| work(&mut run));
                 (reached, run.joiner.partitions) = (run.reached, run.joiner.partitions.max(run.partitions));

@@ -35,7 +35,7 @@ impl Run<'_, '_> {
             return Err(TooLarge("a scalar subquery has several rows").into());
         }
         let is_plain = join.residual.is_none();
-        let found = if all_match { matched.found.without_null() } else { matched.found.clone() };
+        let found = matched.found.clone();
         if kind.marks() && is_plain {
             return self.emit_marked(join, &sides[LEFT], found, emit);
         }
@@ -47,11 +47,9 @@ impl Run<'_, '_> {
             (kind.preserves(side) || (kind.marks() && side == LEFT)) && !(is_plain && side == probe)
         }) {
             let block = self.device.block(sides[side].rows.into())?;
-            self.device.work(vec![Step::Clear { address: block.address, bytes: sides[side].rows.into() }])?;
-            flags[side] = Some(Column {
-                coding: Coding::counting(1, true),
-                arrays: [Array { block: Some(block), width: 1 }, Array::default()],
-            });
+            self.device.defer([Step::Clear { address: block.address, bytes: sides[side].rows.into() }])?;
+            flags[side] =
+                Some(Column::of_codes(Coding::counting(1, true), Array { block: Some(block), width: 1 }));
         }
         let mut each = |run: &mut Run, mut pairs: Pairs| {
             if let Some(residual) = &join.residual {

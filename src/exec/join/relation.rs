@@ -33,13 +33,24 @@ pub struct Column {
     pub coding: Coding,
     /// The codes, and each row's display scale.
     pub arrays: [Array; 2],
+    /// Some key filters that are known to have the value of each row.
+    pub within: Vec<FilterId>,
 }
+
+/// Names a key filter that has exactly the keys of some rows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct FilterId(pub u32);
 
 impl Column {
     /// A column whose rows have yet to be written.
     pub fn new(device: &mut Device, coding: Coding, rows: u32) -> Result<Self> {
         let [codes, displays] = Self::widths(&coding).map(|width| Array::new(device, width, rows));
-        Ok(Self { coding, arrays: [codes?, displays?] })
+        Ok(Self { arrays: [codes?, displays?], ..Self::constant(coding) })
+    }
+
+    /// A column whose rows all have the coding's display scale.
+    pub fn of_codes(coding: Coding, codes: Array) -> Self {
+        Self { arrays: [codes, Array::default()], ..Self::constant(coding) }
     }
 
     pub fn widths(coding: &Coding) -> [u8; 2] {
@@ -48,7 +59,7 @@ impl Column {
 
     /// A column whose coding has only one code.
     pub fn constant(coding: Coding) -> Self {
-        Self { coding, arrays: Default::default() }
+        Self { coding, arrays: Default::default(), within: Vec::new() }
     }
 
     /// NULL in every row, with the domain of this column.
@@ -58,10 +69,7 @@ impl Column {
 
     /// Four bytes for each row, with its code as the number of another. If it is `nullable`, they count from 1.
     pub fn of_rows(block: Rc<Block>, nullable: bool) -> Self {
-        Self {
-            coding: Coding::counting(u32::MAX.into(), nullable),
-            arrays: [Array { block: Some(block), width: 4 }, Array::default()],
-        }
+        Self::of_codes(Coding::counting(u32::MAX.into(), nullable), Array { block: Some(block), width: 4 })
     }
 
     /// The same numbers of rows, once it is known that none is NULL.
@@ -132,7 +140,8 @@ impl Relation {
         for from in &self.columns {
             let coding =
                 if positions.coding.nullable { from.coding.with_null()? } else { from.coding.clone() };
-            let to = Column::new(device, coding, rows)?;
+            let within = if positions.coding.nullable { Vec::new() } else { from.within.clone() };
+            let to = Column { within, ..Column::new(device, coding, rows)? };
             let addends = [(to.coding.nullable && !from.coding.nullable).into(), 0];
             let copies = from.arrays.iter().zip(&to.arrays).zip(addends).filter(|((_, to), _)| to.width > 0);
             columns.extend(copies.map(|((from, to), addend)| Copied {

@@ -75,7 +75,13 @@ impl Run<'_, '_> {
         let run = |device: &mut Device, part: usize, code: (&[Program], &Tables), sink: &Sink| {
             device.within_budget(|device, bytes| bound[part].run(device, code, sink, bytes))
         };
-        let relation = append(self.device, &bound.iter().map(Feed::part).collect::<Vec<_>>(), &run)?;
+        let mut relation = append(self.device, &bound.iter().map(Feed::part).collect::<Vec<_>>(), &run)?;
+        for (key, column) in relation.columns.iter_mut().enumerate() {
+            let common = bound[0].within[key]
+                .iter()
+                .filter(|id| bound.iter().all(|bound| bound.within[key].contains(id)));
+            column.within = common.copied().collect();
+        }
         let offered: f64 = bound.iter().map(|bound| bound.rows.all() as f64 / bound.rows.share()).sum();
         Ok(Relation { share: (f64::from(relation.rows) / offered).max(f64::MIN_POSITIVE), ..relation })
     }

@@ -3,10 +3,22 @@
 use super::formula::{Formula, Member};
 use super::term::Chunk;
 use super::{Binder, Located, Segment};
+use crate::format::column::Column;
 use crate::plan::KeyFilter;
 use crate::protocol::workspace::KeyBits;
 use crate::ranges::Ranges;
 use crate::strings::Derived;
+
+impl KeyFilter {
+    /// Whether it drops every row of a stored column of numbers whose key it lacks.
+    pub fn decides(&self, stored: &Column) -> bool {
+        self.fits(stored) && (stored.width > 0 || self.bits.is_none())
+    }
+
+    fn fits(&self, stored: &Column) -> bool {
+        stored.scale() == self.scale && stored.unknowns == 0
+    }
+}
 
 impl Binder<'_> {
     /// The rows whose value may be among `keys`, which are all rows where the column has other kinds of key. The
@@ -14,7 +26,7 @@ impl Binder<'_> {
     pub(super) fn among(&mut self, column: usize, keys: &KeyFilter, segment: &dyn Segment) -> Formula {
         let (located, range) = (Located::new(segment, column), (keys.low.into(), keys.high.into()));
         let stored = located.column;
-        if stored.scale() != keys.scale || stored.unknowns > 0 {
+        if !keys.fits(stored) {
             return Formula::Constant(true);
         }
         let (inside, chunk, (base, step)) = match self.prepared.large_chain(column) {

@@ -153,6 +153,8 @@ pub enum Request {
 pub struct Run {
     /// Bytes of device memory that the context may use.
     pub memory_limit: u64,
+    /// A workspace, and steps on it that come first, even if the rest is refused. They neither count nor use the bulk area.
+    pub prelude: Option<(BufferId, Vec<workspace::Step>)>,
     pub chunks: Vec<Chunk>,
     /// The lengths of chunks that come with the request, and are numbered after the resident ones.
     pub streamed: Vec<u32>,

@@ -121,7 +121,7 @@ pub enum Step {
         len: u64,
         code_shift: u8,
     },
-    /// Builds the table, and writes the leader of each probing row to `found`, counted from 1. It counts the
+    /// Builds the table, and writes the leader of each probing row to `found`, counted from 1. At the table's own totals it counts the
     /// followers, the rows that have a leader, and the followers of those rows' leaders.
     Match {
         table: JoinTable,
