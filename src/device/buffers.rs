@@ -66,8 +66,7 @@ impl Device<'_> {
 
     pub(super) fn try_allocate(&mut self, buffers: &[(BufferId, u64)], first: Option<u64>) -> Result<bool> {
         self.has_buffers = true;
-        let allocation =
-            Allocation { buffers: buffers.into(), first, memory_limit: self.context.memory_limit() };
+        let allocation = Allocation { buffers: buffers.into(), first, budget: self.budget() };
         Ok(self.context.call(&Request::Allocate(allocation))? == Reply::Done)
     }
 

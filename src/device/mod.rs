@@ -4,6 +4,7 @@ mod buffers;
 mod counters;
 mod launch;
 mod morsel;
+mod patterns;
 pub mod residence;
 mod run;
 mod strings;
@@ -47,6 +48,9 @@ pub struct Device<'a> {
     /// The bytes of those that are for groups.
     group_bytes: u64,
     workspace: Option<workspace::Workspace>,
+    budget: Budget,
+    /// The entries that patterns have matched, in dictionaries that do not fit. A partitioned join asks again.
+    streamed_matches: Vec<patterns::StreamedMatch>,
 }
 
 /// Runs `work` on the device. See [`client::with_context`] for `optional`.
@@ -94,6 +98,8 @@ impl<'a> Device<'a> {
         counters.device.get_or_insert_with(|| context.opened().device.description());
         let (bits, owner, unrefined, shelf) = Default::default();
         Self {
+            budget: Budget::new(context.memory_limit()),
+            streamed_matches: Vec::new(),
             context,
             counters,
             bits,
@@ -111,6 +117,7 @@ impl<'a> Device<'a> {
         Device {
             bits: self.bits.clone(),
             owner: self.owner,
+            budget: self.budget,
             shelf: self.shelf.clone(),
             ..Device::new(self.context, counters)
         }
@@ -138,12 +145,12 @@ impl<'a> Device<'a> {
     }
 
     pub fn budget(&self) -> Budget {
-        Budget::new(self.context.memory_limit())
+        self.budget
     }
 
     /// The most bytes of a table of groups that comes back with its launch.
     pub fn inline_bytes(&self) -> u64 {
-        self.budget().buffers.min(MAX_INLINE_BYTES)
+        self.room_for_groups().min(MAX_INLINE_BYTES)
     }
 
     /// Returns the bytes that a query may make resident. That is less than the arena's size, because chunks

@@ -111,12 +111,7 @@ impl Device<'_> {
         let records = self.workspace.as_ref().map(|workspace| (workspace.buffer, 0));
         Ok(Launches {
             tables,
-            template: Run {
-                memory_limit: self.context.memory_limit(),
-                sink: sink.clone(),
-                records,
-                ..Run::default()
-            },
+            template: Run { budget, sink: sink.clone(), records, ..Run::default() },
             request_bytes: budget.request - fixed,
             selection_limit: (budget.selection / size_of::<SelectionWord>() as u64) as u32,
             may_refine: false,

@@ -7,7 +7,7 @@ use opencl_ext_core::bitmap::Bitmap;
 use opencl_ext_core::format::dictionary::Dictionary;
 use opencl_ext_core::protocol::strings::{Derivation, MAX_BYTES, Strings, Task};
 use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Failure, Form, Reply, Request};
-use opencl_ext_core::strings::{Chain, Derived, Link, Patterns};
+use opencl_ext_core::strings::{Chain, Derived, Link};
 use opencl_ext_core::value::MAX_INLINE_BYTES;
 
 use super::Device;
@@ -17,11 +17,14 @@ use crate::index::Store;
 use crate::index::segment::Source;
 use crate::pg::check_for_interrupts;
 
-/// A launch reads at most so many bytes to match entries, which takes well under a second.
-const GPU_MATCH_BYTES: u64 = 8 << 30;
-const CPU_MATCH_BYTES: u64 = 256 << 20;
 /// The room for each string at the first attempt to spell some.
 const USUAL_BYTES: usize = 256;
+
+pub(super) type Uploader<'a> = &'a mut dyn FnMut(&mut Device, Chunk) -> Result<()>;
+
+pub(super) fn dictionaries_of(links: &[Link]) -> Vec<(Chunk, u32)> {
+    links.iter().map(|link| (link.entries(), link.column.entries())).collect()
+}
 
 fn link_of(source: Source, codes_start: u32) -> Link {
     let header = &source.segment.header;
@@ -56,7 +59,7 @@ pub(super) fn derived_chunk(source: Source, input: bind::Chunk, tables: &Tables)
 
 impl Device<'_> {
     /// The most bytes that such a launch is given, and the most that it gives.
-    fn batch_bytes(&self) -> usize {
+    pub(super) fn batch_bytes(&self) -> usize {
         (self.budget().request as usize / 2).min(MAX_BYTES)
     }
 
@@ -68,13 +71,22 @@ impl Device<'_> {
         scanned: Option<&Store>,
         write: impl Fn(&mut [u8]),
     ) -> Result<()> {
-        let dictionaries: Vec<_> = links.iter().map(|link| (link.entries(), link.column.entries())).collect();
+        let upload = &mut |device: &mut Device, chunk| device.upload_shelved(chunk, scanned);
+        self.run_on_dictionaries((dictionaries_of(links), upload), task, write)
+    }
+
+    /// The same for dictionaries, each with its number of entries, which `upload` supplies if they are missing.
+    pub(super) fn run_on_dictionaries(
+        &mut self,
+        (dictionaries, upload): (Vec<(Chunk, u32)>, Uploader),
+        task: Task,
+        write: impl Fn(&mut [u8]),
+    ) -> Result<()> {
         let mut chunks: Vec<_> = dictionaries.iter().map(|&(chunk, _)| chunk).collect();
         if let Task::Derive(derivation) = &task {
             chunks.push(derivation.codes);
         }
-        let request =
-            Request::Strings(Strings { dictionaries, task, memory_limit: self.context.memory_limit() });
+        let request = Request::Strings(Strings { dictionaries, task, budget: self.budget() });
         for _ in 0..=2 * chunks.len() {
             check_for_interrupts();
             write(self.context.bulk());
@@ -84,7 +96,7 @@ impl Device<'_> {
                     return Ok(());
                 }
                 Reply::Missing(missing) => missing.into_iter().try_for_each(|at| {
-                    self.upload_shelved(*chunks.get(at as usize).ok_or_else(client::unexpected)?, scanned)
+                    upload(self, *chunks.get(at as usize).ok_or_else(client::unexpected)?)
                 })?,
                 _ => return Err(client::unexpected()),
             }
@@ -120,7 +132,7 @@ impl Device<'_> {
 
     /// Splits dictionaries into batches of about `most` bytes that can be resident together. It leaves out one
     /// that cannot be even alone, or whose bitmap would not fit a reply.
-    fn batches(&self, links: &[Link], most: u64) -> Vec<Range<usize>> {
+    pub(super) fn batches(&self, links: &[Link], most: u64) -> Vec<Range<usize>> {
         let (room, mut batches) = (self.resident_budget() / 2, Vec::<Range<usize>>::new());
         let (mut held, mut given) = (0, 0);
         for (position, link) in links.iter().enumerate() {
@@ -145,43 +157,7 @@ impl Device<'_> {
         batches
     }
 
-    /// Gives `each` the position of a dictionary and its entries that match, for all that fit on the device.
-    pub fn match_entries(
-        &mut self,
-        links: &[Link],
-        patterns: &Patterns,
-        scanned: Option<&Store>,
-        mut each: impl FnMut(usize, Bitmap),
-    ) -> Result<()> {
-        let most = (if self.is_cpu() { CPU_MATCH_BYTES } else { GPU_MATCH_BYTES }) / patterns.rereads();
-        for batch in self.batches(links, most) {
-            let links = &links[batch.clone()];
-            let words = |link: &Link| link.column.entries().div_ceil(64) as usize;
-            let mut found = vec![0u64; links.iter().map(words).sum()];
-            let bytes: u64 = links.iter().map(|link| u64::from(link.entries().len)).sum();
-            let parts = bytes.div_ceil(most).min(found.len() as u64 * 64) as u32;
-            for part in 0..parts {
-                self.run_task(
-                    links,
-                    Task::Match { patterns: patterns.clone(), part, parts },
-                    scanned,
-                    |_| {},
-                )?;
-                let given: &[u64] = bytemuck::cast_slice(self.context.bulk());
-                found.iter_mut().zip(given).for_each(|(word, given)| *word |= given);
-            }
-            let mut rest = &found[..];
-            for (position, link) in batch.zip(links) {
-                each(
-                    position,
-                    Bitmap::from_words(rest.split_off(..words(link)).expect("they have been counted")),
-                );
-            }
-        }
-        Ok(())
-    }
-
-    /// The same for the key that each string has in a dictionary.
+    /// Gives `each` the position of a dictionary and the key that each string has in it, for all that fit on the device.
     pub fn locate_all(
         &mut self,
         links: &[Link],

@@ -31,23 +31,23 @@ impl Device<'_> {
         self.within_budget(|device, budget| device.load_within(&wanted, budget))
     }
 
-    fn load_within(&mut self, wanted: &[(Chunk, Source)], budget: u64) -> Result<u64> {
-        let (memory_limit, mut bytes) = (self.context.memory_limit(), 0);
+    fn load_within(&mut self, wanted: &[(Chunk, Source)], most: u64) -> Result<u64> {
+        let (budget, mut bytes) = (self.budget(), 0);
         let fitting = wanted.iter().copied().take_while(|(chunk, _)| {
             bytes += u64::from(chunk.len).next_multiple_of(ALIGNMENT);
-            bytes <= budget
+            bytes <= most
         });
         let (chunks, owners): (Vec<_>, Vec<_>) = fitting.unzip();
         for (chunks, owners) in chunks.chunks(MAX_BATCH_CHUNKS).zip(owners.chunks(MAX_BATCH_CHUNKS)) {
             for _ in 0..=chunks.len() {
-                match self.context.call(&Request::Reserve { chunks: chunks.into(), memory_limit })? {
+                match self.context.call(&Request::Reserve { chunks: chunks.into(), budget })? {
                     Reply::Missing(missing) if missing.is_empty() => break,
                     Reply::Missing(missing) => self.supply(&missing, chunks, owners, &Tables::default())?,
                     _ => return Err(client::unexpected()),
                 }
             }
         }
-        self.context.call(&Request::Reserve { chunks: Vec::new(), memory_limit })?;
+        self.context.call(&Request::Reserve { chunks: Vec::new(), budget })?;
         Ok(chunks.iter().map(|chunk| u64::from(chunk.len)).sum())
     }
 

@@ -8,7 +8,7 @@ use opencl_ext_core::bitmap::Bitmap;
 use opencl_ext_core::format::segment::MAX_ROWS;
 use opencl_ext_core::protocol::buffers::{BufferId, MAX_BUFFERS, Region, largest_within};
 use opencl_ext_core::protocol::workspace::{Codes, Step, TOTALS, Task};
-use opencl_ext_core::protocol::{ALIGNMENT, Failure, Reply, Request, Sink};
+use opencl_ext_core::protocol::{ALIGNMENT, Budget, Failure, Mode, Reply, Request, Sink};
 
 use super::launch::{Inputs, MorselSlice};
 use super::{Device, Outcome};
@@ -76,13 +76,18 @@ impl Workspace {
 impl Device<'_> {
     /// Waits for its turn to take a workspace, in which it expects to need so many bytes.
     pub fn open_workspace(&mut self, expected: u64) -> Result<()> {
-        let most = largest_within(self.budget().buffers / 2);
+        let most = self.most_workspace(self.budget());
         let bytes = Workspace::size_for(most, expected);
         self.workspace = None;
         self.allocate(&[(BUFFERS[0], bytes)], bytes)?;
         self.workspace =
             Some(Workspace { buffer: BUFFERS[0], bytes, most, blocks: Vec::new(), deferred: Vec::new() });
         Ok(())
+    }
+
+    fn most_workspace(&self, budget: Budget) -> u64 {
+        let largest_buffer = self.context.opened().device.number_of("CL_DEVICE_MAX_MEM_ALLOC_SIZE");
+        largest_within(budget.workspace.min(largest_buffer.unwrap_or(u64::MAX)))
     }
 
     fn space(&mut self) -> &mut Workspace {
@@ -121,6 +126,11 @@ impl Device<'_> {
 
     fn grow(&mut self, used: u64, needed: u64) -> Result<()> {
         self.catch_up()?;
+        // To evict chunks costs less than more passes do. In a shared context they are other queries' too.
+        if needed > self.space().most && self.context.opened().mode == Mode::Backend {
+            self.budget = Budget::lending(self.budget.limit);
+            self.space().most = self.most_workspace(self.budget);
+        }
         let &mut Workspace { buffer: old, bytes: old_bytes, most, .. } = self.space();
         let (new, bytes) = (BUFFERS[usize::from(old == BUFFERS[0])], Workspace::size_for(most, needed));
         if bytes < needed || self.group_bytes + old_bytes + bytes > self.budget().buffers {

@@ -44,6 +44,19 @@ pub(super) fn mark(
             binder.marked(&marking, device.groups(&marking.table));
         }
     }
-    binder.abandon_crowded_tests();
+    Ok(())
+}
+
+/// Streams the dictionaries that do not fit on the device, where PostgreSQL would otherwise match much of them.
+pub(super) fn stream(device: &mut Device, binder: &mut Binder, sources: &[Source]) -> Result<()> {
+    for search in binder.searches() {
+        let Some(patterns) = &search.patterns else { continue };
+        for (link, position) in binder.worth_streaming(&search) {
+            match device.match_streamed((sources[position], search.column, &search.links[link]), patterns) {
+                Err(Error::Device(Failure::Full)) => {}
+                found => found?.into_iter().for_each(|found| binder.matched(&search, link, found)),
+            }
+        }
+    }
     Ok(())
 }

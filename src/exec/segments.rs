@@ -40,7 +40,11 @@ pub(super) fn prune<'a>(
             binder.survey(condition, sources.iter().copied())?;
         }
         let crowded = binder.crowded_columns();
-        dictionaries::mark(device, binder, &crowded, &sources)?;
+        if !crowded.is_empty() {
+            dictionaries::mark(device, binder, &crowded, &sources)?;
+            dictionaries::stream(device, binder, &sources)?;
+            binder.abandon_crowded_tests();
+        }
         narrow_lookups(device, binder, &sources)?;
     }
     let mut survivors = Vec::new();

@@ -22,7 +22,8 @@ use opencl_ext_core::format::{VERSION, to_bytes};
 use opencl_ext_core::group_table::{self, GroupTable};
 use opencl_ext_core::protocol::catalogue::{Device, DeviceKind, Property};
 use opencl_ext_core::protocol::{
-    Chunk, Client, Extent, Failure, Form, Mode, Opened, Ran, Reply, Request, Response, Run, Sink, Status,
+    Budget, Chunk, Client, Extent, Failure, Form, Mode, Opened, Ran, Reply, Request, Response, Run, Sink,
+    Status,
 };
 use opencl_ext_core::value::Class;
 use opencl_ext_core::{Error, Id, Result};
@@ -177,15 +178,16 @@ fn request() -> impl Strategy<Value = Request> {
         private: false,
     });
     (vec(chunk, 0..3), any::<u64>(), any::<u32>(), 0..7).prop_map(|(chunks, memory_limit, rows, kind)| {
+        let budget = Budget::new(memory_limit);
         match kind {
             0 => Request::Catalogue,
             1 => Request::Open { device: "gpu".into(), client: Client { pid: rows, role: 10 } },
             2 => Request::Status,
-            3 => Request::Reserve { chunks, memory_limit },
+            3 => Request::Reserve { chunks, budget },
             4 => Request::Upload { chunks, owner: None },
             5 => Request::Forget { blobs: chunks.iter().map(|chunk| chunk.blob).collect() },
             _ => Request::Run(Run {
-                memory_limit,
+                budget,
                 chunks,
                 programs: vec![Extent { rows, instructions: 3, first_record: 0 }],
                 sink: Sink::inline(GroupTable::direct(64, vec![group_table::Cell::Count])),

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use opencl_ext_core::group_table::{Cell, GroupTable, MAX_PROBES};
 use opencl_ext_core::protocol::buffers::{Allocation, BufferId, Find, Gather, Searched, Slots};
 use opencl_ext_core::protocol::{
-    BuiltProgram, Chunk, Extent, Failure, MIN_MEMORY_LIMIT, Mode, Opened, Run, Sink, Usage, choice,
+    Budget, BuiltProgram, Chunk, Extent, Failure, MIN_MEMORY_LIMIT, Mode, Opened, Run, Sink, Usage, choice,
 };
 use opencl3::error_codes::{CL_MEM_OBJECT_ALLOCATION_FAILURE, ClError};
 use opencl3::program::Program;
@@ -84,10 +84,10 @@ impl Context {
 
     /// Some drivers, such as PoCL, leave much of their compiling to a kernel's first launch.
     fn launch_once(&self) -> Result<()> {
-        let (buffer, memory_limit, bulk) = (BufferId(0), MIN_MEMORY_LIMIT, &mut [0; 4096]);
+        let (buffer, budget, bulk) = (BufferId(0), Budget::new(MIN_MEMORY_LIMIT), &mut [0; 4096]);
         let table = GroupTable { key_words: 1, ..GroupTable::direct(MAX_PROBES, vec![Cell::Count]) };
         let mut buffers = Buffers::new(self.pool.clone());
-        let allocation = Allocation { buffers: vec![(buffer, table.bytes())], first: Some(0), memory_limit };
+        let allocation = Allocation { buffers: vec![(buffer, table.bytes())], first: Some(0), budget };
         // A device with no room for this is out of order, not just too small for one query.
         match buffers.allocate(self, &allocation) {
             Err(Failure::Full) => Err(ClError(CL_MEM_OBJECT_ALLOCATION_FAILURE)).during("clCreateBuffer"),
@@ -144,9 +144,16 @@ impl Context {
     pub fn return_queue(&self, mut queue: Queue) -> Result<()> {
         queue.settle()?;
         // The memory limit has room for the scratch buffers of only one queue.
-        let is_over = self.usage().bytes_allocated + queue.scratch_bytes() as u64 > queue.memory_limit;
+        let is_over =
+            |queue: &Queue| self.usage().bytes_allocated + queue.scratch_bytes() as u64 > queue.memory_limit;
+        if is_over(&queue) {
+            self.idle_queues.lock().iter_mut().for_each(Queue::free_scratch);
+            // An earlier query's table of groups has had the share that buffers have now.
+            if is_over(&queue) {
+                queue.free_scratch();
+            }
+        }
         let mut idle = self.idle_queues.lock();
-        idle.iter_mut().filter(|_| is_over).for_each(Queue::free_scratch);
         if (idle.len() as u64) < CONCURRENT_REQUESTS {
             idle.push(queue);
         }

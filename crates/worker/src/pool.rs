@@ -135,7 +135,7 @@ impl Buffers {
 
     /// False if other queries have the memory.
     pub fn allocate(&mut self, context: &Context, request: &Allocation) -> Result<bool> {
-        let limit = Budget::new(request.memory_limit).buffers;
+        let limit = request.budget.buffers;
         if request.first.is_some() && self.granted > 0 {
             self.release();
         }

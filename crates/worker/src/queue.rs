@@ -101,9 +101,9 @@ impl Queue {
         (blocks, buffers): (Vec<Arc<Block>>, &Buffers),
         bulk: &mut [u8],
     ) -> Result<Ran> {
-        self.memory_limit = run.memory_limit;
+        self.memory_limit = run.budget.limit;
         if !run.resume {
-            self.begin_series(Budget::new(run.memory_limit))?;
+            self.begin_series(run.budget)?;
         }
         if let Some(steps) = &run.prelude {
             let begun = self.joiner.begin((context, &mut self.commands), steps, buffers);

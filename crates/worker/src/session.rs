@@ -159,7 +159,7 @@ impl Session {
         }
         match request {
             Request::Status => Ok(Reply::Status(self.status())),
-            Request::Reserve { chunks, memory_limit } => Ok(Reply::Missing(self.hold(&chunks, memory_limit))),
+            Request::Reserve { chunks, budget } => Ok(Reply::Missing(self.hold(&chunks, budget))),
             Request::Upload { chunks, owner } => self.upload(&chunks, owner, bulk).map(|()| Reply::Done),
             Request::Forget { blobs } => {
                 blobs.iter().for_each(|blob| _ = self.private.remove(blob));
@@ -173,6 +173,8 @@ impl Session {
             }
             Request::Allocate(allocation) => {
                 self.return_queue()?;
+                // The chunks make way first, in case they are lending memory.
+                self.context.arena.lock().set_limit(allocation.budget.chunks);
                 let granted = self.buffers.allocate(self.context, &allocation)?;
                 Ok(if granted { Reply::Done } else { Reply::Busy })
             }
@@ -227,13 +229,14 @@ impl Session {
 
     /// Holds those of `chunks` that are resident, and gives the positions of some that this client must
     /// upload: none only once all are held.
-    fn hold(&mut self, chunks: &[Chunk], memory_limit: u64) -> Vec<u32> {
+    fn hold(&mut self, chunks: &[Chunk], budget: Budget) -> Vec<u32> {
+        self.context.pool.trim(budget.buffers);
         self.context.release_claims(&mut self.claimed);
         let mut arena = self.context.arena.lock();
         let deadline = Instant::now() + CLAIM_PATIENCE;
         loop {
             self.held.clear();
-            arena.set_limit(Budget::new(memory_limit).chunks);
+            arena.set_limit(budget.chunks);
             let (mut positions, mut bytes, overdue) = (Vec::new(), 0, deadline <= Instant::now());
             for (chunk, position) in chunks.iter().zip(0..) {
                 match arena.find(chunk) {
@@ -282,7 +285,7 @@ impl Session {
     }
 
     fn run(&mut self, run: &Run, bulk: &mut [u8]) -> Response {
-        let missing = self.hold(&run.chunks, run.memory_limit);
+        let missing = self.hold(&run.chunks, run.budget);
         if !missing.is_empty() {
             return Ok(Reply::Missing(missing));
         }
@@ -293,7 +296,6 @@ impl Session {
         let _turn = context.turn();
         self.kernel_launches += 1;
         context.arena.lock().record_launch(blocks.len());
-        context.pool.trim(Budget::new(run.memory_limit).buffers);
         let mut queue = self.queue.take().map_or_else(|| context.take_queue(), Ok)?;
         let ran = queue.run(context, run, (blocks, &self.buffers), bulk);
         self.queue = Some(queue);
@@ -308,7 +310,7 @@ impl Session {
         let derivation = if let Task::Derive(derivation) = &request.task { Some(derivation) } else { None };
         let mut chunks: Vec<_> = request.dictionaries.iter().map(|&(chunk, _)| chunk).collect();
         chunks.extend(derivation.map(|derivation| derivation.codes));
-        let missing = self.hold(&chunks, request.memory_limit);
+        let missing = self.hold(&chunks, request.budget);
         if !missing.is_empty() {
             return Ok(Reply::Missing(missing));
         }

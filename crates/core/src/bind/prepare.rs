@@ -29,6 +29,8 @@ pub const HOST_ENTRIES: u32 = 8192;
 /// own plan is quicker.
 const MANY_ENTRIES: u64 = 1 << 17;
 const ROWS_PER_ENTRY: u64 = 8;
+/// Streaming so many entries through the device takes as long as PostgreSQL does to evaluate one.
+const STREAMED_PER_EVALUATED: u64 = 8;
 
 /// A use of a column in one segment.
 pub(super) type Address = (Use, *const Header);
@@ -69,6 +71,7 @@ impl Room {
 
 /// A search in the dictionaries of one column.
 pub struct Search {
+    pub column: usize,
     purpose: Use,
     headers: Vec<*const Header>,
     pub links: Vec<Link>,
@@ -183,7 +186,7 @@ impl<'a> Binder<'a> {
             // Where there are more strings than entries, it is quicker to look for the entries among them.
             let strings = strings.filter(|strings| (strings.len() * links.len()) as u64 <= 4 * entries);
             if entries > FEW_ENTRIES && (patterns.is_some() || strings.is_some()) {
-                searches.push(Search { purpose, headers, links, patterns, strings });
+                searches.push(Search { column, purpose, headers, links, patterns, strings });
             }
         }
         searches
@@ -192,6 +195,21 @@ impl<'a> Binder<'a> {
     /// Takes in the entries of a search's link that match its patterns.
     pub fn matched(&mut self, search: &Search, link: usize, entries: Bitmap) {
         self.prepared.matched.insert((search.purpose, search.headers[link]), Rc::new(entries));
+    }
+
+    /// The links of a search that have not been matched, and of which many entries matter. Each comes with the position
+    /// of its segment.
+    pub fn worth_streaming(&self, search: &Search) -> Vec<(usize, usize)> {
+        let of_link = |(link, &header): (usize, _)| {
+            let surveyed =
+                self.scope.iter().find(|surveyed| std::ptr::eq(surveyed.segment.header(), header))?;
+            let needed = self.prepared.count(search.column, &*surveyed.segment, None);
+            (needed * STREAMED_PER_EVALUATED >= search.links[link].column.entries().into())
+                .then_some((link, surveyed.position))
+        };
+        let is_left =
+            |&(_, &header): &(usize, _)| !self.prepared.matched.contains_key(&(search.purpose, header));
+        search.headers.iter().enumerate().filter(is_left).filter_map(of_link).collect()
     }
 
     /// Takes in the key that each of a search's strings has in a link.

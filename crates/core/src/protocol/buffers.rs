@@ -36,7 +36,7 @@ pub struct Allocation {
     pub buffers: Vec<(BufferId, u64)>,
     /// For the query's first request: how much memory to set aside at least.
     pub first: Option<u64>,
-    pub memory_limit: u64,
+    pub budget: super::Budget,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

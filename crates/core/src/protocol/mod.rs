@@ -46,11 +46,14 @@ pub const ALIGNMENT: u64 = 128;
 pub const MIN_MEMORY_LIMIT: u64 = 1 << 20;
 
 /// How a context's memory limit is shared out, in bytes.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Budget {
+    pub limit: u64,
     pub chunks: u64,
     /// The buffers of all queries together.
     pub buffers: u64,
+    /// The part of those that a query's workspace may take.
+    pub workspace: u64,
     pub selection: u64,
     /// Programs, tables and streamed chunks.
     pub request: u64,
@@ -58,12 +61,22 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(limit: u64) -> Self {
-        let buffers = limit / 8;
+        Self::with_buffers(limit, limit / 8, limit / 16)
+    }
+
+    /// The shares while a join has borrowed from the chunks.
+    pub fn lending(limit: u64) -> Self {
+        Self::with_buffers(limit, limit / 16 * 9, limit / 8 * 3)
+    }
+
+    fn with_buffers(limit: u64, buffers: u64, workspace: u64) -> Self {
         let (selection, request) = ((limit / 16).min(MAX_RUN_ROWS / 2), (limit / 32).min(128 << 20));
         // Streamed chunks and programs are in buffers of their own, each of which may reach `request`.
         Self {
             chunks: limit.saturating_sub(buffers + selection + 2 * request + (64 << 10)),
+            limit,
             buffers,
+            workspace,
             selection,
             request,
         }
@@ -118,7 +131,7 @@ pub enum Request {
     /// Asks which chunks are not resident, and keeps those that are until the next run ends.
     Reserve {
         chunks: Vec<Chunk>,
-        memory_limit: u64,
+        budget: Budget,
     },
     /// The chunks lie one after another in the bulk area. They are kept until the next run ends.
     Upload {
@@ -151,8 +164,7 @@ pub enum Request {
 /// One launch. The bulk area holds all programs' instructions, the tables, and the streamed chunks.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Run {
-    /// Bytes of device memory that the context may use.
-    pub memory_limit: u64,
+    pub budget: Budget,
     /// A workspace, and steps on it that come first, even if the rest is refused. They neither count nor use the bulk area.
     pub prelude: Option<(BufferId, Vec<workspace::Step>)>,
     pub chunks: Vec<Chunk>,

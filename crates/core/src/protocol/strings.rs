@@ -13,7 +13,7 @@ pub struct Strings {
     /// Each with the number of its entries. An id counts through the entries of all.
     pub dictionaries: Vec<(Chunk, u32)>,
     pub task: Task,
-    pub memory_limit: u64,
+    pub budget: super::Budget,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
