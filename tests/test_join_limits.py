@@ -8,7 +8,7 @@ from psycopg.errors import QueryCanceled
 from tests.support.background import running, wait_until_active
 from tests.support.cluster import Cluster
 from tests.support.joins import force_joins, tree_node
-from tests.support.oracle import DEVICE_JOINS, assert_same, check_join, expected
+from tests.support.oracle import DEVICE_JOINS, assert_same, check_aggregate, check_join, expected
 from tests.support.plans import analyze
 from tests.support.processes import wait_until
 from tests.support.pushdown import all_operators, device_joins
@@ -37,8 +37,13 @@ def large(shared_server: Cluster) -> Iterator[None]:
 
 
 @pytest.fixture
+def mode() -> str:
+    return "shared"
+
+
+@pytest.fixture
 def small(db: Session) -> Iterator[Session]:
-    """A session whose context has 2 MB, and must keep to them."""
+    """A session whose context has 2 MB, and must keep to them. It is shared, so that no join borrows memory."""
     db.run("SET search_path = scratch, large, public; SET opencl.memory_limit = '2MB'")
     yield db
     assert db.context()["bytes_allocated"] <= 2 * MEGABYTE
@@ -68,11 +73,34 @@ def test_a_small_sides_keys_prune_segments_and_rows(db: Session, source: str) ->
         "SELECT count(*), sum(a.id), sum(b.id) FROM a FULL JOIN b ON a.key = b.key AND a.v <= b.v",
         "SELECT count(*), sum(id) FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.key = a.key)",
         "SELECT a.id, b.id FROM a LEFT JOIN b USING (key) ORDER BY b.id NULLS FIRST, a.id DESC LIMIT 9",
+        """SELECT count(*), sum(n), sum(a.id) FROM a
+           JOIN (SELECT b.key, count(*) AS n FROM b JOIN a USING (id) GROUP BY 1 HAVING sum(b.v) > 1900) g USING (key)""",
+        """SELECT n, count(*) FROM (SELECT a.key, count(b.id) AS n FROM a LEFT JOIN b USING (id) GROUP BY 1) g
+           GROUP BY n""",
     ],
-    ids=["inner", "full", "anti", "first rows"],
+    ids=["inner", "full", "anti", "first rows", "joined groups", "grouped groups"],
 )
 def test_sides_beyond_the_limit_are_partitioned(small: Session, sql: str) -> None:
     assert tree_node(check_join(small, sql, "a", "b"))["Partitions"] > 1
+
+
+def test_a_join_borrows_from_columns_that_it_has_to_send(small: Session, fresh: Session) -> None:
+    sql = "SELECT count(*), sum(a.v), sum(b.v) FROM a JOIN b USING (key)"
+    partitions = tree_node(check_join(small, sql))["Partitions"]
+    fresh.run("SET search_path = large, public; SET opencl.context = backend; SET opencl.memory_limit = '2MB'")
+    node = tree_node(check_join(fresh, sql))
+    assert node["Buffer Bytes"] > 2 * MEGABYTE / 8 and node.get("Partitions", 0) < partitions
+    assert fresh.context()["bytes_allocated"] <= 2 * MEGABYTE
+    check_aggregate(fresh, "SELECT side, sum(key), sum(id), sum(v) FROM a GROUP BY 1")
+    assert fresh.context()["bytes_allocated"] <= 2 * MEGABYTE
+
+
+def test_a_join_that_cannot_be_partitioned_borrows(fresh: Session) -> None:
+    fresh.run("SET search_path = large, public; SET opencl.context = backend; SET opencl.memory_limit = '8MB'")
+    node = tree_node(
+        check_join(fresh, "SELECT count(*), sum(a.id), sum(b.id) FROM a JOIN b ON a.id * 1.5 = b.id * 1.5")
+    )
+    assert node["Buffer Bytes"] > MEGABYTE and "Partitions" not in node
 
 
 def test_a_side_that_turns_out_larger_than_planned(small: Session) -> None:

@@ -204,3 +204,19 @@ def test_a_column_is_numbered_in_several_chains(db: Session) -> None:
         INSERT INTO t SELECT 'a' || g, 'b' || g, 'c' || g FROM generate_series(1, 10000) g;
         CREATE INDEX ON t USING opencl (a, b, c); ANALYZE t""")
     check_aggregate(db, "SELECT max(a), max(b), max(c) FROM (TABLE t UNION ALL SELECT a, a, a FROM t) AS twice")
+
+
+@pytest.mark.parametrize("condition", ["w LIKE '%ab%c_d%'", "w NOT LIKE '%00%'", "w ~ 'abc[0-4]'"])
+def test_a_dictionary_that_does_not_fit_is_matched_in_pieces(db: Session, condition: str) -> None:
+    """The entries that sort last are far longer than the others."""
+    db.run_each(
+        """CREATE TABLE words AS
+           SELECT g AS id, CASE WHEN g % 50 = 0 THEN 'z' || repeat(md5(g::text), 40) ELSE md5(g::text) END AS w
+           FROM generate_series(1, 40000) g;
+           CREATE INDEX ON words USING opencl (id, w)""",
+        "VACUUM ANALYZE words",
+    )
+    db.run("SET opencl.memory_limit = '1MB'")
+    plan = check_aggregate(db, f"SELECT count(*), sum(id) FROM words WHERE {condition}")
+    assert rechecked(plan) == 0 and plan.one(SCAN).get("Entries Evaluated", 0) < 1000, plan
+    assert db.context()["bytes_allocated"] <= 2**20

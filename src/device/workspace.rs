@@ -53,6 +53,8 @@ pub(super) struct Workspace {
     blocks: Vec<Weak<Block>>,
     /// Steps that go along with the next task or launch, which spares a round trip.
     deferred: Vec<Step>,
+    /// What the plan node had sent to the device before it took the workspace.
+    sent_before: u64,
 }
 
 impl Workspace {
@@ -80,14 +82,31 @@ impl Device<'_> {
         let bytes = Workspace::size_for(most, expected);
         self.workspace = None;
         self.allocate(&[(BUFFERS[0], bytes)], bytes)?;
-        self.workspace =
-            Some(Workspace { buffer: BUFFERS[0], bytes, most, blocks: Vec::new(), deferred: Vec::new() });
+        let (blocks, deferred, sent_before) = (Vec::new(), Vec::new(), self.bytes_sent());
+        self.workspace = Some(Workspace { buffer: BUFFERS[0], bytes, most, blocks, deferred, sent_before });
         Ok(())
     }
 
     fn most_workspace(&self, budget: Budget) -> u64 {
         let largest_buffer = self.context.opened().device.number_of("CL_DEVICE_MAX_MEM_ALLOC_SIZE");
         largest_within(budget.workspace.min(largest_buffer.unwrap_or(u64::MAX)))
+    }
+
+    fn bytes_sent(&self) -> u64 {
+        self.counters.bytes_uploaded + self.counters.bytes_streamed
+    }
+
+    /// Whether the workspace has yet to borrow, and may. In a shared context the columns are other queries' too.
+    pub fn may_borrow_memory(&self) -> bool {
+        self.context.opened().mode == Mode::Backend && self.budget != Budget::lending(self.budget.limit)
+    }
+
+    /// Lets the workspace grow at the expense of the resident columns, for the rest of the query.
+    pub fn borrow_memory(&mut self) {
+        if self.may_borrow_memory() {
+            self.budget = Budget::lending(self.budget.limit);
+            self.space().most = self.most_workspace(self.budget);
+        }
     }
 
     fn space(&mut self) -> &mut Workspace {
@@ -126,10 +145,10 @@ impl Device<'_> {
 
     fn grow(&mut self, used: u64, needed: u64) -> Result<()> {
         self.catch_up()?;
-        // To evict chunks costs less than more passes do. In a shared context they are other queries' too.
-        if needed > self.space().most && self.context.opened().mode == Mode::Backend {
-            self.budget = Budget::lending(self.budget.limit);
-            self.space().most = self.most_workspace(self.budget);
+        // Further passes are cheap over resident columns. Where the columns have to be sent anyway, their memory is better used here.
+        if needed > self.space().most && self.bytes_sent() - self.space().sent_before > self.budget.chunks / 4
+        {
+            self.borrow_memory();
         }
         let &mut Workspace { buffer: old, bytes: old_bytes, most, .. } = self.space();
         let (new, bytes) = (BUFFERS[usize::from(old == BUFFERS[0])], Workspace::size_for(most, needed));

@@ -51,6 +51,10 @@ impl Run<'_, '_> {
                     );
                     self.partitions += WAYS;
                 }
+                Err(Error::NoRoom) if !is_divisible && self.device.may_borrow_memory() => {
+                    self.device.borrow_memory();
+                    pending.push(hashes);
+                }
                 outcome => emit(self, outcome?)?,
             }
         }
