@@ -9,7 +9,7 @@ from tests.support.background import running, wait_until_active
 from tests.support.cluster import Cluster
 from tests.support.joins import force_joins, tree_node
 from tests.support.oracle import DEVICE_JOINS, assert_same, check_aggregate, check_join, expected
-from tests.support.plans import analyze
+from tests.support.plans import SCAN, analyze
 from tests.support.processes import wait_until
 from tests.support.pushdown import all_operators, device_joins
 from tests.support.session import Session
@@ -73,8 +73,8 @@ def test_a_small_sides_keys_prune_segments_and_rows(db: Session, source: str) ->
         "SELECT count(*), sum(a.id), sum(b.id) FROM a FULL JOIN b ON a.key = b.key AND a.v <= b.v",
         "SELECT count(*), sum(id) FROM a WHERE NOT EXISTS (SELECT FROM b WHERE b.key = a.key)",
         "SELECT a.id, b.id FROM a LEFT JOIN b USING (key) ORDER BY b.id NULLS FIRST, a.id DESC LIMIT 9",
-        """SELECT count(*), sum(n), sum(a.id) FROM a
-           JOIN (SELECT b.key, count(*) AS n FROM b JOIN a USING (id) GROUP BY 1 HAVING sum(b.v) > 1900) g USING (key)""",
+        """SELECT count(*), sum(n), sum(a.id) FROM a JOIN (
+               SELECT b.key, count(*) AS n FROM b JOIN a USING (id) GROUP BY 1 HAVING sum(b.v) > 1900) g USING (key)""",
         """SELECT n, count(*) FROM (SELECT a.key, count(b.id) AS n FROM a LEFT JOIN b USING (id) GROUP BY 1) g
            GROUP BY n""",
     ],
@@ -101,6 +101,21 @@ def test_a_join_that_cannot_be_partitioned_borrows(fresh: Session) -> None:
         check_join(fresh, "SELECT count(*), sum(a.id), sum(b.id) FROM a JOIN b ON a.id * 1.5 = b.id * 1.5")
     )
     assert node["Buffer Bytes"] > MEGABYTE and "Partitions" not in node
+
+
+def test_borrowed_memory_is_returned_before_a_fallback_scans(fresh: Session) -> None:
+    fresh.run_each(
+        """CREATE TABLE m AS SELECT g AS id, g * 1000003::bigint AS x, g * 1000033::bigint * g AS y,
+                                    g * 7000003::bigint * g AS z FROM generate_series(1, 60000) g;
+           CREATE INDEX ON m USING opencl (id, x, y, z)""",
+        "VACUUM ANALYZE m",
+    )
+    fresh.run("SET opencl.context = backend; SET opencl.memory_limit = '4MB'")
+    fresh.run("SET enable_seqscan = off; SET enable_nestloop = off; SET enable_mergejoin = off")
+    source = "m a JOIN m b ON a.id * 1.5 = b.id * 1.5 WHERE a.x <> a.y AND b.z <> b.x"
+    plan = analyze(fresh, f"SELECT count(*), sum(a.y), sum(b.z) FROM {source}")
+    assert plan.fallbacks() and plan.all(SCAN), plan
+    assert fresh.context()["bytes_allocated"] <= 4 * MEGABYTE
 
 
 def test_a_side_that_turns_out_larger_than_planned(small: Session) -> None:

@@ -11,7 +11,7 @@ use crate::types::Type;
 
 /// An aggregation before it is translated for the columns of one index. Its expressions travel beside it: the
 /// keys, and then an argument and a filter for each call.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outline {
     pub keys: usize,
     /// The function of each call and, if it needs its argument's values, about how many pairs of a group and a value

@@ -125,6 +125,10 @@ impl Buffers {
         self.granted > 0 || self.ticket.is_some()
     }
 
+    pub fn granted(&self) -> u64 {
+        self.granted
+    }
+
     /// A buffer and its size, or a null one.
     pub fn get(&self, id: Option<BufferId>) -> Result<(cl_mem, u64)> {
         let Some(BufferId(number)) = id else { return Ok((std::ptr::null_mut(), 0)) };

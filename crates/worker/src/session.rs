@@ -159,7 +159,7 @@ impl Session {
         }
         match request {
             Request::Status => Ok(Reply::Status(self.status())),
-            Request::Reserve { chunks, budget } => Ok(Reply::Missing(self.hold(&chunks, budget))),
+            Request::Reserve { chunks, budget } => self.hold(&chunks, budget).map(Reply::Missing),
             Request::Upload { chunks, owner } => self.upload(&chunks, owner, bulk).map(|()| Reply::Done),
             Request::Forget { blobs } => {
                 blobs.iter().for_each(|blob| _ = self.private.remove(blob));
@@ -229,7 +229,11 @@ impl Session {
 
     /// Holds those of `chunks` that are resident, and gives the positions of some that this client must
     /// upload: none only once all are held.
-    fn hold(&mut self, chunks: &[Chunk], budget: Budget) -> Vec<u32> {
+    fn hold(&mut self, chunks: &[Chunk], budget: Budget) -> Result<Vec<u32>> {
+        // They are those of a query that has borrowed memory and then failed.
+        if self.buffers.granted() > budget.buffers {
+            self.release()?;
+        }
         self.context.pool.trim(budget.buffers);
         self.context.release_claims(&mut self.claimed);
         let mut arena = self.context.arena.lock();
@@ -250,7 +254,7 @@ impl Session {
                 }
             }
             if self.held.len() == chunks.len() || !positions.is_empty() {
-                return positions;
+                return Ok(positions);
             }
             self.context.uploaded.wait_until(&mut arena, deadline);
         }
@@ -285,7 +289,7 @@ impl Session {
     }
 
     fn run(&mut self, run: &Run, bulk: &mut [u8]) -> Response {
-        let missing = self.hold(&run.chunks, run.budget);
+        let missing = self.hold(&run.chunks, run.budget)?;
         if !missing.is_empty() {
             return Ok(Reply::Missing(missing));
         }
@@ -310,7 +314,7 @@ impl Session {
         let derivation = if let Task::Derive(derivation) = &request.task { Some(derivation) } else { None };
         let mut chunks: Vec<_> = request.dictionaries.iter().map(|&(chunk, _)| chunk).collect();
         chunks.extend(derivation.map(|derivation| derivation.codes));
-        let missing = self.hold(&chunks, request.budget);
+        let missing = self.hold(&chunks, request.budget)?;
         if !missing.is_empty() {
             return Ok(Reply::Missing(missing));
         }

@@ -1,5 +1,8 @@
 //! Plans the tree below an `OpenCLAggregate`.
 
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+
 use super::algebra::Planned;
 use super::lowering::{Computed, Lowering};
 use super::planning::{self, PlannedTree, Shown};
@@ -7,6 +10,7 @@ use crate::nodes::parts::Parts;
 use crate::pg::nodes::node::Node;
 use crate::pg::planner::grouping::Grouping;
 use crate::pg::planner::limit::Sorting;
+use crate::pg::planner::rel::Rel;
 use crate::plan::joins::Branch;
 
 pub struct Grouped {
@@ -15,6 +19,29 @@ pub struct Grouped {
     pub shown: Vec<Node>,
     pub tree: PlannedTree,
     pub branches: Vec<Branch>,
+}
+
+thread_local! {
+    /// The plan that has been made at the end of a join's search. Its grouping is planned next, and usually needs the same.
+    static FORESEEN: Cell<ManuallyDrop<Option<(Rel, Grouped)>>> = const { Cell::new(ManuallyDrop::new(None)) };
+}
+
+fn replace_foreseen(foreseen: Option<(Rel, Grouped)>) -> Option<(Rel, Grouped)> {
+    ManuallyDrop::into_inner(FORESEEN.replace(ManuallyDrop::new(foreseen)))
+}
+
+/// Every join's search must end with this, since an earlier query may have left a plan for a relation at the same address.
+pub fn forget() {
+    replace_foreseen(None);
+}
+
+/// Whether the device can group the rows of a relation whose own planning has yet to end.
+pub fn is_possible(grouping: &Grouping) -> bool {
+    let Ok(grouped) = plan(grouping) else { return false };
+    // The reasons for what the tree leaves to PostgreSQL are worded while it is planned for good.
+    let is_reusable = grouping.input.is_join() && !crate::settings::EXPLAIN_DECLINED.get();
+    replace_foreseen(is_reusable.then_some((grouping.input, grouped)));
+    true
 }
 
 /// Where the keys have a table's primary key, the number of its row stands in for the keys that are only shown.
@@ -32,6 +59,16 @@ pub fn plan(grouping: &Grouping) -> Planned<Grouped> {
         late
     })?;
     let (parts, late) = parts;
+    let is_same = |(foreseen, known): &(Rel, Grouped)| {
+        rel.is_join()
+            && *foreseen == rel
+            && known.parts.outline == parts.outline
+            && known.parts.expressions == parts.expressions
+            && known.shown == late
+    };
+    if let Some((_, known)) = replace_foreseen(None).filter(is_same) {
+        return Ok(Grouped { parts, ..known });
+    }
     for ((position, _), at) in
         shown.iter_mut().flat_map(|shown| &mut shown.columns).zip(parts.columns.len()..)
     {

@@ -22,6 +22,7 @@ use crate::plan::operators::type_of;
 
 /// Adds a path for the join of all of a query's relations.
 pub fn offer(rel: Rel) {
+    grouped::forget();
     path_if_useful(rel).into_iter().for_each(|path| rel.add_late_path(path));
 }
 
@@ -64,7 +65,7 @@ fn path_if_useful(rel: Rel) -> Option<Path> {
     if !is_cheap
         && (level.is_grouped() || level.is_distinct())
         && level.may_group()
-        && grouped::plan(&groups()).is_ok()
+        && grouped::is_possible(&groups())
     {
         return None;
     }
