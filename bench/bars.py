@@ -11,7 +11,6 @@ COLOURS = {"opencl_ext": "#0b62a4", "DuckDB": "#d9a21b", "PostgreSQL": "#8a8a8a"
 
 _WIDTH, _LEFT, _RIGHT, _TOP = 780, 270, 720, 70
 _BAR, _GAP = 14, 14
-_ROW = _BAR * len(COLOURS) + _GAP
 
 
 @dataclass(frozen=True)
@@ -20,12 +19,19 @@ class Bars:
     milliseconds: dict[str, dict[str, float]]
 
     def svg(self) -> str:
-        bottom = _TOP + _ROW * len(self.milliseconds)
+        bottom = _TOP + self._row_height() * len(self.milliseconds)
         return document(_WIDTH, bottom + 50, [*self._frame(bottom), *self._bars()])
+
+    def _colours(self) -> dict[str, str]:
+        shown = {engine for times in self.milliseconds.values() for engine in times}
+        return {engine: colour for engine, colour in COLOURS.items() if engine in shown}
+
+    def _row_height(self) -> int:
+        return _BAR * len(self._colours()) + _GAP
 
     def _frame(self, bottom: int) -> Iterator[str]:
         yield text(_WIDTH / 2, 24, self.title, "middle")
-        for place, (engine, colour) in enumerate(COLOURS.items()):
+        for place, (engine, colour) in enumerate(self._colours().items()):
             yield _bar(_LEFT + 130 * place, 42, _BAR, colour)
             yield text(_LEFT + 130 * place + _BAR + 6, 53, engine, "start")
         for tick in (10.0**decade for decade in self._decades()):
@@ -35,9 +41,9 @@ class Bars:
 
     def _bars(self) -> Iterator[str]:
         for row, (query, times) in enumerate(self.milliseconds.items()):
-            top = _TOP + _ROW * row + _GAP / 2
-            yield text(_LEFT - 10, top + (_ROW - _GAP) / 2 + 4, query, "end")
-            for place, (engine, colour) in enumerate(COLOURS.items()):
+            top = _TOP + self._row_height() * row + _GAP / 2
+            yield text(_LEFT - 10, top + (self._row_height() - _GAP) / 2 + 4, query, "end")
+            for place, (engine, colour) in enumerate(self._colours().items()):
                 if engine in times:
                     y, end = top + _BAR * place, self._x(times[engine])
                     yield _bar(_LEFT, y, end - _LEFT, colour)

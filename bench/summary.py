@@ -17,11 +17,13 @@ from bench.suite.render import render
 
 # By case and section.
 _HEADLINES = {
+    ("tpch", "geometric mean, all 22"): "TPC-H, all 22 (mean)",
+    ("weblog", "geometric mean, all 43"): "Web log, all 43 (mean)",
+    ("ssb", MEAN): "Star Schema Benchmark (mean)",
     ("q6", ""): "TPC-H Q6",
     ("q1", ""): "TPC-H Q1",
     ("q14", ""): "TPC-H Q14",
     ("q19", ""): "TPC-H Q19",
-    ("ssb", MEAN): "Star Schema Benchmark (mean)",
     ("panel", ""): "Five-minute averages for 8 hosts",
     ("top_ten", ""): "The ten dearest line items",
     ("select", ""): "All columns of 1 row in 85,000",
@@ -44,14 +46,17 @@ def read_suites(paths: Sequence[Path]) -> dict[str, str]:
 
 
 def read(paths: Sequence[Path]) -> dict[str, dict[float, Figures]]:
-    """By device and scale, without the suites. A failed case gives no figures: its answers may have been wrong."""
+    """By device and scale; of a suite, only its mean. A failed case gives none: its answers may have been wrong."""
     devices: dict[str, dict[float, Figures]] = defaultdict(lambda: defaultdict(lambda: defaultdict(dict)))
     for path in paths:
         results = json.loads(path.read_text())
         figures = devices[results["run"].get("device", "no device")][results["run"]["scale"]]
-        left_out = {entry["case"] for entry in results["figures"] if "failure" in entry} | {*results.get("suites", ())}
+        failed = {entry["case"] for entry in results["figures"] if "failure" in entry}
         for entry in results["figures"]:
-            if "value" in entry and entry["case"] not in left_out:
+            is_wanted = (
+                entry["case"] not in results.get("suites", ()) or (entry["case"], entry["section"]) in _HEADLINES
+            )
+            if "value" in entry and "bound" not in entry and is_wanted and entry["case"] not in failed:
                 figures[entry["case"], entry["section"]][entry["label"], entry["unit"]] = entry["value"]
     return devices
 

@@ -1,9 +1,9 @@
 """Data sets whose rows are the result of a DuckDB query."""
 
-import tempfile
+import os
 from abc import ABC, abstractmethod
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar
 
 import duckdb
@@ -27,12 +27,17 @@ class Derived(ABC):
         """Selects one share of the rows."""
 
     def fill_postgres(self, connection: Connection, part: int, parts: int) -> None:
-        with tempfile.TemporaryDirectory(prefix="opencl_bench.") as folder:
-            path = Path(folder, "rows.csv")
-            with duckdb.connect(config={"threads": 1}) as deriver:
-                deriver.sql(self.query(part, parts)).write_csv(str(path), header=True)
-            with path.open("rb") as rows:
-                connection.copy_csv(self.table, rows)
+        """The rows go through a pipe, since a file of them would be nearly as large as the table."""
+        reading, writing = os.pipe()
+
+        def derive() -> None:
+            with os.fdopen(writing, "wb"), duckdb.connect(config={"threads": 1}) as deriver:
+                deriver.sql(self.query(part, parts)).write_csv(f"/dev/fd/{writing}", header=True, use_tmp_file=False)
+
+        with ThreadPoolExecutor(1) as pool, os.fdopen(reading, "rb") as rows:
+            derived = pool.submit(derive)
+            connection.copy_csv(self.table, rows)
+        derived.result()
 
     def fill_duckdb(self, connection: duckdb.DuckDBPyConnection, part: int, parts: int) -> None:
         connection.execute(f"INSERT INTO {self.table} {self.query(part, parts)}")
