@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use memmap2::{Advice, MmapMut};
+use opencl_ext_core::protocol::Failure;
 use opencl_ext_core::protocol::buffers::{Allocation, BufferId, MAX_BUFFERS, rounded};
 use opencl_ext_core::protocol::catalogue::DeviceKind;
-use opencl_ext_core::protocol::{Budget, Failure};
 use opencl3::memory::{Buffer, CL_MEM_READ_WRITE, CL_MEM_USE_HOST_PTR, ClMem};
 use opencl3::types::cl_mem;
 use parking_lot::{Condvar, Mutex};
