@@ -56,7 +56,7 @@ pub fn offer(grouping: &Grouping) {
 fn joining_path(grouping: &Grouping) -> Option<Path> {
     let (rel, fallback) = (grouping.input, grouping.own_path()?);
     // A lookup of a few rows is not worth the planning. A subquery's cost is added later, and may be taken over.
-    let is_cheap = rel.is_join() && fallback.cost() < cost::least_join(rel.base_relations().count());
+    let is_cheap = rel.is_join() && fallback.beats(cost::least_join(rel.base_relations().count()));
     let (grouped, merged) = join::paths::explained(rel, Use::Aggregate, is_cheap, || {
         let grouped = join::grouped::plan(grouping)?;
         merged_groups(&grouped.parts).map(|merged| (grouped, merged))

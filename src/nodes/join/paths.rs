@@ -58,7 +58,7 @@ fn path_if_useful(rel: Rel) -> Option<Path> {
     }
     let fallback = rel.own_path()?;
     // A lookup of a few rows is not worth the planning.
-    let is_cheap = fallback.cost() < cost::least_join(rel.base_relations().count());
+    let is_cheap = fallback.beats(cost::least_join(rel.base_relations().count()));
     let level = rel.level();
     let groups = || Grouping::of_level(rel, !level.is_grouped(), &level.targets());
     // The rows need not leave the device if it can group them, and the aggregate's fallback is then PostgreSQL's own plan.

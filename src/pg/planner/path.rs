@@ -42,6 +42,11 @@ impl Path {
         unsafe { (*self.0).total_cost }
     }
 
+    /// Whether the planner prefers it to any path of this cost that has no disabled node.
+    pub fn beats(self, cost: f64) -> bool {
+        self.disabled_nodes() == 0 && self.cost() < cost
+    }
+
     pub fn startup_cost(self) -> f64 {
         // SAFETY: it is a path.
         unsafe { (*self.0).startup_cost }
