@@ -27,8 +27,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("mode", MODES)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call() -> Generator[None, None, None]:
+def skip_without_icu() -> Generator[None, None, None]:
     """Skips a test that turns out to need ICU where PostgreSQL is built without, as conda-forge's 16 is."""
     try:
         return (yield)
@@ -36,6 +35,9 @@ def pytest_runtest_call() -> Generator[None, None, None]:
         if re.search(r'ICU is not supported|-x-icu" for encoding', str(error)) and not UNDER_TEST.has_icu:
             pytest.skip("this PostgreSQL has no ICU")
         raise
+
+
+pytest_runtest_setup = pytest_runtest_call = pytest.hookimpl(wrapper=True)(skip_without_icu)
 
 
 @pytest.fixture
