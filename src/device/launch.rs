@@ -146,7 +146,7 @@ impl Device<'_> {
     ) -> Result<(Vec<Vec<SelectionWord>>, Ran)> {
         run.table_words = tables.words().len() as u32;
         let layout = Layout::new(batch, &mut run);
-        // A run that finds a chunk missing does nothing, and may never be repeated.
+        // Only a run without resident chunks carries the deferred steps: the worker skips a run that lacks a chunk.
         if run.chunks.is_empty() {
             run.prelude = self.take_deferred();
         }

@@ -18,8 +18,9 @@ use crate::index::view::discard;
 /// A launch reads at most so many bytes to match entries, which takes well under a second.
 const GPU_MATCH_BYTES: u64 = 8 << 30;
 const CPU_MATCH_BYTES: u64 = 256 << 20;
-/// The most bytes of a piece. All but the last have a multiple of so many entries, which is a word of their bitmap.
+/// The most bytes of a piece of a dictionary.
 const PIECE_BYTES: u64 = 8 << 20;
+/// Each piece but the last has a multiple of this many entries, so that the pieces' bitmaps can be concatenated.
 const PIECE_STEP: u32 = u64::BITS;
 
 /// The outcome for a dictionary that has been streamed.
@@ -117,7 +118,7 @@ impl Device<'_> {
             device.counters.bytes_streamed += u64::from(chunk.len);
             device.context.call(&Request::Upload { chunks: vec![chunk], owner: None }).map(drop)
         };
-        // It is forgotten at once, so that the next piece evicts nothing, or else after a failure.
+        // The piece is freed below, so that the next one evicts nothing. `discard` frees it if matching fails.
         discard(chunk.blob);
         let found = self.match_batch((&[(chunk, piece.len() as u32)], upload), patterns)?;
         self.context.forget(&[chunk.blob]).map(|()| found)

@@ -21,7 +21,7 @@ const BUFFERS: [BufferId; 2] = [BufferId(MAX_BUFFERS as u8 - 1), BufferId(MAX_BU
 /// A workspace has its greatest size divided by a power of this. Few sizes let one query's buffer serve the next.
 const GROWTH: u64 = 4;
 const GROWTH_STEPS: u32 = 3;
-/// A request cannot be cancelled, so steps stop gathering once there are this many.
+/// A request cannot be cancelled, so deferred steps are sent once there are this many.
 const MAX_DEFERRED: usize = 12;
 /// The most bytes that go through the bulk area at once.
 const COPY_BYTES: usize = 8 << 20;

@@ -148,7 +148,7 @@ impl Context {
             |queue: &Queue| self.usage().bytes_allocated + queue.scratch_bytes() as u64 > queue.memory_limit;
         if is_over(&queue) {
             self.idle_queues.lock().iter_mut().for_each(Queue::free_scratch);
-            // An earlier query's table of groups has had the share that buffers have now.
+            // Its scratch may still have the size of an earlier table of groups, whose share the pool now uses.
             if is_over(&queue) {
                 queue.free_scratch();
             }

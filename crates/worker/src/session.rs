@@ -230,7 +230,7 @@ impl Session {
     /// Holds those of `chunks` that are resident, and gives the positions of some that this client must
     /// upload: none only once all are held.
     fn hold(&mut self, chunks: &[Chunk], budget: Budget) -> Result<Vec<u32>> {
-        // They are those of a query that has borrowed memory and then failed.
+        // Buffers beyond the budget were left by a query that borrowed memory and then failed.
         if self.buffers.granted() > budget.buffers {
             self.release()?;
         }

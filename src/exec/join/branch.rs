@@ -48,7 +48,7 @@ pub(super) struct Bound {
     pub rows: Rows,
     /// The source's columns that the keys are, if the step keeps all rows and computes nothing.
     pub unchanged: Option<Vec<usize>>,
-    /// For each key, some filters that have its value in every row that passes.
+    /// For each key, the key filters that all its values are known to have passed.
     pub within: Vec<Vec<FilterId>>,
 }
 
@@ -144,7 +144,7 @@ fn spelled_columns(condition: &Condition, aggregation: &Aggregation) -> Vec<usiz
     read.map(|(column, _)| column).chain(compared).chain(chosen).collect()
 }
 
-/// What is known of each key that is a plain column.
+/// The key filters that each key has passed. A computed key has passed none.
 fn filters_of(keys: &[Key], of_column: impl Fn(usize) -> Vec<FilterId>) -> Vec<Vec<FilterId>> {
     keys.iter()
         .map(|key| if let Key::Column(column) = *key { of_column(column) } else { Vec::new() })

@@ -33,7 +33,7 @@ pub struct Column {
     pub coding: Coding,
     /// The codes, and each row's display scale.
     pub arrays: [Array; 2],
-    /// Some key filters that are known to have the value of each row.
+    /// Key filters that every row of this column is known to have passed.
     pub within: Vec<FilterId>,
 }
 

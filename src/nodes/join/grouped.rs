@@ -38,7 +38,7 @@ pub fn forget() {
 /// Whether the device can group the rows of a relation whose own planning has yet to end.
 pub fn is_possible(grouping: &Grouping) -> bool {
     let Ok(grouped) = plan(grouping) else { return false };
-    // The reasons for what the tree leaves to PostgreSQL are worded while it is planned for good.
+    // With opencl.explain_declined the tree is planned again, since that planning records the reasons.
     let is_reusable = grouping.input.is_join() && !crate::settings::EXPLAIN_DECLINED.get();
     replace_foreseen(is_reusable.then_some((grouping.input, grouped)));
     true

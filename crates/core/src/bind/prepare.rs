@@ -29,7 +29,7 @@ pub const HOST_ENTRIES: u32 = 8192;
 /// own plan is quicker.
 const MANY_ENTRIES: u64 = 1 << 17;
 const ROWS_PER_ENTRY: u64 = 8;
-/// Streaming so many entries through the device takes as long as PostgreSQL does to evaluate one.
+/// Streaming so many entries through the device is assumed to cost as much as PostgreSQL's evaluation of one.
 const STREAMED_PER_EVALUATED: u64 = 8;
 
 /// A use of a column in one segment.
