@@ -20,6 +20,10 @@ class Plan:
         return float(self.document["Planning Time"])
 
     @property
+    def cost(self) -> float:
+        return float(self.document["Plan"]["Total Cost"])
+
+    @property
     def uses_device(self) -> bool:
         return any(map(is_device_node, self.nodes()))
 

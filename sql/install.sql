@@ -338,3 +338,44 @@ RETURNS TABLE (
 AS 'MODULE_PATHNAME', 'cl_index_info_0_2' LANGUAGE c STRICT VOLATILE PARALLEL RESTRICTED ROWS 4;
 COMMENT ON FUNCTION cl_index_info(regclass)
 IS 'the layout and sizes of an opencl index, by column';
+
+CREATE FUNCTION cl_stat_queries()
+RETURNS TABLE (
+    userid oid,
+    dbid oid,
+    queryid bigint,
+    query text,
+    device_calls bigint,
+    declined_calls bigint,
+    fallback_calls bigint,
+    reason text,
+    kernel_ms double precision,
+    heap_fetches bigint
+)
+AS 'MODULE_PATHNAME' LANGUAGE c VOLATILE PARALLEL RESTRICTED;
+COMMENT ON FUNCTION cl_stat_queries()
+IS 'the rows of the view cl_stat_queries';
+
+CREATE VIEW cl_stat_queries AS SELECT * FROM cl_stat_queries();
+COMMENT ON VIEW cl_stat_queries
+IS 'how often each query on a table with an opencl index has used the device, and why not';
+GRANT SELECT ON cl_stat_queries TO PUBLIC;
+
+CREATE FUNCTION cl_stat_reset()
+RETURNS void
+AS 'MODULE_PATHNAME' LANGUAGE c VOLATILE PARALLEL RESTRICTED;
+COMMENT ON FUNCTION cl_stat_reset()
+IS 'empties cl_stat_queries for the whole server';
+REVOKE ALL ON FUNCTION cl_stat_reset() FROM PUBLIC;
+
+CREATE FUNCTION cl_advise(query text)
+RETURNS TABLE (relation regclass, statement text, reason text)
+AS 'MODULE_PATHNAME' LANGUAGE c STRICT VOLATILE PARALLEL UNSAFE ROWS 2;
+COMMENT ON FUNCTION cl_advise(text)
+IS 'the opencl indexes that would serve a query, which is planned and not run';
+
+CREATE FUNCTION cl_advise()
+RETURNS TABLE (relation regclass, statement text, reason text)
+AS 'MODULE_PATHNAME', 'cl_advise_declined' LANGUAGE c VOLATILE PARALLEL UNSAFE ROWS 2;
+COMMENT ON FUNCTION cl_advise()
+IS 'the opencl indexes that would serve the queries which have lacked columns';

@@ -24,6 +24,8 @@ pub enum Error {
     BackingOff,
     #[error("the OpenCL kernels are still being built")]
     Building,
+    #[error("the device is not ready yet, and PostgreSQL is quicker than waiting for it")]
+    Cold,
     #[error("an enclosing query is using the device")]
     InUse,
     #[error("the index is newer than the snapshot")]
@@ -61,6 +63,7 @@ impl Error {
             | Self::BackingOff
             | Self::InUse
             | Self::Building
+            | Self::Cold
             | Self::IndexTooNew
             | Self::SnapshotTooOld
             | Self::Unsettled
@@ -112,7 +115,7 @@ impl Error {
             Self::Device(Failure::Unsupported(_)) => {
                 plain(Code::ERRCODE_FEATURE_NOT_SUPPORTED).hint("Choose another opencl.device.")
             }
-            Self::Device(_) | Self::Worker(_) | Self::BackingOff | Self::Building => {
+            Self::Device(_) | Self::Worker(_) | Self::BackingOff | Self::Building | Self::Cold => {
                 plain(Code::ERRCODE_EXTERNAL_ROUTINE_EXCEPTION).hint(RETRY)
             }
         }

@@ -1,7 +1,7 @@
 //! Filters and aggregates of PostgreSQL tables on OpenCL devices.
 //!
 //! Imports run one way: `sql` → `nodes` → `exec` → `device` and `eval`. Of those, `device` uses `client` and
-//! `live`, which uses `index`, and `eval` uses `plan`. Below all of them lie `meeting`, `types` and `pg`.
+//! `live`, which uses `index`, and `eval` uses `plan`. Below all of them lie `meeting`, `stats`, `types` and `pg`.
 //! `docs/design.md` gives the reasons.
 
 #![feature(alloc_error_hook)]
@@ -20,6 +20,7 @@ mod pg;
 mod plan;
 mod settings;
 mod sql;
+mod stats;
 mod types;
 
 ::pgrx::pg_module_magic!(name, version);
@@ -35,6 +36,7 @@ pub unsafe extern "C-unwind" fn _PG_init() {
             settings::define();
             index::init();
             nodes::init();
+            device::autoprewarm::init();
         })
     }
 }

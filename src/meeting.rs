@@ -5,6 +5,7 @@
 //! a file lock, which the kernel frees however its holder ends.
 
 use std::fs::{self, File};
+use std::hash::BuildHasher;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -47,6 +48,13 @@ pub fn folder() -> io::Result<PathBuf> {
     Ok(current)
 }
 
+/// A file of some kind that belongs to a value of `opencl.device`.
+pub fn file_for_device(kind: &str, device: &str) -> io::Result<PathBuf> {
+    let digest =
+        foldhash::quality::FixedState::default().hash_one((identity(), device.trim().to_lowercase()));
+    Ok(folder()?.join(format!("{kind}-{digest:016x}")))
+}
+
 /// The lock of that name, unless another process has it.
 pub fn try_lock(path: &Path) -> io::Result<Option<File>> {
     let file = File::options().create(true).append(true).open(path.with_added_extension("lock"))?;
@@ -71,6 +79,11 @@ pub fn free_slot() -> io::Result<Option<(File, PathBuf)>> {
 /// queries and the shared worker have the rest.
 pub fn helper_place() -> io::Result<Option<(File, PathBuf)>> {
     free_place("helper", background::slots() / 2)
+}
+
+/// A place for a loader. They take at most a quarter of `max_worker_processes`.
+pub fn loader_place() -> io::Result<Option<File>> {
+    Ok(free_place("loader", (background::slots() / 4).max(1))?.map(|(lock, _)| lock))
 }
 
 fn free_place(kind: &str, places: i32) -> io::Result<Option<(File, PathBuf)>> {

@@ -18,6 +18,7 @@ pub static FALLBACK: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static LOG_FALLBACKS: GucSetting<bool> = GucSetting::<bool>::new(false);
 pub static FOLLOW_CHANGES: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static SEAL_IN_BACKGROUND: GucSetting<bool> = GucSetting::<bool>::new(true);
+pub static AUTOPREWARM: GucSetting<bool> = GucSetting::<bool>::new(false);
 pub static MAX_CONTEXTS: GucSetting<i32> = GucSetting::<i32>::new(4);
 static CONTEXT: GucSetting<Sharing> = GucSetting::<Sharing>::new(Sharing::Backend);
 static IDLE_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(DEFAULT_IDLE_TIMEOUT);
@@ -100,7 +101,7 @@ pub fn define() {
     GucRegistry::define_int_guc(
         c"opencl.memory_limit",
         c"Limits the device memory of each context.",
-        c"Zero means half of the device's memory, or an eighth where the host shares it.",
+        c"Zero means a share of the device's memory: half for the first context, or an eighth where the host shares it.",
         &MEMORY_LIMIT,
         0,
         i32::MAX,
@@ -158,6 +159,14 @@ pub fn define() {
         &MAX_CONTEXTS,
         0,
         4096,
+        Sighup,
+        plain,
+    );
+    GucRegistry::define_bool_guc(
+        c"opencl.autoprewarm",
+        c"Has a shared context load the indexes that it has served before a restart.",
+        c"",
+        &AUTOPREWARM,
         Sighup,
         plain,
     );
@@ -250,4 +259,10 @@ pub fn backend_memory() -> usize {
 pub fn allows_sequential_scans() -> bool {
     // SAFETY: a backend has one thread.
     unsafe { pgrx::pg_sys::enable_seqscan }
+}
+
+/// `effective_cache_size` or `shared_buffers`, whichever is greater, in pages.
+pub fn cache_pages() -> f64 {
+    // SAFETY: a backend has one thread.
+    unsafe { pgrx::pg_sys::effective_cache_size.max(pgrx::pg_sys::NBuffers).into() }
 }

@@ -31,12 +31,12 @@ def tables(db: Session) -> None:
         ("SELECT bit_xor(u.a) FROM t JOIN s USING (a) AS u", f"bit_xor(a) {NOT_COMPUTED}"),
         ("SELECT bit_xor(x) FROM (t JOIN s ON t.a = x) j", f"bit_xor(x) {NOT_COMPUTED}"),
         ("SELECT bit_xor(renamed) FROM v", f"bit_xor(a) {NOT_COMPUTED}"),
-        ("SELECT count(t) FROM t", "is not a column of the index"),
+        ("SELECT count(t) FROM t", "t.* cannot be a column of an index"),
         ("SELECT bit_xor(a + (SELECT 1)) FROM t", f"an expression {NOT_COMPUTED}"),
         ("SELECT (SELECT bit_xor(t.a + x) FROM t) FROM s", f"an expression {NOT_COMPUTED}"),
         ("SELECT sum(DISTINCT a ORDER BY a) FILTER (WHERE b > 1) FROM t", f"FILTER (WHERE (b > 1)) {NOT_COMPUTED}"),
         ("SELECT bit_xor(a) FROM (SELECT a FROM t UNION ALL SELECT a FROM s) u", NOT_COMPUTED),
-        ("SELECT b FROM (p JOIN s USING (a)) j GROUP BY b", "has an index with the columns that are needed"),
+        ("SELECT b FROM (p JOIN s USING (a)) j GROUP BY b", "b is not a column of the index on p"),
         ("SELECT b FROM p GROUP BY b", "b is not a column of the index"),
         ("SELECT two(), count(*) FROM t GROUP BY 1", "two() returns a set"),
     ],
@@ -46,4 +46,4 @@ def test_the_notice(db: Session, sql: str, reason: str) -> None:
     db.set("opencl.explain_declined", "on")
     assert sorted(db.answer(sql).rows) == sorted(wanted.rows)
     [notice] = db.take_notices("NOTICE")
-    assert notice.message.endswith(reason)
+    assert reason in notice.message

@@ -103,7 +103,7 @@ def test_a_join_that_cannot_be_partitioned_borrows(fresh: Session) -> None:
     assert node["Buffer Bytes"] > MEGABYTE and "Partitions" not in node
 
 
-def test_borrowed_memory_is_returned_before_a_fallback_scans(fresh: Session) -> None:
+def test_borrowed_memory_is_returned_before_a_later_node_scans(fresh: Session) -> None:
     fresh.run_each(
         """CREATE TABLE m AS SELECT g AS id, g * 1000003::bigint AS x, g * 1000033::bigint * g AS y,
                                     g * 7000003::bigint * g AS z FROM generate_series(1, 60000) g;
@@ -113,8 +113,9 @@ def test_borrowed_memory_is_returned_before_a_fallback_scans(fresh: Session) -> 
     fresh.run("SET opencl.context = backend; SET opencl.memory_limit = '4MB'")
     fresh.run("SET enable_seqscan = off; SET enable_nestloop = off; SET enable_mergejoin = off")
     source = "m a JOIN m b ON a.id * 1.5 = b.id * 1.5 WHERE a.x <> a.y AND b.z <> b.x"
-    plan = analyze(fresh, f"SELECT count(*), sum(a.y), sum(b.z) FROM {source}")
-    assert plan.fallbacks() and plan.all(SCAN), plan
+    later = "SELECT count(*), sum(y), sum(z) FROM m WHERE x <> id"
+    plan = analyze(fresh, f"SELECT count(*), sum(a.y), sum(b.z) FROM {source} UNION ALL {later}")
+    assert len(plan.fallbacks()) == 1 and plan.one(SCAN)["Segments Scanned"], plan
     assert fresh.context()["bytes_allocated"] <= 4 * MEGABYTE
 
 

@@ -24,6 +24,8 @@ OBJECTS = """
                WHEN 'pg_type'::regclass THEN (
                    SELECT (typinput, typoutput, typanalyze, typlen, typalign, typstorage, typacl)::text
                    FROM pg_type WHERE oid = objid)
+               WHEN 'pg_class'::regclass THEN (
+                   SELECT concat(pg_get_viewdef(oid), relacl) FROM pg_class WHERE oid = objid)
                WHEN 'pg_am'::regclass THEN (SELECT (amhandler, amtype)::text FROM pg_am WHERE oid = objid)
                WHEN 'pg_opclass'::regclass THEN (
                    SELECT (opcintype::regtype, opcdefault, opckeytype::regtype)::text FROM pg_opclass WHERE oid = objid)

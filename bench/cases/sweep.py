@@ -11,6 +11,7 @@ from bench.device import check_warm_runs, read_context
 from bench.libpq import TextRow
 from bench.plans import explain
 from bench.run import Run
+from bench.suite.definition import SuiteQuery
 from bench.targets import at_most
 from bench.timing import Pace, time_batch
 
@@ -48,6 +49,13 @@ def _conditions(run: Run) -> Iterator[tuple[str, Query]]:
         yield f"{100 * share:g}% of rows", partial(_price_range, sample, share)
 
 
+def queries(run: Run) -> list[SuiteQuery]:
+    def query(selectivity: str, condition: Query, shape: str) -> SuiteQuery:
+        return SuiteQuery(f"{selectivity}, {shape}", lambda random: _SHAPES[shape].format(condition(random)))
+
+    return [query(*condition, shape) for condition in _conditions(run) for shape in _SHAPES]
+
+
 def _measure(run: Run, queries: list[str]) -> None:
     """Where the planner keeps PostgreSQL's own plan, there are not two things to time."""
     batches = {}
@@ -74,9 +82,8 @@ def _measure(run: Run, queries: list[str]) -> None:
 
 def sweep(run: Run) -> None:
     prepare(run, Q6_INDEX, with_duckdb=False)
-    for selectivity, condition in _conditions(run):
-        for shape, template in _SHAPES.items():
-            run.report.section(f"{selectivity}, {shape}")
-            _measure(run, [template.format(where) for where in draw(run, condition, run.options.repeats)])
+    for query in queries(run):
+        run.report.section(query.name)
+        _measure(run, draw(run, query.write, run.options.repeats))
     primary_key_lookup(run)
     unindexed_planning(run)

@@ -29,13 +29,17 @@ def _query(name: str, dataset: Weblog) -> SuiteQuery:
     return SuiteQuery(name, writer(QUERIES[name], dataset), speed_ups, time)
 
 
+def queries(run: Run) -> list[SuiteQuery]:
+    return [_query(name, Weblog(run.options.scale)) for name in QUERIES]
+
+
 def weblog(run: Run) -> None:
     table = run.prepare(NEED)
     if run.opencl is not None:
         run.report.figure("index over heap", 100 * table.index_bytes("opencl") / table.heap_bytes(), "%", at_most(40))
     plain = WITHOUT_DISTINCT_STRINGS
     suite = Suite(
-        [_query(name, Weblog(run.options.scale)) for name in QUERIES],
+        queries(run),
         [
             Subset(f"the {len(plain)} that read no mostly-distinct string", plain, {DUCKDB: Target(gpu=12, cpu=1)}),
             Subset(f"all {len(QUERIES)}", QUERIES, {DUCKDB: Target(gpu=10, cpu=1)}),

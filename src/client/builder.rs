@@ -9,10 +9,10 @@ use std::ffi::c_int;
 use pgrx::pg_sys::{self, Datum};
 
 use super::channel::{Channel, failed_to_start};
-use super::context::Context;
+use super::context::{Context, Patience};
 use super::helper::{self, Address};
 use crate::error::Result;
-use crate::meeting::{folder, try_lock};
+use crate::meeting::{file_for_device, try_lock};
 use crate::pg::entry::enter;
 use crate::pg::report::notice;
 
@@ -42,7 +42,7 @@ unsafe extern "C-unwind" fn hand_over(_code: c_int, _argument: Datum) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn opencl_kernel_build(argument: Datum) {
     let finish = |device| {
-        if let Err(error) = build(device) {
+        if let Err(error) = build(helper::device_setting(device)) {
             notice(format!("the OpenCL kernels were not built: {error}")).log();
         }
     };
@@ -50,12 +50,12 @@ pub unsafe extern "C-unwind" fn opencl_kernel_build(argument: Datum) {
     unsafe { enter(|| helper::begin(argument).map(finish)) };
 }
 
-fn build(device: Address) -> Result<()> {
-    let name = format!("build-{}-{}", device.0, device.1);
-    let Some(_lock) = folder().and_then(|folder| try_lock(&folder.join(name))).map_err(failed_to_start)?
+/// Makes a context for this value of `opencl.device` and ends it, unless another process is doing that.
+pub fn build(device: String) -> Result<()> {
+    let Some(_lock) =
+        file_for_device("build", &device).and_then(|file| try_lock(&file)).map_err(failed_to_start)?
     else {
         return Ok(());
     };
-    Context::open(Channel::start(None).map_err(failed_to_start)?, helper::device_setting(device))?
-        .settle(true)
+    Context::open(Channel::start(None).map_err(failed_to_start)?, device)?.settle(Patience::Unlimited)
 }

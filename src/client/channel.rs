@@ -95,6 +95,21 @@ impl Channel {
         self.waiting
     }
 
+    /// Whether the reply that is due comes within a short time.
+    pub fn is_answered_within(&self, time: Duration) -> bool {
+        let mut socket = [PollFd::new(&self.socket, PollFlags::IN)];
+        matches!(poll(&mut socket, Timespec::try_from(time).ok().as_ref()), Ok(1..))
+    }
+
+    pub fn has_reply(&self) -> bool {
+        matches!(recv(&self.socket, &mut [0; 4], RecvFlags::PEEK | RecvFlags::DONTWAIT), Ok((1.., _)))
+    }
+
+    /// The process of a backend's own worker.
+    pub fn own_pid(&self) -> Option<u32> {
+        self.process.as_ref().map(Process::pid)
+    }
+
     pub fn bulk(&mut self) -> &mut [u8] {
         assert!(!self.waiting, "the region is the worker's");
         &mut self.region[MESSAGE_BYTES..]

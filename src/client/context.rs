@@ -1,6 +1,6 @@
 //! A connection to a worker, and the requests that go over it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use opencl_ext_core::Id;
 use opencl_ext_core::protocol::catalogue::DeviceKind;
@@ -9,6 +9,7 @@ use opencl_ext_core::protocol::{
 };
 
 use super::channel::{Channel, unexpected};
+use super::profile::{learn, profile};
 use crate::error::{Error, Result};
 use crate::pg::background;
 use crate::pg::executor::privileges;
@@ -19,6 +20,23 @@ const EAGER: Duration = Duration::from_millis(2);
 /// How often a query that waits for a build asks after it.
 const BUILD_POLL: Duration = Duration::from_millis(10);
 
+/// How long a query may wait to hear whether a shared worker is ready.
+const GREETING: Duration = Duration::from_millis(5);
+
+/// How long a query may wait for the device to become ready.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Patience {
+    Unlimited,
+    /// It does not wait for a build of the kernels, however long this is.
+    Limited(Duration),
+}
+
+impl Patience {
+    pub fn allows(self, wait: Duration) -> bool {
+        !matches!(self, Self::Limited(most) if most < wait)
+    }
+}
+
 /// A worker, which has made its context or been asked to.
 pub struct Context {
     pub(super) channel: Channel,
@@ -27,33 +45,50 @@ pub struct Context {
     pub(super) opened: Option<Opened>,
     /// What the worker last said of its build, until the context is open.
     pub(super) building: Option<Building>,
+    asked_at: Instant,
     new: bool,
-    /// The indexes whose columns have been sent to it, for the planner's estimate.
-    pub(super) warm: foldhash::HashSet<pgrx::pg_sys::Oid>,
+    /// The indexes that this backend has used it for.
+    used: foldhash::HashSet<pgrx::pg_sys::Oid>,
 }
 
 impl Context {
     /// Asks the worker at the other end of `channel` for a context on `device`.
     pub(super) fn open(mut channel: Channel, device: String) -> Result<Self> {
         let client = Client { pid: std::process::id(), role: privileges::session_role().to_u32() };
-        let open = Request::Open { device, client };
+        let open = Request::Open { device, client, contexts: settings::MAX_CONTEXTS.get() as u32 + 1 };
         channel.send(&open)?;
-        Ok(Self { channel, open, opened: None, building: None, new: true, warm: Default::default() })
+        Ok(Self {
+            channel,
+            open,
+            opened: None,
+            building: None,
+            asked_at: Instant::now(),
+            new: true,
+            used: Default::default(),
+        })
     }
 
-    /// Waits until the context is open, and has no reply that a cancelled query has left unread. Unless
-    /// `patient`, it gives [`Error::Building`] instead of waiting for the compiler.
-    pub(super) fn settle(&mut self, patient: bool) -> Result<()> {
+    /// Waits until the context is open, and has no reply that a cancelled query has left unread. Where
+    /// that would take too long, it gives [`Error::Cold`] or [`Error::Building`].
+    pub(super) fn settle(&mut self, patience: Patience) -> Result<()> {
+        // A reply that has been waiting may be out of date.
+        let mut is_stale = self.channel.is_waiting()
+            && self.opened.is_none()
+            && self.channel.is_answered_within(Duration::ZERO);
         while self.opened.is_none() {
             if !self.channel.is_waiting() {
                 self.channel.send(&self.open)?;
+            } else if !self.is_worth_waiting(patience) {
+                return Err(Error::Cold);
             }
             match self.channel.receive(Duration::ZERO)?? {
                 Reply::Opened(opened) => {
                     self.channel.worker_pid = Some(opened.worker_pid);
+                    learn(&opened);
                     (self.opened, self.building) = (Some(opened), None);
                 }
-                Reply::Building(building) => self.await_build(building, patient)?,
+                Reply::Building(_) if std::mem::take(&mut is_stale) => {}
+                Reply::Building(building) => self.await_build(building, patience == Patience::Unlimited)?,
                 _ => return Err(unexpected()),
             }
         }
@@ -61,6 +96,17 @@ impl Context {
             let _abandoned = self.channel.receive(Duration::ZERO)?;
         }
         Ok(())
+    }
+
+    /// Whether the first reply is likely to come in time. A worker that hangs must be waited for at last, or nobody would notice.
+    pub(super) fn is_worth_waiting(&self, patience: Patience) -> bool {
+        let (opening, elapsed) = (profile().opening, self.asked_at.elapsed());
+        let greeting =
+            if self.channel.own_pid().is_some() { Duration::ZERO } else { GREETING.saturating_sub(elapsed) };
+        !self.channel.is_waiting()
+            || patience.allows(opening.saturating_sub(elapsed).max(opening / 4))
+            || settings::worker_timeout().is_some_and(|limit| elapsed > limit)
+            || self.channel.is_answered_within(greeting)
     }
 
     fn await_build(&mut self, building: Building, patient: bool) -> Result<()> {
@@ -89,8 +135,13 @@ impl Context {
         std::mem::take(&mut self.new)
     }
 
-    pub fn mark_warm(&mut self, index: pgrx::pg_sys::Oid) {
-        self.warm.insert(index);
+    pub fn has_used(&self, index: pgrx::pg_sys::Oid) -> bool {
+        self.used.contains(&index)
+    }
+
+    /// True the first time for each index.
+    pub fn note_use(&mut self, index: pgrx::pg_sys::Oid) -> bool {
+        self.used.insert(index)
     }
 
     /// Where a request's data goes, and its reply's is found.

@@ -8,6 +8,9 @@ use crate::meeting::identity;
 use crate::pg::background::{self, Background};
 use crate::pg::report::notice;
 
+/// The name and the function of a background worker.
+pub const AUTOPREWARM: (&CStr, &CStr) = (c"opencl autoprewarm", c"opencl_autoprewarm");
+
 /// A device's platform and number.
 pub type Address = (u32, u32);
 
@@ -38,4 +41,9 @@ pub fn begin(argument: Datum) -> Option<Address> {
         return None;
     }
     Some((address >> 16, address & 0xffff))
+}
+
+/// Starts the worker that loads the shared contexts' former indexes, if `opencl.autoprewarm` asks for that.
+pub fn start_autoprewarm() {
+    crate::settings::AUTOPREWARM.get().then(|| Background::start(AUTOPREWARM.0, AUTOPREWARM.1, 0));
 }

@@ -5,16 +5,23 @@ mod channel;
 mod context;
 mod helper;
 mod process;
+mod profile;
 mod shared;
 
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use opencl_ext_core::protocol::Mode;
+use opencl_ext_core::protocol::socket::{connect, guest_file};
+use serde::{Deserialize, Serialize};
 
+pub use builder::build;
 pub use channel::{catalogue, unexpected};
-pub use context::Context;
+pub use context::{Context, Patience};
+pub use helper::{AUTOPREWARM, start_autoprewarm};
+pub use profile::{host_cores, profile};
 
 use crate::error::{Error, Result, Severity};
 use crate::pg::statement;
@@ -31,18 +38,36 @@ struct Wanted {
     mode: Mode,
 }
 
+/// How a loader reaches a backend's own worker.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Invitation {
+    socket: PathBuf,
+    worker_pid: u32,
+}
+
 impl Wanted {
-    /// Reaches a worker: one of this backend's own if that is wanted and the cap allows, else the shared one.
-    fn start(&self) -> Result<Context> {
+    fn current() -> Self {
+        Self { device: settings::device(), mode: settings::mode() }
+    }
+
+    /// Reaches a worker: one of this backend's own if that is wanted and the cap allows, else the shared one. It gives
+    /// [`Error::Cold`] rather than start a worker of a kind for which `may_start` is false.
+    fn start(&self, may_start: impl Fn(Mode) -> bool) -> Result<(Context, Option<Invitation>)> {
         let slot =
             if self.mode == Mode::Backend { meeting::free_slot().map_err(failed_to_start)? } else { None };
-        let (channel, device) = match slot {
-            Some(slot) => (Channel::start(Some(slot)), self.device.clone()),
-            None => {
-                shared::reach(&self.device).map(|(socket, device)| (Channel::greet(socket, None), device))?
-            }
+        let Some(slot) = slot else {
+            let running = shared::reach_running(&self.device).map(Ok);
+            let started = || may_start(Mode::Shared).then(|| shared::reach(&self.device));
+            let (socket, device) = running.or_else(started).ok_or(Error::Cold)??;
+            return Ok((
+                Context::open(Channel::greet(socket, None).map_err(failed_to_start)?, device)?,
+                None,
+            ));
         };
-        Context::open(channel.map_err(failed_to_start)?, device)
+        may_start(Mode::Backend).then_some(()).ok_or(Error::Cold)?;
+        let (socket, channel) = (guest_file(&slot.1), Channel::start(Some(slot)).map_err(failed_to_start)?);
+        let invitation = channel.own_pid().map(|worker_pid| Invitation { socket, worker_pid });
+        Ok((Context::open(channel, self.device.clone())?, invitation))
     }
 }
 
@@ -50,6 +75,8 @@ impl Wanted {
 struct State {
     wanted: Wanted,
     context: Option<Context>,
+    /// That of the context's worker, if it is the backend's own.
+    invitation: Option<Invitation>,
     /// When the device last failed, and for how long planned queries then leave it alone.
     back_off: Option<(Instant, Duration)>,
     /// The statement that it failed in, which is not to fail a second time.
@@ -81,18 +108,45 @@ impl Drop for InUse<'_> {
 impl State {
     /// Drops a context whose worker has ended, or given it up as idle. Else the worker now keeps it.
     fn enter(&mut self) {
-        self.context.take_if(|context| !context.channel.enter());
+        let ended = self.context.take_if(|context| !context.channel.enter());
+        // One that is given up as idle has answered first.
+        ended
+            .filter(|context| context.opened.is_none() && !context.channel.has_reply())
+            .inspect(|_| note_failure(true));
+    }
+
+    fn follow_settings(&mut self) {
+        let wanted = Wanted::current();
+        if self.wanted != wanted {
+            *self = Self { wanted, ..Self::default() };
+        }
+    }
+
+    /// After a fault, only a query that starts a worker itself can tell whether that has passed.
+    fn is_suspect(&self) -> bool {
+        self.context.is_none() && (self.back_off.is_some() || has_failed())
+    }
+
+    fn start(&mut self, may_start: impl Fn(Mode) -> bool) -> Result<&mut Context> {
+        if self.context.is_none() {
+            let (context, invitation) = self.wanted.start(may_start)?;
+            (self.context, self.invitation) = (Some(context), invitation);
+        }
+        Ok(self.context.as_mut().expect("it has been started"))
     }
 
     /// After a fault the worker is let go, so that a later query gets a fresh one.
-    fn attempt<T>(&mut self, patient: bool, work: impl FnOnce(&mut Context) -> Result<T>) -> Result<T> {
-        let started = match &mut self.context {
-            Some(context) => Ok(context),
-            none => self.wanted.start().map(|context| none.insert(context)),
+    fn attempt<T>(&mut self, patience: Patience, work: impl FnOnce(&mut Context) -> Result<T>) -> Result<T> {
+        let is_suspect = self.is_suspect();
+        let patience = if is_suspect && patience != Patience::Unlimited {
+            Patience::Limited(Duration::MAX)
+        } else {
+            patience
         };
-        let result = started.and_then(|context| {
+        let result = self.start(|_| patience.allows(profile().opening)).and_then(|context| {
             let context = InUse(context);
-            context.0.settle(patient)?;
+            context.0.settle(patience)?;
+            is_suspect.then(|| note_failure(false));
             work(context.0)
         });
         match &result {
@@ -111,7 +165,7 @@ impl State {
                     .map_or(first, |(_, last)| (last * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF));
                 (self.back_off, self.failed_in) = (Some((Instant::now(), pause)), statement());
             }
-            Err(Error::Building) => {}
+            Err(Error::Building | Error::Cold) => {}
             Err(_) => drop(self.context.take_if(|context| context.opened.is_none())),
         }
         result
@@ -120,20 +174,20 @@ impl State {
 
 /// Runs `work` with the context, which is made if need be. `work` must not run SQL.
 ///
-/// A query that has another way passes `optional`, and is refused for a while after a fault. It is also
-/// refused while the kernels are being built, unless `enable_seqscan = off` says that it wants the device.
-pub fn with_context<T>(optional: bool, work: impl FnOnce(&mut Context) -> Result<T>) -> Result<T> {
+/// A query that has another way passes `optional`, and is refused for a while after a fault.
+pub fn with_context<T>(
+    optional: bool,
+    patience: Patience,
+    work: impl FnOnce(&mut Context) -> Result<T>,
+) -> Result<T> {
     with_state(|state| {
-        let wanted = Wanted { device: settings::device(), mode: settings::mode() };
-        if state.wanted != wanted {
-            *state = State { wanted, ..State::default() };
-        }
+        state.follow_settings();
         let least = || if state.failed_in == statement() { FIRST_BACK_OFF } else { Duration::ZERO };
         if optional && state.back_off.is_some_and(|(since, pause)| since.elapsed() < pause.max(least())) {
             return Err(Error::BackingOff);
         }
         state.enter();
-        state.attempt(!optional || !settings::allows_sequential_scans(), work)
+        state.attempt(patience, work)
     })
 }
 
@@ -141,7 +195,7 @@ pub fn with_context<T>(optional: bool, work: impl FnOnce(&mut Context) -> Result
 pub fn with_existing_context<T>(work: impl FnOnce(&mut Context) -> Result<T>) -> Result<Option<T>> {
     with_state(|state| {
         state.enter();
-        match state.context.is_some().then(|| state.attempt(false, work)) {
+        match state.context.is_some().then(|| state.attempt(Patience::Limited(Duration::MAX), work)) {
             Some(Err(Error::Building)) => Ok(None),
             Some(Err(error)) if error.severity() == Severity::Fault => Ok(None),
             outcome => outcome.transpose(),
@@ -154,8 +208,82 @@ pub fn release() -> bool {
     with_state(|state| Ok(std::mem::take(state).context.is_some())).unwrap_or(false)
 }
 
-/// Whether there is a context, and whether it has seen this index.
-pub fn warmth(index: pgrx::pg_sys::Oid) -> (bool, bool) {
-    let of_context = |context: &Context| (true, context.warm.contains(&index));
-    with_state(|state| Ok(state.context.as_ref().map(of_context))).ok().flatten().unwrap_or_default()
+/// Whether the session uses the shared context, or will.
+pub fn is_shared() -> bool {
+    let is_shared = |state: &mut State| Ok(state.context.is_some() && state.invitation.is_none());
+    settings::mode() == Mode::Shared || with_state(is_shared).unwrap_or(false)
+}
+
+/// Whether the session's context has been made.
+pub fn is_open() -> bool {
+    let is_open = |state: &mut State| {
+        Ok(state.wanted == Wanted::current()
+            && state.context.as_ref().is_some_and(|context| context.opened.is_some()))
+    };
+    with_state(is_open).unwrap_or(false)
+}
+
+/// Whether a query would get a context, or learn of a fault, without waiting for a worker to start.
+pub fn is_ready() -> bool {
+    let is_ready = |state: &mut State| {
+        state.follow_settings();
+        state.enter();
+        if state.is_suspect() {
+            return Ok(true);
+        }
+        let context = state.start(|_| false)?;
+        let is_ready =
+            context.opened.is_some() || context.is_worth_waiting(Patience::Limited(Duration::ZERO));
+        context.channel.leave();
+        Ok(is_ready)
+    };
+    with_state(is_ready).unwrap_or(false)
+}
+
+/// Has a worker of this backend's own begin with its context, without waiting. `None` means that the session uses the shared
+/// worker, which is left to the loader.
+pub fn begin_opening() -> Result<Option<Invitation>> {
+    with_state(|state| {
+        state.follow_settings();
+        match state.start(|mode| mode == Mode::Backend).map(|context| context.channel.leave()) {
+            Ok(()) => Ok(state.invitation.clone()),
+            Err(Error::Cold) => Ok(None),
+            Err(error) => {
+                note_failure(true);
+                Err(error)
+            }
+        }
+    })
+}
+
+/// Makes another backend's context that of this process. It gives [`Error::Cold`] while the worker is not yet listening.
+pub fn accept(invitation: &Invitation) -> Result<()> {
+    let pid = rustix::process::Pid::from_raw(invitation.worker_pid as i32);
+    pid.filter(|&pid| rustix::process::test_kill_process(pid).is_ok())
+        .ok_or(Error::Worker("has ended".into()))?;
+    let is_invited =
+        |socket: &_| rustix::net::sockopt::socket_peercred(socket).is_ok_and(|peer| Some(peer.pid) == pid);
+    let socket = connect(&invitation.socket).ok().filter(is_invited).ok_or(Error::Cold)?;
+    let context = Context::open(Channel::greet(socket, None).map_err(failed_to_start)?, settings::device())?;
+    with_state(|state| {
+        *state = State { wanted: Wanted::current(), context: Some(context), ..State::default() };
+        Ok(())
+    })
+}
+
+/// Whether there is a worker at the other end, ready or not.
+pub fn has_worker() -> bool {
+    with_state(|state| Ok(state.context.is_some())).unwrap_or(false)
+}
+
+const FAILED: &str = "failed";
+
+/// Notes whether the device has failed to open in the background. Queries then wait for it themselves, and report why it fails.
+pub fn note_failure(has_failed: bool) {
+    let _ = meeting::file_for_device(FAILED, &settings::device())
+        .and_then(|file| if has_failed { std::fs::write(file, "") } else { std::fs::remove_file(file) });
+}
+
+fn has_failed() -> bool {
+    meeting::file_for_device(FAILED, &settings::device()).is_ok_and(|file| file.exists())
 }

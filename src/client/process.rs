@@ -64,6 +64,10 @@ impl Process {
         Ok(Self { pid, fate: None, stopped_at: None })
     }
 
+    pub fn pid(&self) -> u32 {
+        self.pid.as_raw_pid() as u32
+    }
+
     /// How it has ended, if it has.
     pub fn fate(&mut self) -> Option<&str> {
         let options = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;

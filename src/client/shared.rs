@@ -2,7 +2,6 @@
 //! owns it. That owner never loads a driver; it is there to reap the worker, and to end it with the
 //! server.
 
-use std::hash::BuildHasher;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -18,12 +17,13 @@ use super::channel::{catalogue, failed_to_start};
 use super::helper::{self, Address};
 use super::process::Process;
 use crate::error::{Error, Result};
-use crate::meeting::{folder, identity, status_file, try_lock};
+use crate::meeting::{file_for_device, folder, identity, status_file, try_lock};
 use crate::pg::background::{self, Background};
 use crate::pg::entry::enter;
 use crate::pg::report::notice;
 use crate::settings;
 
+const CHOICE: &str = "choice";
 const POLL: Duration = Duration::from_millis(2);
 const WATCH: Duration = Duration::from_millis(100);
 
@@ -39,13 +39,17 @@ fn follow(folder: &Path, choice: &Path) -> Option<(Address, Option<UnixStream>)>
     Some((address, connect(&socket_file(folder, address)).ok()))
 }
 
+/// As [`reach`], if that worker is running.
+pub fn reach_running(wanted: &str) -> Option<(UnixStream, String)> {
+    let (address, socket) = follow(&folder().ok()?, &file_for_device(CHOICE, wanted).ok()?)?;
+    Some((socket?, helper::device_setting(address)))
+}
+
 /// A connection to the worker of the device that `wanted` means, and that device as `platform:device`.
 pub fn reach(wanted: &str) -> Result<(UnixStream, String)> {
     // Listing the devices takes a tenth of a second, so what each value means is kept in a file.
-    let digest =
-        foldhash::quality::FixedState::default().hash_one((identity(), wanted.trim().to_lowercase()));
     let folder = folder().map_err(failed_to_start)?;
-    let (choice, start) = (folder.join(format!("choice-{digest:016x}")), Instant::now());
+    let (choice, start) = (file_for_device(CHOICE, wanted).map_err(failed_to_start)?, Instant::now());
     let (mut lock, mut owner) = (None, None::<Background>);
     loop {
         match follow(&folder, &choice) {
@@ -108,6 +112,7 @@ fn own_worker(path: PathBuf) -> io::Result<()> {
         }
     };
     let mut worker = Process::start(Mode::Shared, listen(&path)?.into(), Some(&status_file(&path)))?;
+    helper::start_autoprewarm();
     while worker.fate().is_none() && !worker.is_stopped() {
         background::sleep(WATCH);
     }

@@ -1,10 +1,14 @@
 //! Transport and residency: runs bound programs on the device, and decides what the device holds.
 
+pub mod autoprewarm;
 mod buffers;
+mod columns;
 mod counters;
 mod launch;
+pub mod loader;
 mod morsel;
 mod patterns;
+mod readiness;
 pub mod residence;
 mod run;
 mod strings;
@@ -19,14 +23,16 @@ use opencl_ext_core::protocol::{Budget, Failure, MAX_INLINE_BYTES, Mode, Owner, 
 use pgrx::pg_sys::Oid;
 
 pub use buffers::{BufferMorsel, EachBatch, Stored};
+pub use columns::IndexColumns;
 pub use counters::{Actual, Counters};
 pub use morsel::Morsel;
+pub use readiness::Alternative;
 pub use run::Outcome;
 pub use strings::large_dictionary;
 pub use upload::{Loaded, Shelved};
 pub use workspace::{Block, padded};
 
-use crate::client::{self, Context};
+use crate::client::{self, Context, Patience};
 use crate::error::{Error, Result};
 use crate::index::view::take_gone;
 use crate::index::{ALL_BITS, Index};
@@ -51,22 +57,39 @@ pub struct Device<'a> {
     budget: Budget,
     /// The entries that patterns have matched, in dictionaries that do not fit. A partitioned join asks again.
     streamed_matches: Vec<patterns::StreamedMatch>,
+    /// The query's other way, with how long it may wait for its columns, and whether it has chosen to.
+    alternative: Option<(&'a Alternative<'a>, Patience)>,
+    awaits_columns: bool,
 }
 
-/// Runs `work` on the device. See [`client::with_context`] for `optional`.
+/// Runs `work` on the device. A query without an `alternative` waits for it, however long that takes.
 pub fn with_device<T>(
-    optional: bool,
+    alternative: Option<&Alternative>,
     counters: &mut Counters,
     work: impl FnOnce(&mut Device) -> Result<T>,
 ) -> Result<T> {
-    client::with_context(optional, |context| {
-        let mut device = Device::new(context, counters);
+    let patience = alternative.map_or(Patience::Unlimited, Alternative::patience);
+    let for_context = alternative.map_or(Ok(patience), |own| own.patience_for_context(patience))?;
+    let mut has_context = false;
+    let outcome = client::with_context(alternative.is_some(), for_context, |context| {
+        has_context = true;
+        let mut device =
+            Device { alternative: alternative.map(|own| (own, patience)), ..Device::new(context, counters) };
         let result = work(&mut device);
         // After a failure the worker frees the buffers by itself, once it sees that the query has left.
         let result = result.and_then(|result| device.release().map(|()| result));
         // This comes after the work, because reading an index is what discovers the blobs that are gone.
         result.and_then(|result| release_gone(context).map(|()| result))
-    })
+    });
+    match (alternative, &outcome) {
+        (Some(alternative), Ok(_)) => alternative.note_success(),
+        (Some(alternative), Err(Error::Cold | Error::Building)) => {
+            alternative.note_fallback();
+            (!has_context).then(|| loader::want((alternative.columns)(), Vec::new(), alternative.loss));
+        }
+        _ => {}
+    }
+    outcome
 }
 
 fn owner(index: Oid, (tablespace, file): (Oid, Oid)) -> Owner {
@@ -109,6 +132,8 @@ impl<'a> Device<'a> {
             has_buffers: false,
             group_bytes: 0,
             workspace: None,
+            alternative: None,
+            awaits_columns: false,
         }
     }
 
@@ -119,13 +144,16 @@ impl<'a> Device<'a> {
             owner: self.owner,
             budget: self.budget,
             shelf: self.shelf.clone(),
+            alternative: self.alternative,
             ..Device::new(self.context, counters)
         }
     }
 
     /// Prepares for a query on `index`.
     pub fn turn_to(&mut self, index: &Index) {
-        self.context.mark_warm(index.relation().oid());
+        if self.context.note_use(index.relation().oid()) && self.context.opened().mode == Mode::Shared {
+            autoprewarm::remember(index.relation());
+        }
         self.bits = index.device_bits();
         self.owner = Some(owner(index.relation().oid(), index.relation().file()));
     }

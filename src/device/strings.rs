@@ -26,7 +26,7 @@ pub(super) fn dictionaries_of(links: &[Link]) -> Vec<(Chunk, u32)> {
     links.iter().map(|link| (link.entries(), link.column.entries())).collect()
 }
 
-fn link_of(source: Source, codes_start: u32) -> Link {
+pub(super) fn link_of(source: Source, codes_start: u32) -> Link {
     let header = &source.segment.header;
     let column = *header
         .columns
@@ -45,16 +45,34 @@ pub fn large_dictionary(source: Source, column: usize) -> Option<Chunk> {
 /// The chunk that a program's input is, unless it is stored.
 pub(super) fn derived_chunk(source: Source, input: bind::Chunk, tables: &Tables) -> Option<Chunk> {
     let (derived, link) = (input.derived?, link_of(source, input.span.start));
-    Some(link.derived(match derived {
+    Some(link.derived(derived_form(derived, &link, tables)))
+}
+
+pub(super) fn derived_form(derived: Derived, link: &Link, tables: &Tables) -> Form {
+    match derived {
         Derived::Lengths { characters } => Form::Lengths { characters },
         Derived::Ids(chain) => {
             let chain = &tables.chains[chain];
             Form::Ids(
-                chain.name(chain.position(link.segment, input.span).expect("a segment is in its chain")),
+                chain.name(
+                    chain.position(link.segment, link.column.codes).expect("a segment is in its chain"),
+                ),
             )
         }
         Derived::Ranks(chain) => Form::Ranks(tables.chains[chain].name(tables.chains[chain].ranked)),
-    }))
+    }
+}
+
+/// The chain that the ids or ranks of a column belong to, and how many of its dictionaries they depend on.
+pub(super) fn searched_for(target: Chunk, own: &Link, tables: &Tables) -> Option<(usize, usize)> {
+    tables.chains.iter().enumerate().find_map(|(number, chain)| {
+        let (count, name) = match target.form {
+            Form::Ids(name) => (chain.position(own.segment, own.column.codes)?, name),
+            Form::Ranks(name) => (chain.ranked, name),
+            _ => return None,
+        };
+        (chain.name(count) == name).then_some((number, count))
+    })
 }
 
 impl Device<'_> {
@@ -95,9 +113,12 @@ impl Device<'_> {
                     self.counters.kernel_time += ran.kernel_time;
                     return Ok(());
                 }
-                Reply::Missing(missing) => missing.into_iter().try_for_each(|at| {
-                    upload(self, *chunks.get(at as usize).ok_or_else(client::unexpected)?)
-                })?,
+                Reply::Missing(missing) => {
+                    self.decide_to_wait(&missing, &chunks, &[], &Tables::default())?;
+                    for at in missing {
+                        upload(self, *chunks.get(at as usize).ok_or_else(client::unexpected)?)?;
+                    }
+                }
                 _ => return Err(client::unexpected()),
             }
         }
@@ -107,14 +128,8 @@ impl Device<'_> {
     /// Has the device compute a chunk that one of the chains of `tables` names.
     pub(super) fn derive(&mut self, target: Chunk, source: Source, tables: &Tables) -> Result<()> {
         let own = link_of(source, target.start);
-        let searched = tables.chains.iter().find_map(|chain| {
-            let (count, name) = match target.form {
-                Form::Ids(name) => (chain.position(own.segment, own.column.codes)?, name),
-                Form::Ranks(name) => (chain.ranked, name),
-                _ => return None,
-            };
-            (chain.name(count) == name).then(|| &chain.links[..count])
-        });
+        let searched =
+            searched_for(target, &own, tables).map(|(chain, count)| &tables.chains[chain].links[..count]);
         let (searched, column) = (searched.unwrap_or_default(), own.column);
         let derivation = Derivation {
             target,

@@ -41,16 +41,17 @@ impl Loaded {
 
 impl Device<'_> {
     /// Makes chunks resident, as many as the memory limit takes beside those of `before`, and gives the size of all.
-    pub fn load<'s>(
-        &mut self,
-        wanted: impl Iterator<Item = (Chunk, Source<'s>)>,
-        before: Loaded,
-    ) -> Result<Loaded> {
-        let wanted: Vec<_> = wanted.collect();
-        self.within_budget(|device, budget| device.load_within(&wanted, before, budget))
+    pub fn load(&mut self, wanted: &[(Chunk, Source)], tables: &Tables, before: Loaded) -> Result<Loaded> {
+        self.within_budget(|device, budget| device.load_within(wanted, tables, before, budget))
     }
 
-    fn load_within(&mut self, wanted: &[(Chunk, Source)], before: Loaded, most: u64) -> Result<Loaded> {
+    fn load_within(
+        &mut self,
+        wanted: &[(Chunk, Source)],
+        tables: &Tables,
+        before: Loaded,
+        most: u64,
+    ) -> Result<Loaded> {
         let (budget, mut loaded) = (self.budget(), before);
         let fitting = wanted.iter().copied().take_while(|(chunk, _)| {
             loaded = loaded.with(chunk);
@@ -61,7 +62,7 @@ impl Device<'_> {
             for _ in 0..=chunks.len() {
                 match self.context.call(&Request::Reserve { chunks: chunks.into(), budget })? {
                     Reply::Missing(missing) if missing.is_empty() => break,
-                    Reply::Missing(missing) => self.supply(&missing, chunks, owners, &Tables::default())?,
+                    Reply::Missing(missing) => self.supply(&missing, chunks, owners, tables)?,
                     _ => return Err(client::unexpected()),
                 }
             }
@@ -78,6 +79,7 @@ impl Device<'_> {
         owners: &[Source],
         tables: &Tables,
     ) -> Result<()> {
+        self.decide_to_wait(missing, all, owners, tables)?;
         let missing = missing.iter().map(|&at| Some((*all.get(at as usize)?, *owners.get(at as usize)?)));
         let missing = missing.collect::<Option<Vec<_>>>().ok_or_else(client::unexpected)?;
         let (stored, derived): (Vec<_>, Vec<_>) = missing
@@ -107,6 +109,7 @@ impl Device<'_> {
     fn upload(&mut self, missing: &[(Chunk, Source)]) -> Result<()> {
         let (mut chunks, mut used, start) = (Vec::new(), 0, Instant::now());
         for (number, &(chunk, source)) in missing.iter().enumerate() {
+            opencl_ext_core::interrupt::check();
             source.read_into(chunk, &mut self.context.bulk()[used..][..chunk.len as usize])?;
             chunks.push(chunk);
             if source.store.is_none() {

@@ -23,20 +23,22 @@ use opencl_ext_core::value::Class;
 use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::Oid;
 
-pub use columns::{column_names, columns_of};
+pub use columns::{MAX_COLUMNS, column_names, columns_of};
 pub use method::{estimator, routine};
 pub use options::{ALL_BITS, declare_for_column};
 pub use store::Store;
 
 use self::columns::{Key, Unpacker};
 use crate::error::Error;
+use crate::pg::database_worker;
+use crate::pg::executor::privileges::as_owner;
 use crate::pg::report::Report;
-use crate::pg::storage::relation::{OpenRelation, Relation};
+use crate::pg::storage::relation::{OpenRelation, Relation, table_of_index};
 use crate::pg::text::type_name;
 use crate::types::{SUPPORTED, Type};
 
 pub fn init() {
-    opencl_ext_core::interrupt::install(sealer::check_for_interrupts);
+    opencl_ext_core::interrupt::install(database_worker::check_for_interrupts);
     options::register();
     view::watch_invalidations();
 }
@@ -117,8 +119,34 @@ impl OpenIndex {
         Self { index: Index::new(unsafe { Relation::new(relation.get().raw()) }), relation }
     }
 
+    /// Opens an index for a background worker to read. `None` if it has gone, is out of reach, or would have to be waited for.
+    pub fn open_if_free(oid: Oid) -> Option<Self> {
+        let lock = pgrx::pg_sys::AccessShareLock;
+        let table = OpenRelation::open_if_free(table_of_index(oid)?, lock)?;
+        let is_usable = OpenRelation::open_if_free(oid, lock).is_some_and(|open| {
+            let index = open.get();
+            let is_usable = index.estimator() == estimator()
+                && index.kind() == pgrx::pg_sys::RELKIND_INDEX
+                && index.indexed_table() == table.get().oid()
+                && index.is_valid_index()
+                && !(index.is_temporary() || index.is_out_of_reach());
+            open.close();
+            is_usable
+        });
+        // Loading an index's expressions may call the owner's functions.
+        let index = is_usable
+            .then(|| as_owner(table.get(), || database_worker::with_snapshot(|_| Self::open(oid, lock))));
+        table.close();
+        index
+    }
+
     pub fn get(&self) -> &Index<'_> {
         &self.index
+    }
+
+    /// Adds to `idx_scan`, once the device has answered.
+    pub fn count_scan(&self) {
+        self.index.relation().count_index_use(1, 0, 0)
     }
 
     pub fn close(self) {

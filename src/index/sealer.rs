@@ -13,7 +13,7 @@ use super::maintain::Maintainer;
 use super::tail::SEAL_PAGES;
 use super::{Index, estimator};
 use crate::meeting::{self, Lag};
-use crate::pg::background::{self, Background};
+use crate::pg::background::Background;
 use crate::pg::database_worker::{self, is_database_claimed};
 use crate::pg::entry::enter;
 use crate::pg::executor::privileges::as_owner;
@@ -27,17 +27,7 @@ const OVERDUE_PAGES: u64 = 8 * SEAL_PAGES;
 const START: Duration = Duration::from_millis(100);
 
 thread_local! {
-    static IS_SEALER: Cell<bool> = const { Cell::new(false) };
     static LAST_STARTED: Cell<Option<(Oid, Instant)>> = const { Cell::new(None) };
-}
-
-/// Called every few milliseconds of long work. A command waits only five seconds for all to leave its database, and a
-/// merge can take longer.
-pub(super) fn check_for_interrupts() {
-    if IS_SEALER.get() && is_database_claimed() {
-        background::terminate();
-    }
-    crate::pg::check_for_interrupts();
 }
 
 fn seal_and_merge(maintainer: &Maintainer) -> Result<()> {
@@ -89,7 +79,7 @@ pub unsafe extern "C-unwind" fn opencl_sealer(argument: Datum) {
 fn serve(database: Oid, index: Oid) -> io::Result<()> {
     let Some((_lock, place)) = meeting::helper_place()? else { return Ok(()) };
     database_worker::connect(database);
-    IS_SEALER.set(true);
+    database_worker::leave_when_claimed();
     let (mut _announcement, since) = (None, SystemTime::now());
     let mut announce = |pages: u64| {
         _announcement = None;

@@ -170,9 +170,18 @@ impl Index<'_> {
 
     /// Reads the index as it is now. Of the tail, it decodes only what a follower has not `posted`.
     pub fn view(&self, posted: Option<Posted>) -> error::Result<View> {
+        self.settled_view(|meta| self.view_of(meta, Some(posted)))
+    }
+
+    /// The same without the tail.
+    pub fn sealed_view(&self) -> error::Result<View> {
+        self.settled_view(|meta| self.view_of(meta, None))
+    }
+
+    fn settled_view(&self, read: impl Fn(Meta) -> Result<View>) -> error::Result<View> {
         for _ in 0..MAX_ATTEMPTS {
             let meta = self.store.meta()?;
-            match self.view_of(meta.clone(), posted) {
+            match read(meta.clone()) {
                 Err(failure) if self.has_moved_on(&meta, &failure)? => {}
                 outcome => return Ok(outcome?),
             }
@@ -180,7 +189,8 @@ impl Index<'_> {
         Err(Error::Unsettled)
     }
 
-    fn view_of(&self, meta: Meta, posted: Option<Posted>) -> Result<View> {
+    /// It leaves the tail out unless it is told what has been posted of it.
+    fn view_of(&self, meta: Meta, tail: Option<Option<Posted>>) -> Result<View> {
         let (oid, identity) = (self.relation().oid(), (meta.id, self.relation().file()));
         KNOWN.with_borrow_mut(|all| {
             let tail_first = meta.tail_first;
@@ -192,6 +202,9 @@ impl Index<'_> {
                 *known = fresh();
             }
             self.refresh_sealed(&meta, known)?;
+            let Some(posted) = tail else {
+                return Ok(View { sealed: known.sealed.clone(), tail: Vec::new(), meta });
+            };
             if std::mem::replace(&mut known.tail_first, tail_first) != tail_first {
                 known.pieces.drain(..).for_each(|piece| piece.discard());
             }

@@ -9,11 +9,24 @@ use crate::plan::operators::{type_of, unlabelled};
 /// other value, is taken to have at most so many.
 const ROUNDED_VALUES: f64 = 100.0;
 
-pub fn groups(rel: Rel, keys: &[Node]) -> f64 {
+/// The groups among so many of a relation's `rows`.
+pub fn groups(rel: Rel, rows: f64, keys: &[Node]) -> f64 {
     let (rounded, plain): (Vec<_>, Vec<_>) = keys.iter().partition(|&&node| is_rounded(node));
-    let of_plain = if plain.is_empty() { 1.0 } else { rel.groups_among(rel.rows(), &plain) };
-    let of_rounded = |&node: &Node| rel.groups_among(rel.rows(), &[node]).min(ROUNDED_VALUES);
-    (of_plain * rounded.iter().map(of_rounded).product::<f64>()).min(rel.rows()).max(1.0)
+    let of_plain = if plain.is_empty() { 1.0 } else { combinations(rel, rows, &plain) };
+    let of_rounded = |&node: &Node| rel.groups_among(rows, &[node]).min(ROUNDED_VALUES);
+    (of_plain * rounded.iter().map(of_rounded).product::<f64>()).min(rows).max(1.0)
+}
+
+/// The planner takes further keys to depend on one that has a value for every few rows. They may as well be independent, which
+/// would be found out only at run time, so this is halfway between.
+fn combinations(rel: Rel, rows: f64, keys: &[Node]) -> f64 {
+    let planned = rel.groups_among(rows, keys);
+    let each: Vec<_> =
+        keys.iter().filter(|_| keys.len() > 1).map(|&key| rel.groups_among(rows, &[key])).collect();
+    match each.iter().any(|&values| values > rows / 10.0) {
+        true => (planned * each.iter().product::<f64>().min(rows)).sqrt(),
+        false => planned,
+    }
 }
 
 fn is_rounded(node: Node) -> bool {

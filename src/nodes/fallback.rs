@@ -1,15 +1,25 @@
 //! PostgreSQL's own plan, which a node keeps for when the device cannot answer.
 
+use std::time::Duration;
+
+use super::cost;
+use crate::device::{Alternative, Counters, IndexColumns};
 use crate::error::{Error, Severity};
 use crate::pg::executor::child::Child;
 use crate::pg::executor::custom::Running;
 use crate::pg::executor::explain::Explain;
 use crate::pg::report::notice;
 use crate::settings;
+use crate::stats::Outcome;
 
 /// Whether a query that the planner has sent to the device may go on without it.
-pub fn is_allowed() -> bool {
+fn is_allowed() -> bool {
     settings::FALLBACK.get()
+}
+
+/// The other way of a node that reads these columns, and whose fallback would take longer by `loss`.
+pub fn alternative(loss: Duration, columns: &dyn Fn() -> Vec<IndexColumns>) -> Option<Alternative<'_>> {
+    is_allowed().then_some(Alternative { loss, columns })
 }
 
 /// The reason to fall back after `error`, which is raised instead if that is not allowed.
@@ -39,6 +49,11 @@ pub struct Fallback {
 impl Fallback {
     pub fn new(node: Running, number: usize) -> Self {
         Self { node, number, child: None, reason: None, permanent: false, hidden: None }
+    }
+
+    /// At least how much longer it takes than a device that is ready.
+    pub fn loss(&self) -> Duration {
+        cost::least_time(self.node.loss())
     }
 
     /// Starts the child at once. EXPLAIN shows only the node at its bottom, unless the query falls back.
@@ -84,6 +99,16 @@ impl Fallback {
     pub unsafe fn end(&self) {
         // SAFETY: the caller's promise.
         self.child.or(self.hidden).inspect(|child| unsafe { child.end() });
+    }
+
+    /// Adds a node's work to its statement's. The counts are left out where they would reveal rows that row security hides.
+    pub fn report(&self, counters: &Counters, is_secured: bool, outcome: &mut Outcome) {
+        outcome.fallback = outcome.fallback.take().or_else(|| self.reason.clone());
+        outcome.has_used_device |= counters.device.is_some();
+        if !is_secured {
+            outcome.kernel_time += counters.kernel_time;
+            outcome.heap_fetches += counters.heap_fetches;
+        }
     }
 
     pub fn explain(&self, explain: &Explain) {

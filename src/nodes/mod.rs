@@ -3,15 +3,18 @@
 mod advice;
 mod aggregate;
 mod cost;
-mod declined;
+pub mod declined;
 mod estimates;
 mod fallback;
 mod indexes;
 mod join;
 mod limit;
+mod offers;
 mod operators;
+mod outcome;
 mod parts;
 mod regrouping;
+mod rival;
 mod safety;
 mod scan;
 mod shared;
@@ -27,15 +30,18 @@ pub use scan::tally;
 
 use crate::pg::entry::enter;
 use crate::pg::executor::custom;
+use crate::pg::executor::statement::Statement;
 use crate::pg::planner::grouping::Grouping;
-use crate::pg::planner::join::{Split, own_search};
+use crate::pg::planner::join::Split;
 use crate::pg::planner::rel::Rel;
+use crate::pg::planner::search::{Search, own_search};
 
 thread_local! {
     static NEXT_PATHS: Cell<pg_sys::set_rel_pathlist_hook_type> = const { Cell::new(None) };
     static NEXT_JOIN_PATHS: Cell<pg_sys::set_join_pathlist_hook_type> = const { Cell::new(None) };
     static NEXT_SEARCH: Cell<pg_sys::join_search_hook_type> = const { Cell::new(None) };
     static NEXT_UPPER_PATHS: Cell<pg_sys::create_upper_paths_hook_type> = const { Cell::new(None) };
+    static NEXT_END: Cell<pg_sys::ExecutorEnd_hook_type> = const { Cell::new(None) };
     static NEXT_START: Cell<pg_sys::ExecutorStart_hook_type> = const { Cell::new(None) };
 }
 
@@ -51,6 +57,7 @@ pub fn init() {
         NEXT_UPPER_PATHS
             .set(std::ptr::replace(&raw mut pg_sys::create_upper_paths_hook, Some(add_upper_paths)));
         NEXT_START.set(std::ptr::replace(&raw mut pg_sys::ExecutorStart_hook, Some(start_executor)));
+        NEXT_END.set(std::ptr::replace(&raw mut pg_sys::ExecutorEnd_hook, Some(end_executor)));
     }
 }
 
@@ -68,12 +75,7 @@ unsafe extern "C-unwind" fn add_paths(
         if let Some(next) = NEXT_PATHS.get() {
             next(root, raw, number, entry);
         }
-        enter(|| {
-            // The fallback is copied before any path is added, since adding one frees those that it beats.
-            let (rel, joined) = (Rel::new(root, raw), join::paths::of_table(Rel::new(root, raw)));
-            scan::paths::offer(rel);
-            rel.add_paths(joined);
-        });
+        enter(|| offers::after_table(Rel::new(root, raw)));
     }
 }
 
@@ -102,9 +104,9 @@ unsafe extern "C-unwind" fn search_joins(
 ) -> *mut pg_sys::RelOptInfo {
     // SAFETY: the planner calls this, and the search gets the same arguments.
     unsafe {
-        let raw = NEXT_SEARCH.get().unwrap_or(own_search)(root, levels, rels);
-        enter(|| join::paths::offer(Rel::new(root, raw)));
-        raw
+        let searcher = NEXT_SEARCH.get().unwrap_or(own_search);
+        let result = Rel::new(root, searcher(root, levels, rels));
+        enter(|| offers::after_search(Search::new(searcher, rels, result)).raw())
     }
 }
 
@@ -124,6 +126,9 @@ unsafe extern "C-unwind" fn add_upper_paths(
             pg_sys::UpperRelationKind::UPPERREL_SETOP => {
                 join::paths::offer_set_operation(Rel::new(root, output))
             }
+            pg_sys::UpperRelationKind::UPPERREL_FINAL => {
+                Some(Rel::new(root, output)).filter(|last| last.level().is_top()).map(declined::conclude)
+            }
             _ => Grouping::new(root, stage, (input, output), extra).as_ref().map(aggregate::paths::offer),
         });
     }
@@ -136,7 +141,23 @@ unsafe extern "C-unwind" fn start_executor(query: *mut pg_sys::QueryDesc, flags:
     }
     // SAFETY: the executor calls this, and the next hook gets the same arguments.
     unsafe {
-        enter(declined::announce);
+        if let Some(mark) = Statement::new(query).mark() {
+            enter(|| declined::announce(mark));
+        }
         NEXT_START.get().unwrap_or(standard_ExecutorStart)(query, flags)
+    }
+}
+
+unsafe extern "C-unwind" fn end_executor(query: *mut pg_sys::QueryDesc) {
+    unsafe extern "C-unwind" {
+        fn standard_ExecutorEnd(query: *mut pg_sys::QueryDesc);
+    }
+    // SAFETY: the executor calls this, and the next hook gets the same argument.
+    unsafe {
+        let statement = Statement::new(query);
+        if let Some(mark) = statement.mark().filter(|_| statement.is_run()) {
+            enter(|| outcome::follow_up(statement, mark));
+        }
+        NEXT_END.get().unwrap_or(standard_ExecutorEnd)(query)
     }
 }

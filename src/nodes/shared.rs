@@ -2,12 +2,15 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use opencl_ext_core::Error::TooLarge;
 
+use crate::device::IndexColumns;
 use crate::error::Result;
 use crate::exec::aggregate::{Groups, Input, Origin, Partial};
 use crate::exec::regroup::Regrouper;
+use crate::index::OpenIndex;
 use crate::pg::storage::slot::Slot;
 use crate::settings;
 
@@ -19,6 +22,11 @@ pub struct Collector {
     /// If there is one, it takes the place of `groups`.
     pub regrouper: Option<Box<Regrouper>>,
     pub inputs: Vec<Input>,
+    /// The indexes that the scans have read.
+    pub scanned: Vec<Rc<OpenIndex>>,
+    /// The aggregate's [`super::fallback::Fallback::loss`], and the columns that all its scans read.
+    pub loss: Duration,
+    pub columns: Vec<IndexColumns>,
     /// Why the device path was given up.
     pub abandoned: Option<String>,
     /// Whether counts would reveal rows that row security hides.
@@ -27,13 +35,22 @@ pub struct Collector {
 
 impl Collector {
     pub fn new(groups: Groups) -> Self {
-        Self { groups, regrouper: None, inputs: Vec::new(), abandoned: None, secured: false }
+        Self {
+            groups,
+            regrouper: None,
+            inputs: Vec::new(),
+            scanned: Vec::new(),
+            loss: Duration::ZERO,
+            columns: Vec::new(),
+            abandoned: None,
+            secured: false,
+        }
     }
 
     pub fn clear(&mut self) {
         self.groups.clear();
         self.regrouper.iter_mut().for_each(|regrouper| regrouper.clear());
-        (self.inputs, self.abandoned) = Default::default();
+        (self.inputs, self.scanned, self.abandoned) = Default::default();
     }
 
     /// Adds a row that the device has not aggregated.

@@ -21,23 +21,39 @@ fn put(field: &mut [c_char], text: &CStr) {
     field.iter_mut().zip(text.to_bytes()).for_each(|(character, &byte)| *character = byte as c_char);
 }
 
+fn description(name: &CStr, function: &CStr, argument: u64) -> pg_sys::BackgroundWorker {
+    let mut worker = pg_sys::BackgroundWorker {
+        bgw_flags: (pg_sys::BGWORKER_SHMEM_ACCESS | pg_sys::BGWORKER_BACKEND_DATABASE_CONNECTION) as i32,
+        bgw_start_time: pg_sys::BgWorkerStartTime::BgWorkerStart_ConsistentState,
+        bgw_restart_time: pg_sys::BGW_NEVER_RESTART,
+        bgw_main_arg: argument.into(),
+        ..Default::default()
+    };
+    put(&mut worker.bgw_name, name);
+    put(&mut worker.bgw_type, name);
+    put(&mut worker.bgw_library_name, c"opencl_ext");
+    put(&mut worker.bgw_function_name, function);
+    worker
+}
+
+/// Whether the postmaster is loading the library for `shared_preload_libraries`.
+pub fn is_preloading() -> bool {
+    // SAFETY: a process has one thread.
+    unsafe { pg_sys::process_shared_preload_libraries_in_progress }
+}
+
 impl Background {
     /// Starts a worker that runs `function` of this library once. Returns `None` if there is no free slot.
     pub fn start(name: &CStr, function: &CStr, argument: u64) -> Option<Self> {
-        let mut worker = pg_sys::BackgroundWorker {
-            bgw_flags: (pg_sys::BGWORKER_SHMEM_ACCESS | pg_sys::BGWORKER_BACKEND_DATABASE_CONNECTION) as i32,
-            bgw_start_time: pg_sys::BgWorkerStartTime::BgWorkerStart_ConsistentState,
-            bgw_restart_time: pg_sys::BGW_NEVER_RESTART,
-            bgw_main_arg: argument.into(),
-            ..Default::default()
-        };
-        put(&mut worker.bgw_name, name);
-        put(&mut worker.bgw_type, name);
-        put(&mut worker.bgw_library_name, c"opencl_ext");
-        put(&mut worker.bgw_function_name, function);
-        let mut handle = std::ptr::null_mut();
+        let (mut worker, mut handle) = (description(name, function, argument), std::ptr::null_mut());
         // SAFETY: the description is complete, and its strings are short and end in zeros.
         unsafe { pg_sys::RegisterDynamicBackgroundWorker(&mut worker, &mut handle) }.then_some(Self(handle))
+    }
+
+    /// The same while the library is being preloaded.
+    pub fn start_with_server(name: &CStr, function: &CStr) {
+        // SAFETY: as above.
+        unsafe { pg_sys::RegisterBackgroundWorker(&mut description(name, function, 0)) }
     }
 
     pub fn has_ended(&self) -> bool {

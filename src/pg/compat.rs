@@ -289,3 +289,14 @@ pub unsafe fn index_build_workers(_table: Oid, _index: Oid, _info: *mut pg_sys::
         return (*_info).ii_ParallelWorkers as usize;
     }
 }
+
+/// Raises what the executor would if the user may not use a plan's tables.
+pub fn check_privileges(plan: &pg_sys::PlannedStmt) {
+    // SAFETY: the lists are the plan's.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        pg_sys::ExecCheckRTPerms(plan.rtable, true);
+        #[cfg(not(feature = "pg15"))]
+        pg_sys::ExecCheckPermissions(plan.rtable, plan.permInfos, true);
+    }
+}

@@ -1,5 +1,6 @@
 //! What a background worker needs that is connected to a database.
 
+use std::cell::Cell;
 use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Oid};
@@ -8,6 +9,23 @@ use super::background;
 use super::catch::catch;
 use super::storage::relation::database;
 use super::storage::snapshot::Snapshot;
+
+thread_local! {
+    static LEAVES_WHEN_CLAIMED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Makes [`check_for_interrupts`] end this worker once its database is claimed. A command waits only five seconds for that.
+pub fn leave_when_claimed() {
+    LEAVES_WHEN_CLAIMED.set(true);
+}
+
+/// Called every few milliseconds of long work, in any process.
+pub fn check_for_interrupts() {
+    if LEAVES_WHEN_CLAIMED.get() && is_database_claimed() {
+        background::terminate();
+    }
+    super::check_for_interrupts();
+}
 
 /// Sets up a background worker that has just started.
 pub fn connect(database: Oid) {
@@ -27,7 +45,7 @@ pub fn connect(database: Oid) {
     }
 }
 
-fn overrule(setting: &CStr, value: &CStr) {
+pub fn overrule(setting: &CStr, value: &CStr) {
     let (context, source) = (pg_sys::GucContext::PGC_SUSET, pg_sys::GucSource::PGC_S_OVERRIDE);
     // SAFETY: both are C strings.
     unsafe { pg_sys::SetConfigOption(setting.as_ptr(), value.as_ptr(), context, source) }

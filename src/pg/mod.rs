@@ -30,6 +30,7 @@ pub mod parallel;
 pub mod planner;
 pub mod report;
 mod reserve;
+pub mod shared_memory;
 pub mod storage;
 pub mod text;
 pub mod zone;

@@ -12,9 +12,14 @@ use pgrx::pg_sys;
 /// The character that stands for the byte 0.
 const FIRST_RAW_BYTE: u32 = 0x10_fe00;
 
-fn is_utf8_database() -> bool {
+/// The number of the database's encoding.
+pub fn encoding() -> i32 {
     // SAFETY: no precondition.
-    unsafe { pg_sys::GetDatabaseEncoding() == pg_sys::pg_enc::PG_UTF8 as i32 }
+    unsafe { pg_sys::GetDatabaseEncoding() }
+}
+
+fn is_utf8_database() -> bool {
+    encoding() == pg_sys::pg_enc::PG_UTF8 as i32
 }
 
 /// The byte of server text that a character stands for, outside a UTF-8 database.
@@ -74,4 +79,28 @@ pub unsafe fn name(name: *const c_char) -> String {
 pub fn type_name(oid: pg_sys::Oid) -> String {
     // SAFETY: it returns a C string or raises.
     unsafe { name(pg_sys::format_type_be(oid)) }
+}
+
+/// A name as SQL must have it.
+pub fn quoted(identifier: &str) -> String {
+    let identifier = c_string(identifier);
+    // SAFETY: it returns its argument or a new C string.
+    unsafe { name(pg_sys::quote_identifier(identifier.as_ptr())) }
+}
+
+/// Joins names as a sentence does.
+pub fn listed(names: &[String]) -> String {
+    match names {
+        [most @ .., last] if !most.is_empty() => format!("{} and {last}", most.join(", ")),
+        _ => names.concat(),
+    }
+}
+
+/// As `pg_size_pretty` has it.
+pub fn size(bytes: i64) -> String {
+    // SAFETY: it takes a bigint, and gives text.
+    unsafe {
+        let text = pgrx::direct_function_call_as_datum(pg_sys::pg_size_pretty, &[Some(bytes.into())]);
+        readable(super::memory::varlena_content(text.expect("it is not NULL"), None))
+    }
 }

@@ -40,17 +40,6 @@ impl Outline {
     }
 }
 
-/// An expression, and why the device cannot compute it.
-pub type Untranslatable = (Node, &'static str);
-
-fn unknown(node: Node) -> Untranslatable {
-    (node, "cannot be computed from the index on the device")
-}
-
-fn unknown_key(node: Node) -> Untranslatable {
-    if let Kind::Var { .. } = node.kind() { (node, "is not a column of the index") } else { unknown(node) }
-}
-
 fn is_true(filter: Node) -> bool {
     matches!(filter.kind(), Kind::Const(Some(truth)) if truth.value() != 0)
 }
@@ -85,36 +74,30 @@ impl Translator {
         Some(Key::Choice { when: if is_first { when } else { when.negated() }, column, otherwise })
     }
 
-    pub fn aggregation(
-        &mut self,
-        outline: &Outline,
-        expressions: &[Node],
-    ) -> Result<Aggregation, Untranslatable> {
+    /// The error is the expression that the device cannot compute.
+    pub fn aggregation(&mut self, outline: &Outline, expressions: &[Node]) -> Result<Aggregation, Node> {
         let (keys, calls) = outline.split(expressions).0.split_at(outline.keys);
-        let keys = keys
-            .iter()
-            .map(|&key| self.grouping_key(key).ok_or(unknown_key(key)))
-            .collect::<Result<_, _>>()?;
+        let keys = keys.iter().map(|&key| self.grouping_key(key).ok_or(key)).collect::<Result<_, _>>()?;
         let aggregate = |(number, &[argument, filter]): (usize, &[Node; 2])| {
             let (function, pairs) = outline.calls[number];
             let piece = outline.regrouped.as_ref().map_or(Piece::Whole, |own| own.pieces[number]);
             let translate = |this: &mut Self| {
                 let key = |estimated_pairs| Some(Argument { key: this.key(argument)?, estimated_pairs });
-                let key = pairs.map(key).map(|key| key.ok_or(unknown_key(argument))).transpose()?;
+                let key = pairs.map(key).map(|key| key.ok_or(argument)).transpose()?;
                 let input = this
                     .input(
                         argument,
                         function == AggregateFunction::Count
                             || type_of(argument).is_some_and(Type::is_opaque),
                     )
-                    .ok_or(unknown(argument))?;
+                    .ok_or(argument)?;
                 Ok(Aggregate { function, input: piece.of(input), argument: key })
             };
             if is_true(filter) {
                 return translate(self);
             }
             // The argument is evaluated only for the rows that pass the filter.
-            let filter = self.filter(filter).ok_or(unknown(filter))?;
+            let filter = self.filter(filter).ok_or(filter)?;
             let aggregate = self.provided(filter.clone(), translate)?;
             Ok(Aggregate { input: Scalar::case(filter, aggregate.input, Scalar::Null), ..aggregate })
         };

@@ -1,5 +1,6 @@
 //! Turns an operator on a column into a [`Test`].
 
+use opencl_ext_core::bind::MAX_PAIRS;
 use opencl_ext_core::plan::{Comparison, Condition};
 use pgrx::pg_sys::{F_ENUM_EQ, F_ENUM_NE, Oid};
 
@@ -121,10 +122,16 @@ impl Translator {
             Predicate::Compare(_) => side.stored.sorts_bytewise(collation),
             _ => predicate != Predicate::Regex,
         };
-        if let Some(statistics) =
-            self.statistics.as_ref().filter(|_| side.stored.is_opaque() && !bytes_decide)
-        {
-            self.evaluations += statistics.distinct_values((column, self.columns[column]), false);
+        if let Some(statistics) = self.statistics.as_ref().filter(|_| side.stored.is_opaque()) {
+            let values = |column: usize| statistics.distinct_values((column, self.columns[column]), false);
+            match condition {
+                Condition::Pair { right, .. } if values(column) * values(right) > MAX_PAIRS as f64 => {
+                    return None;
+                }
+                _ if !bytes_decide => self.work.evaluations += values(column),
+                _ if !comparing => self.work.matches += values(column),
+                _ => {}
+            }
         }
         self.tests.push(Test {
             side,

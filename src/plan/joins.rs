@@ -30,6 +30,23 @@ pub struct JoinTree {
     pub secured: bool,
 }
 
+impl JoinTree {
+    /// Each step that reads an index, after that index's OID. `grouped` are the branches of an aggregate above the tree.
+    pub fn index_scans<'a>(&'a self, grouped: &'a [Branch]) -> impl Iterator<Item = (u32, &'a Step)> {
+        let branches = self.operators.iter().flat_map(|operator| match &operator.kind {
+            Kind::Select(branches) | Kind::Aggregate(Groups { branches, .. }) => &branches[..],
+            _ => &[],
+        });
+        branches.chain(grouped).filter_map(|branch| match branch.source {
+            Source::Input(input) => match self.inputs[input].origin {
+                Origin::Index { index, .. } => Some((index, &self.steps[branch.step])),
+                _ => None,
+            },
+            Source::Operator(_) => None,
+        })
+    }
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct StringClass {
     /// Each is an input and a column of its index.

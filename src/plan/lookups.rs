@@ -61,7 +61,7 @@ impl Translator {
             let evaluations = if each { values } else { values.min(USUAL_STEPS) };
             let nodes = [&inputs[..], &[template], &breakpoints.nodes].concat();
             let nodes = self.allows(&nodes).then(|| Frozen::new(&nodes))?;
-            self.evaluations += evaluations;
+            self.work.evaluations += evaluations;
             self.lookups.push(Expression {
                 column: position,
                 column_type,

@@ -9,7 +9,7 @@ mod comparisons;
 pub mod expression;
 mod functions;
 pub mod joins;
-mod json;
+pub mod json;
 pub mod key;
 mod lookups;
 pub mod operand;

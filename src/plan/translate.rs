@@ -33,13 +33,22 @@ struct Size {
     parts: usize,
 }
 
+/// What a plan is estimated to take apart from its rows.
+#[derive(Clone, Copy, Default)]
+pub struct Work {
+    /// How often PostgreSQL evaluates the look-ups, and the tests of dictionaries.
+    pub evaluations: f64,
+    /// How many entries of dictionaries the device matches against a pattern.
+    pub matches: f64,
+}
+
 /// How much has been translated at some point.
 #[derive(Clone, Copy)]
 struct Mark {
     tests: usize,
     operands: usize,
     lookups: usize,
-    evaluations: f64,
+    work: Work,
     functions: usize,
 }
 
@@ -58,8 +67,7 @@ pub struct Translator {
     pub(super) lookups: Vec<Expression>,
     /// How many more nodes the look-ups may have. Those of a look-up that is dropped are not given back.
     pub(super) lookup_allowance: usize,
-    /// About how often PostgreSQL will evaluate the look-ups, and the tests of dictionaries.
-    pub evaluations: f64,
+    pub work: Work,
     /// How many functions have been translated for the device to compute. For one column, a look-up may be better.
     pub(super) functions: usize,
     /// The subjects of the CASE expressions that enclose the node at hand.
@@ -90,7 +98,7 @@ impl Translator {
             operands,
             lookups,
             lookup_allowance: MAX_TOTAL_NODES,
-            evaluations: 0.0,
+            work: Work::default(),
             functions: 0,
             subjects,
             reach: Reach::default(),
@@ -211,14 +219,14 @@ impl Translator {
 
     fn mark(&self) -> Mark {
         let (tests, operands, lookups) = (self.tests.len(), self.operands.len(), self.lookups.len());
-        Mark { tests, operands, lookups, evaluations: self.evaluations, functions: self.functions }
+        Mark { tests, operands, lookups, work: self.work, functions: self.functions }
     }
 
     fn return_to(&mut self, mark: Mark) {
         self.tests.truncate(mark.tests);
         self.operands.truncate(mark.operands);
         self.lookups.truncate(mark.lookups);
-        (self.evaluations, self.functions) = (mark.evaluations, mark.functions);
+        (self.work, self.functions) = (mark.work, mark.functions);
     }
 
     /// Runs `work`, and drops what it has added to the plan if it fails.

@@ -103,7 +103,7 @@ fn matching(call: Call, form: Form, keep: impl Fn(i32, Datum) -> Datum) -> Optio
         }
         // SAFETY: the elements are of this type.
         let image = unsafe { encoded(element_type, &batch) }?;
-        let mut matches = with_device(false, &mut Counters::default(), |device| {
+        let mut matches = with_device(None, &mut Counters::default(), |device| {
             run_on_batch(device, (image, &[element_type.class()]), (&pipeline, Options::default()), &mut host)
         })?
         .pop();

@@ -1,14 +1,13 @@
 //! The functions that load, compact and check an index.
 
+use opencl_ext_core::bind::Tables;
 use opencl_ext_core::format::merge::Effort;
 use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::{self, Datum};
 
 use super::index_argument::{IndexArgument, Right};
-use crate::device::residence::held;
-use crate::device::{Counters, Loaded, large_dictionary, with_device};
+use crate::device::{Counters, IndexColumns, Loaded, with_device};
 use crate::error::Error;
-use crate::index::segment::Source;
 use crate::pg::Nullable;
 use crate::pg::executor::privileges;
 use crate::pg::fmgr::call::{Call, Sql};
@@ -19,23 +18,10 @@ use crate::pg::storage::snapshot::Snapshot;
 pub fn prewarm(call: Call) -> Nullable {
     let mut loaded = Loaded::default();
     IndexArgument::new(call, Right::Read, pg_sys::AccessShareLock).for_each(|index, _| {
-        loaded = index.or_raise(with_device(false, &mut Counters::default(), |device| {
+        loaded = index.or_raise(with_device(None, &mut Counters::default(), |device| {
             device.turn_to(index);
-            let bits = &index.device_bits();
-            index.read(|view, _| {
-                let chunks = view.segments().flat_map(|segment| {
-                    let columns = segment.header.columns.iter().flat_map(|column| column.chunks());
-                    let chunks = columns
-                        .map(|span| held(segment, span, |column| bits[column]).chunk)
-                        .chain(segment.mask());
-                    chunks.map(move |chunk| (chunk, Source { segment, store: Some(&index.store) }))
-                });
-                let dictionaries = index.sources(view).flat_map(|source| {
-                    (0..index.types.len())
-                        .filter_map(move |column| Some((large_dictionary(source, column)?, source)))
-                });
-                device.load(chunks.chain(dictionaries), loaded).map(Some)
-            })
+            let all = IndexColumns::all(index.relation().oid());
+            index.read(|view, _| device.load(&all.chunks(index, view), &Tables::default(), loaded).map(Some))
         }));
     });
     loaded.bytes.sql()

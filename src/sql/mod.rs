@@ -1,5 +1,6 @@
 //! The SQL functions. `sql/install.sql` declares them.
 
+mod advise;
 mod arrays;
 mod bounds;
 mod context;
@@ -8,6 +9,7 @@ mod index_argument;
 mod index_info;
 mod indexes;
 mod select;
+mod stat_queries;
 mod workers;
 
 pgrx::extension_sql_file!("../../sql/install.sql", name = "install", bootstrap);
@@ -79,4 +81,8 @@ export! {
     cl_index_info => |call| index_info::info(call, 12);
     cl_index_info_0_2 => |call| index_info::info(call, 13);
     cl_index_check => indexes::check;
+    cl_advise => advise::for_query;
+    cl_advise_declined => advise::for_declined;
+    cl_stat_queries => stat_queries::queries;
+    cl_stat_reset => stat_queries::reset;
 }

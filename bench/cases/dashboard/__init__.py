@@ -47,13 +47,18 @@ def _in_utc(run: Run) -> Iterator[None]:
         yield
 
 
-def dashboard(run: Run) -> None:
-    for need in NEEDS:
-        run.prepare(need)
+def prepared_queries(run: Run) -> list[SuiteQuery]:
+    """The queries, once the function and the policy that they need have been made."""
     run.admin.execute(f"{analyst_queries.POSTGRES_FUNCTION}; {tenant_queries.POLICY}")
     if run.duckdb is not None:
         run.duckdb.execute(analyst_queries.DUCKDB_FUNCTION)
-    chosen = queries()
+    return queries()
+
+
+def dashboard(run: Run) -> None:
+    for need in NEEDS:
+        run.prepare(need)
+    chosen = prepared_queries(run)
     names = [query.name for query in chosen]
     suite = Suite(
         chosen,

@@ -182,7 +182,7 @@ fn request() -> impl Strategy<Value = Request> {
         let budget = Budget::new(memory_limit);
         match kind {
             0 => Request::Catalogue,
-            1 => Request::Open { device: "gpu".into(), client: Client { pid: rows, role: 10 } },
+            1 => Request::Open { device: "gpu".into(), client: Client { pid: rows, role: 10 }, contexts: 5 },
             2 => Request::Status,
             3 => Request::Reserve { chunks, budget },
             4 => Request::Upload { chunks, owner: None },
@@ -210,6 +210,7 @@ fn response() -> impl Strategy<Value = Response> {
     };
     prop::sample::select(vec![
         Ok(Reply::Opened(Opened {
+            opening_time: Some(Duration::from_millis(90)),
             device,
             created_at: SystemTime::UNIX_EPOCH,
             default_memory_limit: 1 << 30,

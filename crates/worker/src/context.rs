@@ -70,6 +70,7 @@ impl Context {
         let opened = Opened {
             device: device.clone(),
             created_at: SystemTime::now(),
+            opening_time: None,
             default_memory_limit,
             worker_pid: std::process::id(),
             mode,

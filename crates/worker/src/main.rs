@@ -23,6 +23,7 @@ mod program_cache;
 mod queue;
 mod server;
 mod session;
+mod share;
 mod strings;
 mod workspace;
 
@@ -55,10 +56,16 @@ fn run() -> io::Result<()> {
     process::direct_driver_caches(&cache);
     process::detach(&socket)?;
     // It is never dropped: releasing can fail or hang in a driver.
-    let server: &'static Server = Box::leak(Box::new(Server::new(mode, cache)));
-    arguments.next().map(|path| server.report_on(path.as_ref())).transpose()?;
+    let status = arguments.next().map(PathBuf::from);
+    let server: &'static Server = Box::leak(Box::new(Server::new(mode, cache, status.clone())));
+    if let Some(status) = status {
+        server.report_on(&status)?;
+        (mode == Mode::Backend).then(|| server.admit_guests(&status)).transpose()?;
+    }
     match mode {
-        Mode::Backend => process::end_with(&socket).and_then(|()| session::serve(socket.into(), server)),
+        Mode::Backend => {
+            process::end_with(&socket).and_then(|()| session::serve(socket.into(), server, true))
+        }
         Mode::Shared => server.accept(socket.into()),
     }
 }

@@ -9,6 +9,7 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::context::Context;
 use crate::driver::Result;
+use crate::share;
 
 /// A driver's compiler runs on this stack.
 const STACK_BYTES: usize = 16 << 20;
@@ -31,33 +32,55 @@ pub enum Progress<'a> {
 pub struct Opening {
     mode: Mode,
     cache: PathBuf,
+    /// The file that names the worker's status socket, if it counts as one of the server's contexts.
+    status: Option<PathBuf>,
     phase: Mutex<Phase>,
     changed: Condvar,
     outcome: OnceLock<Result<Context>>,
 }
 
 impl Opening {
-    pub fn new(mode: Mode, cache: PathBuf) -> Self {
-        Self { mode, cache, phase: Mutex::default(), changed: Condvar::new(), outcome: OnceLock::new() }
+    pub fn new(mode: Mode, cache: PathBuf, status: Option<PathBuf>) -> Self {
+        Self {
+            mode,
+            cache,
+            status,
+            phase: Mutex::default(),
+            changed: Condvar::new(),
+            outcome: OnceLock::new(),
+        }
     }
 
     /// Starts to make the context for `device`. False if that has been done already.
-    pub fn start(&'static self, device: &str) -> Result<bool> {
+    pub fn start(&'static self, device: &str, contexts: u32) -> Result<bool> {
         let (mut phase, device) = (self.phase.lock(), device.to_owned());
         if !matches!(*phase, Phase::Unasked) {
             return Ok(false);
         }
         let thread = std::thread::Builder::new().name("open".into()).stack_size(STACK_BYTES);
-        thread.spawn(move || self.open(&device)).map_err(|error| Failure::Refused(error.to_string()))?;
+        thread
+            .spawn(move || self.open(&device, contexts))
+            .map_err(|error| Failure::Refused(error.to_string()))?;
         *phase = Phase::Connecting;
         Ok(true)
     }
 
-    fn open(&self, wanted: &str) {
-        let outcome = Context::open(wanted, &self.cache, self.mode, |device, patience| {
+    fn open(&self, wanted: &str, contexts: u32) {
+        let start = Instant::now();
+        let mut outcome = Context::open(wanted, &self.cache, self.mode, |device, patience| {
             *self.phase.lock() = Phase::Building { device, since: Instant::now(), patience };
             self.changed.notify_all();
         });
+        if let Ok(Context { opened, built, .. }) = &mut outcome {
+            let usual = opened.default_memory_limit;
+            // On a full disk the context goes on unnoted.
+            let share = self
+                .status
+                .as_ref()
+                .and_then(|status| share::claim(status, &opened.device, usual, contexts).ok());
+            opened.default_memory_limit = share.unwrap_or(usual);
+            opened.opening_time = built.from_disk.then(|| start.elapsed());
+        }
         let _phase = self.phase.lock();
         self.outcome.get_or_init(|| outcome);
         self.changed.notify_all();

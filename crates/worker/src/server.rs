@@ -37,16 +37,16 @@ struct Clients {
 }
 
 impl Server {
-    pub fn new(mode: Mode, cache: PathBuf) -> Self {
+    pub fn new(mode: Mode, cache: PathBuf, status: Option<PathBuf>) -> Self {
         let clients =
             Mutex::new(Clients { count: 0, owner: None, deadline: Some(Instant::now() + FIRST_CLIENT) });
         let (listener, retired) = Default::default();
-        Self { mode, opening: Opening::new(mode, cache), clients, listener, retired }
+        Self { mode, opening: Opening::new(mode, cache, status), clients, listener, retired }
     }
 
-    /// Notes whose worker this is, unless it is shared.
+    /// Notes whose worker this is.
     pub fn introduce(&self, client: Client) {
-        self.clients.lock().owner = (self.mode == Mode::Backend).then_some(client);
+        self.clients.lock().owner = Some(client);
     }
 
     /// Serves each backend that connects in a thread of its own, until none has for a while.
@@ -75,11 +75,22 @@ impl Server {
         }
     }
 
+    /// Lets loaders use a backend's own context.
+    pub fn admit_guests(&'static self, status: &Path) -> io::Result<()> {
+        let listener = socket::listen(&socket::guest_file(status))?;
+        let admit = move || {
+            loop {
+                let _ = socket::accept(&listener).map(|peer| peer.map(|peer| self.admit(peer)));
+            }
+        };
+        std::thread::Builder::new().name("guests".into()).spawn(admit).map(drop)
+    }
+
     fn admit(&'static self, socket: UnixStream) -> io::Result<()> {
         self.clients.lock().count += 1;
         let spawned = std::thread::Builder::new().name("session".into()).spawn(move || {
             // An error here is the client's: it went away, or spoke out of turn.
-            let _ = session::serve(socket, self);
+            let _ = session::serve(socket, self, false);
             self.clients.lock().count -= 1;
         });
         spawned.map(drop).inspect_err(|_| self.clients.lock().count -= 1)

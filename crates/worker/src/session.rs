@@ -35,11 +35,12 @@ fn opened(context: &Context) -> Reply {
     Reply::Opened(Opened { room: context.arena.lock().room(), ..context.opened.clone() })
 }
 
-pub fn serve(socket: UnixStream, server: &'static Server) -> io::Result<()> {
+/// The worker ends with a client that `is_owner`.
+pub fn serve(socket: UnixStream, server: &'static Server, is_owner: bool) -> io::Result<()> {
     let mut channel = Channel::accept(socket)?;
     let (mut session, mut last_use, mut made_context) = (None::<Session>, Instant::now(), false);
     loop {
-        let eager = server.mode == Mode::Backend
+        let eager = is_owner
             && session.as_ref().is_some_and(|session| session.context.opened.device.kind == DeviceKind::Gpu);
         if eager {
             channel.spin(EAGER);
@@ -51,19 +52,20 @@ pub fn serve(socket: UnixStream, server: &'static Server) -> io::Result<()> {
         }
         let Some(request) = channel.request(last_use, || server.opening.is_under_way())? else {
             server.linger(channel.deadline(last_use));
-            return if server.mode == Mode::Backend { process::exit(0) } else { Ok(()) };
+            return if is_owner { process::exit(0) } else { Ok(()) };
         };
-        let uses_device = !matches!(request, Request::Status | Request::Forget { .. });
+        let uses_device =
+            !matches!(request, Request::Status | Request::Absent { .. } | Request::Forget { .. });
         let response = match (request, &mut session) {
             (Request::Catalogue, _) => catalogue::enumerate()
                 .map(|all| Reply::Catalogue(all.into_iter().map(|(platform, _)| platform).collect())),
-            (Request::Open { device, client }, None) => {
-                server.introduce(client);
-                let started = server.opening.start(&device).map(|started| made_context |= started);
+            (Request::Open { device, client, contexts }, None) => {
+                is_owner.then(|| server.introduce(client));
+                let started = server.opening.start(&device, contexts).map(|started| made_context |= started);
                 started.and_then(|()| server.opening.progress()).map(|progress| match progress {
                     Progress::Building(building) => Reply::Building(building),
                     Progress::Ready(context) => {
-                        session = Some(Session::new(context, made_context));
+                        session = Some(Session::new(context, made_context || is_owner));
                         opened(context)
                     }
                 })
@@ -74,8 +76,12 @@ pub fn serve(socket: UnixStream, server: &'static Server) -> io::Result<()> {
             (_, None) => Err(Failure::Refused("there is no context".into())),
         };
         // After a driver's error the context cannot be trusted. A backend ends its own worker itself.
-        if let (Mode::Shared, Err(failure)) = (server.mode, &response)
-            && (session.is_none() || matches!(failure, Failure::Driver { .. }))
+        if let (false, Err(failure)) = (is_owner, &response)
+            && if session.is_none() {
+                server.mode == Mode::Shared
+            } else {
+                matches!(failure, Failure::Driver { .. })
+            }
         {
             server.retire();
             let _ = channel.reply(&response);
@@ -159,6 +165,16 @@ impl Session {
         }
         match request {
             Request::Status => Ok(Reply::Status(self.status())),
+            Request::Absent { chunks } => {
+                let mut arena = self.context.arena.lock();
+                Ok(Reply::Missing(
+                    (0..)
+                        .zip(&chunks)
+                        .filter(|(_, chunk)| arena.find(chunk).is_none())
+                        .map(|(at, _)| at)
+                        .collect(),
+                ))
+            }
             Request::Reserve { chunks, budget } => self.hold(&chunks, budget).map(Reply::Missing),
             Request::Upload { chunks, owner } => self.upload(&chunks, owner, bulk).map(|()| Reply::Done),
             Request::Forget { blobs } => {

@@ -19,6 +19,9 @@ const LEAST_ROOM: u64 = 64 << 10;
 /// What an aggregation sets aside for one above it, which cannot wait for memory.
 const RESERVE_BYTES: u64 = 4 << 20;
 
+pub const TOO_MANY_TO_REGROUP: opencl_ext_core::Error =
+    opencl_ext_core::Error::TooLarge("PostgreSQL would have to regroup too many groups");
+
 /// The buffers of one aggregation.
 #[derive(Clone, Copy)]
 pub struct Buffers {
@@ -70,13 +73,24 @@ pub struct HashAggregate<'a> {
     pending: Vec<Demand>,
     /// Whether even a few groups must be left in a buffer.
     pub stays: bool,
+    /// It gives up as soon as a sketch has counted clearly more groups.
+    pub most_groups: u64,
 }
 
 impl<'a> HashAggregate<'a> {
     /// With `shares`, half of `room` is left to an aggregation above.
     pub fn new(pass: &'a Pass, rows: Rows<'a>, columns: Option<usize>, (room, shares): (u64, bool)) -> Self {
         let spared = if shares { room / 2 } else { 0 };
-        Self { pass, rows, columns, room: room - spared, spared, pending: vec![pass.demand()], stays: false }
+        Self {
+            pass,
+            rows,
+            columns,
+            room: room - spared,
+            spared,
+            pending: vec![pass.demand()],
+            stays: false,
+            most_groups: u64::MAX,
+        }
     }
 
     pub fn buffers(&self) -> Buffers {
@@ -114,6 +128,10 @@ impl<'a> HashAggregate<'a> {
             };
             match self.fill(device, &sizes, is_inline, claims.as_deref_mut())? {
                 Some((overflowed, counted)) => {
+                    let groups = counted[0].saturating_mul(demand.partition.count.into());
+                    if sizes.groups.is_hashed() && groups - groups / 8 > self.most_groups {
+                        return Err(TOO_MANY_TO_REGROUP.into());
+                    }
                     demand.correct(&sizes, overflowed, &counted);
                     self.pending.push(demand);
                 }

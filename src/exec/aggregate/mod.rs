@@ -22,6 +22,7 @@ pub use above::{Consumer, Stage, run};
 pub use combine::Shape;
 pub use feed::Feed;
 pub use groups::Groups;
+pub use hash::TOO_MANY_TO_REGROUP;
 pub(super) use hash::{Filled, HashAggregate, Rows};
 pub use input::{Input, Origin, Partial};
 pub(super) use input::{bind, find_undecided};

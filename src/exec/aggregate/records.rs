@@ -27,8 +27,18 @@ pub fn each_pass(
 }
 
 /// Gives `each` the records of a pass as the device has them.
-pub fn records(device: &mut Device, (pass, inputs): (&Pass, &[&dyn Feed]), each: EachBatch) -> Result<()> {
+pub fn records(device: &mut Device, input: (&Pass, &[&dyn Feed]), each: EachBatch) -> Result<()> {
+    at_most(device, input, u64::MAX, each)
+}
+
+fn at_most(
+    device: &mut Device,
+    (pass, inputs): (&Pass, &[&dyn Feed]),
+    groups: u64,
+    each: EachBatch,
+) -> Result<()> {
     let mut hash = HashAggregate::new(pass, Rows::Scans(inputs), None, (device.room_for_groups(), false));
+    hash.most_groups = groups;
     while let Some(filled) = hash.next(device, None)? {
         match filled {
             Filled::Records(records) => each(device, &records)?,
@@ -51,14 +61,15 @@ pub fn all_records(device: &mut Device, (pass, inputs): (&Pass, &[&dyn Feed])) -
     Ok(all)
 }
 
-/// Gives `each` the records of a pass with their strings, and their number.
+/// Gives `each` the records of a pass with their strings, and their number. It may give up early on more than `most_groups`.
 pub fn spelled_records(
     device: &mut Device,
     (pass, inputs): (&Pass, &[&dyn Feed]),
+    most_groups: u64,
     mut each: impl FnMut(&[u64], u64) -> Result<()>,
 ) -> Result<()> {
     let layout = &pass.layout;
-    records(device, (pass, inputs), &mut |device, records| {
+    at_most(device, (pass, inputs), most_groups, &mut |device, records| {
         spell(device, (layout, records), None, |records| each(records, layout.groups(records).count() as u64))
             .map(drop)
     })

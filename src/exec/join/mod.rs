@@ -27,7 +27,7 @@ use opencl_ext_core::strings::Chain;
 use self::input::{OpenInput, Reading};
 use self::key_filter::Pruning;
 use self::relation::Relation;
-use crate::device::{Actual, Counters, Device, with_device};
+use crate::device::{Actual, Alternative, Counters, Device, IndexColumns, with_device};
 use crate::error::{Error, Result};
 use crate::eval::operands::{OperandValue, Operands};
 use crate::pg::executor::child::Child;
@@ -36,7 +36,7 @@ use crate::pg::executor::evaluator::Evaluator;
 use crate::pg::memory::Memory;
 use crate::pg::nodes::node::Node;
 use crate::pg::{Nullable, check_stack_depth};
-use crate::plan::joins::{Expressions, JoinTree, Kind};
+use crate::plan::joins::{Branch, Expressions, JoinTree, Kind};
 
 /// How often the tree starts again because maintenance has reused the pages that it was going to read.
 const MAX_RESTARTS: u32 = 4;
@@ -111,13 +111,25 @@ impl Joiner {
         &self.nodes[expressions.clone()]
     }
 
+    /// Tells the columns that the tree reads of its indexes.
+    pub fn columns<'a>(&self, grouped: &'a [Branch]) -> impl Fn() -> Vec<IndexColumns> + use<'a> {
+        let tree = self.tree.clone();
+        move || {
+            tree.index_scans(grouped).map(|(index, step)| IndexColumns::of(index, &step.plan.tree)).collect()
+        }
+    }
+
     pub fn children(&self) -> &[Child] {
         &self.children
     }
 
     /// Reads the rows that PostgreSQL must supply. It comes before [`Self::attempt`], once for each scan.
-    pub fn load(&mut self) -> Result<()> {
+    pub fn load(&mut self, counters: &mut Counters, alternative: Option<&Alternative>) -> Result<()> {
         (self.readings, self.evaluated) = Default::default();
+        // That work would be wasted if the device has failed or is cold.
+        if self.inputs.iter().any(|input| input.index.is_none()) && alternative.is_some() {
+            with_device(alternative, counters, |device| device.decide_early())?;
+        }
         self.readings = (0..self.inputs.len()).map(|input| self.load_input(input)).collect::<Result<_>>()?;
         Ok(())
     }
@@ -127,13 +139,13 @@ impl Joiner {
     pub fn attempt<T>(
         &mut self,
         counters: &mut Counters,
-        optional: bool,
+        alternative: Option<&Alternative>,
         mut work: impl FnMut(&mut Run) -> Result<T>,
     ) -> Result<T> {
         let (tree, mut restarts) = (self.tree.clone(), 0);
         loop {
             let (mut reached, actuals, scanned) = (None, self.actuals.clone(), self.scanned.clone());
-            let outcome = with_device(optional, counters, |device| {
+            let outcome = with_device(alternative, counters, |device| {
                 let mut run = Run {
                     device,
                     joiner: self,
@@ -171,6 +183,11 @@ impl Joiner {
             self.evaluated.get(&(step, operand)).copied().or_else(|| self.operands[step].try_one(operand))
         };
         (0..self.tree.steps[step].plan.operands.len()).map(value).collect()
+    }
+
+    /// Adds to each index's `idx_scan`.
+    pub fn count_scans(&self) {
+        self.inputs.iter().flat_map(|input| &input.index).for_each(|index| index.count_scan());
     }
 
     /// Lets go of the last result's pages.

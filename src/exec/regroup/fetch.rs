@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::bind::{CentredSums, Group, Layout, Modes, Part, Pass, Program, Ranks, Sample, Tables};
 use opencl_ext_core::plan::Tree;
 use opencl_ext_core::protocol::Sink;
@@ -10,14 +9,13 @@ use opencl_ext_core::protocol::Sink;
 use super::spec::{Kind, Stream, most_fine_groups};
 use crate::device::{Device, Outcome};
 use crate::error::Result;
+use crate::exec::aggregate::TOO_MANY_TO_REGROUP as TOO_MANY;
 use crate::exec::aggregate::{
     self, Feed, Groups, Spool, Stage, all_records, each_pass, records, spell, spelled_records,
 };
 use crate::exec::options::Options;
 use crate::plan::Plan;
 use crate::settings;
-
-const TOO_MANY: opencl_ext_core::Error = TooLarge("PostgreSQL would have to regroup too many groups");
 
 /// The records of one pass.
 pub(super) enum Content {
@@ -166,14 +164,14 @@ impl Fetched {
         (stream, thins): (usize, bool),
         (pass, inputs): (&Pass, &[&dyn Feed]),
     ) -> Result<()> {
-        let (mut spool, layout) = (Spool::new(), &pass.layout);
+        let (mut spool, layout, most) = (Spool::new(), &pass.layout, most_fine_groups(self.rows));
         let mut keep = |records: &[u64], count| self.count(count, 0).map(|()| spool.push(records));
         let outcome = match thins {
             true => most_frequent(device, (pass, inputs)).and_then(|records| {
                 spell(device, (layout, &records), None, |own| keep(own, layout.groups(own).count() as u64))
                     .map(drop)
             }),
-            false => spelled_records(device, (pass, inputs), keep),
+            false => spelled_records(device, (pass, inputs), most, keep),
         };
         self.batches.push(Batch { stream, layout: layout.clone(), content: Content::Records(spool) });
         outcome
@@ -187,7 +185,7 @@ impl Fetched {
         more: usize,
     ) -> Result<Vec<u64>> {
         let mut all = Vec::new();
-        spelled_records(device, (pass, inputs), |records, count| {
+        spelled_records(device, (pass, inputs), most_fine_groups(self.rows), |records, count| {
             all.extend_from_slice(records);
             self.count(count, size_of_val(records) + count as usize * more)
         })?;

@@ -104,7 +104,12 @@ impl Computation {
         });
         let mut collector = self.collector.borrow_mut();
         collector.inputs = Vec::new();
-        outcome.inspect_err(|_| collector.clear())
+        outcome.inspect_err(|_| collector.clear())?;
+        collector.scanned.drain(..).for_each(|index| index.count_scan());
+        if let Source::Joined(joiner, ..) = &self.source {
+            joiner.count_scans();
+        }
+        Ok(())
     }
 
     fn options(&self) -> Options {
@@ -152,12 +157,14 @@ impl Computation {
             else {
                 unreachable!("the aggregate has a tree")
             };
+            let columns = joiner.columns(branches);
+            let alternative = fallback::alternative(collector.borrow().loss, &columns);
             if !std::mem::replace(&mut is_loaded, true) {
-                joiner.load().map_err(excuse)?;
+                joiner.load(counters, alternative.as_ref()).map_err(excuse)?;
             }
             let (collector, operators) = (collector.clone(), counters.operators.clone());
             let collector = &mut *collector.borrow_mut();
-            let outcome = joiner.attempt(counters, fallback::is_allowed(), |run| {
+            let outcome = joiner.attempt(counters, alternative.as_ref(), |run| {
                 collector.clear();
                 run.device.counters.operators.clone_from(&operators);
                 if let Some(regrouper) = &mut collector.regrouper {
@@ -171,6 +178,7 @@ impl Computation {
                 run.group(branches, |device, inputs| aggregate::run(device, inputs, &mut stage, None))?;
                 Ok((stage.has_narrowed, stage.reached))
             });
+            drop(columns);
             let (has_narrowed, reached) = outcome.map_err(excuse)?;
             self.has_narrowed |= has_narrowed;
             let Some(reached) = reached else { return collector.close().map_err(excuse) };
@@ -201,21 +209,25 @@ impl Computation {
         consumer: Option<&mut Consumer>,
     ) -> Result<Option<usize>> {
         let options = self.options();
-        let Collector { groups, regrouper, inputs, .. } = &mut *self.collector.borrow_mut();
+        let Collector { groups, regrouper, inputs, loss, columns, .. } = &mut *self.collector.borrow_mut();
         if inputs.is_empty() {
             return Ok(None);
         }
         let mut stage = stage(&self.spec, values, options, groups);
         stage.may_narrow = self.may_narrow;
         stage.withheld.extend((0..values.len()).filter(|&number| values[number].is_none()));
-        with_device(fallback::is_allowed(), &mut self.counters, |device| {
-            device.shelf = inputs.iter().map(Input::shelved).collect();
-            let inputs: Vec<&dyn Feed> = inputs.iter().map(|input| input as _).collect();
-            match regrouper {
-                Some(regrouper) => regrouper.run(device, (&inputs, true)),
-                None => aggregate::run(device, (&inputs, true), &mut stage, consumer),
-            }
-        })?;
+        with_device(
+            fallback::alternative(*loss, &|| columns.clone()).as_ref(),
+            &mut self.counters,
+            |device| {
+                device.shelf = inputs.iter().map(Input::shelved).collect();
+                let inputs: Vec<&dyn Feed> = inputs.iter().map(|input| input as _).collect();
+                match regrouper {
+                    Some(regrouper) => regrouper.run(device, (&inputs, true)),
+                    None => aggregate::run(device, (&inputs, true), &mut stage, consumer),
+                }
+            },
+        )?;
         self.has_narrowed |= stage.has_narrowed;
         Ok(stage.reached)
     }

@@ -41,6 +41,7 @@ use crate::pg::memory::Memory;
 use crate::pg::nodes::node::Node;
 use crate::pg::planner::rel::{Clause, Rel};
 use crate::pg::storage::slot::Slot;
+use crate::stats::Outcome;
 
 /// Where a rescan changes only HAVING or the limit, the node keeps up to so many groups instead of computing and
 /// narrowing them again each time.
@@ -106,6 +107,10 @@ impl Aggregate {
             Err(None) => {}
         }
         false
+    }
+
+    pub fn report(&self, outcome: &mut Outcome) {
+        self.fallback.report(&self.work.counters, self.work.collector.borrow().secured, outcome)
     }
 
     fn fall_back(&mut self, child: Child) {
@@ -210,8 +215,8 @@ impl Custom for Aggregate {
     /// Its output then stays the same as the fallback's.
     const PROJECTS: bool = false;
 
-    fn plan(_rel: Rel, notes: &[Node], _clauses: &[Clause]) -> Described {
-        Notes::unpacked(notes).described()
+    fn plan(rel: Rel, notes: &[Node], _clauses: &[Clause]) -> Described {
+        Notes::unpacked(notes).described(rel)
     }
 
     fn begin(node: Running) -> Self {
@@ -226,6 +231,7 @@ impl Custom for Aggregate {
         let children =
             spec.joined.as_ref().map_or(usize::from(spec.nested.is_none()), |(tree, _)| tree.children);
         let mut fallback = Fallback::new(node, children);
+        collector.borrow_mut().loss = fallback.loss();
         let source = match (&spec.nested, spec.joined.take()) {
             (_, Some((tree, branches))) => {
                 let (joiner, fetched) = tree.begin(node, &private[1..]);

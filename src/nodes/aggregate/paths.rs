@@ -11,6 +11,7 @@ use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::indexes::{indexes_of, is_within_reach};
 use crate::nodes::join::{self, grouped::Grouped};
 use crate::nodes::parts::Parts;
+use crate::nodes::rival::Rival;
 use crate::nodes::scan::paths::fused;
 use crate::nodes::{cost, regrouping};
 use crate::pg::executor::custom::{self, Offer};
@@ -24,6 +25,8 @@ use crate::{index, settings};
 
 /// A group that the backend merges takes at least this much memory for each column.
 const MERGED_COLUMN_BYTES: f64 = 16.0;
+/// The device must aggregate at least this share of a table's pages, or the node would only take the credit.
+const LEAST_FUSED_SHARE: f64 = 0.1;
 
 /// What the node groups.
 enum Input {
@@ -38,6 +41,11 @@ pub fn offer(grouping: &Grouping) {
         join::paths::has_subquery(rel)
             || grouping.outputs().iter().any(|output| output.contains(&mut Node::is_subplan))
     };
+    if grouping.own_path().is_some_and(|own| own.beats(cost::least_scan())) {
+        return rel
+            .base_relations()
+            .for_each(|table| declined::record_all(table, Use::Aggregate, &Reason::Quick));
+    }
     let is_scanned = !rel.is_join() && indexes_of(rel).next().is_some();
     let path = match is_scanned {
         true => scanning_path(grouping, rel),
@@ -47,7 +55,28 @@ pub fn offer(grouping: &Grouping) {
     let path = path.or_else(|| {
         (is_tree() && !rel.is_empty() && is_within_reach(rel)).then(|| joining_path(grouping))?
     });
-    path.into_iter().for_each(|path| grouping.add_path(path));
+    if let Some(path) = path {
+        let wins = grouping.own_path().is_some_and(|own| path.is_cheaper_than(own));
+        wins.then(|| declined::record_served(rel.level()));
+        grouping.add_path(path);
+    }
+}
+
+/// Whether the device can group the rows of a level's only table, whose own planning has yet to end.
+pub fn is_possible(table: Rel) -> bool {
+    let level = table.level();
+    if !(level.is_grouped() || level.is_distinct()) || !level.may_group() || is_scannable(table).is_err() {
+        return false;
+    }
+    let grouping = Grouping::of_level(table, !level.is_grouped(), &level.targets());
+    let serves = |parts: Parts| merged_groups(&parts).is_ok() && fused_scans(table, &parts).is_some();
+    Parts::of(&grouping, table).is_ok_and(serves)
+        || regrouping::parts(&grouping).ok().flatten().is_some_and(serves)
+}
+
+fn is_scannable(table: Rel) -> Result<(), Reason> {
+    table.least_outer().is_empty().then_some(()).ok_or(Reason::Lateral)?;
+    table.has_plain_leaves().then_some(()).ok_or(Reason::Relation(table, "has a branch that is a subquery"))
 }
 
 fn joining_path(grouping: &Grouping) -> Option<Path> {
@@ -99,14 +128,7 @@ fn merged_groups(parts: &Parts) -> Result<f64, Reason> {
 /// Each of the table's indexes gets a reason, in case it goes unused.
 fn scanning_path(grouping: &Grouping, table: Rel) -> Option<Path> {
     let decline = |reason: Reason| declined::record_all(table, Use::Aggregate, &reason);
-    if !table.least_outer().is_empty() {
-        decline(Reason::Lateral);
-        return None;
-    }
-    if !table.has_plain_leaves() {
-        decline(Reason::Relation(table, "has a branch that is a subquery"));
-        return None;
-    }
+    is_scannable(table).map_err(decline).ok()?;
     let offered = |parts: Result<Parts, Reason>| fused_path(grouping, table, &parts?);
     let offered = |parts| offered(parts).map_err(decline).ok().flatten();
     offered(Parts::of(grouping, table)).or_else(|| offered(regrouping::parts(grouping).transpose()?))
@@ -128,23 +150,44 @@ fn fused_path(grouping: &Grouping, table: Rel, parts: &Parts) -> Result<Option<P
         .map(|path| path.drawing_on(child)))
 }
 
-/// The scans of the table's leaves, fused where they can be, and how many rows the others give.
-fn scans(table: Rel, parts: &Parts) -> Option<(Vec<Path>, f64)> {
-    let (mut paths, mut fused_leaves, mut unfused_rows) = (Vec::new(), 0, 0.0);
-    for (leaf, expressions) in table.leaves(&[&parts.inputs[..], &parts.expressions].concat()) {
-        let (inputs, aggregated) = expressions.split_at(parts.inputs.len());
+/// A leaf of the table, its scan if that can aggregate, and what its rows must give otherwise.
+type Leaf = (Rel, Option<Path>, Vec<Node>);
+
+/// `None` if the device would aggregate next to nothing.
+fn fused_scans(table: Rel, parts: &Parts) -> Option<Vec<Leaf>> {
+    let fuse = |(leaf, mut inputs): (Rel, Vec<Node>)| {
+        let aggregated = inputs.split_off(parts.inputs.len());
         let scans = leaf.indexes(index::estimator()).filter(|_| leaf.is_heap()).filter_map(|index| {
-            let scan = fused(leaf, index, (&parts.outline, aggregated));
+            let scan = fused(leaf, index, (&parts.outline, &aggregated));
             declined::record(index, Use::Aggregate, scan.as_ref().err().unwrap_or(&Reason::Dearer));
             scan.ok()
         });
-        let scan = Path::cheapest(scans);
-        fused_leaves += usize::from(scan.is_some());
-        unfused_rows += if scan.is_some() { 0.0 } else { leaf.rows() };
-        let path = scan.unwrap_or_else(|| leaf.best_path());
-        paths.push(leaf.projected(path, inputs));
+        (leaf, Path::cheapest(scans), inputs)
+    };
+    let leaves: Vec<Leaf> =
+        table.leaves(&[&parts.inputs[..], &parts.expressions].concat()).into_iter().map(fuse).collect();
+    let (fused, others): (Vec<_>, Vec<_>) = leaves.iter().partition(|(_, scan, _)| scan.is_some());
+    // The planner takes a table that has never been vacuumed to have some pages, even if it is empty.
+    let pages = |leaves: &[&Leaf]| -> f64 {
+        let of_leaf = |leaf: Rel| {
+            if leaf.is_heap() { leaf.with_table(|own| own.blocks()).into() } else { leaf.pages() }
+        };
+        leaves.iter().map(|&&(leaf, ..)| of_leaf(leaf)).sum()
+    };
+    if !others.is_empty() && pages(&fused) < (pages(&fused) + pages(&others)) * LEAST_FUSED_SHARE {
+        fused.iter().for_each(|&&(leaf, ..)| declined::record_all(leaf, Use::Aggregate, &Reason::FewRows));
+        return None;
     }
-    (fused_leaves > 0).then_some((paths, unfused_rows))
+    (!fused.is_empty()).then_some(leaves)
+}
+
+/// The scans of the table's leaves, fused where they can be, and how many rows the others give.
+fn scans(table: Rel, parts: &Parts) -> Option<(Vec<Path>, f64)> {
+    let leaves = fused_scans(table, parts)?;
+    let unfused_rows =
+        leaves.iter().filter(|(_, scan, _)| scan.is_none()).map(|(leaf, ..)| leaf.rows()).sum();
+    let path = |(leaf, scan, inputs): Leaf| leaf.projected(scan.unwrap_or_else(|| leaf.best_path()), &inputs);
+    Some((leaves.into_iter().map(path).collect(), unfused_rows))
 }
 
 fn nested_path(grouping: &Grouping) -> Option<Path> {
@@ -182,13 +225,22 @@ fn path(grouping: &Grouping, parts: &Parts, fallback: Path, input: Input, input_
     let having = grouping.having();
     let finishing = grouping.input.evaluation_cost(&[grouping.outputs(), having.clone()].concat());
     let regrouping = parts.regrouping.as_ref();
-    let startup_cost =
-        input_cost + regrouping.map_or(0.0, |own| cost::unless_forced(own.cost)) + finishing.startup;
+    let rival = Rival::new(fallback);
+    let handicap = match &input {
+        Input::Scans(child) => rival.handicap_beside(&[*child]),
+        Input::Joined(grouped) => rival.handicap_beside(&grouped.tree.children),
+        Input::Nested(_) => 0.0,
+    };
+    let startup_cost = input_cost
+        + handicap
+        + regrouping.map_or(0.0, |own| cost::unless_forced(own.cost))
+        + finishing.startup;
     let mut total_cost =
         startup_cost + parts.outline.estimated_groups as f64 * (cost::units().1 + finishing.per_tuple);
-    // The planner calls costs within 1% equal, and then prefers a sorted path. A near tie is usually
-    // with an aggregate over this index's own scan, which is never the quicker.
-    if total_cost < fallback.cost() * 1.02 {
+    let loss = rival.loss(total_cost - handicap);
+    // The planner calls costs within 1% equal, and then prefers a sorted path. A tie is usually with an aggregate over a subquery
+    // that runs on the device too.
+    if total_cost < fallback.cost() * if handicap > 0.0 { 1.0 } else { 1.02 } {
         total_cost = total_cost.min(fallback.cost() * 0.98);
     }
     let above = above::plan(parts, &having, grouping.limit());
@@ -238,6 +290,7 @@ fn path(grouping: &Grouping, parts: &Parts, fallback: Path, input: Input, input_
         rows,
         startup_cost: startup_cost.min(total_cost),
         total_cost,
+        loss,
         children: children.into_iter().chain([fallback]).collect(),
         notes: notes.packed(),
     };

@@ -9,6 +9,7 @@ use crate::nodes::join::TreeSpec;
 use crate::pg::executor::callees::Callees;
 use crate::pg::executor::custom::Described;
 use crate::pg::nodes::node::Node;
+use crate::pg::planner::rel::Rel;
 use crate::plan::Plan;
 use crate::plan::joins::Branch;
 
@@ -64,12 +65,12 @@ impl Notes {
     }
 
     /// The plan's private nodes are the spec and then the inputs.
-    pub fn described(self) -> Described {
+    pub fn described(self, rel: Rel) -> Described {
         let mut callees = Callees::of(&self.columns);
         self.spec.equalities.iter().for_each(|&operator| callees.add_operator(operator.into()));
         if let Some((tree, _)) = &self.spec.joined {
             callees.extend(&tree.callees);
-            tree.record_use(Use::Aggregate);
+            tree.record_use(rel, Use::Aggregate);
         }
         // Limits and operands are evaluated before there is a row, so they must not be made to read a key. Such a
         // key is the same in every group, and whatever else uses it then evaluates it anew.

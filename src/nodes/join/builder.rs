@@ -51,6 +51,8 @@ pub struct Builder {
     /// What the backend's reading of inputs costs, and what the planner charges anyway for what the tree takes over.
     pub cost: f64,
     pub credit: f64,
+    /// How many codes of indexes it reads.
+    pub codes: f64,
     /// How many of the aggregates so far may give another result each time.
     pub inexact: usize,
     relations: usize,
@@ -73,6 +75,7 @@ impl Builder {
             callees,
             cost: 0.0,
             credit: 0.0,
+            codes: 0.0,
             inexact: 0,
             relations: 0,
         }

@@ -7,7 +7,7 @@ use super::algebra::Planned;
 use super::lowering::{Computed, Lowering};
 use super::planning::{self, PlannedTree, Shown};
 use crate::nodes::parts::Parts;
-use crate::nodes::regrouping;
+use crate::nodes::{cost, regrouping};
 use crate::pg::nodes::node::Node;
 use crate::pg::planner::grouping::Grouping;
 use crate::pg::planner::limit::Sorting;
@@ -36,13 +36,15 @@ pub fn forget() {
     replace_foreseen(None);
 }
 
-/// Whether the device can group the rows of a relation whose own planning has yet to end.
-pub fn is_possible(grouping: &Grouping) -> bool {
-    let Ok(grouped) = plan(grouping) else { return false };
+/// What it costs if the device can group the rows of a relation whose own planning has yet to end.
+pub fn foresee(grouping: &Grouping) -> Option<f64> {
+    let grouped = plan(grouping).ok()?;
+    let cost = grouped.tree.cost
+        + grouped.parts.regrouping.as_ref().map_or(0.0, |own| cost::unless_forced(own.cost));
     // With opencl.explain_declined the tree is planned again, since that planning records the reasons.
     let is_reusable = grouping.input.is_join() && !crate::settings::EXPLAIN_DECLINED.get();
     replace_foreseen(is_reusable.then_some((grouping.input, grouped)));
-    true
+    Some(cost)
 }
 
 pub fn plan(grouping: &Grouping) -> Planned<Grouped> {
@@ -100,5 +102,6 @@ fn tree(
         &Computed { outline: &parts.outline, expressions: &expressions, keys: &keys },
         1.0,
     )?;
+    lowering.builder.cost += cost::groups(rows.estimate, &parts.outline);
     Ok(Grouped { parts, shown: late, tree: planning::finish(lowering, shown.iter().zip(0..)), branches })
 }

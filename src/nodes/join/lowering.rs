@@ -20,8 +20,9 @@ use crate::plan::joins::{
 use crate::plan::statistics::Statistics;
 use crate::plan::translate::Translator;
 
-/// The device's operations for each row that goes into a join, and for each pair.
-const JOIN_OPERATIONS: f64 = 4.0;
+/// The device's operations for each row that goes into a join and for each pair, and for a look-up in a key filter.
+const JOIN_OPERATIONS: f64 = 24.0;
+const FILTER_OPERATIONS: f64 = 6.0;
 /// Its launches: for a filter, for matching, and for gathering.
 const JOIN_LAUNCHES: f64 = 3.0;
 /// A column is taken to have so many bytes, and so many results of the largest size to exist at once.
@@ -162,7 +163,12 @@ impl Lowering {
         let (mut conditions, mut ids) = (branch.conditions.clone(), Vec::new());
         let (source, translator, offered) = match &branch.source {
             Source::Index { input, rel, index, columns } => {
-                self.builder.cost += cost::upload(*index) + cost::visibility(*rel, branch.estimate * share);
+                // A key filter from another table may leave few rows, but every row's key is looked up in it.
+                self.builder.cost += cost::device(*index, 0.0, 0.0, Default::default());
+                self.builder.cost +=
+                    cost::kernel(if share < 1.0 { branch.offered * FILTER_OPERATIONS } else { 0.0 });
+                self.builder.codes += index.rows() * (conditions.len() + computed.expressions.len()) as f64;
+                self.builder.cost += cost::visibility(*rel, branch.estimate * share);
                 let translator = Translator::new(Some(rel.number()), Some(Statistics::Table(*rel)), columns);
                 (joins::Source::Input(*input), translator, branch.offered)
             }
@@ -226,16 +232,14 @@ impl Lowering {
         translator.guard(self.builder.tree.secured);
         let aggregation = translator.aggregation(outline, expressions);
         translator.excess.take().map_or(Ok(()), |limit| Err(Reason::TooLarge(limit)))?;
-        let aggregation: Aggregation = aggregation
-            .ok()
-            .filter(|_| is_decidable || may_recheck)
-            .ok_or(Reason::Join("an expression of the joined rows cannot be computed on the device"))?;
+        let aggregation: Aggregation =
+            aggregation.ok().filter(|_| is_decidable || may_recheck).ok_or(Reason::Uncomputable(None))?;
 
         let undecided = if is_decidable { 0.0 } else { (offered * passing).sqrt().max(offered / 10.0) };
         self.builder.cost += cost::launch(
             offered,
             conditions.len() as f64 + expressions.len() as f64 * passing / offered.max(1.0),
-        ) + cost::evaluations(translator.evaluations)
+        ) + cost::work(translator.work)
             + cost::rechecking(undecided);
         let (plan, operands) =
             translator.finish(Tree::Aggregate(Box::new(Tree::Scan.filtered(translated)), aggregation), &[]);
@@ -287,7 +291,8 @@ impl Lowering {
                     (*column, column_type(self.builder.columns[*id].variable).class())
                 };
                 let columns = ids.iter().map(column).collect();
-                self.builder.cost += cost::launch(groups.rows.estimate * share, JOIN_OPERATIONS)
+                self.builder.cost += cost::launch(0.0, 0.0)
+                    + cost::groups(groups.rows.estimate * share, &groups.outline)
                     + cost::launch(rows * share, ids.len() as f64);
                 let info = |&key: &usize| &self.builder.columns[keys[key]];
                 let whole = (0..keys.len()).filter(|key| column_type(info(key).variable).is_whole());

@@ -42,6 +42,7 @@ use crate::pg::planner::rel::{Clause, Rel};
 use crate::pg::storage::slot::Slot;
 use crate::plan::Plan;
 use crate::plan::joins::{Expressions, Fetched};
+use crate::stats::Outcome;
 
 #[derive(Serialize, Deserialize)]
 struct Spec {
@@ -90,16 +91,24 @@ pub struct Join {
 
 impl Join {
     fn compute(&mut self) -> Result<()> {
-        let (limit, Self { joiner, store, counters, top_n, .. }) = (self.wanted.rows(), self);
-        joiner.load()?;
-        joiner.attempt(counters, fallback::is_allowed(), |run| {
+        let (limit, loss, columns) = (self.wanted.rows(), self.fallback.loss(), self.joiner.columns(&[]));
+        let (Self { joiner, store, counters, top_n, .. }, alternative) =
+            (self, fallback::alternative(loss, &columns));
+        joiner.load(counters, alternative.as_ref())?;
+        joiner.attempt(counters, alternative.as_ref(), |run| {
             store.clear();
             run.rows(top_n, limit, &mut |row| {
                 // SAFETY: the store is one for the last operator's columns.
                 unsafe { store.add(row) };
                 Ok(())
             })
-        })
+        })?;
+        joiner.count_scans();
+        Ok(())
+    }
+
+    pub fn report(&self, outcome: &mut Outcome) {
+        self.fallback.report(&self.counters, self.joiner.tree.secured, outcome)
     }
 
     fn start(&mut self) -> Phase {
@@ -133,11 +142,11 @@ impl Custom for Join {
     const NAME: &CStr = c"OpenCLJoin";
     const PROJECTS: bool = true;
 
-    fn plan(_rel: Rel, notes: &[Node], _clauses: &[Clause]) -> Described {
+    fn plan(rel: Rel, notes: &[Node], _clauses: &[Clause]) -> Described {
         let Spec { tree, widths, .. } = notes[0].unpacked();
         let (columns, rest) = notes[1..].split_at(widths[0]);
         let (amounts, nodes) = rest.split_at(widths[1]);
-        tree.record_use(Use::Join);
+        tree.record_use(rel, Use::Join);
         Described {
             columns: Some(columns.into()),
             conditions: Vec::new(),

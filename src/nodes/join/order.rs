@@ -1,14 +1,12 @@
 //! Chooses the order of joins. PostgreSQL offers each legal way to split a join in two, and the cheapest for the device is
 //! kept here, since `add_path` would discard a path that is only good as the input of another join.
 
-use std::cell::RefCell;
-use std::mem::ManuallyDrop;
-
 use foldhash::HashMap;
 use pgrx::pg_sys;
 
 use crate::pg::planner::join::{JoinType, Split};
 use crate::pg::planner::rel::Rel;
+use crate::pg::planner::state::PlannerState;
 use crate::plan::joins::{LEFT, RIGHT};
 use crate::settings;
 
@@ -29,30 +27,14 @@ pub struct Choice {
 type Splits = HashMap<*mut pg_sys::RelOptInfo, Choice>;
 
 thread_local! {
-    /// By the memory context that the joins are in.
-    static SPLITS: RefCell<ManuallyDrop<Vec<(pg_sys::MemoryContext, Splits)>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
-}
-
-/// Forgets the splits of a context, when that is reset.
-struct Forget(pg_sys::MemoryContext);
-
-impl Drop for Forget {
-    fn drop(&mut self) {
-        SPLITS.with_borrow_mut(|all| all.retain(|(context, _)| *context != self.0));
-    }
+    static SPLITS: PlannerState<Splits> = const { PlannerState::new() };
 }
 
 pub fn consider(split: Split) {
     if !settings::ENABLED.get() {
         return;
     }
-    let memory = split.joined.planner_memory();
-    if SPLITS.with_borrow(|all| all.iter().all(|(context, _)| *context != memory.raw())) {
-        memory.keep(Forget(memory.raw()));
-        SPLITS.with_borrow_mut(|all| all.push((memory.raw(), Splits::default())));
-    }
-    SPLITS.with_borrow_mut(|all| {
-        let (_, splits) = all.iter_mut().find(|(context, _)| *context == memory.raw())?;
+    PlannerState::with(&SPLITS, split.joined.planner_memory(), |splits| {
         let side = |side: Rel| match side.is_join() && !side.is_empty() {
             true => splits.get(&side.raw()).map(|below| (below.rows, below.work + PAIR_WEIGHT * below.rows)),
             false => Some((side.rows(), 0.0)),
@@ -82,5 +64,5 @@ fn estimates(split: &Split, sides: [f64; 2]) -> (f64, f64) {
 
 /// The best split of a join. There is none if a join below it has a condition that is checked only once.
 pub fn best_split(rel: Rel) -> Option<Choice> {
-    SPLITS.with_borrow(|all| all.iter().find_map(|(_, splits)| splits.get(&rel.raw()).copied()))
+    PlannerState::with(&SPLITS, rel.planner_memory(), |splits| splits.get(&rel.raw()).copied())
 }

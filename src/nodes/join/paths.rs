@@ -9,6 +9,7 @@ use super::{Join, Spec, grouped};
 use crate::nodes::cost;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::indexes::is_within_reach;
+use crate::nodes::rival::Rival;
 use crate::nodes::safety::is_safe;
 use crate::pg::executor::custom::{self, Offer};
 use crate::pg::nodes::node::Node;
@@ -21,20 +22,31 @@ use crate::plan::Plan;
 use crate::plan::key::Key;
 use crate::plan::operators::type_of;
 
-/// Adds a path for the join of all of a query's relations.
-pub fn offer(rel: Rel) {
-    grouped::forget();
-    path_if_useful(rel).into_iter().for_each(|path| rel.add_late_path(path));
+/// What the device can do for all of a level's relations.
+pub enum Offered {
+    Rows(Path),
+    /// It can group their rows at this cost, which is offered with the level's grouping.
+    Groups(f64),
 }
 
-/// A path for a query's only table, if its conditions have a subquery.
-pub fn of_table(rel: Rel) -> Option<Path> {
+impl Offered {
+    pub fn cost(&self) -> f64 {
+        match self {
+            Self::Rows(path) => path.cost(),
+            Self::Groups(cost) => *cost,
+        }
+    }
+}
+
+/// The offer for a query's only table, if its conditions have a subquery.
+pub fn of_table(rel: Rel) -> Option<Offered> {
     (rel.is_whole()
         && rel.is_table()
         && !rel.has_members()
         && has_subquery(rel)
-        && !rel.level().may_be_cursor())
-    .then(|| path_if_useful(rel))?
+        && !rel.level().may_be_cursor()
+        && is_within_reach(rel))
+    .then(|| of_join(rel))?
 }
 
 /// Adds a path for the result of a query's UNION, INTERSECT and EXCEPT, if `rel` is that.
@@ -45,12 +57,13 @@ pub fn offer_set_operation(rel: Rel) -> Option<()> {
     let is_cheap = fallback.beats(least_set_operation(&operation) + cost::unless_forced(cost::least_join(1)));
     let tables = || rel.level().relations_within_reach().into_iter().filter(|table| table.is_table());
     let (path, columns) = explained_for(tables, Use::Join, is_cheap, || set_path(rel, &operation, fallback))?;
+    path.is_cheaper_than(fallback).then(|| declined::record_served(rel.level()));
     rel.add_set_path(path, &columns);
     Some(())
 }
 
 fn least_set_operation(operation: &SetOperation) -> f64 {
-    cost::context() + operation.branches.len() as f64 * cost::launch(0.0, 0.0)
+    operation.branches.len() as f64 * cost::launch(0.0, 0.0)
 }
 
 /// The path, and its columns.
@@ -68,13 +81,15 @@ fn set_path(rel: Rel, operation: &SetOperation, fallback: Path) -> Planned<(Path
     let tree = planning::finish(lowering, std::iter::empty());
     let cost = cost::unless_forced(tree.cost + cost::loading(rows.estimate, ids.len()))
         .max(least_set_operation(operation));
+    let rival = Rival::new(fallback);
     let (positions, widths) = ((0..columns.len()).collect(), [columns.len(), 0]);
     let spec = Spec { tree: tree.spec, top_n: Plan::plain(Tree::Scan), positions, values, widths };
     let offer = Offer {
         outer: None,
         rows: fallback.rows(),
-        startup_cost: cost,
-        total_cost: cost,
+        startup_cost: cost + rival.handicap(),
+        total_cost: cost + rival.handicap(),
+        loss: rival.loss(cost),
         children: tree.children.into_iter().chain([fallback]).collect(),
         notes: [&[Node::packed(&spec)], &columns[..], &tree.nodes].concat(),
     };
@@ -96,33 +111,31 @@ fn explained_for<T, Tables: Iterator<Item = Rel>>(
     is_cheap: bool,
     plan: impl FnOnce() -> Planned<T>,
 ) -> Option<T> {
-    if !crate::settings::EXPLAIN_DECLINED.get() {
-        return (!is_cheap).then(plan)?.ok();
-    }
     let decline = |reason: &Reason| tables().for_each(|table| declined::record_all(table, purpose, reason));
     decline(&Reason::Dearer);
-    let planned = plan();
-    planned.inspect_err(decline).ok().filter(|_| !is_cheap)
-}
-
-fn path_if_useful(rel: Rel) -> Option<Path> {
-    if !rel.is_whole() || rel.is_empty() || !is_within_reach(rel) {
+    if is_cheap && !crate::settings::EXPLAIN_DECLINED.get() {
         return None;
     }
+    plan().inspect_err(decline).ok().filter(|_| !is_cheap)
+}
+
+/// `rel` has all of its level's relations.
+pub fn of_join(rel: Rel) -> Option<Offered> {
     let fallback = rel.own_path()?;
     // A lookup of a few rows is not worth the planning.
     let is_cheap = fallback.beats(cost::least_join(rel.base_relations().count()));
     let level = rel.level();
-    let groups = || Grouping::of_level(rel, !level.is_grouped(), &level.targets());
-    // The rows need not leave the device if it can group them, and the aggregate's fallback is then PostgreSQL's own plan.
-    if !is_cheap
-        && (level.is_grouped() || level.is_distinct())
-        && level.may_group()
-        && grouped::is_possible(&groups())
-    {
-        return None;
-    }
-    explained(rel, Use::Join, is_cheap, || path(rel, fallback))
+    // The rows need not leave the device if it can group them.
+    let may_group = !is_cheap && (level.is_grouped() || level.is_distinct()) && level.may_group();
+    let groups = || grouped::foresee(&Grouping::of_level(rel, !level.is_grouped(), &level.targets()));
+    let rows = || explained(rel, Use::Join, is_cheap, || path(rel, fallback)).map(Offered::Rows);
+    // The planner makes the final paths of a partitionwise join anew, from those of its partitions alone.
+    let rows = || (!rel.is_partitionwise()).then(rows)?;
+    may_group
+        .then(groups)
+        .flatten()
+        .map(|cost| Offered::Groups(cost + Rival::new(fallback).handicap()))
+        .or_else(rows)
 }
 
 fn path(rel: Rel, fallback: Path) -> Planned<Path> {
@@ -198,11 +211,15 @@ fn path(rel: Rel, fallback: Path) -> Planned<Path> {
     let tree = planning::finish(lowering, shown.iter().zip(0..));
     let (amounts, startup_cost) = (amounts.unwrap_or_default(), tree.cost + cost::loading(kept, ids.len()));
     let spec = Spec { tree: tree.spec, top_n, positions, values, widths: [outputs.len(), amounts.len()] };
+    let total_cost = startup_cost + kept * cost::units().1 + cost::rechecking(kept * shown.len() as f64);
+    let rival = Rival::new(fallback);
+    let handicap = rival.handicap_beside(&tree.children);
     let offer = Offer {
         outer: None,
         rows: kept,
-        startup_cost,
-        total_cost: startup_cost + kept * cost::units().1 + cost::rechecking(kept * shown.len() as f64),
+        startup_cost: startup_cost + handicap,
+        total_cost: total_cost + handicap,
+        loss: rival.loss(total_cost),
         children: tree.children.iter().copied().chain([fallback]).collect(),
         notes: [&[Node::packed(&spec)], &outputs[..], &amounts, &tree.nodes].concat(),
     };

@@ -27,10 +27,10 @@ pub struct TreeSpec {
 
 impl TreeSpec {
     /// Says that its indexes are in the plan.
-    pub fn record_use(&self, purpose: Use) {
+    pub fn record_use(&self, rel: Rel, purpose: Use) {
         for input in &self.tree.inputs {
             if let Origin::Index { index, .. } = input.origin {
-                declined::record_use(index.into(), purpose);
+                declined::record_use(rel.level(), index.into(), purpose);
             }
         }
     }
@@ -110,18 +110,15 @@ pub fn begin_with(
     let scope = builder.scope();
     let (rows, resolved) = translate(&mut builder, &scope)?;
     let has_index = builder.tree.inputs.iter().any(|input| matches!(input.origin, Origin::Index { .. }));
-    if has_index {
-        Ok((builder, rows, resolved))
-    } else {
-        Err(Reason::Join("no joined table has an index with the columns that are needed"))
-    }
+    if has_index { Ok((builder, rows, resolved)) } else { Err(Reason::Uncomputable(None)) }
 }
 
 /// `shown` comes with the position of each table's row number, among the columns that the node gets.
 pub fn finish<'a>(lowering: Lowering, shown: impl Iterator<Item = (&'a Shown, usize)>) -> PlannedTree {
-    let Builder { tree, nodes, leaves, children, callees, cost, credit, .. } = lowering.finish();
+    let Builder { tree, nodes, leaves, children, callees, cost, credit, codes, .. } = lowering.finish();
     let fetched = shown.map(|(shown, row_number)| shown.fetched(row_number, &leaves)).collect();
-    let cost = cost::context() + (cost - credit).max(cost::launch(0.0, 0.0) * tree.operators.len() as f64);
+    let cost = (cost - credit).max(cost::launch(0.0, 0.0) * tree.operators.len() as f64)
+        + cost::shortage(codes, tree.bytes as f64);
     PlannedTree { spec: TreeSpec { tree, fetched, callees, children: children.len() }, nodes, children, cost }
 }
 

@@ -149,7 +149,7 @@ impl Builder {
     fn check_conditions(&mut self, leaf: Rel, clauses: &[Clause]) -> Planned<()> {
         for condition in clauses.iter().map(|clause| clause.node()) {
             if condition.contains(&mut |node| !is_safe(node)) {
-                return Err(Reason::Expression(leaf, condition, "cannot be evaluated on the device"));
+                return Err(Reason::Uncomputable(Some((leaf, condition))));
             }
             self.callees.add_expression(condition);
         }
@@ -226,7 +226,7 @@ impl Builder {
             && !leaf.is_whole()
             && !expressions.iter().any(|expression| expression.is_row_number())
         {
-            return Err(Reason::Relation(rel, "has a joined column that its index lacks"));
+            return Err(Reason::Uncomputable(None));
         }
         self.check_conditions(leaf, clauses)?;
         let mut variables = Vec::new();
@@ -298,6 +298,7 @@ impl Builder {
             .filter(|all| all.len() <= MAX_WIDTH)?;
         let variables: Vec<_> =
             atoms.iter().enumerate().map(|(position, atom)| atom.column_like(position)).collect();
+        crate::nodes::scan::paths::add_late(rel, None);
         let (path, mut mapped) =
             (rel.best_path(), self.loaded(rel, self.leaves.len(), (&atoms, atoms.len()), rel.rows()).ok()?);
         for &atom in wanted {

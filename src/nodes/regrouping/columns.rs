@@ -29,13 +29,15 @@ pub struct Split {
 
 pub struct Columns {
     rel: Rel,
+    /// How many rows the device groups. They include those that PostgreSQL's conditions then reject.
+    pub rows: f64,
     pub reach: Reach,
     pub all: Vec<Column>,
 }
 
 impl Columns {
-    pub fn new(rel: Rel, reach: Reach) -> Self {
-        Self { rel, reach, all: Vec::new() }
+    pub fn new(rel: Rel, rows: f64, reach: Reach) -> Self {
+        Self { rel, rows, reach, all: Vec::new() }
     }
 
     /// Gives the position of a column, which is added if it is new.
@@ -81,7 +83,7 @@ impl Columns {
             Some(part.column_like(position))
         });
         match missing {
-            Some(column) => Err(Reason::Expression(self.rel, column, "is not a column of the index")),
+            Some(column) => Err(Reason::Uncomputable(Some((self.rel, column)))),
             None => Ok(Split { node, columns }),
         }
     }
@@ -95,6 +97,7 @@ impl Columns {
     pub fn estimate(&self, positions: &[usize]) -> f64 {
         estimates::groups(
             self.rel,
+            self.rows,
             &positions.iter().map(|&position| self.all[position].node).collect::<Vec<_>>(),
         )
     }

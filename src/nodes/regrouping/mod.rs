@@ -143,7 +143,20 @@ pub fn parts(grouping: &Grouping) -> Result<Option<Parts>, Reason> {
     if !can_be_deferred(&conditions) {
         return Ok(None);
     }
-    plan(rel, query, inputs, conditions, Columns::new(rel, reach))
+    let mut deferred = if conditions.is_empty() { Vec::new() } else { rel.restrictions() };
+    deferred.retain(|clause| conditions.contains(&clause.node()));
+    let rows = if deferred.is_empty() {
+        rel.rows()
+    } else {
+        (rel.rows() / rel.selectivity(&deferred)).min(table_rows(rel))
+    };
+    plan(rel, query, inputs, conditions, Columns::new(rel, rows, reach))
+}
+
+/// The rows of a join, or those of a table before its conditions.
+fn table_rows(rel: Rel) -> f64 {
+    let tuples = || rel.leaves(&[]).iter().map(|(leaf, _)| leaf.tuples()).sum();
+    rel.rows().max(if rel.is_join() { 0.0 } else { tuples() })
 }
 
 fn plan(
@@ -199,7 +212,8 @@ fn plan(
         sets: &query.sets,
         checked: of_conditions,
         is_direct,
-        rows: rel.rows(),
+        rows: columns.rows,
+        filtering: if rel.is_join() { 0.0 } else { table_rows(rel) * rel.restrictions().len() as f64 },
         calls: &query.calls,
     };
     let streams: Vec<_> = lanes.iter().flat_map(|lane| planner.of(lane)).take(MAX_STREAMS + 1).collect();
@@ -211,9 +225,7 @@ fn plan(
     };
     let groups: f64 = query.sets.iter().map(of_set).sum();
     let fine: f64 = streams.iter().map(|stream| planner.fine_groups(stream)).sum();
-    let rows =
-        if rel.is_join() { rel.rows() } else { rel.leaves(&[]).iter().map(|(leaf, _)| leaf.tuples()).sum() };
-    if fine > most_fine_groups(rows.max(rel.rows()) as u64) as f64 {
+    if fine > most_fine_groups(table_rows(rel) as u64) as f64 {
         return Err(Reason::TooManyValues);
     }
     if is_direct && groups * query.results.len() as f64 * COLUMN_BYTES > settings::backend_memory() as f64 {

@@ -24,6 +24,8 @@ pub struct Streams<'a> {
     /// Whether each key is a fine column, and there are no such conditions.
     pub is_direct: bool,
     pub rows: f64,
+    /// The operations with which each pass finds those rows.
+    pub filtering: f64,
     pub calls: &'a [(Call, Arguments)],
 }
 
@@ -105,7 +107,9 @@ impl Streams<'_> {
             Kind::Modes => (1.0, view.estimated_groups as f64),
             _ => (1.0, 0.0),
         };
-        let launch = cost::launch(self.rows, (view.keys.len() + view.aggregates.len()) as f64);
+        let launch = cost::launch(self.rows, (view.keys.len() + view.aggregates.len()) as f64)
+            + cost::kernel(self.filtering)
+            + cost::aggregation(self.rows, view.estimated_groups as f64);
         let merging = cost::loading(stream.sets.len() as f64, 2 * (columns.len() + stream.calls.len()));
         (passes + f64::from(stream.classes.is_some())) * launch
             + cost::loading(records, 0)

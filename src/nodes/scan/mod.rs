@@ -3,6 +3,7 @@
 //! Under an `OpenCLAggregate` it is *fused*: it hands its segments to the parent, which aggregates them on
 //! the device, and returns only the rows that PostgreSQL must aggregate itself.
 
+mod cold;
 mod conditions;
 mod explain;
 pub mod paths;

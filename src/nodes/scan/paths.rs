@@ -7,10 +7,12 @@ use opencl_ext_core::plan::{AggregateFunction, FirstRows};
 use pgrx::pg_sys;
 
 use super::Scan;
+use super::cold::unless_cold;
 use super::planning::{Pushdown, TABLEOID, heap_columns};
 use super::spec::{Origin, PathSpec, Placement, Sink, TopN};
 use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::indexes::columns_of;
+use crate::nodes::rival::Rival;
 use crate::nodes::{cost, estimates};
 use crate::pg::executor::custom::{self, Offer};
 use crate::pg::executor::select::{Planned, Select};
@@ -23,12 +25,12 @@ use crate::pg::storage::relation::Relation;
 use crate::pg::storage::snapshot::Snapshot;
 use crate::plan::aggregation::Outline;
 use crate::plan::key::Key;
-use crate::plan::operators::type_of;
+use crate::plan::operators::{type_of, unlabelled};
 use crate::{index, settings};
 
 const CTID: i16 = pg_sys::SelfItemPointerAttributeNumber as i16;
 /// The most distinct values that PostgreSQL sorts for a top-N scan.
-const MAX_SORTED_ENTRIES: f64 = 100_000.0;
+const MAX_SORTED_ENTRIES: f64 = 200_000.0;
 /// The first rows of each group take a launch for each rank.
 const MAX_RANK: u64 = 100;
 
@@ -50,22 +52,40 @@ pub fn plan_explicitly(select: &Select, estimates: bool) -> Planned {
     select.plan()
 }
 
-pub fn offer(rel: Rel) {
-    let explicit = ptr::eq(EXPLICIT.get().0, rel.query());
-    let mut indexes = rel.indexes(index::estimator()).peekable();
-    if (indexes.peek().is_none() && !explicit) || rel.is_empty() || !rel.is_heap() {
-        return;
-    }
-    if explicit {
-        return rel.add_paths(explicit_path(rel, indexes));
-    }
-    // The fallbacks are copied before any path is added, since adding one frees those that it beats.
+/// Whether a SQL function is planning the relation's query.
+pub fn is_explicit(rel: Rel) -> bool {
+    ptr::eq(EXPLICIT.get().0, rel.query())
+}
+
+/// The scans through each index of a table without members.
+pub fn of_leaf(rel: Rel) -> Vec<Path> {
     let mut paths = Vec::new();
-    for index in indexes {
+    for index in rel.indexes(index::estimator()).filter(|_| rel.is_heap()) {
         let offered = scan_paths(rel, index).map(|scans| paths.extend(scans));
         declined::record(index, Use::Scan, &offered.err().unwrap_or(Reason::Dearer));
     }
-    rel.add_paths(paths);
+    unless_cold(rel, paths)
+}
+
+/// Adds the scans of a relation that PostgreSQL has joined already, unless they cost more than the `whole` plan. Says whether
+/// it has any.
+pub fn add_late(rel: Rel, whole: Option<Path>) -> bool {
+    if rel.is_empty() {
+        return false;
+    }
+    if rel.has_members() {
+        let members = rel.members(&[]).into_iter();
+        let has_scan = members.map(|(member, _)| add_late(member, whole)).fold(false, |any, own| any | own);
+        has_scan.then(|| rel.append_again());
+        return has_scan;
+    }
+    if rel.cheapest().is_some_and(|own| own.beats(cost::least_scan())) {
+        declined::record_all(rel, Use::Scan, &Reason::Quick);
+        return false;
+    }
+    let has_scan = rel.paths().any(|path| custom::notes::<Scan>(path).is_some());
+    let is_useful = |path: &Path| whole.is_none_or(|whole| path.is_cheaper_than(whole));
+    has_scan || rel.add_spare_paths(of_leaf(rel).into_iter().filter(is_useful))
 }
 
 /// The attributes that the scan must give, if it can be used at all.
@@ -108,6 +128,19 @@ fn candidates(rel: Rel, index: IndexInfo, pushdown: &Pushdown) -> f64 {
     (rel.tuples() * rel.selectivity(&pushdown.except(Placement::Postgres))).min(index.rows()).max(1.0)
 }
 
+/// How the device selects among the rows that pass the conditions.
+#[derive(Clone, Copy)]
+struct Selection {
+    /// It keeps this share, in so many launches, at a further cost.
+    share: f64,
+    launches: f64,
+    further: f64,
+    /// What PostgreSQL's sort of the others would cost.
+    spared: f64,
+}
+
+const ALL: Selection = Selection { share: 1.0, launches: 1.0, further: 0.0, spared: 0.0 };
+
 /// A scan that fetches rows through an index, and has a fallback.
 struct Fetching {
     rel: Rel,
@@ -115,6 +148,8 @@ struct Fetching {
     spec: PathSpec,
     /// What the fallback gives.
     columns: Vec<Node>,
+    /// For a top-N, the fallback if it gives its rows in the query's order.
+    sorted_fallback: Option<Path>,
 }
 
 impl Fetching {
@@ -131,32 +166,46 @@ impl Fetching {
         attributes.push(CTID);
         columns.push(rel.ctid());
         let spec = PathSpec { fallback: Some(attributes), ..PathSpec::new(Origin::of(index), Sink::Rows) };
-        Ok(Self { rel, index, spec, columns })
+        Ok(Self { rel, index, spec, columns, sorted_fallback: None })
     }
 
-    /// The device keeps a `share` of the rows that pass the conditions, in so many `launches`.
-    fn path(&self, outer: Outer, pushdown: &Pushdown, (share, launches): (f64, f64), notes: &[Node]) -> Path {
+    fn path(&self, outer: Outer, pushdown: &Pushdown, selection: Selection, notes: &[Node]) -> Path {
+        let Selection { share, launches, further, spared } = selection;
         let Self { rel, index, .. } = *self;
         let candidates = (candidates(rel, index, pushdown) * share).max(1.0);
         let residual = rel.evaluation_cost(
             &pushdown.except(Placement::Device).into_iter().map(Clause::node).collect::<Vec<_>>(),
         );
-        let startup_cost =
-            cost::device(index, launches, pushdown.operations(), pushdown.translator.evaluations)
-                + residual.startup;
+        let startup_cost = cost::device(index, launches, pushdown.operations(), pushdown.translator.work)
+            + cost::shortage(index.rows() * pushdown.operations(), 0.0)
+            + further
+            + residual.startup;
         let covered = pushdown.covered(rel);
         let fetched = covered.as_ref().map_or(1.0, |_| crate::nodes::visibility::checked_share(rel));
-        let pages = (cost::heap_pages(rel, candidates * fetched, fetched)
-            + covered.map_or(0.0, |(attributes, _)| {
-                cost::projection(rel, index, candidates * (1.0 - fetched), &heap_columns(rel, &attributes))
-            }))
-            * cost::serial_penalty(rel);
+        let projection = covered.map_or(0.0, |(attributes, _)| {
+            cost::projection(rel, index, candidates * (1.0 - fetched), &heap_columns(rel, &attributes))
+        });
+        let rows = cost::fetching(rel, candidates * fetched, fetched)
+            + projection
+            + candidates * (2.0 * cost::units().1 + residual.per_tuple);
+        let own = rel.own_scan(outer, &self.columns);
+        let rival = Rival::new(own);
+        let (loss, startup_cost) =
+            (rival.loss(startup_cost + rows - spared), startup_cost + rival.handicap());
+        let mut total_cost = startup_cost + rows;
+        // The planner sorts only the cheapest scan, however few rows another gives.
+        if let Some(cheapest) =
+            rel.cheapest().filter(|cheapest| spared > 0.0 && total_cost - spared < cheapest.cost())
+        {
+            total_cost = total_cost.min(cheapest.cost() * 0.98);
+        }
         let offer = Offer {
             outer: Some(outer),
             rows: (rel.rows_for(outer) * share).round().max(1.0),
-            startup_cost,
-            total_cost: startup_cost + pages + candidates * (2.0 * cost::units().1 + residual.per_tuple),
-            children: vec![rel.own_scan(outer, &self.columns)],
+            startup_cost: startup_cost.min(total_cost),
+            total_cost,
+            children: vec![self.sorted_fallback.unwrap_or(own)],
+            loss,
             notes: [&[Node::packed(&self.spec)], notes].concat(),
         };
         custom::path::<Scan>(rel, offer)
@@ -169,8 +218,10 @@ impl Fetching {
         let mut pushdown = push_down(rel, self.index, rel.least_outer(), &[]).ok()?;
         let is_number = type_of(sorting.node).is_some_and(|own| !own.is_opaque());
         (is_number && pushdown.undecided().is_none() && rel.least_outer().is_empty()).then_some(())?;
-        let (groups, expressions) =
-            (estimates::groups(rel, &keys), [&keys[..], &[sorting.node, Node::boolean(true)]].concat());
+        let (groups, expressions) = (
+            estimates::groups(rel, rel.rows(), &keys),
+            [&keys[..], &[sorting.node, Node::boolean(true)]].concat(),
+        );
         let outline = Outline {
             keys: keys.len(),
             calls: vec![(AggregateFunction::Min, None)],
@@ -184,10 +235,21 @@ impl Fetching {
             .filter(|_| pushdown.translator.excess.is_none())?;
         let ties = rel.rows() / rel.groups_among(rel.rows(), &expressions[..=keys.len()]);
         let (share, launches) = ((groups * count as f64 * ties / rel.rows()).min(1.0), count as f64 + 1.0);
-        pushdown.translator.evaluations += groups * launches;
+        pushdown.translator.work.evaluations += groups * launches;
+        let (further, sort) =
+            (launches * cost::aggregation(rel.rows(), groups), |rows| cost::sort(rows, rows));
+        let merged = sort(rel.rows() / rel.processes()) + cost::gathering(rel.rows());
+        let spared = merged.min(sort(rel.rows())) - sort(rel.rows() * share);
         let first = FirstRows { descending: sorting.descending, nulls_first: sorting.nulls_first, count };
         self.spec.sink = Sink::FirstRows(outline, first);
-        (share < 1.0).then(|| self.path(rel.least_outer(), &pushdown, (share, launches), &expressions))
+        (share < 1.0).then(|| {
+            self.path(
+                rel.least_outer(),
+                &pushdown,
+                Selection { share, launches, further, spared },
+                &expressions,
+            )
+        })
     }
 
     /// Returns a top-N scan, if the query has a suitable ORDER BY and LIMIT.
@@ -211,14 +273,24 @@ impl Fetching {
         let nodes: Vec<_> = keys.iter().map(|key| key.node).collect();
         let all_ties = !limit.complete || keys.len() < limit.keys.len();
         let directions = keys.iter().map(|key| (key.descending, key.nulls_first)).collect();
-        self.spec.sink = Sink::TopN((!keys.is_empty()).then_some(TopN { directions, all_ties })?);
-        pushdown.translator.evaluations +=
-            entries.iter().map(|&count| cost::sorting(self.index, count)).sum::<f64>();
+        (!keys.is_empty()).then_some(())?;
+        let is_plain =
+            limit.complete && limit.keys.iter().all(|key| self.columns.contains(&unlabelled(key.node)));
+        self.sorted_fallback = is_plain.then(|| rel.own_sorted_scan(&self.columns)).flatten();
+        self.spec.sink =
+            Sink::TopN(TopN { directions, all_ties, has_sorted_fallback: self.sorted_fallback.is_some() });
+        let sorted = entries.iter().zip(&nodes).filter(|&(&count, _)| count > 0.0);
+        pushdown.translator.work.evaluations +=
+            sorted.map(|(&count, &key)| cost::sorting(rel, key, count)).sum::<f64>();
         // PostgreSQL's own guess at a limit that is a parameter is a tenth of the rows.
         let wanted = Limit::estimate(rel).unwrap_or(rel.rows() / 10.0);
         let ties = if all_ties { rel.rows() / rel.groups_among(rel.rows(), &nodes) } else { 0.0 };
         let share = ((wanted + ties) / rel.rows()).min(1.0);
-        Some(self.path(rel.least_outer(), &pushdown, (share, 3.0), &[nodes, limit.amounts].concat()))
+        let spared =
+            cost::sort(rel.rows() / rel.processes(), wanted) - cost::sort(rel.rows() * share, wanted);
+        let selection =
+            Selection { share, launches: 3.0, further: 2.0 * cost::aggregation(rel.rows(), 1.0), spared };
+        Some(self.path(rel.least_outer(), &pushdown, selection, &[nodes, limit.amounts].concat()))
     }
 }
 
@@ -228,13 +300,12 @@ const MAX_NESTED_RELATIONS: usize = 8;
 fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
     let (mut fetching, base) = (Fetching::new(rel, index)?, push_down(rel, index, rel.least_outer(), &[])?);
     let mut paths = Vec::new();
-    paths.extend((base.operations() > 0.0).then(|| fetching.path(rel.least_outer(), &base, (1.0, 1.0), &[])));
+    paths.extend((base.operations() > 0.0).then(|| fetching.path(rel.least_outer(), &base, ALL, &[])));
     let is_small = rel.base_relations().count() <= MAX_NESTED_RELATIONS;
     for outer in rel.useful_outers(&columns_of(index)).into_iter().filter(|_| is_small) {
         let pushdown = push_down(rel, index, outer, &[])?;
         paths.extend(
-            (pushdown.operations() > base.operations())
-                .then(|| fetching.path(outer, &pushdown, (1.0, 1.0), &[])),
+            (pushdown.operations() > base.operations()).then(|| fetching.path(outer, &pushdown, ALL, &[])),
         );
     }
     paths.extend(fetching.first_rows_path());
@@ -243,7 +314,8 @@ fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
 }
 
 /// The scan with the most conditions on the device: through an index, or else from the heap.
-fn explicit_path(rel: Rel, indexes: impl Iterator<Item = IndexInfo>) -> Option<Path> {
+pub fn explicit(rel: Rel) -> Option<Path> {
+    (!rel.is_empty() && rel.is_heap()).then_some(())?;
     let (outer, mut attributes) = (rel.least_outer(), Vec::new());
     let clauses = rel.clauses(outer);
     clauses.iter().for_each(|clause| add_attributes(clause.node(), rel.number(), &mut attributes));
@@ -261,7 +333,8 @@ fn explicit_path(rel: Rel, indexes: impl Iterator<Item = IndexInfo>) -> Option<P
     };
     // Only the heap can tell an old snapshot whether rows are missing, and this scan has no fallback.
     let too_old = rel.with_table(|table| Snapshot::active().is_too_old_for(table));
-    let indexed = indexes
+    let indexed = rel
+        .indexes(index::estimator())
         .filter(|index| index.covers_query() && !too_old)
         .filter(|index| {
             !Relation::with(index.oid(), pg_sys::NoLock, |relation| Snapshot::active().predates(relation))
@@ -283,6 +356,7 @@ fn explicit_path(rel: Rel, indexes: impl Iterator<Item = IndexInfo>) -> Option<P
             startup_cost: 0.0,
             total_cost: 0.0,
             children: Vec::new(),
+            loss: 0.0,
             notes,
         },
     ))
@@ -303,7 +377,7 @@ pub fn fused(
     admit(rel, index)?;
     let mut pushdown = push_down(rel, index, rel.least_outer(), outline.split(expressions).1)?;
     if let Some(condition) = pushdown.undecided() {
-        return Err(Reason::Expression(rel, condition, "cannot be evaluated on the device"));
+        return Err(Reason::Uncomputable(Some((rel, condition))));
     }
     let aggregation = pushdown.aggregation(rel, outline, expressions);
     if let Some(limit) = pushdown.translator.excess.take() {
@@ -312,11 +386,24 @@ pub fn fused(
     aggregation?;
     let operations = pushdown.operations() + expressions.len() as f64 * rel.rows() / rel.tuples().max(1.0);
     let heap = cost::visibility(rel, candidates(rel, index, &pushdown));
-    let total_cost = cost::device(index, 1.0, operations, pushdown.translator.evaluations) + heap;
+    let columns =
+        pushdown.operations() + expressions.iter().filter(|node| !node.variables().is_empty()).count() as f64;
+    let total_cost = cost::device(index, 1.0, operations, pushdown.translator.work)
+        + cost::groups(rel.rows(), outline)
+        + cost::shortage(index.rows() * columns, 0.0)
+        + heap;
     let spec = PathSpec::new(Origin::of(index), Sink::Aggregate(outline.clone()));
     let notes = [&[Node::packed(&spec)][..], expressions].concat();
     Ok(custom::path::<Scan>(
         rel,
-        Offer { outer: None, rows: 1.0, startup_cost: total_cost, total_cost, children: Vec::new(), notes },
+        Offer {
+            outer: None,
+            rows: 1.0,
+            startup_cost: total_cost,
+            total_cost,
+            children: Vec::new(),
+            loss: 0.0,
+            notes,
+        },
     ))
 }

@@ -19,7 +19,7 @@ pub const TABLEOID: i16 = pgrx::pg_sys::TableOidAttributeNumber as i16;
 pub struct Pushdown {
     pub translator: Translator,
     /// The filters, and how many conditions they have.
-    tree: Tree,
+    pub tree: Tree,
     operations: usize,
     pub placed: Vec<(Clause, Placement)>,
     /// The conditions that PostgreSQL checks for the groups that the device makes.
@@ -135,7 +135,7 @@ impl Pushdown {
         self.translator.guard(rel.is_secured());
         self.translator
             .aggregation(outline, expressions)
-            .map_err(|(node, problem)| Reason::Expression(rel, node, problem))
+            .map_err(|node| Reason::Uncomputable(Some((rel, node))))
     }
 
     /// Adds the sink, if the conditions still allow it. Otherwise the scan just returns all its rows.
@@ -179,7 +179,11 @@ pub fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
                 .indexes(index::estimator())
                 .find(|index| index.oid().to_u32() == *oid)
                 .expect("the path's index is its table's");
-            declined::record_use(index.oid(), if aggregates { Use::Aggregate } else { Use::Scan });
+            declined::record_use(
+                rel.level(),
+                index.oid(),
+                if aggregates { Use::Aggregate } else { Use::Scan },
+            );
             (Some(index), columns_of(index))
         }
         Origin::Heap(attributes) => (None, heap_columns(rel, attributes)),
@@ -206,7 +210,16 @@ pub fn plan(rel: Rel, notes: &[Node], clauses: &[Clause]) -> Described {
         Callees::of(&nodes(clauses.iter().copied().filter(|clause| !checked.contains(clause)).collect()));
     let (plan, operands) = pushdown.translator.finish(pushdown.tree, keys);
     let placements = pushdown.placed.iter().map(|&(_, placement)| placement).collect();
-    let spec = Spec { origin, plan, fallback, attributes, placements, secured: rel.is_secured() };
+    let has_sorted_fallback = matches!(sink, Sink::TopN(TopN { has_sorted_fallback: true, .. }));
+    let spec = Spec {
+        origin,
+        plan,
+        fallback,
+        has_sorted_fallback,
+        attributes,
+        placements,
+        secured: rel.is_secured(),
+    };
     Described {
         columns: None,
         conditions: in_postgres,

@@ -2,7 +2,7 @@
 
 use super::conditions::Conditions;
 use super::spec::Spec;
-use crate::device::{Counters, Device, with_device};
+use crate::device::{Alternative, Counters, Device, with_device};
 use crate::error::{Error, Result};
 use crate::eval::host::HostEvaluator;
 use crate::eval::operands::{OperandValue, Operands};
@@ -24,8 +24,7 @@ pub struct Request<'a> {
     pub values: &'a mut [OperandValue],
     pub heap: &'a mut Fetcher,
     pub counters: &'a mut Counters,
-    /// Whether the query has another way if the device fails.
-    pub optional: bool,
+    pub alternative: Option<Alternative<'a>>,
 }
 
 impl Request<'_> {
@@ -40,7 +39,8 @@ impl Request<'_> {
         // SAFETY: the values are those of the plan's operands.
         let host = &mut unsafe { HostEvaluator::new(&self.spec.plan, self.values) };
         host.user = self.node.user;
-        let result = with_device(self.optional, self.counters, |device| work(device, self.heap, host))?;
+        let result =
+            with_device(self.alternative.as_ref(), self.counters, |device| work(device, self.heap, host))?;
         // PostgreSQL's scans notice from the heap's pages that VACUUM has removed visible rows. The index's
         // pages do not show that.
         if self.node.snapshot().is_too_old_for(self.heap.table()) {

@@ -3,6 +3,7 @@
 use opencl_ext_core::plan::FirstRows;
 use serde::{Deserialize, Serialize};
 
+use crate::device::IndexColumns;
 use crate::pg::planner::rel::IndexInfo;
 use crate::plan::Plan;
 use crate::plan::aggregation::Outline;
@@ -14,6 +15,7 @@ pub struct TopN {
     /// For each key, whether it descends and whether NULLs come first.
     pub directions: Vec<(bool, bool)>,
     pub all_ties: bool,
+    pub has_sorted_fallback: bool,
 }
 
 /// Where the device's columns come from.
@@ -74,12 +76,24 @@ pub struct Spec {
     pub plan: Plan,
     /// As in [`PathSpec`].
     pub fallback: Option<Vec<i16>>,
+    /// Whether the fallback's rows are in the order of the limit, so that its first ones suffice.
+    pub has_sorted_fallback: bool,
     /// The attribute of each projected column.
     pub attributes: Option<Vec<i16>>,
     /// For each condition, in the order in which they must be checked.
     pub placements: Vec<Placement>,
     /// Whether counts would reveal rows that row security hides.
     pub secured: bool,
+}
+
+impl Spec {
+    /// The columns of its index that the device reads.
+    pub fn columns(&self) -> Vec<IndexColumns> {
+        match self.origin {
+            Origin::Index(index) => vec![IndexColumns::of(index, &self.plan.tree)],
+            Origin::Heap(_) => Vec::new(),
+        }
+    }
 }
 
 /// The plan's lists of expressions.

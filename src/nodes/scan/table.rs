@@ -41,11 +41,13 @@ use crate::pg::planner::rel::{Clause, Rel};
 use crate::pg::storage::heap::Fetcher;
 use crate::pg::storage::relation::Relation;
 use crate::pg::storage::slot::Slot;
+use crate::stats::Outcome;
 
 enum Phase {
     Fresh,
     Device,
-    Fallback(Child),
+    /// With how many more of its rows are wanted, if not all.
+    Fallback(Child, Option<u64>),
 }
 
 pub struct Scan {
@@ -86,8 +88,13 @@ impl Scan {
     pub fn attach(&mut self, collector: &Shared<Collector>) {
         if let Sink::Aggregate(_) = self.spec.plan.tree.pipeline().sink {
             collector.borrow_mut().secured |= self.spec.secured;
+            collector.borrow_mut().columns.extend(self.spec.columns());
             self.collector = Some(collector.clone());
         }
+    }
+
+    pub fn report(&self, outcome: &mut Outcome) {
+        self.fallback.report(&self.counters.borrow(), self.spec.secured, outcome)
     }
 
     fn name(&self) -> String {
@@ -104,7 +111,7 @@ impl Scan {
             return Phase::Device;
         }
         if let Some(child) = self.fallback.taken_for_good() {
-            return Phase::Fallback(child);
+            return self.fall_back(child);
         }
         self.values = self.memory.within(|| self.operands.tried());
         let Err(error) = self.memory.within(|| self.run()) else { return Phase::Device };
@@ -114,11 +121,18 @@ impl Scan {
             (Some(collector), _) => collector.borrow_mut().abandoned = Some(self.excuse(&error)),
             (None, Some(_)) => {
                 let reason = self.excuse(&error);
-                return Phase::Fallback(self.fallback.start(reason));
+                let child = self.fallback.start(reason);
+                return self.fall_back(child);
             }
             (None, None) => error.report(&self.name()).raise(),
         }
         Phase::Device
+    }
+
+    fn fall_back(&self, child: Child) -> Phase {
+        let wanted = self.spec.has_sorted_fallback.then(|| self.wanted.rows()).flatten();
+        self.spec.has_sorted_fallback.then(|| child.bound(wanted));
+        Phase::Fallback(child, wanted)
     }
 
     fn excuse(&self, error: &Error) -> String {
@@ -137,9 +151,13 @@ impl Scan {
             self.stream = Some(unsafe { Stream::begin(self.table(), self.node.snapshot(), attributes) });
         }
         let Some(index) = self.index.clone() else { return Ok(()) };
-        let (options, has_fallback) =
-            (self.options(), self.collector.is_some() || self.spec.fallback.is_some());
+        let options = self.options();
         let (rows, product) = {
+            let (collector, spec) = (&self.collector, &self.spec);
+            let columns =
+                || collector.as_ref().map_or_else(|| spec.columns(), |own| own.borrow().columns.clone());
+            let own_loss = || spec.fallback.as_ref().map(|_| self.fallback.loss());
+            let loss = collector.as_ref().map(|own| own.borrow().loss).or_else(own_loss);
             let mut request = Request {
                 node: self.node,
                 spec: &self.spec,
@@ -147,13 +165,17 @@ impl Scan {
                 values: &mut self.values,
                 heap: &mut self.heap,
                 counters: &mut self.counters.borrow_mut(),
-                optional: has_fallback && fallback::is_allowed(),
+                alternative: loss.and_then(|loss| fallback::alternative(loss, &columns)),
             };
             request.begin()?;
             request.evaluate_reached(&self.operands, &self.conditions, self.staging)?;
             request.run(options)?
         };
         self.matches = rows.into();
+        match &self.collector {
+            Some(collector) => collector.borrow_mut().scanned.push(index.clone()),
+            None => index.count_scan(),
+        }
         self.deliver(product, index)
     }
 
@@ -196,7 +218,7 @@ impl Scan {
         let matches = scratch.within(|| {
             // SAFETY: the values are those of the plan's operands.
             let host = &mut unsafe { HostEvaluator::new(&self.spec.plan, &self.values) };
-            with_device(false, &mut self.counters.borrow_mut(), |device| {
+            with_device(None, &mut self.counters.borrow_mut(), |device| {
                 run_on_batch(
                     device,
                     (batch, stream.classes()),
@@ -383,7 +405,11 @@ impl Custom for Scan {
         row.clear();
         evaluator.focus(row);
         let found = match self.phase {
-            Phase::Fallback(child) => self.next_from_fallback(child, row),
+            Phase::Fallback(_, Some(0)) => None,
+            Phase::Fallback(child, wanted) => {
+                self.phase = Phase::Fallback(child, wanted.map(|rows| rows - 1));
+                self.next_from_fallback(child, row)
+            }
             _ => self
                 .next_from_device(row)
                 .unwrap_or_else(|error| error.report(&self.name()).raise())

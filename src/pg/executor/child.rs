@@ -110,6 +110,33 @@ impl Child {
         unsafe { search(self.state) }
     }
 
+    /// Calls `visit` with this node and with all below it, but not with their subqueries.
+    pub(super) fn each_below(self, visit: &mut dyn FnMut(Self)) {
+        crate::pg::check_stack_depth();
+        visit(self);
+        // SAFETY: each struct is that of its tag, and has so many inputs.
+        let inputs: Vec<_> = unsafe {
+            match (*self.state).type_ {
+                NodeTag::T_AppendState => self.passing_inputs().into_iter().map(Self::raw).collect(),
+                NodeTag::T_MergeAppendState => {
+                    let merge = &*self.state.cast::<pg_sys::MergeAppendState>();
+                    (0..merge.ms_nplans as usize).map(|index| *merge.mergeplans.add(index)).collect()
+                }
+                NodeTag::T_SubqueryScanState => {
+                    vec![(*self.state.cast::<pg_sys::SubqueryScanState>()).subplan]
+                }
+                NodeTag::T_CustomScanState => {
+                    items((*self.state.cast::<pg_sys::CustomScanState>()).custom_ps).collect()
+                }
+                _ => vec![(*self.state).lefttree, (*self.state).righttree],
+            }
+        };
+        inputs
+            .into_iter()
+            .filter(|state| !state.is_null())
+            .for_each(|state| Self { state, ..self }.each_below(visit));
+    }
+
     /// The inputs of a Result or an Append, whose rows it passes on.
     pub(super) fn passing_inputs(self) -> Vec<Self> {
         // SAFETY: each struct is that of its tag.

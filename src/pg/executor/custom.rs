@@ -28,6 +28,8 @@ pub struct Offer {
     pub startup_cost: f64,
     pub total_cost: f64,
     pub children: Vec<Path>,
+    /// By how much the cost of its fallback exceeds its own, as a measure of time.
+    pub loss: f64,
     /// The nodes that are passed on to [`Custom::plan`].
     pub notes: Vec<Node>,
 }
@@ -82,9 +84,17 @@ pub fn path<C: Custom>(rel: Rel, offer: Offer) -> Path {
         (path.rows, path.startup_cost, path.total_cost) = (offer.rows, offer.startup_cost, offer.total_cost);
         custom.flags = if C::PROJECTS { pg_sys::CUSTOMPATH_SUPPORT_PROJECTION } else { 0 };
         custom.custom_paths = list_of(offer.children.iter().map(|child| child.raw()));
-        (custom.custom_private, custom.methods) = (Node::list(&offer.notes), Methods::<C>::PATH);
+        (custom.custom_private, custom.methods) =
+            (Node::list(&[&[Node::packed(&offer.loss)], &offer.notes[..]].concat()), Methods::<C>::PATH);
         Path::new(custom)
     }
+}
+
+/// The [`Offer::loss`] of one of our paths.
+pub fn loss(path: Path) -> f64 {
+    assert_eq!(path.tag(), NodeTag::T_CustomPath);
+    // SAFETY: the struct is that of its tag, and its list is one of nodes.
+    unsafe { Node::all((*path.raw().cast::<pg_sys::CustomPath>()).custom_private) }.remove(0).unpacked()
 }
 
 /// The notes of a path, if it is one of this kind.
@@ -93,14 +103,14 @@ pub fn notes<C: Custom>(path: Path) -> Option<Vec<Node>> {
     unsafe {
         let custom =
             (path.tag() == NodeTag::T_CustomPath).then(|| &*path.raw().cast::<pg_sys::CustomPath>())?;
-        (CStr::from_ptr((*custom.methods).CustomName) == C::NAME).then(|| Node::all(custom.custom_private))
+        (CStr::from_ptr((*custom.methods).CustomName) == C::NAME)
+            .then(|| Node::all(custom.custom_private).split_off(1))
     }
 }
 
 impl Child {
-    /// Calls `visit` with each custom node of kind `C` that is this child, or lies below it through Result
-    /// and Append nodes.
-    pub fn each<C: Custom>(self, visit: &mut dyn FnMut(&mut C)) {
+    /// Calls `visit` with this node, if it is a custom one of kind `C`.
+    pub fn visit<C: Custom>(self, visit: impl FnOnce(&mut C)) {
         // SAFETY: the struct is that of its tag, and a custom node's name tells which kind it is.
         unsafe {
             if (*self.raw()).type_ == NodeTag::T_CustomScanState
@@ -110,6 +120,11 @@ impl Child {
                 visit(&mut *(*self.raw().cast::<State<C>>()).custom);
             }
         }
+    }
+
+    /// The same for each that is this child, or lies below it through Result and Append nodes.
+    pub fn each<C: Custom>(self, visit: &mut dyn FnMut(&mut C)) {
+        self.visit(&mut *visit);
         self.passing_inputs().into_iter().for_each(|child| child.each(visit));
     }
 }
@@ -160,8 +175,8 @@ impl<C: Custom> Methods<C> {
         // SAFETY: see above.
         unsafe {
             enter(|| {
-                let described =
-                    C::plan(Rel::new(root, raw), &Node::all((*path).custom_private), &Clause::all(clauses));
+                let notes = Node::all((*path).custom_private);
+                let described = C::plan(Rel::new(root, raw), &notes[1..], &Clause::all(clauses));
                 let plan = &mut *make_node::<pg_sys::CustomScan>(NodeTag::T_CustomScan);
                 (plan.scan.plan.targetlist, plan.scan.plan.qual) =
                     (targets, Node::list(&described.conditions));
@@ -171,7 +186,7 @@ impl<C: Custom> Methods<C> {
                 }
                 plan.custom_exprs = list_of(described.expressions.iter().map(|list| Node::list(list)));
                 (plan.flags, plan.custom_plans) = ((*path).flags, children);
-                let private = [vec![Node::packed(&described.callees)], described.private].concat();
+                let private = [vec![Node::packed(&described.callees), notes[0]], described.private].concat();
                 (plan.custom_private, plan.methods) = (Node::list(&private), Self::PLAN);
                 ptr::from_mut(plan).cast()
             })
@@ -283,7 +298,7 @@ impl Running {
 
     pub fn private(self) -> Vec<Node> {
         // SAFETY: `plan` made this list.
-        unsafe { Node::all(self.plan().custom_private) }.split_off(1)
+        unsafe { Node::all(self.plan().custom_private) }.split_off(2)
     }
 
     pub fn expressions(self, list: usize) -> Vec<Node> {
@@ -309,6 +324,15 @@ impl Running {
     pub fn columns(self) -> Vec<Node> {
         // SAFETY: it is a target list.
         unsafe { Node::of_targets(self.plan().custom_scan_tlist) }
+    }
+
+    /// See [`Offer::loss`].
+    pub fn loss(self) -> f64 {
+        // SAFETY: `plan` made this list.
+        unsafe {
+            Node::new(items::<pg_sys::Node>(self.plan().custom_private).nth(1).expect("the plan has it"))
+        }
+        .unpacked()
     }
 
     pub fn has_table(self) -> bool {

@@ -8,4 +8,5 @@ pub mod explain;
 pub mod privileges;
 pub mod select;
 pub mod sorter;
+pub mod statement;
 pub mod store;

@@ -70,6 +70,10 @@ impl User {
         Self(unsafe { pg_sys::GetUserId() })
     }
 
+    pub fn oid(self) -> Oid {
+        self.0
+    }
+
     /// Runs `work` with this user's rights. An error's abort restores the current user.
     ///
     /// PostgreSQL compiles a query when it starts, so a cursor may be fetched from by a user who could not

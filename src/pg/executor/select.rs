@@ -1,15 +1,16 @@
 //! Builds `SELECT * FROM t WHERE column op operand …` as a tree, never as text, and has PostgreSQL
 //! analyse, plan and run it: names, types, privileges and row security then work as in any query.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
 
-use pgrx::pg_guard;
 use pgrx::pg_sys::{self, NodeTag, Oid};
+use pgrx::{PgSqlErrorCode as Code, pg_guard};
 
-use crate::pg::memory::{copy_bytes, make_node};
+use crate::pg::memory::{copy_bytes, copy_value, make_node};
 use crate::pg::nodes::list::{items, list_of};
 use crate::pg::nodes::node::Node;
+use crate::pg::report::Report;
 use crate::pg::storage::relation::Relation;
 use crate::pg::storage::slot::Slot;
 
@@ -96,6 +97,57 @@ impl Select {
         }
     }
 
+    /// Analyses the one SELECT that a caller has written, whose parameters take the types that their uses imply.
+    pub fn parse(text: &CStr) -> Self {
+        extern "C-unwind" fn locate(text: *mut c_void) {
+            unsafe extern "C-unwind" {
+                fn geterrposition() -> c_int;
+                fn errposition(position: c_int) -> c_int;
+                fn internalerrposition(position: c_int) -> c_int;
+                fn internalerrquery(query: *const c_void) -> c_int;
+            }
+            // SAFETY: a report is being made. Its position is one in this text, not in the caller's statement.
+            unsafe {
+                if let position @ 1.. = geterrposition() {
+                    errposition(0);
+                    internalerrposition(position);
+                    internalerrquery(text);
+                }
+            }
+        }
+        let refuse = |problem: &str| -> ! {
+            Report::new(Code::ERRCODE_INVALID_PARAMETER_VALUE, format!("the query {problem}"))
+                .hint("Give one SELECT statement.")
+                .raise()
+        };
+        // SAFETY: the structs are those of their tags. After an error, `enter` takes the callback off the stack.
+        unsafe {
+            let (previous, arg) = (pg_sys::error_context_stack, text.as_ptr().cast_mut().cast());
+            pg_sys::error_context_stack =
+                copy_value(pg_sys::ErrorContextCallback { previous, callback: Some(locate), arg });
+            let [raw] =
+                items::<pg_sys::RawStmt>(pg_sys::pg_parse_query(text.as_ptr())).collect::<Vec<_>>()[..]
+            else {
+                refuse("is not a single statement")
+            };
+            if (*(*raw).stmt).type_ != NodeTag::T_SelectStmt {
+                refuse("is not a SELECT");
+            }
+            let (types, count) = (&mut ptr::null_mut(), &mut 0);
+            let queries =
+                pg_sys::pg_analyze_and_rewrite_varparams(raw, text.as_ptr(), types, count, ptr::null_mut());
+            pg_sys::error_context_stack = previous;
+            match items::<pg_sys::Query>(queries).collect::<Vec<_>>()[..] {
+                [query]
+                    if (*query).commandType == pg_sys::CmdType::CMD_SELECT && !(*query).hasModifyingCTE =>
+                {
+                    Self(query)
+                }
+                _ => refuse("writes to a table"),
+            }
+        }
+    }
+
     pub fn raw(&self) -> *mut pg_sys::Query {
         self.0
     }
@@ -121,6 +173,12 @@ struct Receiver<'a> {
 }
 
 impl Planned {
+    /// Raises unless the user may read all that the query does.
+    pub fn require_privileges(&self) {
+        // SAFETY: it is a plan.
+        crate::pg::compat::check_privileges(unsafe { &*self.0 })
+    }
+
     /// Runs the query under the active snapshot, and calls `visit` with each row.
     ///
     /// # Safety

@@ -40,6 +40,12 @@ impl Call {
         self.argument(position).map(|text| unsafe { varlena_content(text, None) }.to_vec())
     }
 
+    /// The schema of the running function.
+    pub fn namespace(self) -> Oid {
+        // SAFETY: the running function exists.
+        unsafe { pg_sys::get_func_namespace((*(*self.0).flinfo).fn_oid) }
+    }
+
     /// The types of the arguments in the function's declaration.
     fn declared_types(self) -> Vec<Oid> {
         let (mut types, mut count) = (std::ptr::null_mut(), 0);
@@ -140,6 +146,8 @@ sql! {
     bool: |value| (*value).into();
     u32: |value| (*value as i32).into();
     u64: |value| i64::try_from(*value).unwrap_or(i64::MAX).into();
+    i64: |value| (*value).into();
+    Oid: |value| (*value).into();
     f64: |value| value.to_bits().into();
     &str: |value| crate::pg::text::text_datum(value);
     String: |value| crate::pg::text::text_datum(value);

@@ -38,6 +38,28 @@ impl Node {
         }
     }
 
+    /// Makes `left operator right` as the parser would, under the default collation.
+    ///
+    /// # Safety
+    /// The operator takes these arguments.
+    pub unsafe fn collated_operation(operator: u32, left: Self, right: Self) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (operator, usual) = (Oid::from(operator), pg_sys::DEFAULT_COLLATION_OID);
+            let result = pg_sys::get_op_rettype(operator);
+            let collation = pg_sys::get_typcollation(result);
+            Self::new(pg_sys::make_opclause(
+                operator,
+                result,
+                false,
+                left.raw(),
+                right.raw(),
+                collation,
+                usual,
+            ))
+        }
+    }
+
     /// Makes `left operator right`, which compares strings by their bytes.
     ///
     /// # Safety

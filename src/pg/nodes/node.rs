@@ -172,6 +172,11 @@ impl Node {
         unsafe { pg_sys::contain_volatile_functions(self.raw()) }
     }
 
+    pub fn is_immutable(self) -> bool {
+        // SAFETY: it is an expression.
+        !unsafe { pg_sys::contain_mutable_functions(self.raw()) }
+    }
+
     pub fn kind(self) -> Kind {
         use pg_sys::BoolTestType as Test;
         // SAFETY: each arm reads the struct that the tag names, whose children live as long as it does.

@@ -127,6 +127,38 @@ impl Node {
         if relation == Oid::INVALID || self.contains(&mut inexpressible) {
             return "an expression".into();
         }
+        self.deparsed(relation)
+    }
+
+    /// An expression of one table as CREATE INDEX takes it, whatever the search path is.
+    pub fn as_index_key(self, table: Oid) -> String {
+        if self.tag() == NodeTag::T_Var {
+            return self.deparsed(table);
+        }
+        // SAFETY: the nesting level is ended below, or by an error's abort.
+        unsafe {
+            let (level, source) = (pg_sys::NewGUCNestLevel(), pg_sys::GucSource::PGC_S_SESSION);
+            let (context, action) = (pg_sys::GucContext::PGC_USERSET, pg_sys::GucAction::GUC_ACTION_SAVE);
+            for (name, value) in [(c"search_path", c"pg_catalog"), (c"DateStyle", c"ISO")] {
+                pg_sys::set_config_option(
+                    name.as_ptr(),
+                    value.as_ptr(),
+                    context,
+                    source,
+                    action,
+                    true,
+                    0,
+                    false,
+                );
+            }
+            let sql = self.deparsed(table);
+            pg_sys::AtEOXact_GUC(true, level);
+            // An operator comes in parentheses already.
+            if self.tag() == NodeTag::T_OpExpr { sql } else { format!("({})", sql.trim_start()) }
+        }
+    }
+
+    fn deparsed(self, relation: Oid) -> String {
         // Each Var is made anew, because the query's Var may be printed with the alias of a join.
         let copy = self.rewritten(&mut |node| match node.kind() {
             Kind::Var { attribute, .. } => Some(node.attribute_like(attribute)),

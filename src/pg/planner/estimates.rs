@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use pgrx::pg_sys;
+use pgrx::pg_sys::{self, Oid};
 
 use super::rel::{Clause, Rel};
 use crate::pg::nodes::list::{items, list_of};
@@ -38,18 +38,63 @@ impl Rel {
         }
     }
 
-    /// How many distinct values an expression has in its whole table, and whether that is only a guess.
-    pub fn distinct_values(self, expression: Node) -> (f64, bool) {
-        let (mut statistics, mut guessed) = (pg_sys::VariableStatData::default(), false);
+    fn with_statistics<T>(
+        self,
+        expression: Node,
+        work: impl FnOnce(&mut pg_sys::VariableStatData) -> T,
+    ) -> T {
+        let mut statistics = pg_sys::VariableStatData::default();
         // SAFETY: it is an expression of this query, and its statistics are released as they say.
         unsafe {
             pg_sys::examine_variable(self.root, expression.raw(), 0, &mut statistics);
-            let count = pg_sys::get_variable_numdistinct(&mut statistics, &mut guessed);
+            let result = work(&mut statistics);
             if let Some(free) = statistics.freefunc.filter(|_| !statistics.statsTuple.is_null()) {
                 pg_sys::ffi::pg_guard_ffi_boundary(|| free(statistics.statsTuple));
             }
-            (count, guessed || (statistics.statsTuple.is_null() && !statistics.isunique))
+            result
         }
+    }
+
+    /// How many distinct values an expression has in its whole table, and whether that is only a guess.
+    pub fn distinct_values(self, expression: Node) -> (f64, bool) {
+        self.with_statistics(expression, |statistics| {
+            let mut guessed = false;
+            // SAFETY: the planner has filled the struct.
+            let count = unsafe { pg_sys::get_variable_numdistinct(statistics, &mut guessed) };
+            (count, guessed || (statistics.statsTuple.is_null() && !statistics.isunique))
+        })
+    }
+
+    /// The usual bytes of an expression's values.
+    pub fn average_width(self, expression: Node) -> f64 {
+        // SAFETY: the tuple is NULL or a row of pg_statistic.
+        self.with_statistics(expression, |statistics| unsafe {
+            let row = pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_statistic>(statistics.statsTuple)
+                .as_ref();
+            let usual = || pg_sys::get_typavgwidth(expression.type_oid(), expression.type_modifier());
+            row.map_or_else(usual, |row| row.stawidth).into()
+        })
+    }
+
+    /// Calls `visit` with an expression's most common values and the bounds of its histogram. It must not keep them.
+    pub fn each_sampled_value(self, expression: Node, mut visit: impl FnMut(pg_sys::Datum)) {
+        self.with_statistics(expression, |statistics| {
+            let (row, values) = (statistics.statsTuple, pg_sys::ATTSTATSSLOT_VALUES as i32);
+            for kind in [pg_sys::STATISTIC_KIND_MCV, pg_sys::STATISTIC_KIND_HISTOGRAM] {
+                let mut slot = pg_sys::AttStatsSlot::default();
+                // SAFETY: the row is one of pg_statistic, and the slot has so many values of its type.
+                unsafe {
+                    if !row.is_null()
+                        && pg_sys::get_attstatsslot(&mut slot, row, kind as i32, Oid::INVALID, values)
+                    {
+                        let count =
+                            if slot.valuetype == expression.type_oid() { slot.nvalues as usize } else { 0 };
+                        (0..count).for_each(|at| visit(*slot.values.add(at)));
+                        pg_sys::free_attstatsslot(&mut slot);
+                    }
+                }
+            }
+        })
     }
 
     /// Estimates the start-up cost and the cost for each row of evaluating `expressions`.

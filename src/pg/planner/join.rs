@@ -1,7 +1,5 @@
 //! The joins of a query's relations, as the planner has them.
 
-use std::ffi::c_int;
-
 use pgrx::pg_sys;
 
 use super::path::Path;
@@ -9,38 +7,6 @@ use super::rel::Rel;
 use crate::pg::memory::Memory;
 use crate::pg::nodes::list::items;
 use crate::pg::nodes::node::Node;
-
-unsafe extern "C-unwind" {
-    fn geqo(
-        root: *mut pg_sys::PlannerInfo,
-        levels: c_int,
-        rels: *mut pg_sys::List,
-    ) -> *mut pg_sys::RelOptInfo;
-    fn standard_join_search(
-        root: *mut pg_sys::PlannerInfo,
-        levels: c_int,
-        rels: *mut pg_sys::List,
-    ) -> *mut pg_sys::RelOptInfo;
-}
-
-/// Runs PostgreSQL's standard search for a join order, as the planner does when no hook is installed.
-///
-/// # Safety
-/// These are the hook's arguments. An error jumps over the caller.
-pub unsafe extern "C-unwind" fn own_search(
-    root: *mut pg_sys::PlannerInfo,
-    levels: c_int,
-    rels: *mut pg_sys::List,
-) -> *mut pg_sys::RelOptInfo {
-    // SAFETY: the caller's promise.
-    unsafe {
-        if pg_sys::enable_geqo && levels >= pg_sys::geqo_threshold {
-            geqo(root, levels, rels)
-        } else {
-            standard_join_search(root, levels, rels)
-        }
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JoinType {
@@ -138,6 +104,13 @@ impl Split {
 impl Rel {
     pub fn is_join(self) -> bool {
         self.data().reloptkind == pg_sys::RelOptKind::RELOPT_JOINREL
+    }
+
+    pub fn is_partitionwise(self) -> bool {
+        let join = self.data();
+        self.is_join()
+            && !(join.part_scheme.is_null() || join.boundinfo.is_null() || join.part_rels.is_null())
+            && join.nparts > 0
     }
 
     /// Whether it has all the relations of its query.

@@ -4,11 +4,11 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, NodeTag, RTEKind, SubLinkType};
 
-use super::rel::Rel;
+use super::rel::{Clause, Rel};
 use crate::pg::nodes::list::{integers, items};
 use crate::pg::nodes::node::Node;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Level(pub(super) *mut pg_sys::PlannerInfo);
 
 /// A WITH query that is computed once for all its readers.
@@ -68,8 +68,7 @@ impl Level {
             && !self.targets().into_iter().any(Node::is_volatile);
         // SAFETY: it is a list of relations.
         let joins = unsafe { items(self.data().join_rel_list) }.map(|raw| Rel { root, raw });
-        let any = Rel { root, raw: std::ptr::null_mut() };
-        is_plain.then(|| any.base_relations().chain(joins).find(|rel| rel.is_whole()))?
+        is_plain.then(|| self.any().base_relations().chain(joins).find(|rel| rel.is_whole()))?
     }
 
     /// The expression of each of its columns.
@@ -135,26 +134,67 @@ impl Level {
         self.setter(parameter).is_some()
     }
 
-    /// Its relations, and those of all subqueries that have been planned so far.
-    pub fn relations_within_reach(self) -> Vec<Rel> {
+    /// Itself, and all subqueries that have been planned so far.
+    pub fn levels_within_reach(self) -> Vec<Self> {
         // SAFETY: it is a list of levels.
-        let mut levels: Vec<_> =
-            unsafe { items((*self.data().glob).subroots) }.map(Self).chain([self]).collect();
-        let mut all = Vec::new();
-        while let Some(level) = levels.pop() {
-            let own = Some(Rel { root: level.0, raw: std::ptr::null_mut() }).filter(|_| !level.0.is_null());
-            for rel in own.into_iter().flat_map(Rel::all_relations) {
-                levels.extend(rel.subquery());
-                all.push(rel);
-            }
+        let subplans = unsafe { items((*self.data().glob).subroots) }.map(Self);
+        let (mut levels, mut next): (Vec<_>, _) =
+            ([self].into_iter().chain(subplans.filter(|level| !level.0.is_null())).collect(), 0);
+        while let Some(level) = levels.get(next).copied() {
+            levels.extend(level.any().all_relations().filter_map(Rel::subquery));
+            next += 1;
         }
-        all
+        levels
+    }
+
+    /// The relations of those levels.
+    pub fn relations_within_reach(self) -> Vec<Rel> {
+        self.levels_within_reach().into_iter().flat_map(|level| level.any().all_relations()).collect()
+    }
+
+    /// A stand-in that knows only its level.
+    fn any(self) -> Rel {
+        Rel { root: self.0, raw: std::ptr::null_mut() }
+    }
+
+    pub fn base_relations(self) -> Vec<Rel> {
+        self.any().base_relations().collect()
+    }
+
+    /// The conditions that read several of its relations, and those expressions of each that equal another's.
+    pub fn join_conditions(self) -> Vec<Node> {
+        // SAFETY: the lists are of those structs.
+        unsafe {
+            let clauses = self.any().base_relations().flat_map(|rel| Clause::all(rel.data().joininfo));
+            let classes = items::<pg_sys::EquivalenceClass>(self.data().eq_classes).filter(|&class| {
+                pg_sys::bms_num_members((*class).ec_relids) > 1 && !(*class).ec_sources.is_null()
+            });
+            let members = classes.flat_map(|class| items::<pg_sys::EquivalenceMember>((*class).ec_members));
+            let members =
+                members.filter(|&member| !(*member).em_is_child).map(|member| Node::new((*member).em_expr));
+            clauses.map(Clause::node).chain(members).collect()
+        }
+    }
+
+    /// Whether it is a subquery whose rows the query around it may join or group.
+    pub fn is_joined_to_another(self) -> bool {
+        !self.is_top() && self.input().is_some()
+    }
+
+    pub fn is_top(self) -> bool {
+        self.data().parent_root.is_null()
+    }
+
+    /// The conditions of HAVING.
+    pub fn having(self) -> Vec<Node> {
+        // SAFETY: by now it is a list of conditions.
+        unsafe { Node::all(self.query().havingQual.cast()) }
     }
 
     /// Whether its paths can be made into two plans. Making one changes what the planner knows of partitions, of locked rows,
     /// of grouping sets and of `min` and `max` by an index. Two plans would share the state of a subquery or of a recursion.
     fn can_be_planned_twice(self) -> bool {
-        let (level, any) = (self.data(), Rel { root: self.0, raw: std::ptr::null_mut() });
+        let (level, any) = (self.data(), self.any());
         // SAFETY: the lists are of relations and of their paths.
         let mut groupings = unsafe {
             items::<pg_sys::RelOptInfo>(

@@ -52,6 +52,21 @@ impl Rel {
         self.leaves(&[]).iter().all(|(leaf, _)| plain.contains(&leaf.entry().rtekind))
     }
 
+    /// The relation that the query names: this one, or the one that it is a member of.
+    pub fn top_parent(self) -> Self {
+        // SAFETY: the set is NULL, or has the number of one relation.
+        unsafe {
+            let parents = self.data().top_parent_relids;
+            let parent =
+                || *(*self.root).simple_rel_array.add(pg_sys::bms_singleton_member(parents) as usize);
+            if parents.is_null() { self } else { Self { raw: parent(), ..self } }
+        }
+    }
+
+    pub fn is_partitioned(self) -> bool {
+        self.is_table() && self.entry().relkind as u8 == pg_sys::RELKIND_PARTITIONED_TABLE
+    }
+
     /// Translates an expression of the topmost parent to this member's columns.
     pub fn inherited(self, expression: Node) -> Node {
         // SAFETY: the array, if there is one, has an entry for each relation: NULL unless it is a member.

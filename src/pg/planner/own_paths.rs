@@ -33,6 +33,40 @@ impl Rel {
         }
     }
 
+    /// PostgreSQL's best scan in the order of the query's ORDER BY, for its limit, unless that is a serial scan and a sort. The
+    /// sort keys must be among `columns`.
+    pub fn own_sorted_scan(self, columns: &[Node]) -> Option<Path> {
+        let (unsorted, target) = (self.own_scan(self.least_outer(), columns), self.target(columns));
+        // SAFETY: the lists are of this relation's paths, and only copies are changed.
+        unsafe {
+            let (order, limit) = ((*self.root).sort_pathkeys, (*self.root).limit_tuples);
+            (!order.is_null()).then_some(())?;
+            let retargeted = |path: Path| path.copy().inspect(|copy| (*copy.0).pathtarget = target);
+            let sorted =
+                |path: Path| Path::new(pg_sys::create_sort_path(self.root, self.raw, path.0, order, limit));
+            let is_ordered = |path: &Path| {
+                path.takes_any_target()
+                    && (*path.0).param_info.is_null()
+                    && pg_sys::pathkeys_contained_in(order, (*path.0).pathkeys)
+            };
+            let ordered = Path::all(self.data().pathlist).filter(is_ordered).filter_map(retargeted);
+            let partial = Path::all(self.data().partial_pathlist)
+                .find(|path| path.takes_any_target())
+                .and_then(retargeted);
+            let merged = partial.map(|partial| {
+                let mut rows = self.rows();
+                let (sort, none) = (sorted(partial).0, ptr::null_mut());
+                Path::new(pg_sys::create_gather_merge_path(
+                    self.root, self.raw, sort, target, order, none, &mut rows,
+                ))
+            });
+            let share = if limit > 0.0 { (limit / self.rows()).min(1.0) } else { 0.1 };
+            let is_before =
+                |a: &Path, b: &Path| pg_sys::compare_fractional_path_costs(a.0, b.0, share).cmp(&0);
+            ordered.chain(merged).min_by(is_before).filter(|best| is_before(best, &sorted(unsorted)).is_lt())
+        }
+    }
+
     /// Returns `serial`, or a parallel path with the same `target` if that costs less.
     pub(super) fn or_parallel(self, serial: Path, target: *mut pg_sys::PathTarget) -> Path {
         // SAFETY: the list is of this relation's paths, and only a copy is changed.
@@ -53,6 +87,25 @@ impl Rel {
                 })
         };
         Path::cheapest([serial].into_iter().chain(gather)).unwrap_or(serial)
+    }
+
+    /// The cheapest path so far of those that need no other relation's row. `add_path` may yet free it.
+    pub fn cheapest(self) -> Option<Path> {
+        // SAFETY: it is a list of paths, each with its parameters or NULL.
+        unsafe {
+            let needs_no_more = |path: &Path| {
+                (*path.0)
+                    .param_info
+                    .as_ref()
+                    .is_none_or(|own| pg_sys::bms_is_subset(own.ppi_req_outer, self.least_outer().0))
+            };
+            Path::cheapest(Path::all(self.data().pathlist).filter(needs_no_more))
+        }
+    }
+
+    pub fn paths(self) -> impl Iterator<Item = Path> {
+        // SAFETY: it is a list of paths.
+        unsafe { Path::all(self.data().pathlist) }
     }
 
     pub fn best_path(self) -> Path {

@@ -6,6 +6,9 @@ use crate::pg::compat;
 use crate::pg::memory::copy_bytes;
 use crate::pg::nodes::list::items;
 
+/// What an `enable_` setting adds to a cost before PostgreSQL 18.
+pub const DISABLED: f64 = 1e10;
+
 #[derive(Clone, Copy)]
 pub struct Path(pub(super) *mut pg_sys::Path);
 
@@ -26,6 +29,10 @@ impl Path {
     /// Returns the path that the planner would prefer. Of equal paths it returns the first.
     pub fn cheapest(paths: impl Iterator<Item = Self>) -> Option<Self> {
         paths.min_by(|a, b| a.disabled_nodes().cmp(&b.disabled_nodes()).then(a.cost().total_cmp(&b.cost())))
+    }
+
+    pub fn is_cheaper_than(self, other: Self) -> bool {
+        (self.disabled_nodes(), self.cost()) < (other.disabled_nodes(), other.cost())
     }
 
     pub fn raw(self) -> *mut pg_sys::Path {

@@ -67,9 +67,8 @@ impl IndexInfo {
         unsafe { &*self.raw }
     }
 
-    /// Whether row security hides rows from the query.
-    pub fn is_secured(self) -> bool {
-        self.rel.is_secured()
+    pub fn rel(self) -> Rel {
+        self.rel
     }
 
     pub fn oid(self) -> Oid {
@@ -205,6 +204,12 @@ impl Rel {
     pub fn is_untrusted(self, clause: Clause) -> bool {
         // SAFETY: it lives as long as the planning.
         unsafe { (*clause.0).security_level > self.data().baserestrict_min_security }
+    }
+
+    /// Whether `clause` comes from a policy of row security.
+    pub fn is_policy(self, clause: Clause) -> bool {
+        // SAFETY: both live as long as the planning.
+        unsafe { (*clause.0).security_level < (*self.root).qual_security_level }
     }
 
     /// Returns the relation's usable indexes of one access method, which is identified by its cost estimator.

@@ -96,8 +96,7 @@ impl SetOperation {
 impl Rel {
     /// A copy of the cheapest path that it has so far.
     pub fn cheapest_so_far(self) -> Option<Path> {
-        // SAFETY: it is a list of paths.
-        Path::cheapest(unsafe { Path::all(self.data().pathlist) })?.copy()
+        self.cheapest()?.copy()
     }
 
     /// Adds a path for the result of set operations, which gives `columns`. The relation's own Vars belong to no table, so only

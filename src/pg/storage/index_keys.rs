@@ -8,7 +8,7 @@ use pgrx::pg_sys::{self, NodeTag, Oid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::relation::{Attribute, Relation};
+use super::relation::{Attribute, Relation, attribute_name};
 use crate::pg::memory::{Memory, varlena, varlena_content};
 use crate::pg::nodes::node::{Kind, Node};
 use crate::pg::report::Report;
@@ -68,7 +68,7 @@ pub fn key_name(table: Oid, mut key: Node) -> String {
             key = Node::new((*key.raw::<pg_sys::CollateExpr>()).arg);
         }
         if let Kind::Var { attribute: attribute @ 1.., .. } = key.kind() {
-            return text::name(pg_sys::get_attname(table, attribute, false));
+            return attribute_name(table, attribute);
         }
         let tree = varlena(CStr::from_ptr(pg_sys::nodeToString(key.raw())).to_bytes());
         let arguments = [Some(tree), Some(table.into()), Some(true.into())];

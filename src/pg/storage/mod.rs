@@ -10,5 +10,6 @@ pub mod snapshot;
 pub mod temporary;
 pub mod transactions;
 pub mod truncation;
+pub mod usage;
 pub mod visibility_map;
 pub mod wal;

@@ -96,6 +96,17 @@ impl Relation<'_> {
         result
     }
 
+    /// The same, unless the relation has been dropped.
+    pub fn if_exists<T>(oid: Oid, lock: u32, work: impl FnOnce(Relation) -> T) -> Option<T> {
+        // SAFETY: it returns NULL or an open relation.
+        let raw =
+            Some(unsafe { pg_sys::try_relation_open(oid, lock as i32) }).filter(|raw| !raw.is_null())?;
+        let relation = OpenRelation(raw);
+        let result = work(relation.get());
+        relation.close();
+        Some(result)
+    }
+
     pub fn raw(self) -> pg_sys::Relation {
         self.0
     }
@@ -356,4 +367,21 @@ pub fn database_name(oid: Oid) -> Option<String> {
 pub fn database() -> Oid {
     // SAFETY: a backend has one thread.
     unsafe { pg_sys::MyDatabaseId }
+}
+
+/// The partitioned table or index at the top of a partition's tree. Any other relation is its own.
+pub fn partition_root(relation: Oid) -> Oid {
+    // SAFETY: it returns a list of OIDs.
+    let ancestors = || unsafe { oids(pg_sys::get_partition_ancestors(relation)).last() };
+    // SAFETY: it reads the catalogue.
+    unsafe { pg_sys::get_rel_relispartition(relation) }.then(ancestors).flatten().unwrap_or(relation)
+}
+
+pub fn is_catalogue(relation: Oid) -> bool {
+    relation.to_u32() < pg_sys::FirstNormalObjectId
+}
+
+pub fn attribute_name(table: Oid, attribute: i16) -> String {
+    // SAFETY: it returns a C string or raises.
+    unsafe { text::name(pg_sys::get_attname(table, attribute, false)) }
 }

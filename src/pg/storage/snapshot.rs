@@ -107,7 +107,6 @@ impl Snapshot {
             self.lock_predicate(table);
             self.lock_predicate(index);
         }
-        index.count_index_use(1, 0, 0);
         Some(())
     }
 

@@ -4,7 +4,7 @@ use pgrx::pg_sys::{self, Datum};
 
 use crate::pg::fmgr::array::Array;
 use crate::pg::fmgr::function::operator_function;
-use crate::pg::fmgr::jsonb::subscripted;
+use crate::pg::fmgr::jsonb::{self, subscripted};
 use crate::pg::nodes::node::{Kind, Node};
 use crate::plan::operators::{literal, type_of, unlabelled};
 use crate::types::Type;
@@ -116,6 +116,24 @@ impl Path {
             }
         }
     }
+}
+
+/// If `node` is `value @> constant`, the path of each scalar in that constant, as a user would write it.
+pub fn contained_paths(node: Node, as_text: bool) -> Vec<Node> {
+    const FIELD: u32 = 3211;
+    const FIELD_AS_TEXT: u32 = 3477;
+    let Kind::Operation(operation) = node.kind() else { return Vec::new() };
+    let is_containment = operator_function(operation.operator).to_u32() == pg_sys::F_JSONB_CONTAINS;
+    let Some(object) = constant(operation.right).filter(|_| is_containment) else { return Vec::new() };
+    let path = |keys: Vec<Vec<u8>>| {
+        keys.iter().enumerate().fold(operation.left, |value, (number, key)| {
+            let operator = if as_text && number + 1 == keys.len() { FIELD_AS_TEXT } else { FIELD };
+            // SAFETY: both operators take a jsonb value and text.
+            unsafe { Node::collated_operation(operator, value, Node::text(key)) }
+        })
+    };
+    // SAFETY: the constant is a jsonb value.
+    unsafe { jsonb::leaves(object, MAX_STEPS) }.0.into_iter().map(|leaf| path(leaf.keys)).collect()
 }
 
 /// The value of a constant that is not NULL.

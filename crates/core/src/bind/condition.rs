@@ -15,7 +15,7 @@ use crate::ranges::Ranges;
 use crate::value::{Number, Value};
 
 /// Two opaque columns are compared on the device while they have at most this many pairs of entries.
-const MAX_PAIRS: usize = 1 << 16;
+pub const MAX_PAIRS: usize = 1 << 16;
 const MAX_ENTRY_RANGES: usize = 256;
 
 /// A condition on one segment: it fails outside `possible`, and inside it holds unless `recheck` does.

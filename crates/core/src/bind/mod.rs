@@ -34,6 +34,7 @@ pub use aggregate::{
 };
 pub use compile::Program;
 pub use condition::Filter;
+pub use condition::MAX_PAIRS;
 pub use images::Image;
 pub use order::Runner;
 pub use prepare::{FEW_ENTRIES, HOST_ENTRIES, Marking, Room, Search};

@@ -128,8 +128,14 @@ pub enum Request {
     Open {
         device: String,
         client: Client,
+        /// How many contexts the server may have on the device.
+        contexts: u32,
     },
     Status,
+    /// Asks which chunks are not resident, and does nothing about them.
+    Absent {
+        chunks: Vec<Chunk>,
+    },
     /// Asks which chunks are not resident, and keeps those that are until the next run ends.
     Reserve {
         chunks: Vec<Chunk>,
@@ -280,6 +286,8 @@ pub enum Reply {
 pub struct Opened {
     pub device: Device,
     pub created_at: SystemTime,
+    /// How long making it took, unless the kernels had to be built.
+    pub opening_time: Option<Duration>,
     pub default_memory_limit: u64,
     pub worker_pid: u32,
     pub mode: Mode,

@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use rustix::net::{
@@ -26,6 +26,11 @@ pub fn listen(path: &Path) -> io::Result<UnixListener> {
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
     fs::write(&draft, name)?;
     fs::rename(draft, path).map(|()| listener)
+}
+
+/// The file that names the socket on which a backend's own worker lets a loader in, given that of its status.
+pub fn guest_file(status: &Path) -> PathBuf {
+    status.with_extension("guests")
 }
 
 /// The next connection, unless it is another user's.

@@ -10,6 +10,7 @@
 use std::cell::OnceCell;
 
 use bytemuck::Zeroable;
+use serde::{Deserialize, Serialize};
 
 use crate::Id;
 use crate::format::column::Column;
@@ -19,7 +20,7 @@ use crate::protocol::{ALIGNMENT, Chunk, Form};
 
 /// Four bytes for each row, which the device computes from a column's dictionary. A number is that of a chain
 /// among the query's.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Derived {
     Lengths { characters: bool },
     Ids(usize),

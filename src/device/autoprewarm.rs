@@ -1,0 +1,84 @@
+//! `opencl.autoprewarm`: remembers the indexes that the shared contexts serve, and has them loaded again after a restart.
+//!
+//! Each has a file in the cache folder, which is named by its database and its OID, and holds the value of `opencl.device`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use pgrx::pg_sys::{Datum, Oid};
+
+use super::loader;
+use crate::client::{self, AUTOPREWARM};
+use crate::pg::background::{self, Background};
+use crate::pg::entry::enter;
+use crate::pg::shared_memory;
+use crate::pg::storage::relation::{Relation, database};
+use crate::{meeting, settings};
+
+const POLL: Duration = Duration::from_millis(20);
+
+fn folder() -> PathBuf {
+    settings::cache_directory().join("resident")
+}
+
+pub(super) fn remember(index: Relation) {
+    if settings::AUTOPREWARM.get() && !index.is_temporary() {
+        let file = folder().join(format!("{}-{}", database().to_u32(), index.oid().to_u32()));
+        if !file.exists() {
+            let _ = fs::create_dir_all(folder()).and_then(|()| fs::write(file, settings::device()));
+        }
+    }
+}
+
+/// Starts the worker with the server if the library is preloaded, and otherwise with the first backend that loads it.
+pub fn init() {
+    if !settings::AUTOPREWARM.get() {
+        return;
+    }
+    if background::is_preloading() {
+        Background::start_with_server(AUTOPREWARM.0, AUTOPREWARM.1);
+    } else if shared_memory::word(c"opencl_autoprewarm").is_ok_and(|word| word.swap(1, SeqCst) == 0) {
+        client::start_autoprewarm();
+    }
+}
+
+/// # Safety
+/// Only the postmaster's new background worker calls it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn opencl_autoprewarm(_argument: Datum) {
+    // SAFETY: the caller's promise.
+    unsafe { enter(reload) };
+}
+
+/// A loader remembers each index that it finds, so the files of dropped ones go.
+fn reload() -> Option<()> {
+    background::initialize();
+    let _lock = meeting::try_lock(&meeting::folder().ok()?.join("autoprewarm")).ok()??;
+    let mut jobs = BTreeMap::<(u32, String), Vec<(Oid, PathBuf)>>::new();
+    for path in fs::read_dir(folder()).ok()?.flatten().map(|entry| entry.path()) {
+        let read = || {
+            let (database, index) = path.file_name()?.to_str()?.split_once('-')?;
+            Some(((database.parse().ok()?, fs::read_to_string(&path).ok()?), index.parse::<u32>().ok()?))
+        };
+        read()
+            .into_iter()
+            .for_each(|(job, index)| jobs.entry(job).or_default().push((index.into(), path.clone())));
+    }
+    for ((database, device), mut indexes) in jobs {
+        // If not all fit, the newest partitions are the likeliest to be read.
+        indexes.sort_by_key(|(index, _)| std::cmp::Reverse(index.to_u32()));
+        let (oids, files): (Vec<_>, Vec<_>) = indexes.into_iter().unzip();
+        while meeting::loader_place().ok()?.is_none() {
+            background::sleep(POLL);
+        }
+        let loader = loader::start_for_indexes(database.into(), device, &oids)?;
+        files.iter().for_each(|file| _ = fs::remove_file(file));
+        while !loader.has_ended() {
+            background::sleep(POLL);
+        }
+    }
+    Some(())
+}

@@ -1,0 +1,62 @@
+//! PostgreSQL's own path, as the measure of ours.
+//!
+//! Our costs stand for time. PostgreSQL's overstate it in two ways. They charge a cached page as if it came from a disk, and they
+//! do not divide the cost of pages among the processes of a parallel scan. So a path of ours carries that excess as a *handicap*.
+
+use super::cost;
+use crate::pg::planner::path::{DISABLED, Path};
+use crate::pg::planner::scans::HeapScan;
+use crate::{client, settings};
+
+/// What an index costs on a cached table for each descent and for each row that it finds, in `cpu_tuple_cost`.
+const DESCENT: f64 = 50.0;
+const FOUND_ROW: f64 = 15.0;
+
+#[derive(Clone, Copy)]
+pub struct Rival {
+    /// The planner's cost, and the part of it that takes no time.
+    cost: f64,
+    handicap: f64,
+}
+
+impl Rival {
+    /// With `enable_seqscan` off the device is wanted whatever it costs, so there is no handicap.
+    pub fn new(path: Path) -> Self {
+        let mut excess = 0.0;
+        if settings::allows_sequential_scans() {
+            path.each_scan(1.0, &mut |scan| {
+                excess += scan.runs * cost::cached_share(scan.pages) * overcharge(&scan)
+            });
+        }
+        Self { cost: path.cost(), handicap: excess.min(path.cost()) }
+    }
+
+    pub fn handicap(self) -> f64 {
+        self.handicap
+    }
+
+    /// The same for a path whose `children` are PostgreSQL's too, and so have their part of it already.
+    pub fn handicap_beside(self, children: &[Path]) -> f64 {
+        (self.handicap() - children.iter().map(|&child| Self::new(child).handicap()).sum::<f64>()).max(0.0)
+    }
+
+    /// Its cost as a measure of time.
+    pub fn time(self) -> f64 {
+        self.cost - self.handicap()
+    }
+
+    /// By how much that exceeds a cost of ours.
+    pub fn loss(self, own: f64) -> f64 {
+        (self.time() - own).max(0.0)
+    }
+}
+
+/// By how much the cost of one run of a scan overstates its time, if its table is cached.
+fn overcharge(scan: &HeapScan) -> f64 {
+    let processes = if scan.processes > 1.0 { scan.processes.min(client::host_cores()) } else { 1.0 };
+    match scan.found {
+        _ if scan.cost >= DISABLED => 0.0,
+        Some(rows) => (scan.cost - (DESCENT + rows * FOUND_ROW / processes) * cost::units().1).max(0.0),
+        None => scan.pages * scan.page_cost * (1.0 - 1.0 / processes),
+    }
+}

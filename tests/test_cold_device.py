@@ -1,0 +1,185 @@
+"""A query does not wait for a cold device if PostgreSQL is quicker, and a loader makes the device ready meanwhile."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from tests.support.cluster import Cluster
+from tests.support.fake_worker import FakeWorker
+from tests.support.oracle import check_answer
+from tests.support.plans import Plan, analyze, explain
+from tests.support.processes import wait_until
+from tests.support.session import Session
+from tests.support.workers import MODES, many_sessions, workers
+
+COLD = "the device is not ready yet, and PostgreSQL is quicker than waiting for it"
+TOTALS = "SELECT k, sum(v) FROM facts WHERE id > 5 GROUP BY k"
+JOIN = "SELECT kind, sum(v) FROM facts JOIN names USING (k) GROUP BY 1"
+FACTS = "AS SELECT g AS id, g % 100 AS k, g * 7919::bigint AS v, md5(g::text) AS word FROM generate_series(1, 150000) g"
+
+
+@pytest.fixture(scope="module")
+def built(cache: Path) -> Iterator[Cluster]:
+    with Cluster(cache, {"max_parallel_workers_per_gather": 0}) as cluster:
+        cluster.create()
+        with cluster.connect() as session:
+            session.run_each(
+                f"""CREATE TABLE facts {FACTS}; CREATE INDEX facts_cl ON facts USING opencl (id, k, v, word);
+                    CREATE TABLE names AS SELECT g AS k, g % 3 AS kind FROM generate_series(0, 99) g""",
+                "VACUUM ANALYZE",
+                "SELECT cl_prewarm('facts_cl')",
+            )
+        yield cluster
+        assert cluster.new_trouble() == []
+
+
+@pytest.fixture
+def cluster(built: Cluster) -> Iterator[Cluster]:
+    settings = dict(built.settings)
+    built.restart()
+    yield built
+    built.settings = settings
+
+
+def connect(cluster: Cluster, mode: str = "backend") -> Session:
+    session = cluster.connect()
+    session.run(f"SET enable_seqscan = on; SET opencl.context = {mode}")
+    return session
+
+
+def await_loader(session: Session, resident: int = 0) -> int:
+    """Waits until more than so many bytes are resident and the loader has ended. Returns the bytes."""
+    total = "SELECT coalesce(sum(bytes_resident), 0) FROM cl_workers()"
+    loaders = "SELECT FROM pg_stat_activity WHERE backend_type IN ('opencl loader', 'opencl autoprewarm')"
+    wait_until(lambda: session.value(total) > resident and not session.rows(loaders), "the loader")
+    return int(session.value(total))
+
+
+def uploaded(plan: Plan) -> int:
+    assert plan.uses_device() and not plan.fallbacks(), plan
+    return sum(node.get("Bytes Uploaded", 0) for node in plan.nodes())
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("sql", [TOTALS, JOIN, "SELECT id FROM facts WHERE v < 9000 OR word LIKE '%abcd%'"])
+def test_postgresql_answers_and_the_next_query_finds_all_ready(cluster: Cluster, mode: str, sql: str) -> None:
+    with connect(cluster, mode) as session:
+        assert analyze(session, sql).fallbacks() == [COLD]
+        await_loader(session)
+        # The backend sends the rows of a table without an index itself.
+        assert uploaded(analyze(session, sql)) < 1000
+        check_answer(session, sql)
+        assert session.context()["mode"] == mode
+
+
+def test_only_the_columns_that_are_read_are_loaded_and_then_their_ids(cluster: Cluster) -> None:
+    with connect(cluster) as session:
+        session.run(TOTALS)
+        resident = await_loader(session)
+        assert resident < 150_000 * 10
+        # PostgreSQL's plan now seems too quick to wait for anything.
+        for name in ("seq_page_cost", "cpu_tuple_cost", "cpu_operator_cost"):
+            session.run(f"SELECT set_config('{name}', (current_setting('{name}')::float8 / 20)::text, false)")
+        sql = "SELECT count(DISTINCT word) FROM facts"
+        assert analyze(session, sql).fallbacks() == [COLD]
+        resident = await_loader(session, resident)
+        before = session.launches()
+        assert uploaded(analyze(session, sql)) == 0 and session.launches() - before < 4
+        check_answer(session, sql)
+
+
+def test_a_new_connection_uses_a_warm_shared_context_at_once(cluster: Cluster) -> None:
+    with connect(cluster, "shared") as first:
+        first.run(TOTALS)
+    with connect(cluster, "shared") as observer:
+        await_loader(observer)
+
+    def is_served() -> bool:
+        """A busy machine can delay the worker's greeting."""
+        with connect(cluster, "shared") as session:
+            return not analyze(session, TOTALS).fallbacks()
+
+    assert any(is_served() for _ in range(5))
+
+
+@pytest.mark.parametrize("setting", ["enable_seqscan = off", "opencl.fallback = off", "seq_page_cost = 10000"])
+def test_a_query_waits_if_it_insists_or_if_postgresql_is_slow(cluster: Cluster, setting: str) -> None:
+    with connect(cluster) as session:
+        session.run(f"SET {setting}")
+        assert uploaded(analyze(session, TOTALS)) > 0
+
+
+def test_a_temporary_table_is_loaded_once_the_fallbacks_have_cost_enough(cluster: Cluster) -> None:
+    with connect(cluster) as session:
+        session.run_each(
+            f"CREATE TEMP TABLE facts {FACTS}; CREATE INDEX ON facts USING opencl (word)", "VACUUM ANALYZE facts"
+        )
+        session.run("SELECT cl_filter(ARRAY[1], '=', 1)")
+        sql = "SELECT count(*) FROM facts WHERE word LIKE '%abc%'"
+        fallbacks = [analyze(session, sql).fallbacks() for _ in range(30)]
+        assert (fallbacks[0], fallbacks[-1]) == ([COLD], [])
+
+
+def test_a_cached_plan_does_not_wait_for_a_context_that_has_been_given_back(cluster: Cluster) -> None:
+    with connect(cluster) as session:
+        session.run(f"SELECT cl_prewarm('facts_cl'); PREPARE totals AS {TOTALS}")
+        assert uploaded(analyze(session, "EXECUTE totals")) == 0
+        session.run("SELECT cl_release_context()")
+        assert analyze(session, "EXECUTE totals").fallbacks() == [COLD]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_scan_below_postgresqls_nodes_is_planned_only_once_there_is_a_context(cluster: Cluster, mode: str) -> None:
+    with connect(cluster, mode) as session:
+        sql = "SELECT bit_xor(id) FROM facts WHERE v < 90000"
+        assert explain(session, sql).uses_device()
+        session.run(f"PREPARE below AS {sql}")
+        assert not analyze(session, "EXECUTE below").uses_device()
+        await_loader(session)
+        session.run("EXECUTE below")
+        assert uploaded(analyze(session, "EXECUTE below")) == 0
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_start_that_fails_in_the_background_is_reported_by_a_later_query(cluster: Cluster, mode: str) -> None:
+    cluster.settings["opencl.worker_path"] = FakeWorker(cluster, "exit 1").path
+    cluster.restart()
+    with connect(cluster, mode) as session:
+        wait_until(lambda: check_answer(session, TOTALS) and session.take_notices("WARNING"), "the warning")
+
+
+@pytest.mark.parametrize("preload", ["", "opencl_ext"])
+def test_a_shared_context_loads_its_indexes_again_after_a_restart(cluster: Cluster, preload: str) -> None:
+    cluster.settings |= {"opencl.autoprewarm": "on", "opencl.context": "shared", "shared_preload_libraries": preload}
+    cluster.settings["opencl.cache_directory"] = cluster.folder / f"cache_{preload}"
+    cluster.environment["POCL_CACHE_DIR"] = str(cluster.cache / "pocl")
+    cluster.restart()
+    with cluster.connect() as session:
+        session.run_each(
+            TOTALS, "CREATE INDEX doomed ON names USING opencl (k)", "SELECT cl_prewarm('doomed')", "DROP INDEX doomed"
+        )
+    cluster.restart()
+    if preload:
+        wait_until(lambda: list(cluster.data.glob("pgsql_tmp_opencl_workers/*/*device*.status")), "the worker")
+    with connect(cluster, "shared") as session:
+        await_loader(session)
+        session.run("SET opencl.fallback = off")
+        assert uploaded(analyze(session, "SELECT count(*) FROM facts WHERE word LIKE '%abc%' AND v > 0")) == 0
+    assert len(list((cluster.folder / f"cache_{preload}" / "resident").iterdir())) == 1
+
+
+def test_the_default_limits_of_many_contexts_fit_the_device_together(cluster: Cluster) -> None:
+    cluster.settings["opencl.max_contexts"] = 10
+    cluster.restart()
+    with many_sessions(cluster, 11) as sessions:
+        for session in sessions:
+            session.run("SELECT cl_filter(ARRAY[1], '=', 1)")
+        first = sessions[0].context()
+        address = (first["platform"], first["device"])
+        memory = sessions[0].value(
+            "SELECT global_memory FROM cl_device_info() WHERE (platform, device) = (%s, %s)", address
+        )
+        limits = [session.context()["memory_limit"] for session in sessions]
+        assert len(workers(sessions[0], "shared")) == 1
+        assert limits[0] in (memory // 2, memory // 8) and min(limits) >= memory // 44 and sum(limits) <= memory
