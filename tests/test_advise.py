@@ -171,3 +171,28 @@ def test_the_declined_queries_of_a_table_share_one_statement(db: Session, other:
     check_scan(db, queries[1], may_skip=True)
     db.run("DROP TABLE items")
     assert advise(db) == []
+
+
+def test_a_float_is_spelled_exactly_whatever_the_session_prefers(db: Session) -> None:
+    create_items(db)
+    db.run("SET extra_float_digits = 0")
+    [row] = advise(db, "SELECT id FROM items WHERE sin(id * spare * 0.12345678901234568::float8) > 0")
+    assert "0.12345678901234568" in row["statement"]
+
+
+def test_a_partition_with_a_narrower_index_than_the_others_is_found(db: Session) -> None:
+    db.run("""
+        CREATE TABLE parts (id int, a int, c int) PARTITION BY RANGE (id);
+        CREATE TABLE narrow PARTITION OF parts FOR VALUES FROM (0) TO (4000);
+        CREATE TABLE wide PARTITION OF parts DEFAULT;
+        INSERT INTO parts SELECT g, g % 9, g % 7 FROM generate_series(1, 12000) g;
+        CREATE INDEX ON narrow USING opencl (a); CREATE INDEX ON wide USING opencl (a, c); ANALYZE parts""")
+    [row] = advise(db, "SELECT sum(c) FROM parts")
+    assert row["statement"].endswith("(a, c)")
+
+
+def test_the_search_for_missing_expressions_is_bounded(db: Session) -> None:
+    db.run_each(EVENTS, 'ANALYZE "Odd Events"')
+    conditions = " OR ".join(f"meta ->> 'key{number}' = 'x'" for number in range(1000))
+    [row] = advise(db, f'SELECT id FROM "Odd Events" WHERE {conditions}')
+    assert row["statement"].count("'key") == 32

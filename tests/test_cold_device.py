@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from tests.support.cluster import Cluster
@@ -110,15 +111,52 @@ def test_a_query_waits_if_it_insists_or_if_postgresql_is_slow(cluster: Cluster, 
         assert uploaded(analyze(session, TOTALS)) > 0
 
 
-def test_a_temporary_table_is_loaded_once_the_fallbacks_have_cost_enough(cluster: Cluster) -> None:
+@pytest.mark.parametrize("joined", ["", "JOIN names USING (k)"])
+def test_temporary_tables_are_loaded_once_the_fallbacks_have_cost_enough(cluster: Cluster, joined: str) -> None:
     with connect(cluster) as session:
-        session.run_each(
-            f"CREATE TEMP TABLE facts {FACTS}; CREATE INDEX ON facts USING opencl (word)", "VACUUM ANALYZE facts"
-        )
+        queries = ["SELECT count(*) FROM facts WHERE k < 50"]
+        for table in ("facts", "others"):
+            session.run(f"CREATE TEMP TABLE {table} {FACTS}; CREATE INDEX ON {table} USING opencl (k, word)")
+            session.run(f"VACUUM ANALYZE {table}")
+            queries.append(f"SELECT count(*) FROM {table} {joined} WHERE word LIKE '%abc%'")
         session.run("SELECT cl_filter(ARRAY[1], '=', 1)")
-        sql = "SELECT count(*) FROM facts WHERE word LIKE '%abc%'"
-        fallbacks = [analyze(session, sql).fallbacks() for _ in range(30)]
-        assert (fallbacks[0], fallbacks[-1]) == ([COLD], [])
+
+        def fallbacks() -> list[list[str]]:
+            return [analyze(session, sql).fallbacks() for sql in queries]
+
+        assert fallbacks()[1:] == [[COLD], [COLD]]
+        assert any(fallbacks() == [[], [], []] for _ in range(30))
+
+
+def test_a_loader_gives_up_on_a_worker_that_has_died_unreaped(cluster: Cluster) -> None:
+    with connect(cluster) as session, cluster.connect() as observer:
+        session.set("opencl.worker_path", FakeWorker(cluster, "exit 1").path)
+        assert analyze(session, TOTALS).fallbacks() == [COLD]
+        loaders = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'opencl loader'"
+        wait_until(lambda: observer.value(loaders) == 1, "the loader's start")
+        wait_until(lambda: observer.value(loaders) == 0, "the loader's end")
+
+
+def test_connections_of_one_query_each_learn_that_there_is_no_such_device(cluster: Cluster) -> None:
+    def is_told() -> bool:
+        with connect(cluster) as session:
+            session.run("SET opencl.device = nonesuch")
+            try:
+                session.run(TOTALS)
+            except psycopg.Error as error:
+                return "nonesuch" in str(error)
+            return "nonesuch" in str(session.take_notices("WARNING"))
+
+    wait_until(is_told, "the report")
+
+
+def test_a_withheld_scan_comes_back_after_many_other_plans(cluster: Cluster) -> None:
+    with connect(cluster) as session:
+        session.run("PREPARE below AS SELECT bit_xor(id) FROM facts WHERE v < 90000")
+        assert not analyze(session, "EXECUTE below").uses_device()
+        await_loader(session)
+        session.run_each(*(f"EXPLAIN SELECT count(*) FROM facts WHERE k = {k}" for k in range(300)))
+        assert uploaded(analyze(session, "EXECUTE below")) == 0
 
 
 def test_a_cached_plan_does_not_wait_for_a_context_that_has_been_given_back(cluster: Cluster) -> None:
@@ -159,6 +197,9 @@ def test_a_shared_context_loads_its_indexes_again_after_a_restart(cluster: Clust
         session.run_each(
             TOTALS, "CREATE INDEX doomed ON names USING opencl (k)", "SELECT cl_prewarm('doomed')", "DROP INDEX doomed"
         )
+    # This one stands for an index of a dropped database.
+    (cluster.folder / f"cache_{preload}" / "resident" / "999999-1").touch()
+    cluster.restart()
     cluster.restart()
     if preload:
         wait_until(lambda: list(cluster.data.glob("pgsql_tmp_opencl_workers/*/*device*.status")), "the worker")
@@ -183,3 +224,11 @@ def test_the_default_limits_of_many_contexts_fit_the_device_together(cluster: Cl
         limits = [session.context()["memory_limit"] for session in sessions]
         assert len(workers(sessions[0], "shared")) == 1
         assert limits[0] in (memory // 2, memory // 8) and min(limits) >= memory // 44 and sum(limits) <= memory
+
+
+def test_a_cold_subquery_keeps_postgresqls_plan_whole(cluster: Cluster) -> None:
+    sql = "SELECT bit_xor(k) FROM names WHERE k NOT IN (SELECT k FROM facts WHERE v < 90000)"
+    with connect(cluster) as session:
+        assert not analyze(session, sql).uses_device()
+        await_loader(session)
+        assert uploaded(analyze(session, sql)) < 1000

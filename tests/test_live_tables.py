@@ -83,7 +83,7 @@ def test_sketched_and_streamed_segments_hide_their_rows(db: Session, settings: d
     )
     live.settle(db)
     db.run("BEGIN; DELETE FROM events WHERE id BETWEEN 90000 AND 90100")
-    with db.settings(settings):
+    with db.settings(settings | {"enable_indexscan": "off", "enable_bitmapscan": "off"}):
         for sql in (TOTALS, "SELECT count(*) FROM events WHERE id > 77777"):
             assert total(check_followed(db, sql), "Bytes Streamed") > 0
 

@@ -130,3 +130,36 @@ def test_it_joins_to_pg_stat_statements_and_survives_a_crash(new_cluster: NewClu
             assert session.rows(joined) == [(1, 1, 0), (2, 0, 2)]
         cluster.kill()
         cluster.start()
+
+
+@pytest.mark.usefixtures("items")
+def test_the_values_of_a_security_definer_function_stay_hidden_from_its_caller(db: Session) -> None:
+    db.run("""
+        ALTER TABLE items ADD doc jsonb;
+        CREATE FUNCTION hidden() RETURNS refcursor LANGUAGE plpgsql SECURITY DEFINER AS $$
+        DECLARE secret text := 'hunter' || 2; rows refcursor := 'rows';
+        BEGIN OPEN rows FOR SELECT id FROM items WHERE doc ->> secret = 'x'; RETURN rows; END $$;
+        SET opencl.explain_declined = on""")
+    call = "BEGIN; SELECT hidden(); FETCH rows; COMMIT"
+    db.run(f"SET ROLE bob; {call}")
+    assert "hunter" not in str([entries(db), db.take_notices("NOTICE"), db.rows("SELECT * FROM cl_advise()")])
+    db.run(f"RESET ROLE; {call}")
+    assert "hunter2" in str(db.take_notices("NOTICE")) and "hunter2" in str(entries(db))
+
+
+@pytest.mark.usefixtures("items")
+@pytest.mark.parametrize(
+    ("constant", "is_standard"),
+    [("/* a /* b */ it's */ 'secret'", "on"), ("'it\\'s secret'", "off"), ("E'a'\n'it\\'s secret'", "on")],
+)
+def test_no_spelling_of_a_string_stays_in_the_text(db: Session, constant: str, is_standard: str) -> None:
+    db.run(f"SET standard_conforming_strings = {is_standard}; SET escape_string_warning = off")
+    db.run(f"{DECLINED} WHERE label = {constant}")
+    assert [entry["query"] for entry in entries(db)] == [f"{DECLINED} WHERE label = ?"]
+
+
+@pytest.mark.usefixtures("items")
+def test_the_work_of_an_init_plan_is_not_called_quick(db: Session) -> None:
+    db.run(f"SET enable_seqscan = on; SET seq_page_cost = 100; SELECT ({DECLINED})")
+    [entry] = entries(db)
+    assert "spare is not a column" in entry["reason"]

@@ -245,6 +245,7 @@ pub fn is_ready() -> bool {
 pub fn begin_opening() -> Result<Option<Invitation>> {
     with_state(|state| {
         state.follow_settings();
+        state.enter();
         match state.start(|mode| mode == Mode::Backend).map(|context| context.channel.leave()) {
             Ok(()) => Ok(state.invitation.clone()),
             Err(Error::Cold) => Ok(None),

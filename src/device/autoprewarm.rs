@@ -14,8 +14,8 @@ use super::loader;
 use crate::client::{self, AUTOPREWARM};
 use crate::pg::background::{self, Background};
 use crate::pg::entry::enter;
-use crate::pg::shared_memory;
-use crate::pg::storage::relation::{Relation, database};
+use crate::pg::storage::relation::{Relation, database, file_of};
+use crate::pg::{database_worker, shared_memory};
 use crate::{meeting, settings};
 
 const POLL: Duration = Duration::from_millis(20);
@@ -24,9 +24,17 @@ fn folder() -> PathBuf {
     settings::cache_directory().join("resident")
 }
 
+fn file(database: Oid, index: Oid) -> PathBuf {
+    folder().join(format!("{}-{}", database.to_u32(), index.to_u32()))
+}
+
+pub(super) fn forget_if_dropped(index: Oid) {
+    file_of(index).is_none().then(|| fs::remove_file(file(database(), index)));
+}
+
 pub(super) fn remember(index: Relation) {
     if settings::AUTOPREWARM.get() && !index.is_temporary() {
-        let file = folder().join(format!("{}-{}", database().to_u32(), index.oid().to_u32()));
+        let file = file(database(), index.oid());
         if !file.exists() {
             let _ = fs::create_dir_all(folder()).and_then(|()| fs::write(file, settings::device()));
         }
@@ -53,29 +61,28 @@ pub unsafe extern "C-unwind" fn opencl_autoprewarm(_argument: Datum) {
     unsafe { enter(reload) };
 }
 
-/// A loader remembers each index that it finds, so the files of dropped ones go.
 fn reload() -> Option<()> {
     background::initialize();
     let _lock = meeting::try_lock(&meeting::folder().ok()?.join("autoprewarm")).ok()??;
-    let mut jobs = BTreeMap::<(u32, String), Vec<(Oid, PathBuf)>>::new();
+    let mut jobs = BTreeMap::<(u32, String), Vec<Oid>>::new();
     for path in fs::read_dir(folder()).ok()?.flatten().map(|entry| entry.path()) {
         let read = || {
             let (database, index) = path.file_name()?.to_str()?.split_once('-')?;
             Some(((database.parse().ok()?, fs::read_to_string(&path).ok()?), index.parse::<u32>().ok()?))
         };
-        read()
-            .into_iter()
-            .for_each(|(job, index)| jobs.entry(job).or_default().push((index.into(), path.clone())));
+        read().into_iter().for_each(|(job, index)| jobs.entry(job).or_default().push(index.into()));
     }
     for ((database, device), mut indexes) in jobs {
+        if !database_worker::has_database(database.into()) {
+            indexes.iter().for_each(|&index| _ = fs::remove_file(file(database.into(), index)));
+            continue;
+        }
         // If not all fit, the newest partitions are the likeliest to be read.
-        indexes.sort_by_key(|(index, _)| std::cmp::Reverse(index.to_u32()));
-        let (oids, files): (Vec<_>, Vec<_>) = indexes.into_iter().unzip();
+        indexes.sort_by_key(|index| std::cmp::Reverse(index.to_u32()));
         while meeting::loader_place().ok()?.is_none() {
             background::sleep(POLL);
         }
-        let loader = loader::start_for_indexes(database.into(), device, &oids)?;
-        files.iter().for_each(|file| _ = fs::remove_file(file));
+        let loader = loader::start_for_indexes(database.into(), device, &indexes)?;
         while !loader.has_ended() {
             background::sleep(POLL);
         }

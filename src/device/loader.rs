@@ -20,8 +20,9 @@ use pgrx::pg_sys::{Datum, Oid};
 use serde::{Deserialize, Serialize};
 
 use super::columns::IndexColumns;
+use super::recent::Recent;
 use super::strings::{derived_form, link_of, searched_for};
-use super::{Counters, Device, Loaded, Shelved};
+use super::{Counters, Device, Loaded, Shelved, autoprewarm};
 use crate::client::{self, Invitation, Patience};
 use crate::error::{Error, Result, Severity};
 use crate::index::OpenIndex;
@@ -34,8 +35,11 @@ use crate::pg::storage::relation::database;
 use crate::pg::text::c_string;
 use crate::{meeting, settings};
 
-/// A backend does not ask for the same again within this time.
-const PAUSE: Duration = Duration::from_secs(1);
+/// A backend does not ask for the same again within a pause, which doubles while the columns keep being evicted.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// A backend's worker that does not listen after this time has ended, and has yet to be reaped.
+const LONGEST_START: Duration = Duration::from_secs(2);
 /// Starting a worker takes the backend over a millisecond, so it waits until its fallbacks have lost this much.
 const LEAST_LOSS: Duration = Duration::from_micros(2500);
 const POLL: Duration = Duration::from_millis(5);
@@ -55,12 +59,19 @@ struct Load {
     numberings: Vec<Numbering>,
 }
 
+/// The settings of the session that has asked.
+#[derive(Serialize, Deserialize)]
+struct Session {
+    memory_limit: Option<u64>,
+    idle_timeout: Duration,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Job {
     database: u32,
     device: String,
-    memory_limit: Option<u64>,
-    idle_timeout: Duration,
+    /// `None` for [`autoprewarm`], which follows the database's settings.
+    session: Option<Session>,
     /// `None` for the shared context.
     invitation: Option<Invitation>,
     load: Load,
@@ -69,7 +80,7 @@ struct Job {
 thread_local! {
     static WANTED: RefCell<ManuallyDrop<Option<Load>>> = const { RefCell::new(ManuallyDrop::new(None)) };
     static LOST: Cell<Duration> = const { Cell::new(Duration::ZERO) };
-    static LAST_ASKED: Cell<ManuallyDrop<Option<(Load, Instant)>>> = const { Cell::new(ManuallyDrop::new(None)) };
+    static ASKED: Recent<(Instant, Duration)> = Recent::new();
 }
 
 impl Numbering {
@@ -126,36 +137,35 @@ pub fn start_if_wanted() {
     }
     LOST.take();
     let Ok(invitation) = client::begin_opening() else { return };
-    let last = ManuallyDrop::into_inner(LAST_ASKED.take())
-        .filter(|(last, time)| *last == load && time.elapsed() < PAUSE);
-    let asked = last.or_else(|| {
-        let is_needed = !(load.columns.is_empty() && client::is_open());
-        (is_needed && matches!(meeting::loader_place(), Ok(Some(_)))).then_some(())?;
-        start(database(), settings::device(), invitation, load.clone()).map(|_| (load, Instant::now()))
-    });
-    LAST_ASKED.set(ManuallyDrop::new(asked));
+    let pause = match ASKED.with(|all| all.get(|| &load)) {
+        Some((time, pause)) if time.elapsed() < pause => return,
+        Some((time, pause)) if time.elapsed() < pause * 2 => (pause * 2).min(LONGEST_PAUSE),
+        _ => FIRST_PAUSE,
+    };
+    let is_needed = !(load.columns.is_empty() && client::is_open());
+    if is_needed && matches!(meeting::loader_place(), Ok(Some(_))) {
+        let session =
+            Session { memory_limit: settings::memory_limit(), idle_timeout: settings::idle_timeout() };
+        let job = Job {
+            database: database().to_u32(),
+            device: settings::device(),
+            session: Some(session),
+            invitation,
+            load,
+        };
+        job.start().inspect(|_| ASKED.with(|all| all.put(&job.load, (Instant::now(), pause))));
+    }
 }
 
 /// Has the shared context of a device load whole indexes.
 pub(super) fn start_for_indexes(database: Oid, device: String, indexes: &[Oid]) -> Option<Background> {
     let columns = indexes.iter().map(|&index| IndexColumns::all(index)).collect();
-    start(database, device, None, Load { columns, numberings: Vec::new() })
+    let load = Load { columns, numberings: Vec::new() };
+    Job { database: database.to_u32(), device, session: None, invitation: None, load }.start()
 }
 
 fn job_file(number: u64) -> io::Result<PathBuf> {
     Ok(meeting::folder()?.join(format!("job-{:08x}-{number:x}", meeting::identity())))
-}
-
-fn start(database: Oid, device: String, invitation: Option<Invitation>, load: Load) -> Option<Background> {
-    let (memory_limit, idle_timeout) = (settings::memory_limit(), settings::idle_timeout());
-    let job = Job { database: database.to_u32(), device, memory_limit, idle_timeout, invitation, load };
-    let number = bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&Id::random())[..8]);
-    let file = job_file(number).ok()?;
-    let started = std::fs::write(&file, to_bytes(&job))
-        .ok()
-        .and_then(|()| Background::start(c"opencl loader", c"opencl_loader", number));
-    started.is_none().then(|| std::fs::remove_file(file));
-    started
 }
 
 /// # Safety
@@ -179,16 +189,33 @@ pub unsafe extern "C-unwind" fn opencl_loader(argument: Datum) {
 }
 
 impl Job {
+    fn start(&self) -> Option<Background> {
+        let number = bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&Id::random())[..8]);
+        let file = job_file(number).ok()?;
+        let started = std::fs::write(&file, to_bytes(self))
+            .ok()
+            .and_then(|()| Background::start(c"opencl loader", c"opencl_loader", number));
+        started.is_none().then(|| std::fs::remove_file(file));
+        started
+    }
+
     fn run(&self) -> Result<()> {
         database_worker::connect(self.database.into());
         database_worker::leave_when_claimed();
-        let settings = [
-            (c"opencl.context", "shared".into()),
-            (c"opencl.device", self.device.clone()),
-            (c"opencl.memory_limit", (self.memory_limit.unwrap_or(0) / 1024).to_string()),
-            (c"opencl.idle_timeout", self.idle_timeout.as_millis().to_string()),
-        ];
-        settings.iter().for_each(|(name, value): &(_, String)| overrule(name, &c_string(value)));
+        overrule(c"opencl.context", c"shared");
+        overrule(c"opencl.device", &c_string(&self.device));
+        match &self.session {
+            Some(Session { memory_limit, idle_timeout }) => {
+                overrule(c"opencl.memory_limit", &c_string(&(memory_limit.unwrap_or(0) / 1024).to_string()));
+                overrule(c"opencl.idle_timeout", &c_string(&idle_timeout.as_millis().to_string()));
+            }
+            None => database_worker::transaction(|| {
+                self.load
+                    .columns
+                    .iter()
+                    .for_each(|columns| autoprewarm::forget_if_dropped(columns.index.into()))
+            }),
+        }
         match (self.reach(), &self.invitation) {
             (Ok(()), _) => database_worker::transaction(|| self.load.run()),
             (Err(error), None) => {
@@ -196,17 +223,22 @@ impl Job {
                 Err(error)
             }
             // If connections are shorter than a build of the kernels, no backend's worker would ever finish one.
-            (Err(_), Some(_)) if !client::profile().is_known => client::build(self.device.clone()),
+            (Err(_), Some(_)) if !client::profile().is_known => {
+                client::build(self.device.clone()).inspect_err(|_| client::note_failure(true))
+            }
             (failed, _) => failed,
         }
     }
 
     /// Waits for the context, and holds no lock meanwhile.
     fn reach(&self) -> Result<()> {
-        let mut has_joined = false;
+        let (mut has_joined, start) = (false, Instant::now());
         loop {
             let outcome = match &self.invitation {
                 None => client::with_context(false, Patience::Limited(Duration::MAX), |_| Ok(())),
+                Some(_) if !has_joined && start.elapsed() > LONGEST_START => {
+                    Err(Error::Worker("has ended".into()))
+                }
                 Some(invitation) if !has_joined => client::accept(invitation).and_then(|()| {
                     has_joined = true;
                     Err(Error::Cold)

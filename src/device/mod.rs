@@ -9,6 +9,7 @@ pub mod loader;
 mod morsel;
 mod patterns;
 mod readiness;
+mod recent;
 pub mod residence;
 mod run;
 mod strings;
@@ -70,19 +71,20 @@ pub fn with_device<T>(
 ) -> Result<T> {
     let patience = alternative.map_or(Patience::Unlimited, Alternative::patience);
     let for_context = alternative.map_or(Ok(patience), |own| own.patience_for_context(patience))?;
-    let mut has_context = false;
+    let (mut has_context, mut has_waited) = (false, !client::is_open());
     let outcome = client::with_context(alternative.is_some(), for_context, |context| {
         has_context = true;
         let mut device =
             Device { alternative: alternative.map(|own| (own, patience)), ..Device::new(context, counters) };
         let result = work(&mut device);
+        has_waited |= device.awaits_columns;
         // After a failure the worker frees the buffers by itself, once it sees that the query has left.
         let result = result.and_then(|result| device.release().map(|()| result));
         // This comes after the work, because reading an index is what discovers the blobs that are gone.
         result.and_then(|result| release_gone(context).map(|()| result))
     });
     match (alternative, &outcome) {
-        (Some(alternative), Ok(_)) => alternative.note_success(),
+        (Some(alternative), Ok(_)) if has_waited => alternative.note_wait(),
         (Some(alternative), Err(Error::Cold | Error::Building)) => {
             alternative.note_fallback();
             (!has_context).then(|| loader::want((alternative.columns)(), Vec::new(), alternative.loss));

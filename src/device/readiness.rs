@@ -1,6 +1,5 @@
 //! Decides whether a query waits for the context and for its columns, or leaves them to a [`loader`] and falls back.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use opencl_ext_core::bind::Tables;
@@ -11,6 +10,7 @@ use pgrx::pg_sys;
 use super::Device;
 use super::columns::IndexColumns;
 use super::loader::{self, Numbering};
+use super::recent::Recent;
 use super::strings::{link_of, searched_for};
 use crate::client::{self, Patience};
 use crate::error::{Error, Result};
@@ -39,17 +39,18 @@ pub struct Alternative<'a> {
     pub columns: &'a dyn Fn() -> Vec<IndexColumns>,
 }
 
-/// What the fallbacks on an index have lost so far. A loader cannot read a temporary table, and may get no process, so these
-/// losses add up until a query may wait.
-#[derive(Clone, Copy)]
+/// What the fallbacks for want of some columns have lost so far. A loader cannot read a temporary table, and may get no
+/// process, so these losses add up until a query may wait.
+#[derive(Clone, Copy, Default)]
 struct Credit {
-    index: u32,
     time: Duration,
+    /// The statement that has last added to it, or spent it.
     statement: pg_sys::TimestampTz,
+    is_spent: bool,
 }
 
 thread_local! {
-    static CREDIT: Cell<Option<Credit>> = const { Cell::new(None) };
+    static CREDITS: Recent<Credit> = Recent::new();
 }
 
 fn nanoseconds(count: f64) -> Duration {
@@ -74,16 +75,15 @@ fn with_sealed<T>(columns: &IndexColumns, work: impl FnOnce(&Index, &View) -> T)
 }
 
 impl Alternative<'_> {
-    fn credit(&self) -> Option<Credit> {
-        CREDIT.get().filter(|credit| (self.columns)().iter().any(|columns| columns.index == credit.index))
+    fn credit(&self) -> Credit {
+        let credit = CREDITS.with(|all| all.get(self.columns));
+        credit.filter(|credit| !credit.is_spent || credit.statement == statement()).unwrap_or_default()
     }
 
     /// How long the query may wait in all.
     pub(super) fn patience(&self) -> Patience {
         match settings::allows_sequential_scans() {
-            true => Patience::Limited(
-                self.loss.saturating_add(self.credit().map_or(Duration::ZERO, |own| own.time)),
-            ),
+            true => Patience::Limited(self.loss.saturating_add(self.credit().time)),
             false => Patience::Unlimited,
         }
     }
@@ -106,22 +106,19 @@ impl Alternative<'_> {
         Ok(Patience::Limited(left))
     }
 
-    pub(super) fn note_success(&self) {
-        self.credit().inspect(|_| CREDIT.set(None));
+    /// The credit lasts until the end of the statement, whose other nodes may need it too.
+    pub(super) fn note_wait(&self) {
+        let credit = Credit { statement: statement(), is_spent: true, ..self.credit() };
+        (!credit.time.is_zero()).then(|| CREDITS.with(|all| all.put(&(self.columns)(), credit)));
     }
 
     /// A node that is scanned again and again has no loader yet, so there the whole loss counts.
     pub(super) fn note_fallback(&self) {
         let earlier = self.credit();
-        let is_rescan = earlier.is_some_and(|credit| credit.statement == statement());
-        let time = earlier
-            .map_or(Duration::ZERO, |own| own.time)
-            .saturating_add(self.loss / if is_rescan { 1 } else { PARTS });
-        CREDIT.set((self.columns)().first().map(|columns| Credit {
-            index: columns.index,
-            time,
-            statement: statement(),
-        }));
+        let parts = if earlier.statement == statement() { 1 } else { PARTS };
+        let time = earlier.time.saturating_add(self.loss / parts);
+        CREDITS
+            .with(|all| all.put(&(self.columns)(), Credit { time, statement: statement(), is_spent: false }));
     }
 }
 

@@ -64,6 +64,12 @@ pub fn transaction<T>(work: impl FnOnce() -> T) -> T {
     }
 }
 
+/// For a worker that is connected to no database.
+pub fn has_database(database: Oid) -> bool {
+    // SAFETY: the catalogue of databases is shared, and can be read in any transaction.
+    transaction(|| !unsafe { pg_sys::get_database_name(database) }.is_null())
+}
+
 /// Runs `work`, which writes nothing, and then releases whatever it has locked or opened. An error's message is
 /// returned, unless the error is a cancel or a conflict with recovery.
 pub fn isolated<T>(work: impl FnOnce() -> T) -> Result<T, String> {

@@ -125,7 +125,11 @@ impl Translator {
         if let Some(statistics) = self.statistics.as_ref().filter(|_| side.stored.is_opaque()) {
             let values = |column: usize| statistics.distinct_values((column, self.columns[column]), false);
             match condition {
-                Condition::Pair { right, .. } if values(column) * values(right) > MAX_PAIRS as f64 => {
+                // A session that insists on the device leaves this to the real dictionaries.
+                Condition::Pair { right, .. }
+                    if values(column) * values(right) > MAX_PAIRS as f64
+                        && crate::settings::allows_sequential_scans() =>
+                {
                     return None;
                 }
                 _ if !bytes_decide => self.work.evaluations += values(column),

@@ -123,8 +123,9 @@ struct Advice {
 
 impl Advice {
     fn new(table: Oid) -> Option<Self> {
-        let (attributes, indexes) =
-            Relation::if_exists(table, LOCK, |table| (table.attributes(), table.indexes()))?;
+        let (attributes, indexes) = Relation::if_exists(table, LOCK, |table| {
+            (!table.is_out_of_reach()).then(|| (table.attributes(), table.indexes()))
+        })??;
         Some(Self {
             table,
             attributes: attributes.iter().map(|attribute| attribute_name(table, attribute.number)).collect(),

@@ -1,5 +1,7 @@
 //! A query's text without its constants, which names the query where PostgreSQL has computed no `queryid`.
 
+use crate::pg::executor::statement::has_old_strings;
+
 /// Replaces each number and string by `?`, and each comment or run of white space by one space.
 pub fn without_constants(mut text: &[u8]) -> Vec<u8> {
     let mut shape = Vec::with_capacity(text.len());
@@ -30,9 +32,9 @@ fn token(text: &[u8]) -> (usize, Option<u8>) {
     };
     match text {
         [b'-', b'-', ..] => (until(2, b"\n"), Some(b' ')),
-        [b'/', b'*', ..] => (until(2, b"*/"), Some(b' ')),
+        [b'/', b'*', ..] => (comment(text), Some(b' ')),
         [b'"', ..] => (until(1, b"\""), None),
-        [b'\'', ..] => (string(text, 1, false), Some(b'?')),
+        [b'\'', ..] => (string(text, 1, has_old_strings()), Some(b'?')),
         [b'e' | b'E', b'\'', ..] => (string(text, 2, true), Some(b'?')),
         [b'0'..=b'9', ..] => (run(1, |byte| byte == b'.' || is_in_word(byte)), Some(b'?')),
         [b'$', b'0'..=b'9', ..] => (run(1, is_in_word), None),
@@ -51,10 +53,27 @@ fn string(text: &[u8], mut at: usize, has_escapes: bool) -> usize {
     loop {
         match &text[at..] {
             [] => return at,
-            [b'\'', b'\'', ..] => at += 2,
             [b'\\', _, ..] if has_escapes => at += 2,
-            [b'\'', ..] => return at + 1,
+            [b'\'', rest @ ..] => match rest.trim_ascii_start() {
+                // It goes on after a doubled quote, or on another line.
+                [b'\'', content @ ..] => at = text.len() - content.len(),
+                _ => return at + 1,
+            },
             _ => at += 1,
         }
     }
+}
+
+/// The length of a block comment, which may hold others.
+fn comment(text: &[u8]) -> usize {
+    let (mut at, mut depth) = (2, 1);
+    while depth > 0 {
+        match &text[at..] {
+            [] => break,
+            [b'/', b'*', ..] => (at, depth) = (at + 2, depth + 1),
+            [b'*', b'/', ..] => (at, depth) = (at + 2, depth - 1),
+            _ => at += 1,
+        }
+    }
+    at
 }

@@ -15,6 +15,8 @@ use crate::plan::translate::Translator;
 
 /// A larger expression is taken apart without a trial, since the trials take a time that grows with the square of its size.
 const MAX_NODES: usize = 64;
+/// Each trial goes through all expressions that have been added, so the search ends at so many.
+const MAX_EXPRESSIONS: usize = 32;
 
 /// An expression that a query computes for the rows of a table.
 #[derive(Clone, Copy, PartialEq)]
@@ -120,6 +122,9 @@ impl Cover {
     }
 
     fn add(&mut self, demand: Demand) {
+        if self.added().iter().filter(|node| node.tag() != NodeTag::T_Var).count() >= MAX_EXPRESSIONS {
+            return;
+        }
         let Demand { node, is_guarded, .. } = demand;
         let mut size = 0;
         let is_large = node.contains(&mut |_| {

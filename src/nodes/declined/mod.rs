@@ -20,10 +20,11 @@ pub use reason::{Cause, Reason};
 
 use self::needs::Findings;
 use super::advice::with_advice;
-use super::cost;
 use super::indexes::indexes_of;
 use crate::device::IndexColumns;
 use crate::index::Index;
+use crate::pg::executor::privileges::{self, User};
+use crate::pg::executor::statement::forget_plans;
 use crate::pg::planner::level::Level;
 use crate::pg::planner::rel::{IndexInfo, Rel};
 use crate::pg::report::notice;
@@ -46,6 +47,8 @@ pub enum Use {
 
 #[derive(Default)]
 struct Planning {
+    /// Who has planned it. The causes may quote what only that role may know.
+    role: Oid,
     /// By index and purpose. `None` if it is in the plan.
     verdicts: HashMap<(Oid, Use), Option<Cause>>,
     /// The table that the query names, for each index. That of a partition is its ancestor.
@@ -72,7 +75,14 @@ fn with_planning<T>(level: Level, work: impl FnOnce(&mut Planning) -> T) -> T {
         level.set_mark(LAST_MARK.get());
         LAST_MARK.get()
     });
-    PLANNINGS.with_borrow_mut(|all| work(all.get_or_insert_mut(mark, Planning::default)))
+    PLANNINGS.with_borrow_mut(|all| {
+        if !all.contains(&mark) {
+            let evicted = all.push(mark, Planning { role: User::current().oid(), ..Planning::default() });
+            // Nothing else would have that plan made again once the device is ready.
+            evicted.filter(|(_, planning)| !planning.cold.0.is_empty()).inspect(|_| forget_plans());
+        }
+        work(all.get_mut(&mark).expect("it has been added"))
+    })
 }
 
 fn keep(index: IndexInfo, purpose: Use, cause: Option<Cause>) {
@@ -151,7 +161,7 @@ pub fn conclude(last: Rel) {
         return;
     }
     let mut served = with_planning(top, |planning| std::mem::take(&mut planning.served));
-    let is_quick = served.is_empty() && last.cheapest().is_some_and(|path| path.beats(cost::least_scan()));
+    let is_quick = served.is_empty() && needs::is_quick(last);
     if is_explained {
         served.clear();
     } else if is_quick || served.contains(&top) || !settings::ENABLED.get() {
@@ -199,7 +209,7 @@ impl Planning {
 
 /// Sends a notice for each index that the plan with this mark has passed over, unless that has been done.
 pub fn announce(mark: u32) {
-    if !settings::EXPLAIN_DECLINED.get() {
+    if !settings::EXPLAIN_DECLINED.get() || privileges::is_borrowed() {
         return;
     }
     let Some(mut planning) = PLANNINGS.with_borrow_mut(|all| all.pop(&mark)) else { return };
@@ -226,6 +236,7 @@ pub fn explanation(mark: u32) -> (Explanation, bool) {
     PLANNINGS.with_borrow_mut(|all| match all.get(&mark) {
         None => Default::default(),
         Some(planning) if planning.is_quick && planning.verdicts.values().all(Option::is_some) => quick(),
+        Some(planning) if planning.role != User::current().oid() => Default::default(),
         Some(planning) => {
             let refusals = planning.refusals(|index| planning.tables.get(&index).copied().unwrap_or(index));
             let reason = Cause::sentences(refusals.iter().flat_map(|(_, refusal)| &refusal.causes));

@@ -1,6 +1,7 @@
 //! What a query needs of each table's index, whether or not there is one, and what no index would give it.
 
 use std::cell::RefCell;
+use std::cmp::Reverse;
 use std::mem::ManuallyDrop;
 
 use pgrx::pg_sys::NodeTag;
@@ -61,9 +62,14 @@ pub(super) fn is_wanted() -> bool {
     WANTED.with_borrow(|wanted| wanted.is_some())
 }
 
+/// Whether the statement whose `last` relation this is costs less than any launch. Its paths lack the cost of its InitPlans.
+pub(super) fn is_quick(last: Rel) -> bool {
+    last.cheapest().is_some_and(|path| path.beats(cost::least_scan() - last.level().cost_of_subplans()))
+}
+
 pub(super) fn hand_over(last: Rel) {
     let mut findings = of(last.level().levels_within_reach().into_iter());
-    if last.cheapest().is_some_and(|path| path.beats(cost::least_scan())) {
+    if is_quick(last) {
         findings.obstacles.push(Reason::Quick.cause());
     }
     WANTED.with_borrow_mut(|wanted| **wanted = Some(findings));
@@ -147,7 +153,11 @@ impl Findings {
         let mut leaves = rel.leaves(expressions);
         leaves.retain(|(leaf, _)| leaf.is_heap() && !is_catalogue(leaf.table()));
         let has_index = |leaf: &Rel| leaf.indexes(index::estimator()).any(IndexInfo::covers_query);
-        let weight = |(leaf, _): &&(Rel, _)| (has_index(leaf), leaf.tuples() as u64);
+        // Where partitions have different indexes, the narrowest is the likeliest to lack something.
+        let width = |leaf: &Rel| leaf.indexes(index::estimator()).map(|index| columns_of(index).len()).max();
+        let weight = |(leaf, _): &&(Rel, _)| {
+            (has_index(leaf), leaf.pages() > 0.0, Reverse(width(leaf)), leaf.tuples() as u64)
+        };
         let Some(&(leaf, ref expressions)) = leaves.iter().max_by_key(weight) else { return };
         if leaf.may_recheck() || leaf.is_sampled() {
             return self

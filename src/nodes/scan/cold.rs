@@ -1,6 +1,6 @@
 //! Withholds a scan from the planner while the device is cold, if its fallback would not be PostgreSQL's whole plan.
 //!
-//! Such a scan lies below an Append, a join or an aggregate, which PostgreSQL alone would have run in parallel with it.
+//! Such a scan lies below an Append, a join or an aggregate, or in a subquery, which PostgreSQL alone would have run in parallel with it.
 
 use super::Scan;
 use super::planning::Pushdown;
@@ -17,9 +17,12 @@ use crate::{client, index, settings};
 /// Gives back the scans of a table without members, or none.
 pub fn unless_cold(rel: Rel, paths: Vec<Path>) -> Vec<Path> {
     let (table, level) = (rel.top_parent(), rel.level());
-    let is_whole_plan = table == rel && rel.is_whole() && !level.is_grouped() && !level.is_distinct();
-    if is_whole_plan || !settings::allows_sequential_scans() || !settings::FALLBACK.get() || client::is_open()
-    {
+    let is_whole_plan = (level.is_top() || level.is_limited())
+        && table == rel
+        && rel.is_whole()
+        && !level.is_grouped()
+        && !level.is_distinct();
+    if is_whole_plan || !settings::allows_sequential_scans() || !settings::FALLBACK.get() {
         return paths;
     }
     let Some(best) = paths.iter().copied().max_by(|&a, &b| custom::loss(a).total_cmp(&custom::loss(b)))

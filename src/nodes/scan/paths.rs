@@ -190,8 +190,14 @@ impl Fetching {
             + candidates * (2.0 * cost::units().1 + residual.per_tuple);
         let own = rel.own_scan(outer, &self.columns);
         let rival = Rival::new(own);
-        let (loss, startup_cost) =
-            (rival.loss(startup_cost + rows - spared), startup_cost + rival.handicap());
+        // Under its limit, a sorted fallback is over soon after its first row.
+        let loss = match self.sorted_fallback {
+            Some(sorted) => {
+                Rival::new(sorted).loss(startup_cost + rows + sorted.cost() - sorted.startup_cost())
+            }
+            None => rival.loss(startup_cost + rows - spared),
+        };
+        let startup_cost = startup_cost + rival.handicap();
         let mut total_cost = startup_cost + rows;
         // The planner sorts only the cheapest scan, however few rows another gives.
         if let Some(cheapest) =
@@ -276,7 +282,11 @@ impl Fetching {
         (!keys.is_empty()).then_some(())?;
         let is_plain =
             limit.complete && limit.keys.iter().all(|key| self.columns.contains(&unlabelled(key.node)));
-        self.sorted_fallback = is_plain.then(|| rel.own_sorted_scan(&self.columns)).flatten();
+        // PostgreSQL's parallel sort can keep an earlier bound when it is scanned again.
+        let varies = |amount: &Node| amount.contains(&mut |part| part.executor_parameter().is_some());
+        self.sorted_fallback = (is_plain && (rel.level().is_top() || !limit.amounts.iter().any(varies)))
+            .then(|| rel.own_sorted_scan(&self.columns))
+            .flatten();
         self.spec.sink =
             Sink::TopN(TopN { directions, all_ties, has_sorted_fallback: self.sorted_fallback.is_some() });
         let sorted = entries.iter().zip(&nodes).filter(|&(&count, _)| count > 0.0);

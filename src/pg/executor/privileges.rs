@@ -108,3 +108,9 @@ pub fn may_watch(role: Option<Oid>) -> bool {
         .chain([READ_ALL_STATS])
         .any(|role| unsafe { pg_sys::has_privs_of_role(pg_sys::GetUserId(), role) })
 }
+
+/// Whether a function runs with privileges that the client lacks.
+pub fn is_borrowed() -> bool {
+    // SAFETY: a statement is running, so there is a user and a transaction.
+    unsafe { !pg_sys::has_privs_of_role(pg_sys::GetOuterUserId(), pg_sys::GetUserId()) }
+}

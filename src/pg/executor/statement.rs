@@ -1,6 +1,7 @@
 //! A statement that the executor is running.
 
-use std::ffi::CStr;
+use std::cell::Cell;
+use std::ffi::{CStr, c_char};
 
 use pgrx::pg_sys;
 
@@ -41,11 +42,11 @@ impl<'a> Statement<'a> {
         // SAFETY: the text is NULL or a C string, and the result is a part of it. Extensions make plans whose
         // location is not within their text, so that is checked first.
         unsafe {
-            let source = if self.0.sourceText.is_null() { c"" } else { CStr::from_ptr(self.0.sourceText) };
-            if i64::from(start) + i64::from(length) > source.count_bytes() as i64 {
-                return source.to_bytes();
+            let source = if self.0.sourceText.is_null() { c"".as_ptr() } else { self.0.sourceText };
+            if i64::from(start) + i64::from(length) > length_of(source) as i64 {
+                return CStr::from_ptr(source).to_bytes();
             }
-            let text = pg_sys::CleanQuerytext(source.as_ptr(), &mut start, &mut length);
+            let text = pg_sys::CleanQuerytext(source, &mut start, &mut length);
             std::slice::from_raw_parts(text.cast(), length as usize)
         }
     }
@@ -67,6 +68,34 @@ impl<'a> Statement<'a> {
         unsafe { self.0.estate.as_ref() }
             .is_some_and(|state| state.es_top_eflags & pg_sys::EXEC_FLAG_EXPLAIN_ONLY as i32 == 0)
     }
+}
+
+/// A client's message may hold very many statements, so it is measured once.
+///
+/// # Safety
+/// `text` is a C string.
+unsafe fn length_of(text: *const c_char) -> usize {
+    thread_local! {
+        static MESSAGE: Cell<((*const c_char, pg_sys::TimestampTz), usize)> = const { Cell::new(((std::ptr::null(), 0), 0)) };
+    }
+    // SAFETY: the caller's promise. A client's message stays as it is, and the next one has another time.
+    unsafe {
+        let measure = || CStr::from_ptr(text).count_bytes();
+        if text != pg_sys::debug_query_string || pg_sys::IsBackgroundWorker {
+            return measure();
+        }
+        let message = (text, crate::pg::statement());
+        if MESSAGE.get().0 != message {
+            MESSAGE.set((message, measure()));
+        }
+        MESSAGE.get().1
+    }
+}
+
+/// Whether a backslash escapes a quote in any string.
+pub fn has_old_strings() -> bool {
+    // SAFETY: a process has one thread.
+    unsafe { !pg_sys::standard_conforming_strings }
 }
 
 /// Whether the client's statement is an EXPLAIN without ANALYZE.

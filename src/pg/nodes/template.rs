@@ -139,7 +139,12 @@ impl Node {
         unsafe {
             let (level, source) = (pg_sys::NewGUCNestLevel(), pg_sys::GucSource::PGC_S_SESSION);
             let (context, action) = (pg_sys::GucContext::PGC_USERSET, pg_sys::GucAction::GUC_ACTION_SAVE);
-            for (name, value) in [(c"search_path", c"pg_catalog"), (c"DateStyle", c"ISO")] {
+            for (name, value) in [
+                (c"search_path", c"pg_catalog"),
+                (c"DateStyle", c"ISO"),
+                (c"IntervalStyle", c"postgres"),
+                (c"extra_float_digits", c"3"),
+            ] {
                 pg_sys::set_config_option(
                     name.as_ptr(),
                     value.as_ptr(),

@@ -147,6 +147,15 @@ impl Level {
         levels
     }
 
+    /// The cost of one run of each subquery that the statement has planned by itself.
+    pub fn cost_of_subplans(self) -> f64 {
+        // SAFETY: it is a list of plans or NULLs.
+        unsafe {
+            let plans = items::<pg_sys::Plan>((*self.data().glob).subplans);
+            plans.filter_map(|plan| plan.as_ref()).map(|plan| plan.total_cost).sum()
+        }
+    }
+
     /// The relations of those levels.
     pub fn relations_within_reach(self) -> Vec<Rel> {
         self.levels_within_reach().into_iter().flat_map(|level| level.any().all_relations()).collect()
@@ -210,6 +219,11 @@ impl Level {
             && any.all_relations().all(|rel| {
                 !rel.entry().self_reference && rel.subquery().is_none_or(Self::can_be_planned_twice)
             })
+    }
+
+    /// Whether only a certain number of its rows is wanted, as under EXISTS or LIMIT.
+    pub fn is_limited(self) -> bool {
+        self.data().tuple_fraction >= 1.0
     }
 
     /// Whether it may be the query of a cursor, whose `WHERE CURRENT OF` needs a plain scan.
