@@ -261,6 +261,12 @@ pub fn allows_sequential_scans() -> bool {
     unsafe { pgrx::pg_sys::enable_seqscan }
 }
 
+/// `max_parallel_workers_per_gather`.
+pub fn parallel_workers() -> u64 {
+    // SAFETY: a backend has one thread.
+    unsafe { pgrx::pg_sys::max_parallel_workers_per_gather as u64 }
+}
+
 /// `effective_cache_size` or `shared_buffers`, whichever is greater, in pages.
 pub fn cache_pages() -> f64 {
     // SAFETY: a backend has one thread.

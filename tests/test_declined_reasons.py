@@ -48,7 +48,7 @@ def test_a_join_names_what_each_table_lacks_and_not_its_cost(db: Session) -> Non
 @pytest.mark.parametrize(
     ("policy", "sql", "cause"),
     [
-        ("k > 0", "SELECT * FROM items WHERE label LIKE '%3'", "is not leakproof, so row security keeps it"),
+        ("spare IS NULL", "SELECT * FROM items WHERE label LIKE '%3'", "is not leakproof, so row security keeps it"),
         ("spare IS NULL", "SELECT count(*) FROM items", "row security reads spare"),
     ],
 )

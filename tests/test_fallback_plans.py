@@ -87,3 +87,18 @@ def test_scans_still_serve_a_join_that_the_device_cannot_run(failing: Session) -
     plan = analyze(failing, sql)
     assert {scan["Relation Name"] for scan in plan.all(SCAN)} >= {"part_0", "part_1", "facts"}, plan
     assert check_answer(failing, sql).rows
+
+
+def test_far_more_groups_than_estimated_are_left_to_many_workers(db: Session) -> None:
+    db.run_each(
+        """CREATE TABLE skewed AS SELECT (g % 120000)::text AS word FROM generate_series(1, 600000) g;
+           ALTER TABLE skewed ALTER word SET (n_distinct = 1000); CREATE INDEX skewed_cl ON skewed USING opencl (word);
+           CREATE FUNCTION initial(text) RETURNS text STABLE LANGUAGE plpgsql AS 'BEGIN RETURN left($1, 1); END'""",
+        "VACUUM ANALYZE skewed",
+        "SELECT cl_prewarm('skewed_cl'); SET enable_seqscan = on",
+    )
+    sql = "SELECT initial(word), count(*) FROM skewed GROUP BY 1"
+    plan = analyze(db, sql)
+    assert plan.uses_device() and not plan.fallbacks(), plan
+    db.run("SET max_parallel_workers_per_gather = 8")
+    assert analyze(db, sql).fallbacks() == ["PostgreSQL would have to regroup too many groups"]

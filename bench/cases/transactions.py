@@ -8,7 +8,9 @@ from bench.sessions import SCHEMA
 from bench.targets import at_most
 
 _ACCOUNTS_PER_SCALE, _TELLERS = 1_000_000, 100
-_ROUNDS = 7
+_ROUNDS = 15
+# No statement can use the B-tree, which shows what PostgreSQL's planner spends on any further index.
+_INDEXES = {"none": "", "btree": "btree (branch)", "opencl": "opencl (id, branch)"}
 
 _TPC_B = """
     \\set teller random(1, {tellers})
@@ -29,7 +31,7 @@ def transactions(run: Run) -> None:
         return
     accounts = max(1000, round(_ACCOUNTS_PER_SCALE * run.options.scale))
     with ExitStack() as stack:
-        for method in ("opencl", "none"):
+        for method, index in _INDEXES.items():
             schema = f"{SCHEMA}_{method}"
             stack.callback(run.admin.execute, f"DROP SCHEMA {schema} CASCADE")
             run.admin.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE; CREATE SCHEMA {schema}")
@@ -42,8 +44,8 @@ def transactions(run: Run) -> None:
                     SELECT id, id / 1000 AS branch, 0 AS balance, repeat(' ', 84) AS filler
                     FROM generate_series(1, {rows}) id;
                     ALTER TABLE {schema}.{name} ADD PRIMARY KEY (id)""")
-                if method == "opencl":
-                    run.admin.execute(f"CREATE INDEX ON {schema}.{name} USING opencl (id, branch)")
+                if index:
+                    run.admin.execute(f"CREATE INDEX ON {schema}.{name} USING {index}")
                 run.admin.execute(f"VACUUM (ANALYZE) {schema}.{name}")
         for title, script in _SCRIPTS.items():
             run.report.section(title)
@@ -51,17 +53,22 @@ def transactions(run: Run) -> None:
 
 
 def _compare(run: Run, script: str) -> None:
-    """The two take turns, so that a drift in the machine's speed touches both alike."""
+    """They take turns, so that a drift in the machine's speed touches all alike."""
 
     def rate(method: str) -> float:
         settings = {"search_path": f"{SCHEMA}_{method}", "synchronous_commit": "off"}
         return (
-            Load(script, clients=max(1, run.options.cores // 2), seconds=2, settings=settings)
+            Load(script, clients=max(1, run.options.cores // 2), seconds=1, settings=settings)
             .run(run.options)
             .per_second
         )
 
-    pairs = [(rate("none"), rate("opencl")) for _ in range(_ROUNDS if run.options.scale >= 1 else 1)]
-    run.report.median("without the index", [without for without, _ in pairs], "/s")
-    run.report.median("with the index", [indexed for _, indexed in pairs], "/s")
-    run.report.median("loss", [100 * (1 - indexed / without) for without, indexed in pairs], "%", at_most(5))
+    rounds = [{method: rate(method) for method in _INDEXES} for _ in range(_ROUNDS if run.options.scale >= 1 else 1)]
+
+    def losses(method: str) -> list[float]:
+        return [100 * (1 - rates[method] / rates["none"]) for rates in rounds]
+
+    run.report.median("without the index", [rates["none"] for rates in rounds], "/s")
+    run.report.median("with the index", [rates["opencl"] for rates in rounds], "/s")
+    run.report.median("loss", losses("opencl"), "%", at_most(5))
+    run.report.median("loss to an unused B-tree instead", losses("btree"), "%")

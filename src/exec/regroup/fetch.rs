@@ -6,7 +6,7 @@ use opencl_ext_core::bind::{CentredSums, Group, Layout, Modes, Part, Pass, Progr
 use opencl_ext_core::plan::Tree;
 use opencl_ext_core::protocol::Sink;
 
-use super::spec::{Kind, Stream, most_fine_groups};
+use super::spec::{Kind, Stream, most_fine_groups, most_in_stream};
 use crate::device::{Device, Outcome};
 use crate::error::Result;
 use crate::exec::aggregate::TOO_MANY_TO_REGROUP as TOO_MANY;
@@ -142,7 +142,8 @@ impl Fetched {
                 }
                 _ => {
                     let thins = matches!(stream.kind, Kind::Modes) && margin == 0;
-                    return self.spool(device, (number, thins), (pass, inputs));
+                    let most = most_in_stream(self.rows, stream.grouping.view.estimated_groups);
+                    return self.spool(device, (number, thins, most), (pass, inputs));
                 }
             };
             self.batches.push(Batch { stream: number, layout: pass.layout.clone(), content });
@@ -161,10 +162,10 @@ impl Fetched {
     fn spool(
         &mut self,
         device: &mut Device,
-        (stream, thins): (usize, bool),
+        (stream, thins, most): (usize, bool, u64),
         (pass, inputs): (&Pass, &[&dyn Feed]),
     ) -> Result<()> {
-        let (mut spool, layout, most) = (Spool::new(), &pass.layout, most_fine_groups(self.rows));
+        let (mut spool, layout) = (Spool::new(), &pass.layout);
         let mut keep = |records: &[u64], count| self.count(count, 0).map(|()| spool.push(records));
         let outcome = match thins {
             true => most_frequent(device, (pass, inputs)).and_then(|records| {

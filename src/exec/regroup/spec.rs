@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::eval::aggregates::Call;
 use crate::exec::aggregate::Shape;
 use crate::plan::key::Key;
+use crate::settings;
 use crate::types::Type;
 
 /// Beyond so many fine groups, and a quarter of the rows, PostgreSQL's own plan is quicker.
@@ -13,6 +14,13 @@ const MANY_GROUPS: u64 = 100_000;
 
 pub fn most_fine_groups(rows: u64) -> u64 {
     MANY_GROUPS.max(rows / 4)
+}
+
+/// Far more than the `estimated` groups have not been weighed against a parallel plan, so they must not outnumber the rows of
+/// one of its workers.
+pub fn most_in_stream(rows: u64, estimated: u64) -> u64 {
+    let workers = if settings::allows_sequential_scans() { settings::parallel_workers().max(1) } else { 1 };
+    (rows / workers).max(estimated.saturating_mul(4)).clamp(MANY_GROUPS, most_fine_groups(rows))
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

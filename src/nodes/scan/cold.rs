@@ -29,9 +29,10 @@ pub fn unless_cold(rel: Rel, paths: Vec<Path>) -> Vec<Path> {
     else {
         return paths;
     };
-    // The other partitions would gain as much by the same context.
+    // Each partition's scan would wait for its own sake alone, but the others gain as much by a loader.
+    let own = cost::least_time(custom::loss(best));
     let loss = cost::least_time(custom::loss(best) * (table.rows() / rel.rows().max(1.0)).max(1.0));
-    if loss.is_zero() || loss > client::profile().opening * 2 || is_only_explained() || client::is_ready() {
+    if own.is_zero() || own > client::profile().opening * 2 || is_only_explained() || client::is_ready() {
         return paths;
     }
     let spec: PathSpec = custom::notes::<Scan>(best).expect("it is a scan")[0].unpacked();
