@@ -81,7 +81,7 @@ unsafe fn length_of(text: *const c_char) -> usize {
     // SAFETY: the caller's promise. A client's message stays as it is, and the next one has another time.
     unsafe {
         let measure = || CStr::from_ptr(text).count_bytes();
-        if text != pg_sys::debug_query_string || pg_sys::IsBackgroundWorker {
+        if text != pg_sys::debug_query_string || !pg_sys::MyBgworkerEntry.is_null() {
             return measure();
         }
         let message = (text, crate::pg::statement());
