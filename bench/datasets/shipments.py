@@ -1,19 +1,12 @@
 """Shipments, with columns of very few to all distinct values, in the order of their time."""
 
-from dataclasses import dataclass
+from bench.datasets.series import Series
 
-from duckdb import DuckDBPyConnection
-
-from bench.libpq import Connection
-
-_ROWS_PER_SCALE = 2_000_000
 _PRIME = 2**31 - 1
 
 
-@dataclass(frozen=True)
-class Shipments:
-    scale: float
-
+class Shipments(Series):
+    rows_per_scale = 2_000_000
     table = "shipments"
     key = None
     columns = """
@@ -32,21 +25,10 @@ class Shipments:
         remark text NOT NULL"""
 
     @property
-    def rows(self) -> int:
-        return max(1, round(_ROWS_PER_SCALE * self.scale))
-
-    @property
     def identity(self) -> str:
         return f"{self.rows} shipments"
 
-    def fill_postgres(self, connection: Connection, part: int, parts: int) -> None:
-        connection.execute(self._insert(part, parts))
-
-    def fill_duckdb(self, connection: DuckDBPyConnection, part: int, parts: int) -> None:
-        connection.execute(self._insert(part, parts))
-
-    def _insert(self, part: int, parts: int) -> str:
-        first, last = self.rows * part // parts + 1, self.rows * (part + 1) // parts
+    def _insert(self, first: int, last: int) -> str:
         return f"""
             INSERT INTO {self.table}
             SELECT n, timestamptz '2026-01-01 00:00Z' + n * interval '5 seconds', draw % {self.rows // 10 + 1},

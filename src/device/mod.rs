@@ -70,8 +70,9 @@ pub fn with_device<T>(
     work: impl FnOnce(&mut Device) -> Result<T>,
 ) -> Result<T> {
     let patience = alternative.map_or(Patience::Unlimited, Alternative::patience);
-    let for_context = alternative.map_or(Ok(patience), |own| own.patience_for_context(patience))?;
-    let (mut has_context, mut has_waited) = (false, !client::is_open());
+    let unopened = alternative.filter(|_| !client::is_open());
+    let for_context = unopened.map_or(Ok(patience), |own| own.patience_for_context(patience))?;
+    let (mut has_context, mut has_waited) = (false, unopened.is_some());
     let outcome = client::with_context(alternative.is_some(), for_context, |context| {
         has_context = true;
         let mut device =

@@ -88,10 +88,10 @@ impl Alternative<'_> {
         }
     }
 
-    /// How much of that it may wait for a context, which starts empty.
+    /// How much of that it may wait for a new context, which starts empty.
     pub(super) fn patience_for_context(&self, patience: Patience) -> Result<Patience> {
         let Patience::Limited(mut left) = patience else { return Ok(patience) };
-        if client::is_open() || left < client::profile().opening / 4 {
+        if left < client::profile().opening / 4 {
             return Ok(patience);
         }
         for columns in (self.columns)() {

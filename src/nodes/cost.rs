@@ -47,7 +47,7 @@ const SMALL_DICTIONARY: f64 = 8192.0;
 const UNPACKING: f64 = 0.3;
 /// Reading and unpacking a page of a dictionary, in evaluations.
 const DICTIONARY_PAGE: f64 = 400.0;
-const SEGMENT_ROWS: f64 = (1 << 20) as f64;
+pub const SEGMENT_ROWS: f64 = (1 << 20) as f64;
 
 /// The costs of an operator and of a tuple.
 pub fn units() -> (f64, f64) {

@@ -65,8 +65,7 @@ pub fn after_table(rel: Rel) {
     if has_index && !is_aggregated(table, rel) {
         paths.extend(scan::paths::of_leaf(rel));
     }
-    let is_served = paths.iter().any(|path| path.is_cheaper_than(own)) && !rel.level().is_grouped();
-    is_served.then(|| declined::record_served(rel.level()));
+    record_if_served(rel, &paths, own);
     rel.add_paths(paths);
 }
 
@@ -134,10 +133,16 @@ fn add_scans(join: Rel, own: Path) -> bool {
     tables.map(|table| scan::paths::add_late(table, Some(own))).fold(false, |any, has_scan| any | has_scan)
 }
 
+/// A path for all of a level's rows does the level's whole work, unless those are grouped.
+fn record_if_served(rel: Rel, paths: &[Path], own: Path) {
+    if paths.iter().any(|path| path.is_cheaper_than(own)) && !rel.level().is_grouped() {
+        declined::record_served(rel.level());
+    }
+}
+
 fn adding(join: Rel, offered: Option<Offered>, own: Path) -> Rel {
     if let Some(Offered::Rows(path)) = offered {
-        let is_served = path.is_cheaper_than(own) && !join.level().is_grouped();
-        is_served.then(|| declined::record_served(join.level()));
+        record_if_served(join, &[path], own);
         join.add_late_path(path);
     }
     join

@@ -2,12 +2,12 @@
 
 use opencl_ext_core::value::Value;
 
+use crate::nodes::cost::SEGMENT_ROWS;
 use crate::pg::nodes::node::Node;
 use crate::pg::planner::rel::{IndexInfo, Rel};
 use crate::plan::operators::type_of;
 use crate::types::Type;
 
-const SEGMENT_ROWS: f64 = (1 << 20) as f64;
 /// A dictionary leaves out the prefix that an entry shares with the one before it.
 const KEPT_OF_ENTRY: f64 = 0.8;
 

@@ -125,7 +125,7 @@ impl Rel {
     }
 
     /// Makes Appends of the members' present paths.
-    pub fn append_again(self) -> bool {
+    pub fn append_again(self) {
         let members =
             self.members(&[]).into_iter().map(|(member, _)| member).filter(|member| !member.is_empty());
         let members = list_of(members.map(Self::raw));
@@ -137,6 +137,6 @@ impl Rel {
             lists[1].write(old[1]);
             Path::all(lists[0].replace(old[0])).collect()
         };
-        self.add_spare_paths(paths)
+        self.add_spare_paths(paths);
     }
 }
