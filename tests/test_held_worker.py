@@ -76,6 +76,24 @@ def test_a_cancel_does_not_wait_for_the_driver(gated: Gated, sessions: list[Sess
     check_device(slow, LONG)
 
 
+def test_scans_that_wait_run_in_one_launch_and_all_use_one_queue(gated: Gated) -> None:
+    """Four requests have their turn at once. The scans differ in their tables, their groups and their length."""
+    cluster, gates = gated
+    queries = [f"SELECT count(*), sum(a) FROM hashes WHERE b < {n * 10**18}" for n in range(1, 9)]
+    queries += [LONG, ITEM_TOTALS, "SELECT k, min(id) FROM items GROUP BY k"]
+    with many_sessions(cluster, len(queries)) as sessions, cluster.connect() as observer:
+        answers = [check_device(session, sql) for session, sql in zip(sessions, queries, strict=True)]
+        asked = shared_worker(observer)["kernel_launches"] + len(queries)
+        with gates.recording() as launches, ExitStack() as later:
+            with gates.stalled():
+                waiting = [later.enter_context(running(*each)) for each in zip(sessions, queries, strict=True)]
+                wait_until(lambda: shared_worker(observer)["kernel_launches"] == asked, "all requests")
+            for query, answer in zip(waiting, answers, strict=True):
+                assert_same(query.result(), answer)
+    # The last request may have been counted just before it began to wait.
+    assert len(launches) in (5, 6) and len({launch.queue for launch in launches}) == 1
+
+
 def test_a_build_holds_up_only_its_own_context_and_outlasts_a_cancel(gated: Gated, sessions: list[Session]) -> None:
     """A context has one program, so its queries cannot pass the build. They share it."""
     first, second, apart = sessions

@@ -1,14 +1,17 @@
-/* Stands between the worker and the OpenCL loader, to hold a call, fail a command or run short of memory. Files in
- * the folder $GATES steer it. Calls that are not defined here are found in the loader, to which it is linked. */
+/* Stands between the worker and the OpenCL loader, to hold a call, fail a command, record the launches, or make the
+ * device a lesser one. Files in the folder $GATES steer it. Calls that are not defined here are found in the loader,
+ * to which it is linked. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
-enum { ALLOCATION_FAILURE = -4, OUT_OF_RESOURCES = -5, QUEUE_CONTEXT = 0x1090 };
+enum { ALLOCATION_FAILURE = -4, OUT_OF_RESOURCES = -5, INVALID_WORK_GROUP_SIZE = -54 };
+enum { DEVICE_EXTENSIONS = 0x1030, QUEUE_CONTEXT = 0x1090, KERNEL_WORK_GROUP_SIZE = 0x11b0 };
 enum { READ_ONLY = 1 << 2, LONG_WRITE = 1 << 16, PATH = 4096 };
 
 #define REAL(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
@@ -16,6 +19,16 @@ enum { READ_ONLY = 1 << 2, LONG_WRITE = 1 << 16, PATH = 4096 };
 static const char *path(char *buffer, const char *name, const char *suffix) {
     snprintf(buffer, PATH, "%s/%s%s", getenv("GATES"), name, suffix);
     return buffer;
+}
+
+/* The number in a file, or the greatest if there is no such file. */
+static size_t limit(const char *name) {
+    char buffer[PATH];
+    size_t number = SIZE_MAX;
+    FILE *file = fopen(path(buffer, name, ""), "r");
+    if (file && (fscanf(file, "%zu", &number) != 1 || fclose(file) != 0))
+        abort();
+    return number;
 }
 
 /* The first caller to find the gate closed waits until it is opened. Others pass. */
@@ -58,12 +71,37 @@ int clEnqueueWriteBuffer(void *queue, void *buffer, unsigned blocking, size_t of
     return REAL(clEnqueueWriteBuffer)(queue, buffer, blocking, offset, size, from, waits, wait_list, event);
 }
 
-int clEnqueueNDRangeKernel(void *queue, void *kernel, unsigned dimensions, void *offset, void *global, void *local,
-                           unsigned waits, void *wait_list, void *event) {
+int clEnqueueNDRangeKernel(void *queue, void *kernel, unsigned dimensions, size_t *offset, size_t *global,
+                           size_t *local, unsigned waits, void *wait_list, void *event) {
+    char name[PATH];
     pass("scan");
+    while (access(path(name, "stalled", ""), F_OK) == 0)
+        usleep(1000);
+    if (*local > limit("work_group_size"))
+        return INVALID_WORK_GROUP_SIZE;
+    if (access(path(name, "launches", ""), F_OK) == 0) {
+        FILE *log = fopen(name, "a");
+        fprintf(log, "%zu %zu %zu\n", (size_t)queue, *offset / *local, *global / *local);
+        fclose(log);
+    }
     if (is_doomed("scan", queue, event))
         return 0;
     return REAL(clEnqueueNDRangeKernel)(queue, kernel, dimensions, offset, global, local, waits, wait_list, event);
+}
+
+int clGetKernelWorkGroupInfo(void *kernel, void *device, unsigned name, size_t size, size_t *value, size_t *written) {
+    const int error = REAL(clGetKernelWorkGroupInfo)(kernel, device, name, size, value, written);
+    if (!error && value && name == KERNEL_WORK_GROUP_SIZE && *value > limit("work_group_size"))
+        *value = limit("work_group_size");
+    return error;
+}
+
+int clGetDeviceInfo(void *device, unsigned name, size_t size, char *value, size_t *written) {
+    const int error = REAL(clGetDeviceInfo)(device, name, size, value, written);
+    if (!error && value && name == DEVICE_EXTENSIONS && limit("atomic_bits") < 64)
+        for (char *at = value; (at = strstr(at, "_int64_")); )
+            *at = 'x';
+    return error;
 }
 
 int clEnqueueFillBuffer(void *queue, void *buffer, const void *pattern, size_t width, size_t offset, size_t size,
@@ -83,21 +121,12 @@ int clEnqueueReadBuffer(void *queue, void *buffer, unsigned blocking, size_t off
 /* The file `memory` has the bytes that the device has left. Only read-only buffers, the slabs, use them up. */
 static atomic_size_t taken;
 
-static size_t memory(void) {
-    char name[PATH];
-    size_t bytes = SIZE_MAX;
-    FILE *file = fopen(path(name, "memory", ""), "r");
-    if (file && (fscanf(file, "%zu", &bytes) != 1 || fclose(file) != 0))
-        abort();
-    return bytes;
-}
-
 int clSetMemObjectDestructorCallback(void *buffer, void (*callback)(void *, void *), void *data);
 
 static void give_back(void *buffer, void *size) { taken -= (size_t)size; }
 
 void *clCreateBuffer(void *context, uint64_t flags, size_t size, void *host, int *error) {
-    if (taken + size > memory()) {
+    if (taken + size > limit("memory")) {
         *error = ALLOCATION_FAILURE;
         return NULL;
     }

@@ -1,14 +1,22 @@
-"""Holding a worker inside a call of its driver, failing its commands, and giving its device little memory."""
+"""Holding a worker inside a call of its driver, failing its commands, and making its device a lesser one."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
 
 from tests.support.background import running
 from tests.support.cluster import Cluster
 from tests.support.platforms import compile_library, new_folder
 from tests.support.processes import wait_until
 from tests.support.session import Answer, Session
+
+
+class Launch(NamedTuple):
+    queue: int
+    first_group: int
+    groups: int
 
 
 class Gates:
@@ -51,12 +59,36 @@ class Gates:
         assert not doomed.exists(), f"there was no {command}"
 
     @contextmanager
-    def memory(self, size: int) -> Iterator[None]:
-        """Leaves each worker so many bytes of the device."""
-        file = self._folder / "memory"
-        file.write_text(str(size))
-        file.chmod(0o644)
-        try:
+    def stalled(self) -> Iterator[None]:
+        """Holds every launch until the block ends."""
+        with self._file("stalled", ""):
             yield
+
+    @contextmanager
+    def recording(self) -> Iterator[list[Launch]]:
+        """Yields a list that has the block's launches once it has ended."""
+        launches: list[Launch] = []
+        with self._file("launches", "") as file:
+            yield launches
+            launches.extend(Launch(*map(int, line.split())) for line in file.read_text().splitlines())
+
+    def memory(self, size: int) -> AbstractContextManager[Path]:
+        """Leaves each worker so many bytes of the device."""
+        return self._file("memory", str(size))
+
+    def work_group_size(self, size: int) -> AbstractContextManager[Path]:
+        """Allows the kernels only so many work-items in a work-group, whatever the device allows."""
+        return self._file("work_group_size", str(size))
+
+    def without_wide_atomics(self) -> AbstractContextManager[Path]:
+        return self._file("atomic_bits", "32")
+
+    @contextmanager
+    def _file(self, name: str, content: str) -> Iterator[Path]:
+        file = self._folder / name
+        file.write_text(content)
+        file.chmod(0o666)
+        try:
+            yield file
         finally:
             file.unlink()

@@ -32,20 +32,6 @@
         }                                                                           \
     }
 
-#if defined(WIDE_ATOMICS) && defined(DOUBLES)
-#define DEFINE_FLOAT_ADD(name, space)                                                \
-    INLINE void name(space ulong *cell, ulong x)                                     \
-    {                                                                                \
-        ulong seen = GUESS64(cell), old;                                              \
-        do {                                                                         \
-            old = seen;                                                              \
-            seen = atom_cmpxchg(cell, old, as_ulong(as_double(old) + as_double(x))); \
-        } while (seen != old);                                                       \
-    }
-#else
-#define DEFINE_FLOAT_ADD(name, space) INLINE void name(space ulong *cell, ulong x) {}
-#endif
-
 #ifdef DOUBLES
 #define FLOAT_SUM(a, b) as_ulong(as_double(a) + as_double(b))
 #else
@@ -62,7 +48,6 @@ INLINE void narrow_global(__global ulong *cell, ulong x) { add_global(cell, 1, 0
 #endif
 
 #if defined(NVIDIA) && defined(DOUBLES)
-/* A compare-and-swap loop takes quadratic time when one group has most of the rows. */
 INLINE void float_add_global(__global ulong *cell, ulong x)
 {
     asm volatile("red.global.add.f64 [%0], %1;" ::"l"(cell), "d"(as_double(x)) : "memory");

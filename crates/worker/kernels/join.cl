@@ -22,9 +22,9 @@ typedef struct {
 } JoinTable;
 
 /* A work-group takes `share` rows for each work-item, and neighbours take neighbouring rows. */
-#define EACH_ROW(count)                                                                                     \
-    for (uint row = (uint)get_group_id(0) * GROUP_SIZE * share + get_local_id(0),                           \
-              end = min((uint)(count), ((uint)get_group_id(0) + 1) * GROUP_SIZE * share); row < end; row += GROUP_SIZE)
+#define EACH_ROW(count)                                                \
+    for (uint row = WORK_GROUP * GROUP_SIZE * share + get_local_id(0), \
+              end = min((uint)(count), (WORK_GROUP + 1) * GROUP_SIZE * share); row < end; row += GROUP_SIZE)
 #define EACH_KEY _Pragma("unroll") for (uint k = 0; k < MAX_JOIN_KEYS; k++) if (k < t->key_count)
 #define WORDS_AT(address) ((__global uint *)(space + (address)))
 #define TOTAL(address, number) ((__global ulong *)(space + (address)) + (number))

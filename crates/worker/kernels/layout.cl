@@ -10,9 +10,13 @@
  * output         The sets of DISTINCT aggregates, or the columns that are written.
  * records        The table of groups whose slots are this launch's rows, or the workspace with its key filters.
  *
- * The host defines OP_* and SOURCE_* (see program.rs in the core for their meaning), GROUP_SIZE,
- * TILE_WORDS, the core's constants, and what the device has: DOUBLES, WIDE_ATOMICS and NVIDIA's
- * extensions. It has checked every address and argument; only numbers that come from the data need a check here.
+ * A batch runs the scans of several queries at once. `work` and `out` then have a part for each of its `members`, at
+ * distances of `work_stride` and `out_stride` words. The work-groups go to the members in turn, so that scans of the
+ * same columns meet in the device's cache.
+ *
+ * The host defines OP_* and SOURCE_* (see program.rs in the core for their meaning), GROUP_SIZE, TILE_WORDS, the
+ * core's constants, and what the device has: DOUBLES, WIDE_ATOMICS, WIDE_MAXIMUM and NVIDIA's extensions. It has
+ * checked every address and argument; only numbers that come from the data need a check here.
  */
 
 #pragma OPENCL FP_CONTRACT OFF
@@ -22,6 +26,9 @@
 #ifdef WIDE_ATOMICS
 #pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
 #endif
+#ifdef WIDE_MAXIMUM
+#pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
+#endif
 
 /* A word is 16 adjacent rows; a tile is the rows that a work-group takes at once. */
 #define WORD_ROWS 16
@@ -29,6 +36,8 @@
 #define BOTH_HALVES(bits) ((uint)(bits) * 0x10001u)
 #define SLABS 16
 #define INLINE static inline __attribute__((always_inline))
+/* The host may start a kernel's work-groups in several slices. This numbers them across all slices. */
+#define WORK_GROUP ((uint)(get_group_id(0) + get_global_offset(0) / GROUP_SIZE))
 
 typedef struct {
     uint tiles;
@@ -39,7 +48,9 @@ typedef struct {
     uint sketches; /* one for each HashTable, or none */
     uint output_rows; /* the room for rows that are appended */
     uint filter_words;   /* the size of `records`, where that has key filters */
+    uint work_groups;
     uint sharers;        /* how many work-groups share each tile */
+    uint scatter;        /* the distance between the first tiles of successive work-groups */
     uint selection_capacity;
     uint record_bytes;
     uint hashed_at, folds_at, instructions_at, tables_at; /* in words of 8 bytes, within `work` */
@@ -99,7 +110,12 @@ typedef struct {
 
 #define PARAMETERS                                                                                 \
     __global const ulong *restrict work, __global ulong *out, __local ulong *groups,               \
-    __global ulong *table, __global uchar *output, Bytes records, SLAB_PARAMETERS
+    __global ulong *table, __global uchar *output, Bytes records, SLAB_PARAMETERS,                 \
+    uint members, uint work_stride, uint out_stride
+
+#define MACHINE(slabs, reports)                                                                    \
+    machine(work + WORK_GROUP % members * work_stride, out + WORK_GROUP % members * out_stride,    \
+            groups, table + WORK_GROUP % members * out_stride, output, records, slabs, reports)
 
 #define GATHER_SLABS(s)                                                                            \
     s[0] = slab0, s[1] = slab1, s[2] = slab2, s[3] = slab3, s[4] = slab4, s[5] = slab5,            \

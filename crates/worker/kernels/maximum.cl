@@ -21,7 +21,15 @@
     }
 #endif
 
-#ifdef WIDE_ATOMICS
+#if defined(WIDE_MAXIMUM)
+#define DEFINE_MAX(name, space, fence)            \
+    DEFINE_FLOOR(floor_of_##name, space, fence)   \
+    INLINE void name(space ulong *cell, ulong x)  \
+    {                                             \
+        if (x > floor_of_##name(cell))            \
+            atom_max(cell, x);                    \
+    }
+#elif defined(WIDE_ATOMICS)
 #define DEFINE_MAX(name, space, fence)                                         \
     DEFINE_FLOOR(floor_of_##name, space, fence)                                \
     INLINE void name(space ulong *cell, ulong x)                               \

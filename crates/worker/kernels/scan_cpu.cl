@@ -116,10 +116,12 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void scan(PARAMETERS)
     ushort bits[TILE_WORDS];
 
     GATHER_SLABS(slabs);
-    const Machine m = machine(work, out, groups, table, output, records, slabs, reports);
+    const Machine m = MACHINE(slabs, reports);
+    const ulong tiles = m.launch->tiles, shares = m.launch->work_groups, share = WORK_GROUP / members;
+    if (share >= shares)
+        return;
     clear_groups(&m);
 
-    const ulong tiles = m.launch->tiles, shares = get_num_groups(0), share = get_group_id(0);
     uint number = 0;
     for (uint tile = tiles * share / shares; tile < tiles * (share + 1) / shares; tile++) {
         number = program_of(&m, tile, number);

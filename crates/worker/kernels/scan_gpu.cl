@@ -112,7 +112,7 @@ __kernel SIZED void scan(PARAMETERS)
     __local ushort list[PART_ROWS];
 
     const uint item = get_local_id(0);
-    const Machine m = machine(work, out, groups, table, output, records, slabs, reports);
+    const Machine m = MACHINE(slabs, reports);
     if (item == 0) {
         GATHER_SLABS(slabs);
         EACH_PART listed[p] = 0;
@@ -121,9 +121,10 @@ __kernel SIZED void scan(PARAMETERS)
     barrier(CLK_LOCAL_MEM_FENCE);
 
     uint number = 0, counted = 0;
-    const uint sharers = m.launch->sharers;
-    const bool takes_part = item * sharers / GROUP_SIZE == get_group_id(0) % sharers;
-    for (uint tile = get_group_id(0) / sharers; tile < m.launch->tiles; tile += get_num_groups(0) / sharers) {
+    const uint group = WORK_GROUP / members, sharers = m.launch->sharers, stride = m.launch->work_groups / sharers;
+    const bool takes_part = item * sharers / GROUP_SIZE == group % sharers;
+    const uint first = group < m.launch->work_groups ? (ulong)(group / sharers) * m.launch->scatter % stride : m.launch->tiles;
+    for (uint tile = first; tile < m.launch->tiles; tile += stride) {
         number = program_of(&m, tile, number);
         const Program program = m.programs[number];
         const uint tile_row = (tile - program.first_tile) * TILE_ROWS, row = tile_row + item * WORD_ROWS;

@@ -1,10 +1,10 @@
-//! Copies, fills and kernels on one command queue, each of which is checked for failure.
+//! One client's copies, fills and kernels, each of which is checked for failure.
 
 use std::ptr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use opencl_ext_core::protocol::catalogue::DeviceKind;
-use opencl3::command_queue::{self as cl, CL_QUEUE_PROFILING_ENABLE, CommandQueue};
+use opencl3::command_queue::{self as cl, CommandQueue};
 use opencl3::error_codes::ClError;
 use opencl3::event::{CL_COMPLETE, Event};
 use opencl3::kernel::Kernel;
@@ -14,10 +14,12 @@ use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_mem};
 use crate::arena::Block;
 use crate::context::Context;
 use crate::driver::{During, Result, outcome};
+use crate::slices::Grid;
 
 const WRITE: &str = "clEnqueueWriteBuffer";
 const FILL: &str = "clEnqueueFillBuffer";
 const COPY: &str = "clEnqueueCopyBuffer";
+const LAUNCH: &str = "clEnqueueNDRangeKernel";
 const SCRATCH_STEP: usize = 16 << 10;
 const STAGE_BYTES: usize = 2 << 20;
 
@@ -58,8 +60,16 @@ fn create(context: &Context, flags: u64, bytes: usize) -> Result<Buffer<u8>> {
     unsafe { Buffer::create(&context.handle, flags, bytes, ptr::null_mut()) }.during("clCreateBuffer")
 }
 
+/// Waits for a kernel, and gives its time.
+fn kernel_time(kernel: &Event) -> Result<Duration> {
+    outcome(kernel).during(LAUNCH)?;
+    // The times are not worth failing for.
+    let (start, end) = (kernel.profiling_command_start(), kernel.profiling_command_end());
+    Ok(Duration::from_nanos(end.and_then(|end| Ok(end.saturating_sub(start?))).unwrap_or(0)))
+}
+
 pub struct Commands {
-    queue: CommandQueue,
+    queue: Arc<CommandQueue>,
     /// Two that take turns, or none where the device's memory is the host's.
     stages: Vec<Stage>,
     /// Whether a copy may still be reading its caller's memory.
@@ -72,8 +82,7 @@ pub struct Commands {
 
 impl Commands {
     pub fn new(context: &Context) -> Result<Self> {
-        let queue = CommandQueue::create_default(&context.handle, CL_QUEUE_PROFILING_ENABLE)
-            .during("clCreateCommandQueue")?;
+        let queue = context.command_queue.clone();
         let stage = |_| {
             let buffer = create(context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, STAGE_BYTES)?;
             let mut mapped = ptr::null_mut();
@@ -89,9 +98,7 @@ impl Commands {
             };
             Ok(Stage { memory, busy: None, _buffer: buffer })
         };
-        let stages = (0..if context.opened.device.kind == DeviceKind::Cpu { 0 } else { 2 })
-            .map(stage)
-            .collect::<Result<_>>()?;
+        let stages = (0..if context.is_cpu() { 0 } else { 2 }).map(stage).collect::<Result<_>>()?;
         Ok(Self { queue, stages, borrowing: false, unchecked: Vec::new(), kernels: Vec::new() })
     }
 
@@ -129,13 +136,7 @@ impl Commands {
     pub fn check(&mut self) -> Result<Duration> {
         self.check_copies()?;
         self.borrowing = false;
-        let nanoseconds = |kernel: Event| {
-            outcome(&kernel).during("clEnqueueNDRangeKernel")?;
-            // The times are not worth failing for.
-            let (start, end) = (kernel.profiling_command_start(), kernel.profiling_command_end());
-            Ok(end.and_then(|end| Ok(end.saturating_sub(start?))).unwrap_or(0))
-        };
-        self.kernels.drain(..).map(nanoseconds).sum::<Result<u64>>().map(Duration::from_nanos)
+        self.kernels.drain(..).map(|kernel| kernel_time(&kernel)).sum()
     }
 
     /// Waits for the commands that nobody has waited for.
@@ -196,15 +197,29 @@ impl Commands {
 
     /// # Safety
     /// The kernel's arguments are set, and it stays within their buffers.
-    pub unsafe fn launch(&mut self, kernel: &Kernel, items: usize, group_size: usize) -> Result<()> {
-        // After a failed copy it would run whatever the buffer held before, and write anywhere.
-        let copies = self.pending_copies()?;
-        // SAFETY: the caller's promise.
-        let event = unsafe {
-            self.queue.enqueue_nd_range_kernel(kernel.get(), 1, ptr::null(), &items, &group_size, &copies)
-        };
-        self.kernels.push(event.during("clEnqueueNDRangeKernel")?);
-        Ok(())
+    pub unsafe fn launch(&mut self, kernel: &Kernel, grid: Grid) -> Result<()> {
+        let mut slice = grid.first();
+        loop {
+            // After a failed copy it would run whatever the buffer held before, and write anywhere.
+            let copies = self.pending_copies()?;
+            let (offset, items) = (slice.start * grid.group_size, slice.len() * grid.group_size);
+            // SAFETY: the caller's promise.
+            let event = unsafe {
+                self.queue.enqueue_nd_range_kernel(
+                    kernel.get(),
+                    1,
+                    &offset,
+                    &items,
+                    &grid.group_size,
+                    &copies,
+                )
+            };
+            let event = self.kernels.push_mut(event.during(LAUNCH)?);
+            if slice.end == grid.groups {
+                return Ok(());
+            }
+            slice = grid.after(&slice, kernel_time(event)?);
+        }
     }
 
     /// # Safety
@@ -245,12 +260,12 @@ impl Commands {
     pub fn read(&mut self, buffer: cl_mem, offset: usize, into: &mut [u8]) -> Result<()> {
         let queue = self.queue.get();
         let fetch = |offset, into: &mut [u8]| {
-            // SAFETY: the call returns only when `into` has been filled.
+            // SAFETY: the copy is waited for. A blocking call might keep other threads from the command queue.
             let event = unsafe {
                 cl::enqueue_read_buffer(
                     queue,
                     buffer,
-                    CL_BLOCKING,
+                    CL_NON_BLOCKING,
                     offset,
                     into.len(),
                     into.as_mut_ptr().cast(),

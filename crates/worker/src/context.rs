@@ -6,26 +6,26 @@ use std::time::{Duration, SystemTime};
 
 use opencl_ext_core::group_table::{Cell, GroupTable, MAX_PROBES};
 use opencl_ext_core::protocol::buffers::{Allocation, BufferId, Find, Gather, Searched, Slots};
+use opencl_ext_core::protocol::catalogue::DeviceKind;
 use opencl_ext_core::protocol::{
     Budget, BuiltProgram, Chunk, Extent, Failure, MIN_MEMORY_LIMIT, Mode, Opened, Run, Sink, Usage, choice,
 };
+use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::error_codes::{CL_MEM_OBJECT_ALLOCATION_FAILURE, ClError};
 use opencl3::program::Program;
 use parking_lot::{Condvar, Mutex};
 
 use crate::arena::Arena;
-use crate::catalogue;
 use crate::driver::{During, Result};
-use crate::kernels::Shape;
 use crate::pool::{Buffers, Pool};
-use crate::program::Build;
+use crate::program::{Build, fit};
 use crate::queue::Queue;
+use crate::shape::Shape;
+use crate::turns::{CONCURRENT_REQUESTS, Turns};
+use crate::{batch, catalogue};
 
 /// How long a client waits for a stored program before it is told that the kernels are being built.
 const LOAD_PATIENCE: Duration = Duration::from_secs(2);
-
-/// Requests are short, so a few at once keep the device busy, and none waits long behind another.
-const CONCURRENT_REQUESTS: u64 = 4;
 
 pub struct Context {
     pub opened: Opened,
@@ -35,8 +35,9 @@ pub struct Context {
     /// Signalled, with the arena's lock, when chunks have been uploaded or their claims given up.
     pub uploaded: Condvar,
     idle_queues: Mutex<Vec<Queue>>,
-    /// How many requests have had their turn, how many have asked for one, and the signal of a change.
-    turns: (Mutex<(u64, u64)>, Condvar),
+    pub turns: Turns<batch::Member, batch::Output>,
+    /// All clients share it. OpenCL leaves undefined what happens if one queue writes to a slab while another reads it.
+    pub command_queue: Arc<CommandQueue>,
     pub built: BuiltProgram,
     pub program: Program,
     pub handle: opencl3::context::Context,
@@ -57,11 +58,20 @@ impl Context {
         let (platform, ids) = &platforms[device.platform as usize];
         let handle = opencl3::context::Context::from_device(&ids[device.number as usize].into());
         let handle = handle.during("clCreateContext")?;
-        let shape = Shape::of(device);
-        let mut build = Build::new(&shape, device, platform.version.as_deref().unwrap_or(""), cache);
+        let command_queue = CommandQueue::create_default(&handle, CL_QUEUE_PROFILING_ENABLE);
+        let command_queue = Arc::new(command_queue.during("clCreateCommandQueue")?);
+        let mut shape = Shape::of(device);
         building((device.platform, device.number), LOAD_PATIENCE);
-        let program =
-            build.program(&handle, || building((device.platform, device.number), Duration::ZERO))?;
+        let (build, program) = loop {
+            let mut build = Build::new(&shape, device, platform.version.as_deref().unwrap_or(""), cache);
+            let program =
+                build.program(&handle, || building((device.platform, device.number), Duration::ZERO))?;
+            if fit(&mut shape, &program, &handle)? {
+                break (build, program);
+            }
+            // It is stored all the same, so that the next worker learns the limits without a build.
+            build.finish(&program);
+        };
         let memory = device.number_of("CL_DEVICE_GLOBAL_MEM_SIZE").unwrap_or(0);
         // Memory that the device shares with the host is the server's too.
         let shared = device.flag_of("CL_DEVICE_HOST_UNIFIED_MEMORY") == Some(true);
@@ -77,8 +87,19 @@ impl Context {
             room: None,
         };
         let (pool, uploaded, idle_queues, turns, built) = Default::default();
-        let context =
-            Self { opened, shape, arena, pool, uploaded, idle_queues, turns, built, program, handle };
+        let context = Self {
+            opened,
+            shape,
+            arena,
+            pool,
+            uploaded,
+            idle_queues,
+            turns,
+            command_queue,
+            built,
+            program,
+            handle,
+        };
         context.launch_once()?;
         Ok(Self { built: build.finish(&context.program), ..context })
     }
@@ -127,14 +148,8 @@ impl Context {
         }
     }
 
-    /// Waits, first come first served, until the device has room for one more request.
-    pub fn turn(&self) -> Turn<'_> {
-        let (counts, changed) = &self.turns;
-        let mut counts = counts.lock();
-        let ticket = counts.1;
-        counts.1 += 1;
-        changed.wait_while(&mut counts, |(ended, _)| ticket >= *ended + CONCURRENT_REQUESTS);
-        Turn(self)
+    pub fn is_cpu(&self) -> bool {
+        self.opened.device.kind == DeviceKind::Cpu
     }
 
     pub fn take_queue(&self) -> Result<Queue> {
@@ -155,18 +170,9 @@ impl Context {
             }
         }
         let mut idle = self.idle_queues.lock();
-        if (idle.len() as u64) < CONCURRENT_REQUESTS {
+        if idle.len() < CONCURRENT_REQUESTS {
             idle.push(queue);
         }
         Ok(())
-    }
-}
-
-pub struct Turn<'a>(&'a Context);
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        self.0.turns.0.lock().0 += 1;
-        self.0.turns.1.notify_all();
     }
 }

@@ -11,6 +11,7 @@ use crate::commands::{Commands, Scratch};
 use crate::context::Context;
 use crate::driver::{During, Result};
 use crate::launch::{HashTable, check_groups, check_set, require};
+use crate::shape::Weight;
 
 /// This much is read along with the count of records, which spares a small result a second read.
 const EARLY_BYTES: usize = 32 << 10;
@@ -81,12 +82,12 @@ impl Gatherer {
         bytes: u64,
     ) -> Result<()> {
         let vectors = bytes.next_multiple_of(ALIGNMENT) / 16;
-        let (items, group_size, share) = context.shape.spread(vectors);
+        let (grid, share) = context.shape.spread(vectors, 1, Weight::Light);
         // SAFETY: the arguments have the kernel's types, and the caller's promise.
         unsafe {
             let set = self.clear.set_arg(0, &buffer).and(self.clear.set_arg(1, &vectors));
             set.and(self.clear.set_arg(2, &share)).during("clSetKernelArg")?;
-            commands.launch(&self.clear, items, group_size)
+            commands.launch(&self.clear, grid)
         }
     }
 
@@ -121,13 +122,13 @@ impl Gatherer {
         };
         let out = self.out.reserve(context, out_bytes)?;
         commands.clear(out, RECORDS_AT as u64)?;
-        let (items, group_size, share) = context.shape.spread(count.into());
+        let (grid, share) = context.shape.spread(count.into(), 1, Weight::Light);
         let sizes = [groups.slots, groups.slot_words() as u32, groups.record_words() as u32];
         let numbers = [&sizes[..], &[first, count, capacity, request.removes.into(), share]].concat();
         // SAFETY: the arguments have the kernel's types. It checks each slot and the room for each record.
         unsafe {
             set_arguments(&self.gather, [table, list, out], 3, &numbers)?;
-            commands.launch(&self.gather, items, group_size)?;
+            commands.launch(&self.gather, grid)?;
         }
         let early = out_bytes.min(EARLY_BYTES);
         commands.read(out, 0, &mut bulk[..early])?;
@@ -160,12 +161,12 @@ impl Gatherer {
             commands.send(context, &mut self.input, &bulk[..key_bytes])?,
             self.out.reserve(context, count * 4)?,
         );
-        let (items, group_size, share) = context.shape.spread(request.keys.into());
+        let (grid, share) = context.shape.spread(request.keys.into(), 1, Weight::Light);
         // SAFETY: the arguments have the kernel's types, and the table lies within its buffer.
         unsafe {
             set_arguments(&self.find, [buffer, keys, out], 4, &[request.keys, share])?;
             self.find.set_arg(3, &table).during("clSetKernelArg")?;
-            commands.launch(&self.find, items, group_size)?;
+            commands.launch(&self.find, grid)?;
         }
         commands.read(out, 0, &mut bulk[..count * 4])?;
         commands.check().map(|_| Reply::Done)

@@ -20,7 +20,7 @@ use opencl3::types::cl_mem;
 
 use crate::arena::{Block, SLABS};
 use crate::driver::Result;
-use crate::kernels::Shape;
+use crate::shape::Shape;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -35,7 +35,9 @@ struct Header {
     sketches: u32,
     output_rows: u32,
     filter_words: u32,
+    work_groups: u32,
     sharers: u32,
+    scatter: u32,
     selection_capacity: u32,
     record_bytes: u32,
     hashed_at: u32,
@@ -77,7 +79,7 @@ impl HashTable {
 }
 
 /// The sizes of the query's buffers that a run names; 0 for those that it does not.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct BufferSizes {
     pub groups: u64,
     pub output: u64,
@@ -114,8 +116,11 @@ pub struct Launch {
     /// The `work` buffer.
     pub work: Vec<u64>,
     pub slabs: Vec<cl_mem>,
+    /// The work-groups of each member.
     pub work_groups: u32,
     pub local_bytes: usize,
+    /// How many scans it runs, and the words from one's part of `work` and of `out` to the next one's.
+    pub members: [u32; 3],
 }
 
 pub fn require(holds: bool, problem: &str) -> Result<()> {
@@ -214,7 +219,9 @@ impl Launch {
             sketches: run.sink.sketches() as u32,
             output_rows: run.sink.output_rows,
             filter_words: (sizes.records / 4).min(u32::MAX.into()) as u32,
+            work_groups: shape.work_groups(tiles),
             sharers: shape.sharers(tiles),
+            scatter: shape.scatter(tiles),
             selection_capacity: run.selection_capacity,
             record_bytes: run.records.map_or(0, |(_, bytes)| bytes),
             hashed_at: hashed_at as u32,
@@ -228,7 +235,33 @@ impl Launch {
         let local_slots = (groups.slots * replicas + cached) as usize;
         let local_bytes =
             (local_slots * groups.cells.len() * 8 + cached as usize * 4 + run.sink.sketch_bytes()).max(8);
-        Ok(Self { work, slabs, work_groups: shape.work_groups(tiles), local_bytes })
+        Ok(Self { work, slabs, work_groups: shape.work_groups(tiles), local_bytes, members: [1, 0, 0] })
+    }
+
+    /// One launch that runs all of these, with their outputs `out_stride` bytes apart.
+    pub fn merge(members: Vec<&mut Self>, out_stride: usize) -> Result<Self> {
+        let stride = members.iter().map(|member| member.work.len()).max().unwrap_or(0).next_multiple_of(4);
+        let counts = [members.len(), stride, out_stride / 8].map(|count| count as u32);
+        let mut merged =
+            Self { work: Vec::new(), slabs: Vec::new(), work_groups: 0, local_bytes: 0, members: counts };
+        for member in members {
+            let slabs = member.slabs.iter().map(|&slab| slab_number(&mut merged.slabs, slab));
+            let numbers = slabs.collect::<Result<Vec<_>>>()?;
+            for instruction in member.instructions().iter_mut().filter(|each| each.chunk().is_some()) {
+                instruction.slab = numbers[usize::from(instruction.slab)];
+            }
+            merged.work.resize(merged.work.len().next_multiple_of(stride), 0);
+            merged.work.extend(&member.work);
+            merged.work_groups = merged.work_groups.max(member.work_groups);
+            merged.local_bytes = merged.local_bytes.max(member.local_bytes);
+        }
+        Ok(merged)
+    }
+
+    fn instructions(&mut self) -> &mut [Instruction] {
+        let header: Header =
+            bytemuck::pod_read_unaligned(&bytemuck::cast_slice(&self.work)[..size_of::<Header>()]);
+        bytemuck::cast_slice_mut(&mut self.work[header.instructions_at as usize..header.tables_at as usize])
     }
 }
 

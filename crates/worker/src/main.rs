@@ -5,8 +5,11 @@
 //!
 //! Usage: `opencl_ext_worker backend|shared CACHE-FOLDER [STATUS-FILE]`. Standard input is the
 //! socket to the backend, or the one on which to accept backends.
+//!
+//! `opencl_ext_worker source` prints the kernels in the shape for GPUs, for compiling them without a device.
 
 mod arena;
+mod batch;
 mod catalogue;
 mod channel;
 mod commands;
@@ -23,8 +26,11 @@ mod program_cache;
 mod queue;
 mod server;
 mod session;
+mod shape;
 mod share;
+mod slices;
 mod strings;
+mod turns;
 mod workspace;
 
 use std::io;
@@ -44,7 +50,10 @@ fn main() {
 }
 
 fn run() -> io::Result<()> {
-    let mut arguments = std::env::args_os().skip(1);
+    let mut arguments = std::env::args_os().skip(1).peekable();
+    if arguments.next_if_eq("source").is_some() {
+        return io::Write::write_all(&mut io::stdout(), kernels::source(false).as_bytes());
+    }
     let mode = arguments
         .next()
         .and_then(|mode| [Mode::Backend, Mode::Shared].into_iter().find(|known| mode == known.name()));

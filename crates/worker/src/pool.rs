@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use memmap2::{Advice, MmapMut};
 use opencl_ext_core::protocol::Failure;
 use opencl_ext_core::protocol::buffers::{Allocation, BufferId, MAX_BUFFERS, rounded};
-use opencl_ext_core::protocol::catalogue::DeviceKind;
 use opencl3::memory::{Buffer, CL_MEM_READ_WRITE, CL_MEM_USE_HOST_PTR, ClMem};
 use opencl3::types::cl_mem;
 use parking_lot::{Condvar, Mutex};
@@ -33,7 +32,7 @@ struct Pooled {
 impl Pooled {
     /// A hash table in small pages would miss a CPU's TLB for nearly every row, so it gets huge ones.
     fn new(context: &Context, bytes: u64) -> Result<Self> {
-        if context.opened.device.kind != DeviceKind::Cpu || bytes < HUGE_PAGE_BYTES {
+        if !context.is_cpu() || bytes < HUGE_PAGE_BYTES {
             let buffer = take_memory(&context.handle, CL_MEM_READ_WRITE, bytes)?.ok_or(Failure::Full)?;
             return Ok(Self { buffer, bytes, _pages: None });
         }

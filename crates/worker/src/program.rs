@@ -11,11 +11,26 @@ use opencl3::kernel::Kernel;
 use opencl3::program::Program;
 
 use crate::driver::{During, Result};
-use crate::kernels::{KERNEL, Shape};
+use crate::kernels::{self, KERNEL};
 use crate::program_cache::{Entry, share_with_group};
+use crate::shape::Shape;
 
 /// The longest build log that is passed on.
 const MAX_LOG_CHARS: usize = 16 << 10;
+
+/// Tells `shape` what the program's kernels allow. False if they cannot run with the work-groups that they were built for.
+pub fn fit(shape: &mut Shape, program: &Program, context: &Context) -> Result<bool> {
+    let (device, mut largest_group, mut local_bytes) = (context.default_device(), usize::MAX, 0);
+    for name in program.kernel_names().split(';') {
+        let kernel = Kernel::create(program, name).during("clCreateKernel")?;
+        let limits = kernel
+            .get_work_group_size(device)
+            .and_then(|size| Ok((size, kernel.get_local_mem_size(device)?)));
+        let (size, bytes) = limits.during("clGetKernelWorkGroupInfo")?;
+        (largest_group, local_bytes) = (largest_group.min(size), local_bytes.max(bytes));
+    }
+    Ok(shape.fit(largest_group, local_bytes))
+}
 
 pub struct Build<'a> {
     name: &'static str,
@@ -32,7 +47,7 @@ pub struct Build<'a> {
 
 impl<'a> Build<'a> {
     pub fn new(shape: &Shape, device: &Device, platform_version: &str, cache: &'a Path) -> Self {
-        let (source, options) = (shape.source(), shape.options());
+        let (source, options) = (kernels::source(shape.for_cpu()), shape.options());
         let [version, driver] =
             ["CL_DEVICE_VERSION", "CL_DRIVER_VERSION"].map(|name| device.text_of(name).unwrap_or(""));
         let entry = Entry::new(cache, &[&source, &options, &device.name, version, driver, platform_version]);

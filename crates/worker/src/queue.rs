@@ -1,7 +1,8 @@
-//! A command queue, which one client has at a time, with the kernels and their scratch buffers.
+//! What one request at a time uses to put commands on the device: the kernels, and their scratch buffers.
 
 use std::ptr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use opencl_ext_core::program::SelectionWord;
 use opencl_ext_core::protocol::buffers::Region;
@@ -17,6 +18,7 @@ use crate::gather::Gatherer;
 use crate::kernels::KERNEL;
 use crate::launch::{BufferSizes, Launch, Placed, body_bytes, require};
 use crate::pool::Buffers;
+use crate::shape::Weight;
 use crate::strings::Searcher;
 use crate::workspace;
 
@@ -24,6 +26,19 @@ use crate::workspace;
 const EARLY_WORDS: usize = 2048;
 /// A scratch buffer larger than this is not kept for the next query.
 const KEPT_SCRATCH_BYTES: u64 = 64 << 20;
+
+/// The size of a run's `out`.
+pub fn out_bytes(run: &Run) -> usize {
+    run.sink.selection_at() + run.selection_capacity as usize * size_of::<SelectionWord>()
+}
+
+/// Reads the kernel's counters, with which `output` begins.
+pub fn read_outcome(run: &Run, output: &[u8], kernel_time: Duration) -> Result<Ran> {
+    let [selection, overflowed, appended, _]: [u32; 4] =
+        bytemuck::pod_read_unaligned(&output[..OUTCOME_BYTES]);
+    require(selection <= run.selection_capacity, "there is no room for the selection")?;
+    Ok(Ran { selection, overflowed, appended, kernel_time })
+}
 
 pub struct Queue {
     pub commands: Commands,
@@ -77,6 +92,7 @@ impl Queue {
     /// Before a series of runs: lets go of the last one's chunks, and of large scratch buffers.
     fn begin_series(&mut self, budget: Budget) -> Result<()> {
         self.settle()?;
+        self.memory_limit = budget.limit;
         let out = budget.buffers.min(MAX_INLINE_BYTES) + budget.selection;
         for (scratch, allowed) in
             [(&mut self.work, budget.request), (&mut self.stream, budget.request), (&mut self.out, out)]
@@ -101,7 +117,6 @@ impl Queue {
         (blocks, buffers): (Vec<Arc<Block>>, &Buffers),
         bulk: &mut [u8],
     ) -> Result<Ran> {
-        self.memory_limit = run.budget.limit;
         if !run.resume {
             self.begin_series(run.budget)?;
         }
@@ -146,6 +161,33 @@ impl Queue {
         self.collect(run, out, bulk).or_else(|error| self.settle().and(Err(error)))
     }
 
+    /// Runs a batch, fills `output`, and gives the kernel's time.
+    ///
+    /// # Safety
+    /// The launch uses no buffer of a query, and `output` is as long as its members' outputs.
+    pub unsafe fn run_batch(
+        &mut self,
+        context: &Context,
+        budget: Budget,
+        launch: &Launch,
+        output: &mut [u8],
+    ) -> Result<Duration> {
+        self.begin_series(budget)?;
+        let (work, out) =
+            (self.work.reserve(context, launch.work.len() * 8)?, self.out.reserve(context, output.len())?);
+        // SAFETY: the caller's promise, and all commands are waited for on each path.
+        let launched = unsafe {
+            self.commands
+                .write(work, 0, bytemuck::cast_slice(&launch.work))
+                .and_then(|()| self.commands.clear(out, output.len() as u64))
+                .and_then(|()| {
+                    self.launch(context, launch, [work, out, out, ptr::null_mut(), ptr::null_mut()])
+                })
+        };
+        let read = launched.and_then(|()| self.commands.read(out, 0, output));
+        read.and_then(|()| self.commands.check()).or_else(|error| self.settle().and(Err(error)))
+    }
+
     /// Unless the run has a result, the request's memory is free again on return.
     ///
     /// # Safety
@@ -157,8 +199,7 @@ impl Queue {
         launch: &Launch,
         [groups, output, records]: [cl_mem; 3],
     ) -> Result<cl_mem> {
-        let sink = &run.sink;
-        let out_bytes = sink.selection_at() + run.selection_capacity as usize * size_of::<SelectionWord>();
+        let (sink, out_bytes) = (&run.sink, out_bytes(run));
         require(!run.resume || self.out.bytes() >= out_bytes, "there are no groups to go on with")?;
         let (work, out) =
             (self.work.reserve(context, launch.work.len() * 8)?, self.out.reserve(context, out_bytes)?);
@@ -178,19 +219,32 @@ impl Queue {
             }
         }
         let table = if groups.is_null() { out } else { groups };
+        // SAFETY: the caller's promise, and `work` and `out` are large enough.
+        unsafe { self.launch(context, launch, [work, out, table, output, records]).map(|()| out) }
+    }
+
+    /// # Safety
+    /// The launch has been checked against these buffers, and against the chunks that its slabs hold.
+    unsafe fn launch(
+        &mut self,
+        context: &Context,
+        launch: &Launch,
+        [work, out, table, output, records]: [cl_mem; 5],
+    ) -> Result<()> {
         let slabs = launch.slabs.iter().copied().chain(std::iter::repeat(ptr::null_mut())).take(SLABS);
-        let (kernel, size) = (&self.kernel, context.shape.group_size as usize);
-        // SAFETY: the buffers are large enough, the arguments have the kernel's types, and the launch
-        // has been checked against the chunks that its slabs hold.
+        let (kernel, groups) = (&self.kernel, (launch.work_groups * launch.members[0]) as usize);
+        // SAFETY: the arguments have the kernel's types, and the caller's promise.
         unsafe {
             kernel.set_arg(0, &work).and(kernel.set_arg(1, &out)).during("clSetKernelArg")?;
             kernel.set_arg_local_buffer(2, launch.local_bytes).during("clSetKernelArg")?;
             for (buffer, number) in [table, output, records].into_iter().chain(slabs).zip(3..) {
                 kernel.set_arg(number, &buffer).during("clSetKernelArg")?;
             }
-            self.commands.launch(kernel, launch.work_groups as usize * size, size)?;
+            for (value, number) in launch.members.iter().zip(6 + SLABS as u32..) {
+                kernel.set_arg(number, value).during("clSetKernelArg")?;
+            }
+            self.commands.launch(kernel, context.shape.grid(groups, Weight::Unknown))
         }
-        Ok(out)
     }
 
     fn collect(&mut self, run: &Run, out: cl_mem, bulk: &mut [u8]) -> Result<Ran> {
@@ -203,13 +257,11 @@ impl Queue {
         self.commands.read(out, 0, &mut bulk[..early])?;
         let kernel_time = self.commands.check()?;
         self.reading.clear();
-        let [selection, overflowed, appended, _]: [u32; 4] =
-            bytemuck::pod_read_unaligned(&bulk[..OUTCOME_BYTES]);
-        require(selection <= run.selection_capacity, "there is no room for the selection")?;
-        let (from, to) = (early.max(selection_at), selection_at + selection as usize * word);
+        let ran = read_outcome(run, bulk, kernel_time)?;
+        let (from, to) = (early.max(selection_at), selection_at + ran.selection as usize * word);
         if from < to {
             self.commands.read(out, from, &mut bulk[from..to])?;
         }
-        Ok(Ran { selection, overflowed, appended, kernel_time })
+        Ok(ran)
     }
 }

@@ -21,7 +21,7 @@ use crate::opening::Progress;
 use crate::pool::Buffers;
 use crate::queue::Queue;
 use crate::server::Server;
-use crate::{catalogue, process};
+use crate::{batch, catalogue, process};
 
 /// How long a backend's own worker of a GPU polls for the next request. Others never do, since they
 /// would take a core from a backend.
@@ -277,7 +277,7 @@ impl Session {
     }
 
     fn upload(&mut self, chunks: &[Chunk], owner: Option<Owner>, bulk: &[u8]) -> Result<()> {
-        let (_turn, in_series) = (self.context.turn(), self.queue.is_some());
+        let (_turn, in_series) = (self.context.turns.take(), self.queue.is_some());
         let uploaded = self.try_upload(chunks, owner, bulk);
         if uploaded == Err(Failure::Full) {
             self.start_afresh()?;
@@ -313,9 +313,12 @@ impl Session {
             return Err(Failure::Refused("there are no groups to go on with".into()));
         }
         let (context, blocks) = (self.context, std::mem::take(&mut self.held));
-        let _turn = context.turn();
         self.kernel_launches += 1;
         context.arena.lock().record_launch(blocks.len());
+        if self.queue.is_none() && batch::admits(run) {
+            return batch::run(context, run, blocks, bulk).map(Reply::Ran);
+        }
+        let _turn = context.turns.take();
         let mut queue = self.queue.take().map_or_else(|| context.take_queue(), Ok)?;
         let ran = queue.run(context, run, (blocks, &self.buffers), bulk);
         self.queue = Some(queue);
@@ -336,7 +339,7 @@ impl Session {
         }
         let (context, mut blocks, in_series) =
             (self.context, std::mem::take(&mut self.held), self.queue.is_some());
-        let _turn = context.turn();
+        let _turn = context.turns.take();
         if let Some(&Derivation { target, .. }) = derivation {
             let block = context.arena.lock().allocate(&context.handle, target.len.into());
             blocks.push(block.or_else(|failure| self.start_afresh().and(Err(failure)))?);
@@ -364,7 +367,7 @@ impl Session {
 
     /// Runs a launch that is not part of a series.
     fn with_queue(&mut self, launch: impl FnOnce(&mut Queue, &Buffers) -> Response) -> Response {
-        let _turn = self.context.turn();
+        let _turn = self.context.turns.take();
         self.kernel_launches += 1;
         self.context.arena.lock().record_launch(0);
         let mut queue = self.queue.take().map_or_else(|| self.context.take_queue(), Ok)?;

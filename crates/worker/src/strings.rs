@@ -18,6 +18,7 @@ use crate::context::Context;
 use crate::driver::{During, Result};
 use crate::kernels::Numbering;
 use crate::launch::{Placed, require, slab_number};
+use crate::shape::Weight;
 
 /// This much is read along with the size of the spelled strings, which spares a few of them a second read.
 const EARLY_BYTES: usize = 32 << 10;
@@ -90,7 +91,7 @@ impl Arguments {
         (count, least): (u32, u32),
         numbers: &[u32],
     ) -> Result<()> {
-        let (items, group_size, share) = context.shape.spread_in_runs(count.into(), least);
+        let (grid, share) = context.shape.spread(count.into(), least, Weight::Unknown);
         let slabs = self.slabs.iter().copied().chain(std::iter::repeat(ptr::null_mut())).take(SLABS);
         // SAFETY: the caller's promise.
         unsafe {
@@ -100,7 +101,7 @@ impl Arguments {
             for (number, at) in [count, share].iter().chain(numbers).zip(SLABS as u32 + 3..) {
                 kernel.set_arg(at, number).during("clSetKernelArg")?;
             }
-            commands.launch(kernel, items, group_size)
+            commands.launch(kernel, grid)
         }
     }
 }

@@ -14,6 +14,7 @@ use crate::context::Context;
 use crate::driver::{During, Result};
 use crate::launch::require;
 use crate::pool::Buffers;
+use crate::shape::Weight;
 
 /// A work-item of a GPU takes so many rows, which spreads the cost of adding up its work-group's counts.
 const GPU_SHARE: u32 = 8;
@@ -104,14 +105,14 @@ impl Workspace<'_> {
     /// The call has all its kernel's arguments, and with them the kernel stays in the workspace for so many rows.
     unsafe fn launch(&mut self, call: Call, rows: u32) -> Result<()> {
         call.outcome?;
-        let (items, group_size, share) = self.context.shape.spread_in_runs(rows.into(), GPU_SHARE);
+        let (grid, share) = self.context.shape.spread(rows.into(), GPU_SHARE, Weight::Light);
         // SAFETY: the caller's promise.
         unsafe {
             call.kernel
                 .set_arg(0, &self.buffer)
                 .and(call.kernel.set_arg(1, &share))
                 .during("clSetKernelArg")?;
-            self.commands.launch(call.kernel, items, group_size)
+            self.commands.launch(call.kernel, grid)
         }
     }
 }
