@@ -34,7 +34,7 @@ pub enum Error {
     #[error("snapshot too old")]
     SnapshotTooOld,
     #[error("the index kept changing while it was read")]
-    Unsettled,
+    MustRestart,
     #[error("the rows of a join do not fit in opencl.memory_limit")]
     NoRoom,
     /// It stops the operators below the one that returns it, which catches it again.
@@ -66,7 +66,7 @@ impl Error {
             | Self::Cold
             | Self::IndexTooNew
             | Self::SnapshotTooOld
-            | Self::Unsettled
+            | Self::MustRestart
             | Self::NoRoom
             | Self::Enough => Severity::Limit,
             Self::Index(_) | Self::Device(Failure::NoMatch { .. }) => Severity::Fatal,
@@ -94,7 +94,7 @@ impl Error {
             .detail(format!("The server said: {complaint}."))
             .hint("Free some disk space, or drop the index."),
             Self::Index(damage) => corrupted(index, format!("{damage}.")),
-            Self::Unsettled => plain(Code::ERRCODE_T_R_SERIALIZATION_FAILURE).hint("Run the query again."),
+            Self::MustRestart => plain(Code::ERRCODE_T_R_SERIALIZATION_FAILURE).hint("Run the query again."),
             Self::IndexTooNew => Report::new(
                 Code::ERRCODE_T_R_SERIALIZATION_FAILURE,
                 format!("index \"{index}\" is newer than this transaction's snapshot"),

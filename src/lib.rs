@@ -1,7 +1,7 @@
 //! Filters and aggregates of PostgreSQL tables on OpenCL devices.
 //!
 //! Imports run one way: `sql` → `nodes` → `exec` → `device` and `eval`. Of those, `device` uses `client` and
-//! `live`, which uses `index`, and `eval` uses `plan`. Below all of them lie `meeting`, `stats`, `types` and `pg`.
+//! `live`, which uses `index`, and `eval` uses `plan`. Below all of them lie `runtime_dir`, `stats`, `types` and `pg`.
 //! `docs/design.md` gives the reasons.
 
 #![feature(alloc_error_hook)]
@@ -14,10 +14,10 @@ mod exec;
 mod index;
 mod injection_points;
 mod live;
-mod meeting;
 mod nodes;
 mod pg;
 mod plan;
+mod runtime_dir;
 mod settings;
 mod sql;
 mod stats;

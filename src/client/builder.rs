@@ -9,12 +9,12 @@ use std::ffi::c_int;
 use pgrx::pg_sys::{self, Datum};
 
 use super::channel::{Channel, failed_to_start};
-use super::context::{Context, Patience};
+use super::context::{Context, WaitLimit};
 use super::helper::{self, Address};
 use crate::error::Result;
-use crate::meeting::{file_for_device, try_lock};
 use crate::pg::entry::enter;
 use crate::pg::report::notice;
+use crate::runtime_dir::{file_for_device, try_lock};
 
 thread_local! {
     static UNFINISHED: Cell<Option<Address>> = const { Cell::new(None) };
@@ -57,5 +57,5 @@ pub fn build(device: String) -> Result<()> {
     else {
         return Ok(());
     };
-    Context::open(Channel::start(None).map_err(failed_to_start)?, device)?.settle(Patience::Unlimited)
+    Context::open(Channel::start(None).map_err(failed_to_start)?, device)?.settle(WaitLimit::Unlimited)
 }

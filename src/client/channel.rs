@@ -21,8 +21,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::process::Process;
 use crate::error::{Error, Result};
-use crate::meeting::identity;
 use crate::pg::check_for_interrupts;
+use crate::runtime_dir::identity;
 use crate::settings;
 
 /// How often a silent worker is looked at.

@@ -25,13 +25,13 @@ const GREETING: Duration = Duration::from_millis(5);
 
 /// How long a query may wait for the device to become ready.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Patience {
+pub enum WaitLimit {
     Unlimited,
     /// It does not wait for a build of the kernels, however long this is.
     Limited(Duration),
 }
 
-impl Patience {
+impl WaitLimit {
     pub fn allows(self, wait: Duration) -> bool {
         !matches!(self, Self::Limited(most) if most < wait)
     }
@@ -70,7 +70,7 @@ impl Context {
 
     /// Waits until the context is open, and has no reply that a cancelled query has left unread. Where
     /// that would take too long, it gives [`Error::Cold`] or [`Error::Building`].
-    pub(super) fn settle(&mut self, patience: Patience) -> Result<()> {
+    pub(super) fn settle(&mut self, wait_limit: WaitLimit) -> Result<()> {
         // A reply that has been waiting may be out of date.
         let mut is_stale = self.channel.is_waiting()
             && self.opened.is_none()
@@ -78,7 +78,7 @@ impl Context {
         while self.opened.is_none() {
             if !self.channel.is_waiting() {
                 self.channel.send(&self.open)?;
-            } else if !self.is_worth_waiting(patience) {
+            } else if !self.is_worth_waiting(wait_limit) {
                 return Err(Error::Cold);
             }
             match self.channel.receive(Duration::ZERO)?? {
@@ -88,7 +88,9 @@ impl Context {
                     (self.opened, self.building) = (Some(opened), None);
                 }
                 Reply::Building(_) if std::mem::take(&mut is_stale) => {}
-                Reply::Building(building) => self.await_build(building, patience == Patience::Unlimited)?,
+                Reply::Building(building) => {
+                    self.await_build(building, wait_limit == WaitLimit::Unlimited)?
+                }
                 _ => return Err(unexpected()),
             }
         }
@@ -99,23 +101,23 @@ impl Context {
     }
 
     /// Whether the first reply is likely to come in time. A worker that hangs must be waited for at last, or nobody would notice.
-    pub(super) fn is_worth_waiting(&self, patience: Patience) -> bool {
+    pub(super) fn is_worth_waiting(&self, wait_limit: WaitLimit) -> bool {
         let (opening, elapsed) = (profile().opening, self.asked_at.elapsed());
         let greeting =
             if self.channel.own_pid().is_some() { Duration::ZERO } else { GREETING.saturating_sub(elapsed) };
         !self.channel.is_waiting()
-            || patience.allows(opening.saturating_sub(elapsed).max(opening / 4))
+            || wait_limit.allows(opening.saturating_sub(elapsed).max(opening / 4))
             || settings::worker_timeout().is_some_and(|limit| elapsed > limit)
             || self.channel.is_answered_within(greeting)
     }
 
-    fn await_build(&mut self, building: Building, patient: bool) -> Result<()> {
+    fn await_build(&mut self, building: Building, may_wait: bool) -> Result<()> {
         (self.channel.worker_pid, self.building) = (Some(building.worker_pid), Some(building));
         if let Some(limit) = settings::build_timeout().filter(|&limit| building.elapsed > limit) {
             self.channel.kill_worker();
             return Err(Error::Worker(format!("did not build its kernels within {} ms", limit.as_millis())));
         }
-        if !patient {
+        if !may_wait {
             return Err(Error::Building);
         }
         background::sleep(BUILD_POLL);

@@ -4,9 +4,9 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::Datum;
 
-use crate::meeting::identity;
 use crate::pg::background::{self, Background};
 use crate::pg::report::notice;
+use crate::runtime_dir::identity;
 
 /// The name and the function of a background worker.
 pub const AUTOPREWARM: (&CStr, &CStr) = (c"opencl autoprewarm", c"opencl_autoprewarm");

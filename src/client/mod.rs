@@ -19,13 +19,13 @@ use serde::{Deserialize, Serialize};
 
 pub use builder::build;
 pub use channel::{catalogue, unexpected};
-pub use context::{Context, Patience};
+pub use context::{Context, WaitLimit};
 pub use helper::{AUTOPREWARM, start_autoprewarm};
 pub use profile::{host_cores, profile};
 
 use crate::error::{Error, Result, Severity};
 use crate::pg::statement;
-use crate::{meeting, settings};
+use crate::{runtime_dir, settings};
 use channel::{Channel, failed_to_start};
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
@@ -40,7 +40,7 @@ struct Wanted {
 
 /// How a loader reaches a backend's own worker.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Invitation {
+pub struct WorkerAddress {
     socket: PathBuf,
     worker_pid: u32,
 }
@@ -52,12 +52,15 @@ impl Wanted {
 
     /// Reaches a worker: one of this backend's own if that is wanted and the cap allows, else the shared one. It gives
     /// [`Error::Cold`] rather than start a worker of a kind for which `may_start` is false.
-    fn start(&self, may_start: impl Fn(Mode) -> bool) -> Result<(Context, Option<Invitation>)> {
-        let slot =
-            if self.mode == Mode::Backend { meeting::free_slot().map_err(failed_to_start)? } else { None };
+    fn start(&self, may_start: impl Fn(Mode) -> bool) -> Result<(Context, Option<WorkerAddress>)> {
+        let slot = if self.mode == Mode::Backend {
+            runtime_dir::context_slot().map_err(failed_to_start)?
+        } else {
+            None
+        };
         let Some(slot) = slot else {
-            let running = shared::reach_running(&self.device).map(Ok);
-            let started = || may_start(Mode::Shared).then(|| shared::reach(&self.device));
+            let running = shared::find_running(&self.device).map(Ok);
+            let started = || may_start(Mode::Shared).then(|| shared::find_or_start(&self.device));
             let (socket, device) = running.or_else(started).ok_or(Error::Cold)??;
             return Ok((
                 Context::open(Channel::greet(socket, None).map_err(failed_to_start)?, device)?,
@@ -66,8 +69,8 @@ impl Wanted {
         };
         may_start(Mode::Backend).then_some(()).ok_or(Error::Cold)?;
         let (socket, channel) = (guest_file(&slot.1), Channel::start(Some(slot)).map_err(failed_to_start)?);
-        let invitation = channel.own_pid().map(|worker_pid| Invitation { socket, worker_pid });
-        Ok((Context::open(channel, self.device.clone())?, invitation))
+        let worker_address = channel.own_pid().map(|worker_pid| WorkerAddress { socket, worker_pid });
+        Ok((Context::open(channel, self.device.clone())?, worker_address))
     }
 }
 
@@ -76,7 +79,7 @@ struct State {
     wanted: Wanted,
     context: Option<Context>,
     /// That of the context's worker, if it is the backend's own.
-    invitation: Option<Invitation>,
+    worker_address: Option<WorkerAddress>,
     /// When the device last failed, and for how long planned queries then leave it alone.
     back_off: Option<(Instant, Duration)>,
     /// The statement that it failed in, which is not to fail a second time.
@@ -129,23 +132,27 @@ impl State {
 
     fn start(&mut self, may_start: impl Fn(Mode) -> bool) -> Result<&mut Context> {
         if self.context.is_none() {
-            let (context, invitation) = self.wanted.start(may_start)?;
-            (self.context, self.invitation) = (Some(context), invitation);
+            let (context, worker_address) = self.wanted.start(may_start)?;
+            (self.context, self.worker_address) = (Some(context), worker_address);
         }
         Ok(self.context.as_mut().expect("it has been started"))
     }
 
     /// After a fault the worker is let go, so that a later query gets a fresh one.
-    fn attempt<T>(&mut self, patience: Patience, work: impl FnOnce(&mut Context) -> Result<T>) -> Result<T> {
+    fn attempt<T>(
+        &mut self,
+        wait_limit: WaitLimit,
+        work: impl FnOnce(&mut Context) -> Result<T>,
+    ) -> Result<T> {
         let is_suspect = self.is_suspect();
-        let patience = if is_suspect && patience != Patience::Unlimited {
-            Patience::Limited(Duration::MAX)
+        let wait_limit = if is_suspect && wait_limit != WaitLimit::Unlimited {
+            WaitLimit::Limited(Duration::MAX)
         } else {
-            patience
+            wait_limit
         };
-        let result = self.start(|_| patience.allows(profile().opening)).and_then(|context| {
+        let result = self.start(|_| wait_limit.allows(profile().opening)).and_then(|context| {
             let context = InUse(context);
-            context.0.settle(patience)?;
+            context.0.settle(wait_limit)?;
             is_suspect.then(|| note_failure(false));
             work(context.0)
         });
@@ -177,7 +184,7 @@ impl State {
 /// A query that has another way passes `optional`, and is refused for a while after a fault.
 pub fn with_context<T>(
     optional: bool,
-    patience: Patience,
+    wait_limit: WaitLimit,
     work: impl FnOnce(&mut Context) -> Result<T>,
 ) -> Result<T> {
     with_state(|state| {
@@ -187,7 +194,7 @@ pub fn with_context<T>(
             return Err(Error::BackingOff);
         }
         state.enter();
-        state.attempt(patience, work)
+        state.attempt(wait_limit, work)
     })
 }
 
@@ -195,7 +202,7 @@ pub fn with_context<T>(
 pub fn with_existing_context<T>(work: impl FnOnce(&mut Context) -> Result<T>) -> Result<Option<T>> {
     with_state(|state| {
         state.enter();
-        match state.context.is_some().then(|| state.attempt(Patience::Limited(Duration::MAX), work)) {
+        match state.context.is_some().then(|| state.attempt(WaitLimit::Limited(Duration::MAX), work)) {
             Some(Err(Error::Building)) => Ok(None),
             Some(Err(error)) if error.severity() == Severity::Fault => Ok(None),
             outcome => outcome.transpose(),
@@ -210,7 +217,7 @@ pub fn release() -> bool {
 
 /// Whether the session uses the shared context, or will.
 pub fn is_shared() -> bool {
-    let is_shared = |state: &mut State| Ok(state.context.is_some() && state.invitation.is_none());
+    let is_shared = |state: &mut State| Ok(state.context.is_some() && state.worker_address.is_none());
     settings::mode() == Mode::Shared || with_state(is_shared).unwrap_or(false)
 }
 
@@ -233,7 +240,7 @@ pub fn is_ready() -> bool {
         }
         let context = state.start(|_| false)?;
         let is_ready =
-            context.opened.is_some() || context.is_worth_waiting(Patience::Limited(Duration::ZERO));
+            context.opened.is_some() || context.is_worth_waiting(WaitLimit::Limited(Duration::ZERO));
         context.channel.leave();
         Ok(is_ready)
     };
@@ -242,12 +249,12 @@ pub fn is_ready() -> bool {
 
 /// Has a worker of this backend's own begin with its context, without waiting. `None` means that the session uses the shared
 /// worker, which is left to the loader.
-pub fn begin_opening() -> Result<Option<Invitation>> {
+pub fn begin_opening() -> Result<Option<WorkerAddress>> {
     with_state(|state| {
         state.follow_settings();
         state.enter();
         match state.start(|mode| mode == Mode::Backend).map(|context| context.channel.leave()) {
-            Ok(()) => Ok(state.invitation.clone()),
+            Ok(()) => Ok(state.worker_address.clone()),
             Err(Error::Cold) => Ok(None),
             Err(error) => {
                 note_failure(true);
@@ -258,13 +265,13 @@ pub fn begin_opening() -> Result<Option<Invitation>> {
 }
 
 /// Makes another backend's context that of this process. It gives [`Error::Cold`] while the worker is not yet listening.
-pub fn accept(invitation: &Invitation) -> Result<()> {
-    let pid = rustix::process::Pid::from_raw(invitation.worker_pid as i32);
+pub fn connect_to(worker_address: &WorkerAddress) -> Result<()> {
+    let pid = rustix::process::Pid::from_raw(worker_address.worker_pid as i32);
     pid.filter(|&pid| rustix::process::test_kill_process(pid).is_ok())
         .ok_or(Error::Worker("has ended".into()))?;
-    let is_invited =
+    let is_that_worker =
         |socket: &_| rustix::net::sockopt::socket_peercred(socket).is_ok_and(|peer| Some(peer.pid) == pid);
-    let socket = connect(&invitation.socket).ok().filter(is_invited).ok_or(Error::Cold)?;
+    let socket = connect(&worker_address.socket).ok().filter(is_that_worker).ok_or(Error::Cold)?;
     let context = Context::open(Channel::greet(socket, None).map_err(failed_to_start)?, settings::device())?;
     with_state(|state| {
         *state = State { wanted: Wanted::current(), context: Some(context), ..State::default() };
@@ -281,10 +288,10 @@ const FAILED: &str = "failed";
 
 /// Notes whether the device has failed to open in the background. Queries then wait for it themselves, and report why it fails.
 pub fn note_failure(has_failed: bool) {
-    let _ = meeting::file_for_device(FAILED, &settings::device())
+    let _ = runtime_dir::file_for_device(FAILED, &settings::device())
         .and_then(|file| if has_failed { std::fs::write(file, "") } else { std::fs::remove_file(file) });
 }
 
 fn has_failed() -> bool {
-    meeting::file_for_device(FAILED, &settings::device()).is_ok_and(|file| file.exists())
+    runtime_dir::file_for_device(FAILED, &settings::device()).is_ok_and(|file| file.exists())
 }

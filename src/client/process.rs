@@ -19,8 +19,8 @@ use crate::settings;
 
 static PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/worker"));
 /// How long to wait for a killed worker: briefly, or, since nobody can reap it later, at exit.
-const PATIENCE: Duration = Duration::from_millis(100);
-const PATIENCE_AT_EXIT: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_millis(100);
+const TIMEOUT_AT_EXIT: Duration = Duration::from_secs(5);
 /// A debugger or a profiler may stop a worker briefly.
 const LONGEST_STOP: Duration = Duration::from_secs(2);
 
@@ -94,7 +94,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         kill(|pid| pid == self.pid);
-        reap_killed(PATIENCE);
+        reap_killed(TIMEOUT);
     }
 }
 
@@ -118,14 +118,14 @@ fn kill(chosen: impl Fn(Pid) -> bool) {
     });
 }
 
-fn reap_killed(patience: Duration) {
+fn reap_killed(timeout: Duration) {
     let start = Instant::now();
     CHILDREN.with_borrow_mut(|children| {
         loop {
             children.retain(|&(pid, killed)| {
                 !killed || matches!(waitpid(Some(pid), WaitOptions::NOHANG), Ok(None))
             });
-            if start.elapsed() >= patience || children.iter().all(|child| !child.1) {
+            if start.elapsed() >= timeout || children.iter().all(|child| !child.1) {
                 break;
             }
             std::thread::sleep(Duration::from_millis(1));
@@ -136,5 +136,5 @@ fn reap_killed(patience: Duration) {
 /// Where the postmaster is process 1, it would take an orphan's death for a backend's crash.
 extern "C-unwind" fn at_exit(_code: i32, _argument: pg_sys::Datum) {
     kill(|_| true);
-    reap_killed(PATIENCE_AT_EXIT);
+    reap_killed(TIMEOUT_AT_EXIT);
 }

@@ -9,8 +9,8 @@ use opencl_ext_core::protocol::Opened;
 use opencl_ext_core::protocol::catalogue::DeviceKind;
 use serde::{Deserialize, Serialize};
 
-use crate::meeting::file_for_device;
 use crate::pg::statement;
+use crate::runtime_dir::file_for_device;
 use crate::settings;
 
 const KIND: &str = "profile";

@@ -17,10 +17,10 @@ use super::channel::{catalogue, failed_to_start};
 use super::helper::{self, Address};
 use super::process::Process;
 use crate::error::{Error, Result};
-use crate::meeting::{file_for_device, folder, identity, status_file, try_lock};
 use crate::pg::background::{self, Background};
 use crate::pg::entry::enter;
 use crate::pg::report::notice;
+use crate::runtime_dir::{file_for_device, folder, identity, status_file, try_lock};
 use crate::settings;
 
 const CHOICE: &str = "choice";
@@ -39,14 +39,14 @@ fn follow(folder: &Path, choice: &Path) -> Option<(Address, Option<UnixStream>)>
     Some((address, connect(&socket_file(folder, address)).ok()))
 }
 
-/// As [`reach`], if that worker is running.
-pub fn reach_running(wanted: &str) -> Option<(UnixStream, String)> {
+/// As [`find_or_start`], if that worker is running.
+pub fn find_running(wanted: &str) -> Option<(UnixStream, String)> {
     let (address, socket) = follow(&folder().ok()?, &file_for_device(CHOICE, wanted).ok()?)?;
     Some((socket?, helper::device_setting(address)))
 }
 
 /// A connection to the worker of the device that `wanted` means, and that device as `platform:device`.
-pub fn reach(wanted: &str) -> Result<(UnixStream, String)> {
+pub fn find_or_start(wanted: &str) -> Result<(UnixStream, String)> {
     // Listing the devices takes a tenth of a second, so what each value means is kept in a file.
     let folder = folder().map_err(failed_to_start)?;
     let (choice, start) = (file_for_device(CHOICE, wanted).map_err(failed_to_start)?, Instant::now());
@@ -94,7 +94,7 @@ pub fn reach(wanted: &str) -> Result<(UnixStream, String)> {
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn opencl_shared_worker(argument: pg_sys::Datum) {
     let serve = |address| {
-        if let Err(error) = folder().and_then(|folder| own_worker(socket_file(&folder, address))) {
+        if let Err(error) = folder().and_then(|folder| supervise_worker(socket_file(&folder, address))) {
             notice(format!("the shared OpenCL worker could not be started: {error}")).log();
         }
     };
@@ -102,7 +102,7 @@ pub unsafe extern "C-unwind" fn opencl_shared_worker(argument: pg_sys::Datum) {
     unsafe { enter(|| helper::begin(argument).map(serve)) };
 }
 
-fn own_worker(path: PathBuf) -> io::Result<()> {
+fn supervise_worker(path: PathBuf) -> io::Result<()> {
     // The last owner may not yet have noticed that its worker has ended.
     let _lock = loop {
         match try_lock(&path)? {

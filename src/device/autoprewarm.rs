@@ -16,7 +16,7 @@ use crate::pg::background::{self, Background};
 use crate::pg::entry::enter;
 use crate::pg::storage::relation::{Relation, database, file_of};
 use crate::pg::{database_worker, shared_memory};
-use crate::{meeting, settings};
+use crate::{runtime_dir, settings};
 
 const POLL: Duration = Duration::from_millis(20);
 
@@ -63,7 +63,7 @@ pub unsafe extern "C-unwind" fn opencl_autoprewarm(_argument: Datum) {
 
 fn reload() -> Option<()> {
     background::initialize();
-    let _lock = meeting::try_lock(&meeting::folder().ok()?.join("autoprewarm")).ok()??;
+    let _lock = runtime_dir::try_lock(&runtime_dir::folder().ok()?.join("autoprewarm")).ok()??;
     let mut jobs = BTreeMap::<(u32, String), Vec<Oid>>::new();
     for path in fs::read_dir(folder()).ok()?.flatten().map(|entry| entry.path()) {
         let read = || {
@@ -79,7 +79,7 @@ fn reload() -> Option<()> {
         }
         // If not all fit, the newest partitions are the likeliest to be read.
         indexes.sort_by_key(|index| std::cmp::Reverse(index.to_u32()));
-        while meeting::loader_place().ok()?.is_none() {
+        while runtime_dir::loader_slot().ok()?.is_none() {
             background::sleep(POLL);
         }
         let loader = loader::start_for_indexes(database.into(), device, &indexes)?;

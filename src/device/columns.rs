@@ -65,8 +65,8 @@ impl IndexColumns {
         for source in index.sources(view) {
             let spans =
                 wanted.iter().flat_map(|wanted| source.segment.header.columns[wanted.column].chunks());
-            let own = spans.map(|span| held(source.segment, span, |column| bits[column]).chunk);
-            chunks.extend(own.chain(source.segment.mask()).map(|chunk| (chunk, source)));
+            let of_columns = spans.map(|span| held(source.segment, span, |column| bits[column]).chunk);
+            chunks.extend(of_columns.chain(source.segment.mask()).map(|chunk| (chunk, source)));
         }
         for source in index.sources(view) {
             let searched = wanted.iter().filter(|wanted| wanted.has_dictionary);

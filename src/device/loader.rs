@@ -23,7 +23,7 @@ use super::columns::IndexColumns;
 use super::recent::Recent;
 use super::strings::{derived_form, link_of, searched_for};
 use super::{Counters, Device, Loaded, Shelved, autoprewarm};
-use crate::client::{self, Invitation, Patience};
+use crate::client::{self, WaitLimit, WorkerAddress};
 use crate::error::{Error, Result, Severity};
 use crate::index::OpenIndex;
 use crate::index::segment::Source;
@@ -33,7 +33,7 @@ use crate::pg::entry::enter;
 use crate::pg::report::notice;
 use crate::pg::storage::relation::database;
 use crate::pg::text::c_string;
-use crate::{meeting, settings};
+use crate::{runtime_dir, settings};
 
 /// A backend does not ask for the same again within a pause, which doubles while the columns keep being evicted.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -41,7 +41,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// A backend's worker that does not listen after this time has ended, and has yet to be reaped.
 const LONGEST_START: Duration = Duration::from_secs(2);
 /// Starting a worker takes the backend over a millisecond, so it waits until its fallbacks have lost this much.
-const LEAST_LOSS: Duration = Duration::from_micros(2500);
+const LEAST_PENALTY: Duration = Duration::from_micros(2500);
 const POLL: Duration = Duration::from_millis(5);
 
 /// The ids, ranks or lengths of a column's strings in some sealed segments.
@@ -73,13 +73,13 @@ struct Job {
     /// `None` for [`autoprewarm`], which follows the database's settings.
     session: Option<Session>,
     /// `None` for the shared context.
-    invitation: Option<Invitation>,
+    worker_address: Option<WorkerAddress>,
     load: Load,
 }
 
 thread_local! {
     static WANTED: RefCell<ManuallyDrop<Option<Load>>> = const { RefCell::new(ManuallyDrop::new(None)) };
-    static LOST: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    static TOTAL_PENALTY: Cell<Duration> = const { Cell::new(Duration::ZERO) };
     static ASKED: Recent<(Instant, Duration)> = Recent::new();
 }
 
@@ -116,8 +116,8 @@ impl Numbering {
 }
 
 /// Notes what the running statement has found missing, and what it loses by that.
-pub fn want(columns: Vec<IndexColumns>, numberings: Vec<Numbering>, loss: Duration) {
-    LOST.set(LOST.get().saturating_add(loss));
+pub fn want(columns: Vec<IndexColumns>, numberings: Vec<Numbering>, penalty: Duration) {
+    TOTAL_PENALTY.set(TOTAL_PENALTY.get().saturating_add(penalty));
     WANTED.with_borrow_mut(|wanted| {
         let load = wanted.get_or_insert_default();
         columns
@@ -132,25 +132,25 @@ pub fn want(columns: Vec<IndexColumns>, numberings: Vec<Numbering>, loss: Durati
 /// Starts the context and a loader, if a statement has wanted them.
 pub fn start_if_wanted() {
     let Some(load) = WANTED.with_borrow_mut(|wanted| wanted.take()) else { return };
-    if LOST.get() < LEAST_LOSS && !client::has_worker() {
+    if TOTAL_PENALTY.get() < LEAST_PENALTY && !client::has_worker() {
         return;
     }
-    LOST.take();
-    let Ok(invitation) = client::begin_opening() else { return };
+    TOTAL_PENALTY.take();
+    let Ok(worker_address) = client::begin_opening() else { return };
     let pause = match ASKED.with(|all| all.get(|| &load)) {
         Some((time, pause)) if time.elapsed() < pause => return,
         Some((time, pause)) if time.elapsed() < pause * 2 => (pause * 2).min(LONGEST_PAUSE),
         _ => FIRST_PAUSE,
     };
     let is_needed = !(load.columns.is_empty() && client::is_open());
-    if is_needed && matches!(meeting::loader_place(), Ok(Some(_))) {
+    if is_needed && matches!(runtime_dir::loader_slot(), Ok(Some(_))) {
         let session =
             Session { memory_limit: settings::memory_limit(), idle_timeout: settings::idle_timeout() };
         let job = Job {
             database: database().to_u32(),
             device: settings::device(),
             session: Some(session),
-            invitation,
+            worker_address,
             load,
         };
         job.start().inspect(|_| ASKED.with(|all| all.put(&job.load, (Instant::now(), pause))));
@@ -161,11 +161,11 @@ pub fn start_if_wanted() {
 pub(super) fn start_for_indexes(database: Oid, device: String, indexes: &[Oid]) -> Option<Background> {
     let columns = indexes.iter().map(|&index| IndexColumns::all(index)).collect();
     let load = Load { columns, numberings: Vec::new() };
-    Job { database: database.to_u32(), device, session: None, invitation: None, load }.start()
+    Job { database: database.to_u32(), device, session: None, worker_address: None, load }.start()
 }
 
 fn job_file(number: u64) -> io::Result<PathBuf> {
-    Ok(meeting::folder()?.join(format!("job-{:08x}-{number:x}", meeting::identity())))
+    Ok(runtime_dir::folder()?.join(format!("job-{:08x}-{number:x}", runtime_dir::identity())))
 }
 
 /// # Safety
@@ -176,9 +176,9 @@ pub unsafe extern "C-unwind" fn opencl_loader(argument: Datum) {
         let file = job_file(argument.value() as u64).ok()?;
         let job: Job = postcard::from_bytes(&std::fs::read(&file).ok()?).ok()?;
         let _ = std::fs::remove_file(file);
-        let _place = meeting::loader_place().ok()??;
+        let _slot = runtime_dir::loader_slot().ok()??;
         // A backend that ends takes its worker along, which is no news.
-        let is_news = |error: &Error| error.severity() != Severity::Limit && job.invitation.is_none();
+        let is_news = |error: &Error| error.severity() != Severity::Limit && job.worker_address.is_none();
         job.run()
             .err()
             .filter(is_news)
@@ -216,7 +216,7 @@ impl Job {
                     .for_each(|columns| autoprewarm::forget_if_dropped(columns.index.into()))
             }),
         }
-        match (self.reach(), &self.invitation) {
+        match (self.open_context(), &self.worker_address) {
             (Ok(()), _) => database_worker::transaction(|| self.load.run()),
             (Err(error), None) => {
                 client::note_failure(true);
@@ -231,15 +231,15 @@ impl Job {
     }
 
     /// Waits for the context, and holds no lock meanwhile.
-    fn reach(&self) -> Result<()> {
+    fn open_context(&self) -> Result<()> {
         let (mut has_joined, start) = (false, Instant::now());
         loop {
-            let outcome = match &self.invitation {
-                None => client::with_context(false, Patience::Limited(Duration::MAX), |_| Ok(())),
+            let outcome = match &self.worker_address {
+                None => client::with_context(false, WaitLimit::Limited(Duration::MAX), |_| Ok(())),
                 Some(_) if !has_joined && start.elapsed() > LONGEST_START => {
                     Err(Error::Worker("has ended".into()))
                 }
-                Some(invitation) if !has_joined => client::accept(invitation).and_then(|()| {
+                Some(worker_address) if !has_joined => client::connect_to(worker_address).and_then(|()| {
                     has_joined = true;
                     Err(Error::Cold)
                 }),
@@ -286,8 +286,9 @@ impl Load {
             segments.extend(index.sources(view).map(|source| (source.segment.id(), (index, view, source))));
         }
         for Numbering { derived, links } in &self.numberings {
-            let found =
-                links.iter().map(|(id, start)| segments.get(id).map(|&own| (own, link_of(own.2, *start))));
+            let found = links
+                .iter()
+                .map(|(id, start)| segments.get(id).map(|&segment| (segment, link_of(segment.2, *start))));
             let Some(found) = found.collect::<Option<Vec<_>>>() else { continue };
             let mut tables = Tables::default();
             tables.chains.push(Rc::new(Chain::new(found.iter().map(|&(_, link)| link))));

@@ -33,7 +33,7 @@ pub use strings::large_dictionary;
 pub use upload::{Loaded, Shelved};
 pub use workspace::{Block, padded};
 
-use crate::client::{self, Context, Patience};
+use crate::client::{self, Context, WaitLimit};
 use crate::error::{Error, Result};
 use crate::index::view::take_gone;
 use crate::index::{ALL_BITS, Index};
@@ -59,7 +59,7 @@ pub struct Device<'a> {
     /// The entries that patterns have matched, in dictionaries that do not fit. A partitioned join asks again.
     streamed_matches: Vec<patterns::StreamedMatch>,
     /// The query's other way, with how long it may wait for its columns, and whether it has chosen to.
-    alternative: Option<(&'a Alternative<'a>, Patience)>,
+    alternative: Option<(&'a Alternative<'a>, WaitLimit)>,
     awaits_columns: bool,
 }
 
@@ -69,14 +69,17 @@ pub fn with_device<T>(
     counters: &mut Counters,
     work: impl FnOnce(&mut Device) -> Result<T>,
 ) -> Result<T> {
-    let patience = alternative.map_or(Patience::Unlimited, Alternative::patience);
+    let wait_limit = alternative.map_or(WaitLimit::Unlimited, Alternative::wait_limit);
     let unopened = alternative.filter(|_| !client::is_open());
-    let for_context = unopened.map_or(Ok(patience), |own| own.patience_for_context(patience))?;
+    let for_context =
+        unopened.map_or(Ok(wait_limit), |other_way| other_way.wait_limit_for_context(wait_limit))?;
     let (mut has_context, mut has_waited) = (false, unopened.is_some());
     let outcome = client::with_context(alternative.is_some(), for_context, |context| {
         has_context = true;
-        let mut device =
-            Device { alternative: alternative.map(|own| (own, patience)), ..Device::new(context, counters) };
+        let mut device = Device {
+            alternative: alternative.map(|other_way| (other_way, wait_limit)),
+            ..Device::new(context, counters)
+        };
         let result = work(&mut device);
         has_waited |= device.awaits_columns;
         // After a failure the worker frees the buffers by itself, once it sees that the query has left.
@@ -88,7 +91,7 @@ pub fn with_device<T>(
         (Some(alternative), Ok(_)) if has_waited => alternative.note_wait(),
         (Some(alternative), Err(Error::Cold | Error::Building)) => {
             alternative.note_fallback();
-            (!has_context).then(|| loader::want((alternative.columns)(), Vec::new(), alternative.loss));
+            (!has_context).then(|| loader::want((alternative.columns)(), Vec::new(), alternative.penalty));
         }
         _ => {}
     }

@@ -75,8 +75,8 @@ impl Device<'_> {
             let upload = &mut |device: &mut Device, chunk| device.upload_shelved(chunk, scanned);
             let mut rest = &self.match_batch((&dictionaries, upload), patterns)?[..];
             for (position, (_, entries)) in batch.zip(dictionaries) {
-                let own = rest.split_off(..words(entries)).expect("they have been counted");
-                each(position, Bitmap::from_words(own));
+                let bitmap_words = rest.split_off(..words(entries)).expect("they have been counted");
+                each(position, Bitmap::from_words(bitmap_words));
             }
         }
         Ok(())

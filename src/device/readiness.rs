@@ -12,7 +12,7 @@ use super::columns::IndexColumns;
 use super::loader::{self, Numbering};
 use super::recent::Recent;
 use super::strings::{link_of, searched_for};
-use crate::client::{self, Patience};
+use crate::client::{self, WaitLimit};
 use crate::error::{Error, Result};
 use crate::index::Index;
 use crate::index::segment::Source;
@@ -35,14 +35,14 @@ const PARTS: u32 = 10;
 /// The other way that a query has.
 pub struct Alternative<'a> {
     /// How much longer it takes than a device that is ready.
-    pub loss: Duration,
+    pub penalty: Duration,
     pub columns: &'a dyn Fn() -> Vec<IndexColumns>,
 }
 
 /// What the fallbacks for want of some columns have lost so far. A loader cannot read a temporary table, and may get no
 /// process, so these losses add up until a query may wait.
 #[derive(Clone, Copy, Default)]
-struct Credit {
+struct WaitBudget {
     time: Duration,
     /// The statement that has last added to it, or spent it.
     statement: pg_sys::TimestampTz,
@@ -50,7 +50,7 @@ struct Credit {
 }
 
 thread_local! {
-    static CREDITS: Recent<Credit> = Recent::new();
+    static WAIT_BUDGETS: Recent<WaitBudget> = Recent::new();
 }
 
 fn nanoseconds(count: f64) -> Duration {
@@ -75,24 +75,26 @@ fn with_sealed<T>(columns: &IndexColumns, work: impl FnOnce(&Index, &View) -> T)
 }
 
 impl Alternative<'_> {
-    fn credit(&self) -> Credit {
-        let credit = CREDITS.with(|all| all.get(self.columns));
-        credit.filter(|credit| !credit.is_spent || credit.statement == statement()).unwrap_or_default()
+    fn wait_budget(&self) -> WaitBudget {
+        let wait_budget = WAIT_BUDGETS.with(|all| all.get(self.columns));
+        wait_budget
+            .filter(|wait_budget| !wait_budget.is_spent || wait_budget.statement == statement())
+            .unwrap_or_default()
     }
 
     /// How long the query may wait in all.
-    pub(super) fn patience(&self) -> Patience {
+    pub(super) fn wait_limit(&self) -> WaitLimit {
         match settings::allows_sequential_scans() {
-            true => Patience::Limited(self.loss.saturating_add(self.credit().time)),
-            false => Patience::Unlimited,
+            true => WaitLimit::Limited(self.penalty.saturating_add(self.wait_budget().time)),
+            false => WaitLimit::Unlimited,
         }
     }
 
     /// How much of that it may wait for a new context, which starts empty.
-    pub(super) fn patience_for_context(&self, patience: Patience) -> Result<Patience> {
-        let Patience::Limited(mut left) = patience else { return Ok(patience) };
+    pub(super) fn wait_limit_for_context(&self, wait_limit: WaitLimit) -> Result<WaitLimit> {
+        let WaitLimit::Limited(mut left) = wait_limit else { return Ok(wait_limit) };
         if left < client::profile().opening / 4 {
-            return Ok(patience);
+            return Ok(wait_limit);
         }
         for columns in (self.columns)() {
             left = left.saturating_sub(with_sealed(&columns, |index, view| {
@@ -103,22 +105,24 @@ impl Alternative<'_> {
                 chunks.iter().map(|(chunk, _)| upload_time(chunk)).chain(numbers).sum()
             })?);
         }
-        Ok(Patience::Limited(left))
+        Ok(WaitLimit::Limited(left))
     }
 
     /// The credit lasts until the end of the statement, whose other nodes may need it too.
     pub(super) fn note_wait(&self) {
-        let credit = Credit { statement: statement(), is_spent: true, ..self.credit() };
-        (!credit.time.is_zero()).then(|| CREDITS.with(|all| all.put(&(self.columns)(), credit)));
+        let wait_budget = WaitBudget { statement: statement(), is_spent: true, ..self.wait_budget() };
+        (!wait_budget.time.is_zero())
+            .then(|| WAIT_BUDGETS.with(|all| all.put(&(self.columns)(), wait_budget)));
     }
 
     /// A node that is scanned again and again has no loader yet, so there the whole loss counts.
     pub(super) fn note_fallback(&self) {
-        let earlier = self.credit();
+        let earlier = self.wait_budget();
         let parts = if earlier.statement == statement() { 1 } else { PARTS };
-        let time = earlier.time.saturating_add(self.loss / parts);
-        CREDITS
-            .with(|all| all.put(&(self.columns)(), Credit { time, statement: statement(), is_spent: false }));
+        let time = earlier.time.saturating_add(self.penalty / parts);
+        WAIT_BUDGETS.with(|all| {
+            all.put(&(self.columns)(), WaitBudget { time, statement: statement(), is_spent: false })
+        });
     }
 }
 
@@ -147,7 +151,7 @@ impl Device<'_> {
         sources: &[Source],
         tables: &Tables,
     ) -> Result<()> {
-        let Some((alternative, Patience::Limited(patience))) = self.alternative else { return Ok(()) };
+        let Some((alternative, WaitLimit::Limited(wait_limit))) = self.alternative else { return Ok(()) };
         let time = |at: usize| {
             all.get(at).map_or(Duration::ZERO, |&chunk| loading_time(chunk, sources.get(at).copied(), tables))
         };
@@ -159,16 +163,16 @@ impl Device<'_> {
         {
             return Ok(());
         }
-        self.decide(alternative, patience, (all, sources), tables)
+        self.decide(alternative, wait_limit, (all, sources), tables)
     }
 
     /// The same before any request.
     pub fn decide_early(&mut self) -> Result<()> {
         match self.alternative {
-            Some((alternative, Patience::Limited(patience)))
-                if (alternative.columns)().iter().any(|own| !self.context.has_used(own.index.into())) =>
+            Some((alternative, WaitLimit::Limited(wait_limit)))
+                if (alternative.columns)().iter().any(|read| !self.context.has_used(read.index.into())) =>
             {
-                self.decide(alternative, patience, (&[], &[]), &Tables::default())
+                self.decide(alternative, wait_limit, (&[], &[]), &Tables::default())
             }
             _ => Ok(()),
         }
@@ -177,7 +181,7 @@ impl Device<'_> {
     fn decide(
         &mut self,
         alternative: &Alternative,
-        patience: Duration,
+        wait_limit: Duration,
         (all, sources): (&[Chunk], &[Source]),
         tables: &Tables,
     ) -> Result<()> {
@@ -199,14 +203,14 @@ impl Device<'_> {
         let absent = self.absent(&chunks)?;
         let wait: Duration =
             absent.iter().map(|&at| loading_time(chunks[at], sources.get(at).copied(), tables)).sum();
-        if wait <= patience {
+        if wait <= wait_limit {
             self.awaits_columns = true;
             return Ok(());
         }
         // The worker has promised the missing chunks to this query.
         self.context.call(&Request::Reserve { chunks: Vec::new(), budget: self.budget() })?;
         let derived = absent.iter().filter_map(|&at| Some((*all.get(at)?, *sources.get(at)?)));
-        loader::want(columns, Numbering::of(derived, tables), alternative.loss);
+        loader::want(columns, Numbering::of(derived, tables), alternative.penalty);
         Err(Error::Cold)
     }
 

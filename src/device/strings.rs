@@ -17,7 +17,7 @@ use crate::index::Store;
 use crate::index::segment::Source;
 use crate::pg::check_for_interrupts;
 
-/// The room for each string at the first attempt to spell some.
+/// The room for each string at the first attempt to decode some.
 const USUAL_BYTES: usize = 256;
 
 pub(super) type Uploader<'a> = &'a mut dyn FnMut(&mut Device, Chunk) -> Result<()>;
@@ -64,10 +64,10 @@ pub(super) fn derived_form(derived: Derived, link: &Link, tables: &Tables) -> Fo
 }
 
 /// The chain that the ids or ranks of a column belong to, and how many of its dictionaries they depend on.
-pub(super) fn searched_for(target: Chunk, own: &Link, tables: &Tables) -> Option<(usize, usize)> {
+pub(super) fn searched_for(target: Chunk, target_link: &Link, tables: &Tables) -> Option<(usize, usize)> {
     tables.chains.iter().enumerate().find_map(|(number, chain)| {
         let (count, name) = match target.form {
-            Form::Ids(name) => (chain.position(own.segment, own.column.codes)?, name),
+            Form::Ids(name) => (chain.position(target_link.segment, target_link.column.codes)?, name),
             Form::Ranks(name) => (chain.ranked, name),
             _ => return None,
         };
@@ -127,22 +127,22 @@ impl Device<'_> {
 
     /// Has the device compute a chunk that one of the chains of `tables` names.
     pub(super) fn derive(&mut self, target: Chunk, source: Source, tables: &Tables) -> Result<()> {
-        let own = link_of(source, target.start);
-        let searched =
-            searched_for(target, &own, tables).map(|(chain, count)| &tables.chains[chain].links[..count]);
-        let (searched, column) = (searched.unwrap_or_default(), own.column);
+        let target_link = link_of(source, target.start);
+        let searched = searched_for(target, &target_link, tables)
+            .map(|(chain, count)| &tables.chains[chain].links[..count]);
+        let (searched, column) = (searched.unwrap_or_default(), target_link.column);
         let derivation = Derivation {
             target,
             owner: self.owner,
             own: searched.len() as u32,
             searched: searched.len() as u32,
-            codes: own.codes(),
+            codes: target_link.codes(),
             width: column.width,
             first_code: column.first_code() as u32,
             min: column.min as u32,
             step: column.step as u32,
         };
-        self.run_task(&[searched, &[own]].concat(), Task::Derive(derivation), source.store, |_| {})
+        self.run_task(&[searched, &[target_link]].concat(), Task::Derive(derivation), source.store, |_| {})
     }
 
     /// Splits dictionaries into batches of about `most` bytes that can be resident together. It leaves out one
@@ -235,7 +235,12 @@ impl Device<'_> {
     }
 
     /// The strings that have these ids.
-    pub fn spell(&mut self, chain: &Chain, mut ids: &[u32], scanned: Option<&Store>) -> Result<Dictionary> {
+    pub fn decode_ids(
+        &mut self,
+        chain: &Chain,
+        mut ids: &[u32],
+        scanned: Option<&Store>,
+    ) -> Result<Dictionary> {
         let (room, mut strings, mut each) = (self.batch_bytes() / 2, Dictionary::default(), USUAL_BYTES);
         while !ids.is_empty() {
             let batch = &ids[..(room / each).clamp(1, ids.len())];
@@ -244,14 +249,14 @@ impl Device<'_> {
             self.run_task(&chain.links, task, scanned, |bulk| {
                 bulk[..size_of_val(batch)].copy_from_slice(bytemuck::cast_slice(batch))
             })?;
-            let (places, bytes) = self.context.bulk().split_at(8 * (1 + batch.len()));
-            let places: &[[u32; 2]] = bytemuck::cast_slice(places);
-            if places[0][0] as usize > capacity {
+            let (spans, bytes) = self.context.bulk().split_at(8 * (1 + batch.len()));
+            let spans: &[[u32; 2]] = bytemuck::cast_slice(spans);
+            if spans[0][0] as usize > capacity {
                 (each < MAX_INLINE_BYTES).then_some(()).ok_or_else(client::unexpected)?;
-                each = (2 * each).max(places[0][0] as usize / batch.len() + 8).min(MAX_INLINE_BYTES);
+                each = (2 * each).max(spans[0][0] as usize / batch.len() + 8).min(MAX_INLINE_BYTES);
                 continue;
             }
-            for &[start, len] in &places[1..] {
+            for &[start, len] in &spans[1..] {
                 strings.push(
                     bytes[..capacity]
                         .get(start as usize..start as usize + len as usize)

@@ -6,7 +6,7 @@ use opencl_ext_core::plan::{Aggregation, FirstRows};
 use opencl_ext_core::program::SelectionWord;
 use opencl_ext_core::protocol::Sink;
 
-use super::aggregate::{Feed, all_records, find_undecided};
+use super::aggregate::{AggregateSource, all_records, find_undecided};
 use super::matches::Matches;
 use super::segments::{Surviving, collect_matches};
 use super::visibility::{NotAllVisible, invisible_rows};
@@ -31,7 +31,7 @@ impl Visible<'_> {
     }
 }
 
-impl Feed for Visible<'_> {
+impl AggregateSource for Visible<'_> {
     fn part(&self) -> &Part {
         &self.part
     }
@@ -60,8 +60,11 @@ pub(super) fn first_rows(
         let rows: Vec<_> = positions.iter().map(|&at| (&survivors[at], invisible[at].as_ref())).collect();
         let segments: Vec<&dyn bind::Segment> =
             rows.iter().map(|(segment, _)| &segment.source as _).collect();
-        let mut part =
-            binder.part(aggregation, &segments, rows.iter().map(|(own, _)| own.filter.clone()).collect())?;
+        let mut part = binder.part(
+            aggregation,
+            &segments,
+            rows.iter().map(|(survivor, _)| survivor.filter.clone()).collect(),
+        )?;
         let mut take = |selections: Vec<Vec<SelectionWord>>| {
             positions.iter().zip(selections).for_each(|(&at, selection)| taken[at].extend(selection))
         };

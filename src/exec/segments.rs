@@ -34,10 +34,10 @@ pub(super) fn prune<'a>(
     uses.condition(condition);
     uses.sink(sink);
     binder.introduce(&uses, sources.iter().copied(), device.room(uses.0.iter().map(|&(column, _)| column)));
-    let is_surveyed = binder.survey(condition, sources.iter().copied())?;
-    if is_surveyed {
+    let has_scope = binder.find_scope(condition, sources.iter().copied())?;
+    if has_scope {
         if dictionaries::search(device, binder, &sources)? {
-            binder.survey(condition, sources.iter().copied())?;
+            binder.find_scope(condition, sources.iter().copied())?;
         }
         let crowded = binder.crowded_columns();
         if !crowded.is_empty() {
@@ -50,7 +50,7 @@ pub(super) fn prune<'a>(
     let mut survivors = Vec::new();
     for (position, source) in sources.into_iter().enumerate() {
         check_for_interrupts();
-        let is_possible = !is_surveyed || binder.is_in_scope(position);
+        let is_possible = !has_scope || binder.is_in_scope(position);
         let filter = is_possible.then(|| binder.filter(condition, &source)).transpose()?;
         match filter.filter(|filter| !filter.rejects_all()) {
             None => device.counters.segments_skipped += 1,

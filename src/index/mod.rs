@@ -119,7 +119,7 @@ impl OpenIndex {
         Self { index: Index::new(unsafe { Relation::new(relation.get().raw()) }), relation }
     }
 
-    /// Opens an index for a background worker to read. `None` if it has gone, is out of reach, or would have to be waited for.
+    /// Opens an index for a background worker to read. `None` if it has gone, is unreadable, or would have to be waited for.
     pub fn open_if_free(oid: Oid) -> Option<Self> {
         let lock = pgrx::pg_sys::AccessShareLock;
         let table = OpenRelation::open_if_free(table_of_index(oid)?, lock)?;
@@ -129,7 +129,7 @@ impl OpenIndex {
                 && index.kind() == pgrx::pg_sys::RELKIND_INDEX
                 && index.indexed_table() == table.get().oid()
                 && index.is_valid_index()
-                && !(index.is_temporary() || index.is_out_of_reach());
+                && !(index.is_temporary() || index.is_unreadable());
             open.close();
             is_usable
         });

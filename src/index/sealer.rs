@@ -12,13 +12,13 @@ use pgrx::pg_sys::{self, Datum, Oid};
 use super::maintain::Maintainer;
 use super::tail::SEAL_PAGES;
 use super::{Index, estimator};
-use crate::meeting::{self, Lag};
 use crate::pg::background::Background;
 use crate::pg::database_worker::{self, is_database_claimed};
 use crate::pg::entry::enter;
 use crate::pg::executor::privileges::as_owner;
 use crate::pg::report::notice;
 use crate::pg::storage::relation::{OpenRelation, Relation, database, table_of_index};
+use crate::runtime_dir::{self, Lag};
 use crate::settings;
 
 /// With a tail of so many pages, the sealers have evidently failed or fallen behind.
@@ -55,7 +55,7 @@ impl Index<'_> {
             return true;
         }
         let argument = u64::from(database().to_u32()) << 32 | u64::from(oid.to_u32());
-        let has_started = matches!(meeting::helper_place(), Ok(Some(_)))
+        let has_started = matches!(runtime_dir::helper_slot(), Ok(Some(_)))
             && Background::start(c"opencl sealer", c"opencl_sealer", argument).is_some();
         LAST_STARTED.set(has_started.then(|| (oid, Instant::now())));
         has_started
@@ -77,14 +77,14 @@ pub unsafe extern "C-unwind" fn opencl_sealer(argument: Datum) {
 }
 
 fn serve(database: Oid, index: Oid) -> io::Result<()> {
-    let Some((_lock, place)) = meeting::helper_place()? else { return Ok(()) };
+    let Some((_lock, slot)) = runtime_dir::helper_slot()? else { return Ok(()) };
     database_worker::connect(database);
     database_worker::leave_when_claimed();
     let (mut _announcement, since) = (None, SystemTime::now());
     let mut announce = |pages: u64| {
         _announcement = None;
         // On a full disk the work goes on unannounced.
-        _announcement = meeting::announce(&place, Some(Lag { bytes: pages * PAYLOAD as u64, since })).ok();
+        _announcement = runtime_dir::announce(&slot, Some(Lag { bytes: pages * PAYLOAD as u64, since })).ok();
     };
     // Each step has its own transaction, so that a command that needs the table waits for one step at most.
     while !is_database_claimed() && database_worker::transaction(|| step(index, &mut announce)).is_some() {}

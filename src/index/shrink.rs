@@ -19,7 +19,7 @@ use crate::pg::storage::truncation::{Exclusive, Truncator};
 /// Fewer free pages than this are not worth moving anything for.
 const MIN_FREE_PAGES: usize = 16;
 /// How long to look for a moment when the index is not in use, and how long to queue for one.
-const PATIENCE: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_millis(100);
 /// How many times autovacuum tries for the lock, since it may not come back. It must not outwait a long
 /// write: it would then replace that write's count of dead rows with its own, and no VACUUM would follow.
 const AUTOVACUUM_ROUNDS: usize = 5;
@@ -32,7 +32,7 @@ impl Index<'_> {
         // as when VACUUM truncates a table.
         let Some(truncator) = Truncator::new(self.relation()) else { return Ok(()) };
         let is_bloated = self.relation().blocks() / 2 >= goal;
-        let lock = if is_autovacuum() && is_bloated { insist(truncator) } else { truncator.poll(PATIENCE) };
+        let lock = if is_autovacuum() && is_bloated { insist(truncator) } else { truncator.poll(TIMEOUT) };
         lock.map_or(Ok(()), |lock| lock.truncate(self.maintain(|maintainer| maintainer.give_up_end())))
     }
 }
@@ -42,12 +42,12 @@ impl Index<'_> {
 fn insist(truncator: Truncator) -> Option<Exclusive> {
     for _ in 0..AUTOVACUUM_ROUNDS {
         let before = truncator.users();
-        if let Some(lock) = truncator.poll(PATIENCE) {
+        if let Some(lock) = truncator.poll(TIMEOUT) {
             return Some(lock);
         }
         if truncator.users().is_disjoint(&before) {
             injection_points::pause("queue");
-            return truncator.queue(PATIENCE);
+            return truncator.queue(TIMEOUT);
         }
     }
     None

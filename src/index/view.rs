@@ -125,7 +125,7 @@ impl Index<'_> {
                 Err(error) => return Err(error),
             }
         }
-        Err(Error::Unsettled)
+        Err(Error::MustRestart)
     }
 
     /// Returns the segments of `view`, ready to be read.
@@ -144,10 +144,10 @@ impl Index<'_> {
     }
 
     /// Passes on the outcome of work on a view that [`Self::read`] has let go of. A page that maintenance has reused
-    /// since makes it [`Error::Unsettled`], and damage is raised.
+    /// since makes it [`Error::MustRestart`], and damage is raised.
     pub fn judged<T>(&self, view: &View, outcome: error::Result<T>) -> error::Result<T> {
         match outcome {
-            Err(Error::Index(failure)) if self.has_moved_on(&view.meta, &failure)? => Err(Error::Unsettled),
+            Err(Error::Index(failure)) if self.has_moved_on(&view.meta, &failure)? => Err(Error::MustRestart),
             Err(Error::Index(damage)) if !matches!(damage, opencl_ext_core::Error::TooLarge(_)) => {
                 self.or_raise(Err(damage))
             }
@@ -186,7 +186,7 @@ impl Index<'_> {
                 outcome => return Ok(outcome?),
             }
         }
-        Err(Error::Unsettled)
+        Err(Error::MustRestart)
     }
 
     /// It leaves the tail out unless it is told what has been posted of it.
@@ -257,7 +257,7 @@ impl Index<'_> {
         let same = pieces
             .iter()
             .zip(&index.pieces)
-            .take_while(|(own, posted)| own.posted == Some(posted.id))
+            .take_while(|(known, posted)| known.posted == Some(posted.id))
             .count();
         if same == index.pieces.len() && pieces.get(same).is_none_or(|next| next.posted.is_none()) {
             return Ok(());

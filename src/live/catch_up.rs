@@ -32,8 +32,8 @@ pub(super) fn end_for(
     if !timeline.in_recovery {
         let commits =
             guarded("commit_flush").then(|| last_commit(now.ended_since(before).map(|xid| xid as u32)));
-        let own = (has_written() && guarded("own_flush")).then(wal::own_end);
-        commits.max(own).inspect(|&position| wal::flush(position));
+        let written_end = (has_written() && guarded("own_flush")).then(wal::own_end);
+        commits.max(written_end).inspect(|&position| wal::flush(position));
     }
     Some(End::now()).filter(|end| end.timeline == timeline)
 }

@@ -17,13 +17,13 @@ use opencl_ext_core::protocol::socket::{connect, receive_file};
 use pgrx::pg_sys::Oid;
 
 use super::obstacle::{Obstacle, note_whether_worker_lacked};
-use crate::meeting::{self, Lag, identity, try_lock};
 use crate::pg::background::{self, Background};
 use crate::pg::storage::relation::database;
 use crate::pg::storage::wal::End;
+use crate::runtime_dir::{self, Lag, identity, try_lock};
 
 /// How long a query waits for an answer, and how long it then leaves a follower alone that has given none.
-const PATIENCE: Duration = Duration::from_millis(250);
+const TIMEOUT: Duration = Duration::from_millis(250);
 const BACK_OFF: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(1);
 
@@ -38,7 +38,7 @@ thread_local! {
 
 /// The file that names the socket of a database's follower. Another build of the library has its own followers.
 pub(super) fn socket_file(database: Oid) -> io::Result<PathBuf> {
-    Ok(meeting::folder()?.join(format!("{:08x}-follower-{}", identity(), database.to_u32())))
+    Ok(runtime_dir::folder()?.join(format!("{:08x}-follower-{}", identity(), database.to_u32())))
 }
 
 /// The board of the running follower, if there is one, and its head.
@@ -67,7 +67,7 @@ fn with_head(board: Rc<Reader>) -> Option<(Rc<Reader>, Rc<Head>)> {
 /// Gives the follower an order, and waits for its next round. A follower is started if need be.
 pub(super) fn order(order: Order) -> Result<(), Obstacle> {
     let outcome = attach(|deadline| {
-        let socket = reach(deadline).map_err(|_| Obstacle::NoAnswer)?.ok_or(Obstacle::NoWorker)?;
+        let socket = find_or_start(deadline).map_err(|_| Obstacle::NoAnswer)?.ok_or(Obstacle::NoWorker)?;
         call(&socket, &Request::Follow(order), deadline).map_err(|_| Obstacle::NoAnswer)
     });
     note_whether_worker_lacked(matches!(outcome, Err(Obstacle::NoWorker)));
@@ -83,12 +83,12 @@ fn attach(get: impl FnOnce(Instant) -> Result<Reader, Obstacle>) -> Result<Rc<Re
     if let Some((_, obstacle)) = FAILED.get().filter(|(time, _)| time.elapsed() < BACK_OFF) {
         return Err(obstacle);
     }
-    let board = get(Instant::now() + PATIENCE).inspect_err(|&why| FAILED.set(Some((Instant::now(), why))))?;
+    let board = get(Instant::now() + TIMEOUT).inspect_err(|&why| FAILED.set(Some((Instant::now(), why))))?;
     Ok(BOARD.with_borrow_mut(|kept| kept.insert(Rc::new(board)).clone()))
 }
 
 /// `None` if there is no follower, and no room for one.
-fn reach(deadline: Instant) -> io::Result<Option<UnixStream>> {
+fn find_or_start(deadline: Instant) -> io::Result<Option<UnixStream>> {
     let path = socket_file(database())?;
     let (mut turn, mut started) = (None, None::<Background>);
     while Instant::now() < deadline {
@@ -104,8 +104,8 @@ fn reach(deadline: Instant) -> io::Result<Option<UnixStream>> {
             None if turn.is_some() && try_lock(&path)?.is_some() => {
                 let start =
                     || Background::start(c"opencl follower", c"opencl_follower", database().to_u32().into());
-                let has_place = meeting::helper_place()?.is_some();
-                let Some(follower) = has_place.then(start).flatten() else { return Ok(None) };
+                let has_slot = runtime_dir::helper_slot()?.is_some();
+                let Some(follower) = has_slot.then(start).flatten() else { return Ok(None) };
                 started = Some(follower);
             }
             _ => {}
@@ -134,7 +134,7 @@ fn call(socket: &UnixStream, request: &Request, deadline: Instant) -> io::Result
 /// How far behind a database's follower is. `None` if it does not answer.
 pub fn lag(database: Oid) -> Option<Lag> {
     let socket = connect(&socket_file(database).ok()?).ok()?;
-    let board = call(&socket, &Request::Board, Instant::now() + PATIENCE).ok()?;
+    let board = call(&socket, &Request::Board, Instant::now() + TIMEOUT).ok()?;
     let head: Head = board.head(|post| board.get(post))?;
     Some(Lag { bytes: End::now().position.saturating_sub(head.position), since: head.time })
 }

@@ -31,10 +31,13 @@ fn combinations(rel: Rel, rows: f64, keys: &[Node]) -> f64 {
 
 fn is_rounded(node: Node) -> bool {
     let variables = node.variables();
-    let Some(&subject) = variables.first().filter(|&&first| variables.iter().all(|&own| own == first)) else {
+    let Some(&subject) =
+        variables.first().filter(|&&first| variables.iter().all(|&variable| variable == first))
+    else {
         return false;
     };
     let template = || node.rewritten(&mut |part| (part == subject).then(|| part.column_like(0)));
     unlabelled(node) != subject
-        && (type_of(subject).is_none_or(|own| own.is_opaque()) || !Breakpoints::of(template()).enumerates)
+        && (type_of(subject).is_none_or(|subject_type| subject_type.is_opaque())
+            || !Breakpoints::of(template()).enumerates)
 }

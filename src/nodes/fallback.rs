@@ -17,13 +17,13 @@ fn is_allowed() -> bool {
     settings::FALLBACK.get()
 }
 
-/// The other way of a node that reads these columns, and whose fallback would take longer by `loss`.
-pub fn alternative(loss: Duration, columns: &dyn Fn() -> Vec<IndexColumns>) -> Option<Alternative<'_>> {
-    is_allowed().then_some(Alternative { loss, columns })
+/// The other way of a node that reads these columns, and whose fallback would take longer by `penalty`.
+pub fn alternative(penalty: Duration, columns: &dyn Fn() -> Vec<IndexColumns>) -> Option<Alternative<'_>> {
+    is_allowed().then_some(Alternative { penalty, columns })
 }
 
 /// The reason to fall back after `error`, which is raised instead if that is not allowed.
-pub fn excuse(error: &Error, index: &str) -> String {
+pub fn reason_for(error: &Error, index: &str) -> String {
     match error.severity() {
         Severity::Limit => {}
         Severity::Fault if is_allowed() => {
@@ -52,8 +52,8 @@ impl Fallback {
     }
 
     /// At least how much longer it takes than a device that is ready.
-    pub fn loss(&self) -> Duration {
-        cost::least_time(self.node.loss())
+    pub fn penalty(&self) -> Duration {
+        cost::least_time(self.node.penalty())
     }
 
     /// Starts the child at once. EXPLAIN shows only the node at its bottom, unless the query falls back.

@@ -14,9 +14,9 @@ pub fn columns_of(index: IndexInfo) -> Vec<Node> {
 }
 
 /// Whether a table that a relation's level of the query may read has an opencl index.
-pub fn is_within_reach(rel: Rel) -> bool {
+pub fn may_read_an_index(rel: Rel) -> bool {
     rel.level()
-        .relations_within_reach()
+        .relations_with_subqueries()
         .into_iter()
         .any(|table| table.indexes(crate::index::estimator()).next().is_some())
 }

@@ -2,6 +2,7 @@
 
 mod advice;
 mod aggregate;
+mod baseline;
 mod cost;
 pub mod declined;
 mod estimates;
@@ -14,7 +15,6 @@ mod operators;
 mod outcome;
 mod parts;
 mod regrouping;
-mod rival;
 mod safety;
 mod scan;
 mod shared;
@@ -34,7 +34,7 @@ use crate::pg::executor::statement::Statement;
 use crate::pg::planner::grouping::Grouping;
 use crate::pg::planner::join::Split;
 use crate::pg::planner::rel::Rel;
-use crate::pg::planner::search::{Search, own_search};
+use crate::pg::planner::search::{Search, standard_search};
 
 thread_local! {
     static NEXT_PATHS: Cell<pg_sys::set_rel_pathlist_hook_type> = const { Cell::new(None) };
@@ -104,7 +104,7 @@ unsafe extern "C-unwind" fn search_joins(
 ) -> *mut pg_sys::RelOptInfo {
     // SAFETY: the planner calls this, and the search gets the same arguments.
     unsafe {
-        let searcher = NEXT_SEARCH.get().unwrap_or(own_search);
+        let searcher = NEXT_SEARCH.get().unwrap_or(standard_search);
         let result = Rel::new(root, searcher(root, levels, rels));
         enter(|| offers::after_search(Search::new(searcher, rels, result)).raw())
     }

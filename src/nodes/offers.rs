@@ -5,10 +5,10 @@
 
 use foldhash::HashMap;
 
+use super::baseline::Baseline;
 use super::declined::{self, Reason, Use};
-use super::indexes::{indexes_of, is_within_reach};
+use super::indexes::{indexes_of, may_read_an_index};
 use super::join::paths::Offered;
-use super::rival::Rival;
 use super::{aggregate, cost, join, scan};
 use crate::pg::planner::level::Level;
 use crate::pg::planner::path::Path;
@@ -49,8 +49,8 @@ pub fn after_table(rel: Rel) {
     if !table.is_whole() || rel.is_empty() {
         return;
     }
-    let Some(own) = rel.cheapest() else { return };
-    if own.beats(cost::least_scan()) {
+    let Some(native) = rel.cheapest() else { return };
+    if native.beats(cost::least_scan()) {
         if has_index {
             declined::record_all(rel, Use::Scan, &Reason::Quick);
         }
@@ -58,14 +58,14 @@ pub fn after_table(rel: Rel) {
     }
     // The fallbacks are copied before any path is added, since adding one frees those that it beats.
     let mut paths = match join::paths::of_table(rel) {
-        Some(Offered::Groups(cost)) if !own.beats(cost) => return,
+        Some(Offered::Groups(cost)) if !native.beats(cost) => return,
         Some(Offered::Rows(path)) => vec![path],
         _ => Vec::new(),
     };
     if has_index && !is_aggregated(table, rel) {
         paths.extend(scan::paths::of_leaf(rel));
     }
-    record_if_served(rel, &paths, own);
+    record_if_served(rel, &paths, native);
     rel.add_paths(paths);
 }
 
@@ -91,58 +91,59 @@ pub fn after_search(search: Search) -> Rel {
         return first;
     }
     join::grouped::forget();
-    if first.is_empty() || !is_within_reach(first) {
+    if first.is_empty() || !may_read_an_index(first) {
         return first;
     }
-    let own = first.own_path().unwrap_or(first.best_path());
-    if own.beats(cost::least_scan()) {
+    let native = first.native_path().unwrap_or(first.best_path());
+    if native.beats(cost::least_scan()) {
         first.base_relations().for_each(|table| declined::record_all(table, Use::Scan, &Reason::Quick));
         return first;
     }
     let offered = join::paths::of_join(first);
-    let is_clear = |cost| settings::allows_sequential_scans() && cost < own.cost() * CLEAR_WIN;
-    if offered.as_ref().is_some_and(|offered| is_clear(offered.cost())) || !add_scans(first, own) {
-        return adding(first, offered, own);
+    let is_clear = |cost| settings::allows_sequential_scans() && cost < native.cost() * CLEAR_WIN;
+    if offered.as_ref().is_some_and(|offered| is_clear(offered.cost())) || !add_scans(first, native) {
+        return adding(first, offered, native);
     }
     let mut searches = with_progress(first, |progress| std::mem::take(&mut progress.searches));
     searches.push(search);
     let (former, second) = Search::repeat(&searches);
-    let rival = second.own_path().unwrap_or(second.best_path());
+    let with_scans = second.native_path().unwrap_or(second.best_path());
     let wins = |offered: &Offered| match offered {
         _ if settings::allows_sequential_scans()
-            && offered.cost() < own.cost().min(rival.cost() * PREFERENCE) =>
+            && offered.cost() < native.cost().min(with_scans.cost() * PREFERENCE) =>
         {
             true
         }
-        Offered::Rows(path) => path.is_cheaper_than(rival),
-        Offered::Groups(cost) => !rival.beats(cost - cost::grouping(second.rows())),
+        Offered::Rows(path) => path.is_cheaper_than(with_scans),
+        Offered::Groups(cost) => !with_scans.beats(cost - cost::grouping(second.rows())),
     };
     let is_worthwhile = || {
-        Rival::new(rival).time() < Rival::new(own).time() * WORTHWHILE || !settings::allows_sequential_scans()
+        Baseline::new(with_scans).time() < Baseline::new(native).time() * WORTHWHILE
+            || !settings::allows_sequential_scans()
     };
     if offered.as_ref().is_some_and(wins) || !is_worthwhile() {
-        return adding(former.restore(), offered, own);
+        return adding(former.restore(), offered, native);
     }
     join::grouped::forget();
     second
 }
 
-/// Whether any table of a join has got a scan that could be part of a cheaper plan than `own`.
-fn add_scans(join: Rel, own: Path) -> bool {
+/// Whether any table of a join has got a scan that could be part of a cheaper plan than `native`.
+fn add_scans(join: Rel, native: Path) -> bool {
     let tables = join.base_relations().filter(|&table| indexes_of(table).next().is_some());
-    tables.map(|table| scan::paths::add_late(table, Some(own))).fold(false, |any, has_scan| any | has_scan)
+    tables.map(|table| scan::paths::add_late(table, Some(native))).fold(false, |any, has_scan| any | has_scan)
 }
 
 /// A path for all of a level's rows does the level's whole work, unless those are grouped.
-fn record_if_served(rel: Rel, paths: &[Path], own: Path) {
-    if paths.iter().any(|path| path.is_cheaper_than(own)) && !rel.level().is_grouped() {
+fn record_if_served(rel: Rel, paths: &[Path], native: Path) {
+    if paths.iter().any(|path| path.is_cheaper_than(native)) && !rel.level().is_grouped() {
         declined::record_served(rel.level());
     }
 }
 
-fn adding(join: Rel, offered: Option<Offered>, own: Path) -> Rel {
+fn adding(join: Rel, offered: Option<Offered>, native: Path) -> Rel {
     if let Some(Offered::Rows(path)) = offered {
-        record_if_served(join, &[path], own);
+        record_if_served(join, &[path], native);
         join.add_late_path(path);
     }
     join

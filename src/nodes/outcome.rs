@@ -15,7 +15,7 @@ pub fn follow_up(statement: Statement, mark: u32) {
     match declined::cold_scans(mark) {
         // The plan may be a cached one.
         Some(_) if client::is_ready() => forget_plans(),
-        Some((columns, loss)) => loader::want(columns, Vec::new(), loss),
+        Some((columns, penalty)) => loader::want(columns, Vec::new(), penalty),
         None => {}
     }
     loader::start_if_wanted();

@@ -77,10 +77,10 @@ impl Parts {
         }
         let (ungroupable, (mut columns, aggregates)) =
             (|node| ungroupable(rel, node), keys_and_calls(grouping, rel)?);
-        let (own_keys, replaced) = (columns.clone(), replace(&mut columns));
+        let (query_keys, replaced) = (columns.clone(), replace(&mut columns));
         let keys = columns.iter().map(|&node| Key::of(node).ok_or(ungroupable(node)));
         let keys = keys.collect::<Result<Vec<_>, _>>()?;
-        let estimate = |argument: Option<Node>| match [&own_keys[..], argument.as_slice()].concat() {
+        let estimate = |argument: Option<Node>| match [&query_keys[..], argument.as_slice()].concat() {
             keys if keys.is_empty() => 1,
             keys => grouping.input.groups_among(grouping.input.rows(), &keys) as u64,
         };

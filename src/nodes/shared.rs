@@ -24,8 +24,8 @@ pub struct Collector {
     pub inputs: Vec<Input>,
     /// The indexes that the scans have read.
     pub scanned: Vec<Rc<OpenIndex>>,
-    /// The aggregate's [`super::fallback::Fallback::loss`], and the columns that all its scans read.
-    pub loss: Duration,
+    /// The aggregate's [`super::fallback::Fallback::penalty`], and the columns that all its scans read.
+    pub penalty: Duration,
     pub columns: Vec<IndexColumns>,
     /// Why the device path was given up.
     pub abandoned: Option<String>,
@@ -40,7 +40,7 @@ impl Collector {
             regrouper: None,
             inputs: Vec::new(),
             scanned: Vec::new(),
-            loss: Duration::ZERO,
+            penalty: Duration::ZERO,
             columns: Vec::new(),
             abandoned: None,
             secured: false,

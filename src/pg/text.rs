@@ -34,8 +34,8 @@ pub fn representable(text: &str) -> Cow<'_, str> {
     if text.is_ascii() || is_utf8_database() {
         return text.into();
     }
-    let spelled = |c: char| if byte_of(c).is_some() { c.to_string() } else { c.escape_unicode().to_string() };
-    text.chars().map(spelled).collect()
+    let escaped = |c: char| if byte_of(c).is_some() { c.to_string() } else { c.escape_unicode().to_string() };
+    text.chars().map(escaped).collect()
 }
 
 /// `text` in the server's encoding, without zero bytes.

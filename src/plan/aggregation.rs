@@ -4,8 +4,8 @@ use opencl_ext_core::plan::{Aggregate, AggregateFunction, Aggregation, Argument,
 use opencl_ext_core::value::MAX_INLINE_BYTES;
 use serde::{Deserialize, Serialize};
 
+use super::components::Component;
 use super::operators::{type_of, unlabelled};
-use super::pieces::Piece;
 use super::translate::Translator;
 use crate::pg::nodes::node::{Kind, Node};
 use crate::types::Type;
@@ -28,7 +28,7 @@ pub struct Outline {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Regrouped {
     /// For each call.
-    pub pieces: Vec<Piece>,
+    pub components: Vec<Component>,
     /// How many conditions follow the other expressions. PostgreSQL checks those for the device's groups.
     pub conditions: usize,
 }
@@ -36,7 +36,8 @@ pub struct Regrouped {
 impl Outline {
     /// Divides its expressions into those that the device computes, and the conditions that it leaves to PostgreSQL.
     pub fn split<'a>(&self, expressions: &'a [Node]) -> (&'a [Node], &'a [Node]) {
-        expressions.split_at(expressions.len() - self.regrouped.as_ref().map_or(0, |own| own.conditions))
+        expressions
+            .split_at(expressions.len() - self.regrouped.as_ref().map_or(0, |regrouped| regrouped.conditions))
     }
 }
 
@@ -52,7 +53,7 @@ impl Translator {
 
     /// Passes over one of the query's ANDed conditions, which only PostgreSQL checks.
     pub fn skip_clause(&mut self) {
-        self.reach.clauses += 1;
+        self.path_condition.clauses += 1;
     }
 
     /// Translates a CASE of one condition that gives either a column of strings or a constant.
@@ -80,7 +81,8 @@ impl Translator {
         let keys = keys.iter().map(|&key| self.grouping_key(key).ok_or(key)).collect::<Result<_, _>>()?;
         let aggregate = |(number, &[argument, filter]): (usize, &[Node; 2])| {
             let (function, pairs) = outline.calls[number];
-            let piece = outline.regrouped.as_ref().map_or(Piece::Whole, |own| own.pieces[number]);
+            let component =
+                outline.regrouped.as_ref().map_or(Component::Whole, |regrouped| regrouped.components[number]);
             let translate = |this: &mut Self| {
                 let key = |estimated_pairs| Some(Argument { key: this.key(argument)?, estimated_pairs });
                 let key = pairs.map(key).map(|key| key.ok_or(argument)).transpose()?;
@@ -91,7 +93,7 @@ impl Translator {
                             || type_of(argument).is_some_and(Type::is_opaque),
                     )
                     .ok_or(argument)?;
-                Ok(Aggregate { function, input: piece.of(input), argument: key })
+                Ok(Aggregate { function, input: component.of(input), argument: key })
             };
             if is_true(filter) {
                 return translate(self);

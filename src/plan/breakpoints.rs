@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::{Clock, HOUR, MINUTE, Period, SECOND};
 use super::operators::{Predicate, arithmetic, literal, predicate, type_of};
-use super::shifts::{Shift, is_even};
+use super::shifts::{Shift, has_fixed_length};
 use crate::pg::fmgr::function::{comparison_function, function_name};
 use crate::pg::nodes::node::{Kind, Node, Operation};
 use crate::types::Type;
@@ -126,7 +126,8 @@ impl Breakpoints {
     /// Returns the course of a time plus an interval, and makes the distance between the two constant.
     fn shifted(&mut self, Shift { mut time, has_zone, by }: Shift) -> Course {
         let (course, none) = (self.course(time), Interval { months: 0, days: 0, microseconds: 0 });
-        if course == Course::Level || is_even(by, if has_zone { Type::TimestampTz } else { Type::Timestamp })
+        if course == Course::Level
+            || has_fixed_length(by, if has_zone { Type::TimestampTz } else { Type::Timestamp })
         {
             return course;
         }
@@ -279,7 +280,7 @@ impl Breakpoints {
                 self.add(Breakpoint::Time(clock, Some(period)), &[steady]);
                 return Some(Course::Level);
             }
-            // Among intervals of one spelling, the seconds grow with the span.
+            // Among intervals of one representation, the seconds grow with the span.
             ("extract", 1, Interval) if literal(arguments[0])?.eq_ignore_ascii_case(b"epoch") => false,
             ("extract" | "date_part", 1, Date | Time | Timestamp | TimestampTz) => {
                 return self.field(&literal(arguments[0])?.to_ascii_lowercase(), steady, value_type);

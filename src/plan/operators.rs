@@ -39,8 +39,10 @@ pub fn predicate(operator: Oid) -> Option<Predicate> {
 
 fn comparison_of_extension(operator: Oid) -> Option<Comparison> {
     let (left, right) = operator_types(operator);
-    let is_own = !is_built_in(left) && left == right && Type::of(left).is_some_and(|own| own.oid() == left);
-    (is_own && is_strict_c(operator_function(operator))).then(|| trusted_class(left))??;
+    let is_extension_type = !is_built_in(left)
+        && left == right
+        && Type::of(left).is_some_and(|left_type| left_type.oid() == left);
+    (is_extension_type && is_strict_c(operator_function(operator))).then(|| trusted_class(left))??;
     Comparison::from_symbol(symbol_in_class(operator, left)?)
 }
 

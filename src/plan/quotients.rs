@@ -112,7 +112,7 @@ impl Translator {
             Condition::Compare { left: Box::new(value), comparison, right: Box::new(margin) }
         };
         let close = is(Scalar::Magnitude(Box::new(value.clone())), Comparison::LessOrEqual, 1);
-        let mut parts = vec![Condition::Doubtful(Box::new(close))];
+        let mut parts = vec![Condition::Recheck(Box::new(close))];
         parts.extend(
             comparison.holds(std::cmp::Ordering::Less).then(|| is(value.clone(), Comparison::Less, -1)),
         );

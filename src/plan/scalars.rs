@@ -16,8 +16,9 @@ impl Translator {
     pub fn scalar(&mut self, node: Node) -> Option<Scalar> {
         self.nested(|this| {
             // The results of a look-up need a common scale, at which quotients are too long for a key.
-            let is_number =
-                || type_of(node).is_some_and(|own| !own.is_opaque()) && !has_unrounded_quotient(node);
+            let is_number = || {
+                type_of(node).is_some_and(|node_type| !node_type.is_opaque()) && !has_unrounded_quotient(node)
+            };
             this.attempt(|this| this.number(this.resolved(node)))
                 .or_else(|| is_number().then(|| this.lookup(node))?.map(Scalar::Lookup))
         })
@@ -39,7 +40,7 @@ impl Translator {
             }
             Kind::Coalesce(parts) => {
                 let (&last, others) = parts.split_last()?;
-                let (assumed, mut translated) = (self.reach.depth(), Vec::new());
+                let (assumed, mut translated) = (self.path_condition.depth(), Vec::new());
                 let mut part = |&part: &Node| {
                     let (null, value) =
                         (self.is_null(part).filter(Condition::is_decidable)?, self.scalar(part)?);
@@ -48,7 +49,7 @@ impl Translator {
                     Some(())
                 };
                 let last = others.iter().try_for_each(&mut part).and_then(|()| self.scalar(last));
-                self.reach.retreat(assumed);
+                self.path_condition.truncate(assumed);
                 Some(
                     translated
                         .into_iter()

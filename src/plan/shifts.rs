@@ -24,7 +24,7 @@ pub fn constant_interval(node: Node) -> Option<Interval> {
 }
 
 /// Whether adding an interval moves all timestamps of a type equally far.
-pub fn is_even(interval: Interval, time_type: Type) -> bool {
+pub fn has_fixed_length(interval: Interval, time_type: Type) -> bool {
     interval.months == 0 && (interval.days == 0 || time_type == Type::Timestamp)
 }
 

@@ -1,4 +1,4 @@
-//! Computes the fields of an interval from its span and its spelling; see [`crate::types::interval`].
+//! Computes the fields of an interval from its span and its representation; see [`crate::types::interval`].
 
 use opencl_ext_core::plan::{Comparison, Condition, Operator, Scalar};
 
@@ -30,11 +30,11 @@ pub fn seconds(microseconds: Scalar, result: Type) -> Scalar {
 
 pub struct Span {
     pub scalar: Scalar,
-    /// Whether it is known to have the spelling of a difference, with whole days and no months.
+    /// Whether it is known to have the representation of a difference, with whole days and no months.
     pub is_difference: bool,
 }
 
-/// Picks a number for the adjustments of a spelling's days and months.
+/// Picks a number for the adjustments of a representation's days and months.
 type BySpelling = fn([Option<i8>; 2]) -> Option<i8>;
 
 impl Span {

@@ -6,7 +6,7 @@ use pgrx::pg_sys::{self, Datum};
 use super::clock::SECOND;
 use super::operators::{Cast, arithmetic, constant_number, literal, type_of};
 use super::rounding::direction;
-use super::shifts::{Shift, constant_interval, is_even};
+use super::shifts::{Shift, constant_interval, has_fixed_length};
 use super::spans::{Span, seconds, with};
 use super::translate::Translator;
 use crate::pg::fmgr::function::function_name;
@@ -71,7 +71,7 @@ impl Translator {
         let Operation { operator, left, right, .. } = operation;
         match (arithmetic(operator)?, type_of(left)?, type_of(right)?) {
             (Operator::Subtract, Type::Time, Type::Time) => {
-                // A difference of 24 hours would need another spelling.
+                // A difference of 24 hours would need another representation.
                 let difference = self.scalar(left)?.combined(Operator::Subtract, self.scalar(right)?);
                 Some(difference.within((1 - DAY_MICROSECONDS, DAY_MICROSECONDS - 1)))
             }
@@ -94,14 +94,14 @@ impl Translator {
 
     fn shifted(&mut self, shift: Shift, time_type: Type) -> Option<Scalar> {
         let moved = |time: Scalar, distance| time.combined(Operator::Add, distance).within(TIMESTAMPS);
-        if is_even(shift.by, time_type) {
+        if has_fixed_length(shift.by, time_type) {
             let days = Scalar::Integer(i64::from(shift.by.days).checked_mul(DAY_MICROSECONDS)?);
             return Some(moved(
                 moved(self.finite(shift.time)?, days),
                 Scalar::Integer(shift.by.microseconds),
             ));
         }
-        // The distance is an interval, whose spelling must not become the result's.
+        // The distance is an interval, whose representation must not become the result's.
         let distance = Scalar::Decimals(Box::new(Scalar::Lookup(self.lookup(shift.distance())?)), 0);
         Some(moved(self.finite(shift.time)?, distance))
     }
@@ -113,7 +113,9 @@ impl Translator {
             constant_interval(left).zip(Some(right)).or(constant_interval(right).zip(Some(left)))?;
         let count = cast_to_double(count).filter(|&count| type_of(count).is_some_and(Type::is_integer))?;
         let microseconds = match (unit.days, unit.microseconds) {
-            _ if arithmetic(operator)? != Operator::Multiply || !is_even(unit, time_type) => return None,
+            _ if arithmetic(operator)? != Operator::Multiply || !has_fixed_length(unit, time_type) => {
+                return None;
+            }
             (0, microseconds) => microseconds,
             (days, 0) => i64::from(days).checked_mul(DAY_MICROSECONDS)?,
             _ => return None,

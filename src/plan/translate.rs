@@ -7,11 +7,11 @@ use pgrx::pg_sys::NodeTag;
 use super::Plan;
 use super::breakpoints::Breakpoints;
 use super::expression::Expression;
-use super::json::spellings::Spellings;
+use super::json::indexed_paths::IndexedPaths;
 use super::operand::Operand;
 use super::operators::{Cast, Predicate, type_of, unlabelled};
+use super::path_condition::PathCondition;
 use super::purity::is_catchable;
-use super::reach::Reach;
 use super::statistics::Statistics;
 use super::test::Test;
 use crate::pg::nodes::node::{Kind, Node};
@@ -59,7 +59,7 @@ pub struct Translator {
     /// a scan with a fallback may have them.
     pub(super) statistics: Option<Statistics>,
     pub(super) columns: Vec<Node>,
-    pub(super) spellings: Spellings,
+    pub(super) indexed_paths: IndexedPaths,
     /// Exact averages, each of which has two more columns; see [`super::averages`].
     pub averages: Vec<Node>,
     pub(super) tests: Vec<Test>,
@@ -72,7 +72,7 @@ pub struct Translator {
     pub(super) functions: usize,
     /// The subjects of the CASE expressions that enclose the node at hand.
     pub(super) subjects: Vec<Node>,
-    pub(super) reach: Reach,
+    pub(super) path_condition: PathCondition,
     /// Whether functions must not see the values of rows that row security hides.
     pub(super) guarded: bool,
     /// Whether a condition of the scan is being translated, rather than something that only passing rows reach.
@@ -86,13 +86,13 @@ pub struct Translator {
 impl Translator {
     pub fn new(relation: Option<u32>, statistics: Option<Statistics>, columns: &[Node]) -> Self {
         let columns: Vec<_> = columns.iter().map(|&column| unlabelled(column)).collect();
-        let spellings = relation.map(|_| Spellings::new(&columns)).unwrap_or_default();
+        let indexed_paths = relation.map(|_| IndexedPaths::new(&columns)).unwrap_or_default();
         let (tests, operands, lookups, subjects) = Default::default();
         Self {
             relation,
             statistics,
             columns,
-            spellings,
+            indexed_paths,
             averages: Vec::new(),
             tests,
             operands,
@@ -101,7 +101,7 @@ impl Translator {
             work: Work::default(),
             functions: 0,
             subjects,
-            reach: Reach::default(),
+            path_condition: PathCondition::default(),
             guarded: false,
             in_clause: false,
             depth: 0,
@@ -122,11 +122,11 @@ impl Translator {
     pub fn clause(&mut self, clause: Node, guarded: bool) -> Option<Condition> {
         let before = (self.tests.len(), self.operands.len(), self.size, self.lookups.len());
         (self.guarded, self.in_clause) = (guarded, true);
-        let clause = self.spellings.respelled(clause);
+        let clause = self.indexed_paths.normalized(clause);
         let condition =
             if clause.is_volatile() { Condition::Undecidable } else { self.condition(clause, true) };
         self.in_clause = false;
-        self.reach.clauses += 1;
+        self.path_condition.clauses += 1;
         if condition.can_be_known(false) {
             if condition.is_decidable() {
                 self.assume(condition.clone());
@@ -142,7 +142,7 @@ impl Translator {
 
     /// Says that PostgreSQL evaluates what is translated from now on only for rows that pass `condition`.
     pub fn assume(&mut self, condition: Condition) {
-        self.reach.assume(condition);
+        self.path_condition.assume(condition);
     }
 
     /// Sets whether row security restricts the functions in the expressions that follow.
@@ -152,7 +152,7 @@ impl Translator {
 
     /// Translates a grouping key.
     pub fn key(&mut self, node: Node) -> Option<Key> {
-        let node = self.spellings.respelled(node);
+        let node = self.indexed_paths.normalized(node);
         if let Some((column, _)) = self.column(node) {
             return Some(Key::Column(column));
         }
@@ -182,12 +182,12 @@ impl Translator {
 
     /// Translates an aggregate's FILTER, if the device can decide it.
     pub fn filter(&mut self, filter: Node) -> Option<Condition> {
-        Some(self.condition(self.spellings.respelled(filter), true)).filter(Condition::is_decidable)
+        Some(self.condition(self.indexed_paths.normalized(filter), true)).filter(Condition::is_decidable)
     }
 
     /// Translates an aggregate's argument. If `counting` is set, only whether it is NULL matters.
     pub fn input(&mut self, argument: Node, counting: bool) -> Option<Scalar> {
-        let argument = self.spellings.respelled(argument);
+        let argument = self.indexed_paths.normalized(argument);
         let presence = |null| Scalar::case(null, Scalar::Null, Scalar::Integer(1));
         match self.column(argument) {
             Some((column, _)) if counting => Some(presence(Condition::IsNull { column })),
@@ -209,11 +209,11 @@ impl Translator {
         if self.excess.is_some() {
             return None;
         }
-        let assumed = self.reach.depth();
+        let assumed = self.path_condition.depth();
         self.depth += 1;
         let result = work(self);
         self.depth -= 1;
-        self.reach.retreat(assumed);
+        self.path_condition.truncate(assumed);
         result.filter(|_| self.excess.is_none())
     }
 
@@ -258,10 +258,10 @@ impl Translator {
 
     /// Runs `work` on a part that PostgreSQL evaluates only where `condition` holds.
     pub fn provided<T>(&mut self, condition: Condition, work: impl FnOnce(&mut Self) -> T) -> T {
-        let assumed = self.reach.depth();
+        let assumed = self.path_condition.depth();
         self.assume(condition);
         let result = work(self);
-        self.reach.retreat(assumed);
+        self.path_condition.truncate(assumed);
         result
     }
 
@@ -301,8 +301,8 @@ impl Translator {
 
     /// Returns the position and type of `node`, if it is a column of the index.
     pub fn column(&self, node: Node) -> Option<(usize, Type)> {
-        // A part of a larger expression has been respelled with it.
-        let node = self.resolved(if self.depth == 0 { self.spellings.respelled(node) } else { node });
+        // A part of a larger expression has been normalized with it.
+        let node = self.resolved(if self.depth == 0 { self.indexed_paths.normalized(node) } else { node });
         Some((self.columns.iter().position(|&column| column == node)?, type_of(node)?))
     }
 
@@ -315,10 +315,10 @@ impl Translator {
         let catchable = node.tag() == NodeTag::T_Const || !node.contains(&mut |part| !is_catchable(part));
         // Asking for a parameter of the executor's may run a subquery.
         let risky = !catchable || node.contains(&mut |part| part.executor_parameter().is_some());
-        if risky && !self.reach.can_be_shown() {
+        if risky && !self.path_condition.can_be_shown() {
             return None;
         }
-        let guard = risky.then(|| self.reach.guard()).flatten();
+        let guard = risky.then(|| self.path_condition.guard()).flatten();
         self.operands.push((node, Operand { value_type, catchable, guard }));
         Some(self.operands.len() - 1)
     }
@@ -326,9 +326,9 @@ impl Translator {
     /// The rows for which the SQL condition `node` has the value `truth`.
     pub(super) fn condition(&mut self, node: Node, truth: bool) -> Condition {
         let translate = |this: &mut Self| {
-            let (mark, assumed) = (this.mark(), this.reach.depth());
+            let (mark, assumed) = (this.mark(), this.path_condition.depth());
             let known = this.known(node, truth);
-            this.reach.retreat(assumed);
+            this.path_condition.truncate(assumed);
             // A single look-up of the whole condition becomes ranges of the column, which can skip segments
             // and be prefiltered.
             let settled =
@@ -413,7 +413,7 @@ impl Translator {
         mut result: impl FnMut(&mut Self, Node) -> Option<T>,
         choose: impl Fn(Condition, T, T) -> T,
     ) -> Option<T> {
-        let (assumed, mut translated) = (self.reach.depth(), Vec::new());
+        let (assumed, mut translated) = (self.path_condition.depth(), Vec::new());
         let mut branch = |&(when, then): &(Node, Node)| {
             let outer = self.subjects.len();
             self.subjects.extend(subject.map(|subject| self.resolved_subject(subject)));
@@ -426,7 +426,7 @@ impl Translator {
             Some(())
         };
         let last = branches.iter().try_for_each(&mut branch).and_then(|()| result(self, otherwise));
-        self.reach.retreat(assumed);
+        self.path_condition.truncate(assumed);
         Some(translated.into_iter().rev().fold(last?, |rest, (when, then)| choose(when, then, rest)))
     }
 

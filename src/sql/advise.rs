@@ -15,7 +15,7 @@ use crate::pg::storage::relation::{
 };
 use crate::pg::storage::usage::namespace_name;
 use crate::pg::text::{c_string, listed, quoted, readable};
-use crate::stats::{self, IndexColumn, Shortfall};
+use crate::stats::{self, IndexColumn, MissingColumns};
 
 const LOCK: u32 = pg_sys::AccessShareLock;
 const MAX_KEYS: usize = pg_sys::INDEX_MAX_KEYS as usize;
@@ -28,7 +28,7 @@ pub fn for_query(call: Call) -> Nullable {
     let select = Select::parse(&c_string(&readable(&call.text(0)?)));
     let findings = needs::of_planning(|| select.plan().require_privileges());
     let remark = Some(Cause::sentences(findings.obstacles.iter())).filter(|remark| !remark.is_empty());
-    if !advise(call, findings.shortfalls.iter().map(|shortfall| (shortfall, 0)), remark.as_deref()) {
+    if !advise(call, findings.missing_columns.iter().map(|missing| (missing, 0)), remark.as_deref()) {
         remark.inspect(|remark| notice(format!("no further index would help: {remark}")).notice());
     }
     None
@@ -38,30 +38,30 @@ pub fn for_declined(call: Call) -> Nullable {
     let mut entries = stats::entries();
     entries.retain(|(key, ..)| key.database == database().to_u32() && may_watch(Some(key.role.into())));
     entries.sort_by_key(|(key, totals, _)| (std::cmp::Reverse(totals.declined_calls), key.query));
-    let shortfalls = entries.iter().flat_map(|(_, totals, note)| {
+    let missing_columns = entries.iter().flat_map(|(_, totals, note)| {
         note.explanation
-            .shortfalls
+            .missing_columns
             .iter()
-            .map(|shortfall| (shortfall, totals.declined_calls + totals.device_calls))
+            .map(|missing| (missing, totals.declined_calls + totals.device_calls))
     });
-    advise(call, shortfalls, None);
+    advise(call, missing_columns, None);
     None
 }
 
 /// Returns a row for each table that still needs an index, and whether there is any. Each shortfall comes with its calls.
 fn advise<'a>(
     call: Call,
-    shortfalls: impl Iterator<Item = (&'a Shortfall, u64)>,
+    missing_columns: impl Iterator<Item = (&'a MissingColumns, u64)>,
     remark: Option<&str>,
 ) -> bool {
     let (rows, mut all) = (call.rows(), Vec::<Advice>::new());
-    for (shortfall, calls) in shortfalls {
-        let table = Oid::from(shortfall.table);
+    for (missing, calls) in missing_columns {
+        let table = Oid::from(missing.table);
         let position = all.iter().position(|advice| advice.table == table).or_else(|| {
             all.push(Advice::new(table)?);
             Some(all.len() - 1)
         });
-        position.into_iter().for_each(|position| all[position].add(shortfall, calls));
+        position.into_iter().for_each(|position| all[position].add(missing, calls));
     }
     all.retain(|advice| !advice.columns.is_empty());
     for advice in &all {
@@ -124,7 +124,7 @@ struct Advice {
 impl Advice {
     fn new(table: Oid) -> Option<Self> {
         let (attributes, indexes) = Relation::if_exists(table, LOCK, |table| {
-            (!table.is_out_of_reach()).then(|| (table.attributes(), table.indexes()))
+            (!table.is_unreadable()).then(|| (table.attributes(), table.indexes()))
         })??;
         Some(Self {
             table,
@@ -138,7 +138,7 @@ impl Advice {
     }
 
     /// Passes over a shortfall that has been made good, or whose columns have been dropped or renamed.
-    fn add(&mut self, Shortfall { nearest, columns: lacking, .. }: &Shortfall, calls: u64) {
+    fn add(&mut self, MissingColumns { nearest, columns: lacking, .. }: &MissingColumns, calls: u64) {
         let nearest =
             nearest.and_then(|(oid, bytes)| Some((Oid::from(oid), bytes, Existing::of(oid.into())?)));
         let mut columns = nearest.as_ref().map_or(Vec::new(), |(.., index)| index.columns.clone());
@@ -200,8 +200,11 @@ impl Advice {
             (false, 1) => format!("One call has needed {lacking}."),
             (false, calls) => format!("{calls} calls have needed {lacking}."),
         }];
-        let sizes =
-            self.added.iter().map(|column| column.bytes_per_row).chain(self.replaced.iter().map(|own| own.1));
+        let sizes = self
+            .added
+            .iter()
+            .map(|column| column.bytes_per_row)
+            .chain(self.replaced.iter().map(|index| index.1));
         let bytes = rows * f64::from(sizes.sum::<f32>());
         sentences.push(format!("The index would take about {}.", crate::pg::text::size(bytes as i64)));
         if !self.replaced.is_empty() && !self.added.is_empty() {

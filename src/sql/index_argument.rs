@@ -29,7 +29,7 @@ fn refuse(oid: Oid, code: Code, problem: &str) -> ! {
 }
 
 fn require_usable(index: Relation) {
-    if index.is_out_of_reach() {
+    if index.is_unreadable() {
         let problem = "is another session's, or is unlogged and on a standby";
         refuse(index.oid(), Code::ERRCODE_FEATURE_NOT_SUPPORTED, problem);
     }

@@ -7,11 +7,11 @@ use opencl_ext_core::protocol::WorkerStatus;
 
 use crate::error::Error;
 use crate::live;
-use crate::meeting::{self, Activity, Lag};
 use crate::pg::Nullable;
 use crate::pg::executor::privileges;
 use crate::pg::fmgr::call::{Call, Sql};
 use crate::pg::storage::relation::database_name;
+use crate::runtime_dir::{self, Activity, Lag};
 
 type Row = [Nullable; 13];
 
@@ -54,8 +54,8 @@ fn helper(Activity { pid, database, sealing }: Activity) -> Row {
 /// Returns the first `width` fields of each row. Release 0.1 has declared 10.
 pub fn workers(call: Call, width: usize) -> Nullable {
     let rows = call.rows();
-    let devices = listed(meeting::workers()).into_iter().map(device_worker);
-    let helpers = listed(meeting::announcements()).into_iter().map(helper);
+    let devices = listed(runtime_dir::workers()).into_iter().map(device_worker);
+    let helpers = listed(runtime_dir::announcements()).into_iter().map(helper);
     // SAFETY: the values have the types that `install.sql` declares.
     devices.chain(helpers).for_each(|row| unsafe { rows.push(&row[..width]) });
     None

@@ -21,7 +21,7 @@ const REASON_BYTES: usize = 600;
 
 /// The columns that a query needs and that no one index of a table has.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Shortfall {
+pub struct MissingColumns {
     pub table: u32,
     /// The index that comes closest, and its bytes for each row.
     pub nearest: Option<(u32, f32)>,
@@ -42,7 +42,7 @@ pub struct IndexColumn {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Explanation {
     pub reason: String,
-    pub shortfalls: Vec<Shortfall>,
+    pub missing_columns: Vec<MissingColumns>,
 }
 
 /// What is kept of a query besides its counts. The strings are those of a database with this encoding.
@@ -72,13 +72,13 @@ fn clipped(text: &str, bytes: usize) -> String {
 
 impl Note {
     /// Advice that does not fit is left out.
-    fn encoded(statement: Statement, Explanation { reason, shortfalls }: &Explanation) -> Vec<u8> {
+    fn encoded(statement: Statement, Explanation { reason, missing_columns }: &Explanation) -> Vec<u8> {
         let mut note = Self {
             encoding: text::encoding(),
             query: text::excerpt(&shape::without_constants(statement.text()), QUERY_BYTES as i32),
             explanation: Explanation {
                 reason: clipped(reason, REASON_BYTES),
-                shortfalls: shortfalls.clone(),
+                missing_columns: missing_columns.clone(),
             },
         };
         loop {
@@ -87,7 +87,7 @@ impl Note {
                 return bytes;
             }
             // Outside UTF-8 a byte of text can take four here.
-            if note.explanation.shortfalls.pop().is_none() {
+            if note.explanation.missing_columns.pop().is_none() {
                 let reason = &mut note.explanation.reason;
                 *reason = clipped(reason, reason.chars().count() / 2);
             }

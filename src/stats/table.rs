@@ -115,7 +115,8 @@ impl Entry {
 pub fn add(key: Key, update: &Update) {
     let Ok(sets) = sets() else { return };
     let set = &sets[foldhash::quality::FixedState::default().hash_one(key) as usize % SETS];
-    let is_current = |entry: &&Entry| entry.key == key && update.digest.is_none_or(|own| own == entry.digest);
+    let is_current =
+        |entry: &&Entry| entry.key == key && update.digest.is_none_or(|digest| digest == entry.digest);
     if set.read(|set| set.entries.iter().find(is_current).map(|entry| entry.add(update))).is_some() {
         return;
     }

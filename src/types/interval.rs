@@ -2,7 +2,7 @@
 //!
 //! PostgreSQL keeps months, days and microseconds apart, but compares intervals by their *span*, in which a
 //! month has 30 days and a day 24 hours. The span in microseconds is the key. The display is the number of a
-//! [`Spelling`], which says how to divide the span again, so that `1 day` and `24 hours` come back as written.
+//! [`Representation`], which says how to divide the span again, so that `1 day` and `24 hours` come back as written.
 
 use opencl_ext_core::value::{Number, Value};
 use pgrx::pg_sys::Datum;
@@ -15,7 +15,7 @@ pub const MONTH_DAYS: i64 = 30;
 /// How a span is divided. A count of units is the number that fit in the span, plus an adjustment that has
 /// the span's sign.
 #[derive(Clone, Copy)]
-struct Spelling {
+struct Representation {
     /// The adjustment of the months, or `None` if there are no months.
     months: Option<i64>,
     /// The same for the days, of which the months then take theirs.
@@ -23,31 +23,33 @@ struct Spelling {
 }
 
 /// Their order is part of the stored format. A value gets the first that fits it.
-const SPELLINGS: [Spelling; 13] = [
+const REPRESENTATIONS: [Representation; 13] = [
     // `3 days 04:00:00`, as the difference of two timestamps.
-    Spelling { months: None, days: Some(0) },
+    Representation { months: None, days: Some(0) },
     // `76:00:00`
-    Spelling { months: None, days: None },
+    Representation { months: None, days: None },
     // `1 mon 3 days 04:00:00`
-    Spelling { months: Some(0), days: Some(0) },
+    Representation { months: Some(0), days: Some(0) },
     // `1 mon 30 days`, as from `age`, and `1 mon -3 days`.
-    Spelling { months: Some(-1), days: Some(0) },
-    Spelling { months: Some(1), days: Some(0) },
+    Representation { months: Some(-1), days: Some(0) },
+    Representation { months: Some(1), days: Some(0) },
     // The same four with `28:00:00`.
-    Spelling { months: None, days: Some(-1) },
-    Spelling { months: Some(0), days: Some(-1) },
-    Spelling { months: Some(-1), days: Some(-1) },
-    Spelling { months: Some(1), days: Some(-1) },
+    Representation { months: None, days: Some(-1) },
+    Representation { months: Some(0), days: Some(-1) },
+    Representation { months: Some(-1), days: Some(-1) },
+    Representation { months: Some(1), days: Some(-1) },
     // And with `-04:00:00`.
-    Spelling { months: None, days: Some(1) },
-    Spelling { months: Some(0), days: Some(1) },
-    Spelling { months: Some(-1), days: Some(1) },
-    Spelling { months: Some(1), days: Some(1) },
+    Representation { months: None, days: Some(1) },
+    Representation { months: Some(0), days: Some(1) },
+    Representation { months: Some(-1), days: Some(1) },
+    Representation { months: Some(1), days: Some(1) },
 ];
 
-/// The adjustments of the days and of the months in each spelling.
+/// The adjustments of the days and of the months in each representation.
 pub fn adjustments() -> impl Iterator<Item = [Option<i8>; 2]> {
-    SPELLINGS.iter().map(|spelling| [spelling.days, spelling.months].map(|unit| unit.map(|unit| unit as i8)))
+    REPRESENTATIONS.iter().map(|representation| {
+        [representation.days, representation.months].map(|unit| unit.map(|unit| unit as i8))
+    })
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,26 +85,27 @@ impl Interval {
         (i128::from(days) * i128::from(DAY_MICROSECONDS) + i128::from(self.microseconds)).try_into().ok()
     }
 
-    /// The interval that a number stands for. A display that no spelling has counts as the first.
+    /// The interval that a number stands for. A display that no representation has counts as the first.
     pub(super) fn of_number(Number { key: span, display, .. }: Number) -> Self {
-        let spelling = SPELLINGS.get(usize::from(display)).unwrap_or(&SPELLINGS[0]);
+        let representation = REPRESENTATIONS.get(usize::from(display)).unwrap_or(&REPRESENTATIONS[0]);
         let sign = if span < 0 { -1 } else { 1 };
         let count = |adjustment: Option<i64>, whole: i64| {
             adjustment.map_or(0, |adjustment| whole + adjustment * sign)
         };
-        let days = count(spelling.days, span / DAY_MICROSECONDS);
-        let months = count(spelling.months, days / MONTH_DAYS);
+        let days = count(representation.days, span / DAY_MICROSECONDS);
+        let months = count(representation.months, days / MONTH_DAYS);
         // The counts are small, and so is the rest of the span, even where the product wraps.
         let microseconds = span.wrapping_sub(days.wrapping_mul(DAY_MICROSECONDS));
         Self { months: months as i32, days: (days - months * MONTH_DAYS) as i32, microseconds }
     }
 
     fn value(self) -> Value<'static> {
-        let spelled = |key| {
-            let mut numbers = (0..SPELLINGS.len() as u8).map(|display| Number { key, scale: 0, display });
+        let represented = |key| {
+            let mut numbers =
+                (0..REPRESENTATIONS.len() as u8).map(|display| Number { key, scale: 0, display });
             numbers.find(|&number| Self::of_number(number) == self)
         };
-        self.span().and_then(spelled).map_or(Value::Unknown, Value::Number)
+        self.span().and_then(represented).map_or(Value::Unknown, Value::Number)
     }
 }
 
@@ -117,12 +120,12 @@ mod tests {
     use opencl_ext_core::value::{Number, Value};
     use pgrx::prelude::*;
 
-    use super::{Interval, SPELLINGS, interval_value};
+    use super::{Interval, REPRESENTATIONS, interval_value};
 
     #[pg_test]
-    fn every_spelling_keeps_the_span() {
+    fn every_representation_keeps_the_span() {
         for key in [i64::MIN, -86_400_000_000, -1, 0, 1, 2_592_000_000_000, i64::MAX] {
-            for display in 0..SPELLINGS.len() as u8 {
+            for display in 0..REPRESENTATIONS.len() as u8 {
                 let interval = Interval::of_number(Number { key, scale: 0, display });
                 assert_eq!(interval.span(), Some(key));
                 let Value::Number(number) = interval_value(&interval.bytes()) else {

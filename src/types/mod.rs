@@ -277,7 +277,7 @@ impl Type {
         }
     }
 
-    /// The same, except that a value which lacks a key only because of its spelling gets another: a numeric
+    /// The same, except that a value which lacks a key only because of its representation gets another: a numeric
     /// loses its trailing zeros, and an interval is just its span.
     ///
     /// # Safety

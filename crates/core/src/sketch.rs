@@ -105,7 +105,7 @@ impl Sketch {
         let (width, bits) = (usize::from(width), usize::from(self.bits));
         let stride = planes.len() / bits;
         planes.fill(0);
-        for (place, eight) in codes.chunks(8 * width).enumerate() {
+        for (byte, eight) in codes.chunks(8 * width).enumerate() {
             let mut buckets = [0; 8];
             (0..eight.len() / width).for_each(|row| buckets[row] = self.bucket(code_at(eight, width, row)));
             for first in (0..bits).step_by(8) {
@@ -114,7 +114,7 @@ impl Sketch {
                     // The product gathers one bit of each byte in its top byte.
                     let gathered =
                         (bytes >> (bit - first) & 0x0101_0101_0101_0101).wrapping_mul(0x0102_0408_1020_4080);
-                    planes[(bits - 1 - bit) * stride + place] = (gathered >> 56) as u8;
+                    planes[(bits - 1 - bit) * stride + byte] = (gathered >> 56) as u8;
                 }
             }
         }

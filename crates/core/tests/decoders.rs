@@ -87,8 +87,8 @@ struct Damage(Vec<(Index, Edit)>);
 impl Damage {
     fn to(&self, bytes: &[u8]) -> Vec<u8> {
         let mut bytes = bytes.to_vec();
-        for (place, edit) in &self.0 {
-            let Some(at) = (!bytes.is_empty()).then(|| place.index(bytes.len())) else { break };
+        for (position, edit) in &self.0 {
+            let Some(at) = (!bytes.is_empty()).then(|| position.index(bytes.len())) else { break };
             match edit {
                 Edit::Set(byte) => bytes[at] = *byte,
                 Edit::Flip(bit) => bytes[at] ^= 1 << bit,
@@ -262,12 +262,12 @@ proptest! {
     #[test]
     fn a_flipped_bit_never_changes_what_a_metapage_says(
         meta in meta(),
-        place in any::<Index>(),
+        position in any::<Index>(),
         bit in 0..8u8,
     ) {
         let content = metapage(&meta.encode().unwrap());
         prop_assert_eq!(decode_meta(&content), Ok(meta.clone()));
-        let damaged = Damage(vec![(place, Edit::Flip(bit))]).to(&content);
+        let damaged = Damage(vec![(position, Edit::Flip(bit))]).to(&content);
         prop_assert!(decode_meta(&damaged).ok().is_none_or(|decoded| decoded == meta));
     }
 

@@ -82,7 +82,7 @@ proptest! {
         let (set, sorted) = (Numbering::new(&keys), Vec::from_iter(BTreeSet::from_iter(keys.clone())));
         prop_assert_eq!((set.len(), set.keys()), (sorted.len(), sorted.clone()));
         for key in (-40..340).map(|offset| first.wrapping_add(offset)).chain(outlier) {
-            prop_assert_eq!(set.number(key), sorted.binary_search(&key).map_or(0, |place| place as u32 + 1));
+            prop_assert_eq!(set.number(key), sorted.binary_search(&key).map_or(0, |position| position as u32 + 1));
         }
     }
 }

@@ -51,16 +51,16 @@ proptest! {
     ) {
         let mut entries: Vec<_> = rows.into_iter().map(segment).collect();
         let mut free = reserve_pages(&entries);
-        for (place, emptied) in steps {
+        for (position, emptied) in steps {
             if entries.is_empty() {
                 break;
             }
-            let (place, directory) = (place.index(entries.len()), listed_pages(&entries));
-            prop_assert!(free >= directory_pages(&entries) + mask_pages(&entries[place]));
-            let (bound, entry) = (directory_pages(&entries), &mut entries[place]);
+            let (position, directory) = (position.index(entries.len()), listed_pages(&entries));
+            prop_assert!(free >= directory_pages(&entries) + mask_pages(&entries[position]));
+            let (bound, entry) = (directory_pages(&entries), &mut entries[position]);
             free += directory + entry.mask.take().map_or(0, |mask| mask.pages.len());
             if emptied {
-                free += entries.remove(place).blob.pages.len();
+                free += entries.remove(position).blob.pages.len();
             } else {
                 let mask = scattered(Bitmap::new(entry.rows).as_bytes().len());
                 free -= mask.pages.len();

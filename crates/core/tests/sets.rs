@@ -122,7 +122,7 @@ proptest! {
         while let Some(chosen) = next_merge(&entries, &entries.iter().map(Entry::live).collect::<Vec<_>>(), limit, effort) {
             let before = work(&entries);
             prop_assert!(chosen.is_sorted_by(|a, b| a < b));
-            let rows: u32 = chosen.iter().rev().map(|&place| entries.remove(place).live()).sum();
+            let rows: u32 = chosen.iter().rev().map(|&position| entries.remove(position).live()).sum();
             prop_assert!(rows <= limit || chosen.len() == 1);
             entries.insert(chosen[0], entry(rows, 0));
             prop_assert!(work(&entries) < before);

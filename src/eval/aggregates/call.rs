@@ -98,7 +98,11 @@ impl Arguments {
 
     /// How many fractions a percentile has, if that can be told before it runs, and otherwise 1.
     pub fn fractions(&self) -> usize {
-        match self.parameter.filter(|own| own.type_oid() == pg_sys::FLOAT8ARRAYOID).map(Node::kind) {
+        match self
+            .parameter
+            .filter(|parameter| parameter.type_oid() == pg_sys::FLOAT8ARRAYOID)
+            .map(Node::kind)
+        {
             // SAFETY: the constant is an array.
             Some(NodeKind::Const(Some(array))) => unsafe { Array::new(array) }.len(),
             _ => 1,
@@ -142,7 +146,10 @@ fn bit_function(name: &str, input: Type) -> Option<u32> {
         Type::Int8 => [pg_sys::F_INT8AND, pg_sys::F_INT8OR],
         _ => [pg_sys::F_BITAND, pg_sys::F_BITOR],
     };
-    [("bit_and", and), ("bit_or", or)].into_iter().find(|&(own, _)| own == name).map(|(_, function)| function)
+    [("bit_and", and), ("bit_or", or)]
+        .into_iter()
+        .find(|&(known, _)| known == name)
+        .map(|(_, function)| function)
 }
 
 impl Function {
@@ -179,7 +186,8 @@ impl Order {
     fn of(argument: Node, (operator, nulls_first): (Oid, bool)) -> Option<Self> {
         let (key, operators) =
             (Key::of(argument).filter(|key| key.key_type.has_order())?, defaults(argument.type_oid()));
-        let descending = [operators.less, operators.greater].iter().position(|&own| own == operator)? == 1;
+        let descending =
+            [operators.less, operators.greater].iter().position(|&known| known == operator)? == 1;
         Some(Self { key, descending, nulls_first })
     }
 }

@@ -26,8 +26,9 @@ struct Moments {
 
 impl Moments {
     fn of_values(values: [f64; 2], count: f64) -> Self {
-        let product =
-            |pair: [usize; 2]| if pair.iter().all(|&own| values[own].is_finite()) { 0.0 } else { f64::NAN };
+        let product = |pair: [usize; 2]| {
+            if pair.iter().all(|&variable| values[variable].is_finite()) { 0.0 } else { f64::NAN }
+        };
         let sums = values.map(|value| value * count);
         Self { count, sums, centres: values, offsets: [0.0; 2], products: PAIRS.map(product) }
     }
@@ -48,14 +49,16 @@ impl Moments {
             return;
         }
         let share = other.count / (self.count + other.count);
-        let gaps = [0, 1]
-            .map(|own| (other.centres[own] - self.centres[own]) + (other.offsets[own] - self.offsets[own]));
+        let gaps = [0, 1].map(|variable| {
+            (other.centres[variable] - self.centres[variable])
+                + (other.offsets[variable] - self.offsets[variable])
+        });
         for (number, [a, b]) in PAIRS.into_iter().enumerate() {
             self.products[number] += other.products[number] + gaps[a] * gaps[b] * self.count * share;
         }
-        for (own, gap) in gaps.into_iter().enumerate() {
-            self.offsets[own] += gap * share;
-            self.sums[own] += other.sums[own];
+        for (variable, gap) in gaps.into_iter().enumerate() {
+            self.offsets[variable] += gap * share;
+            self.sums[variable] += other.sums[variable];
         }
         self.count += other.count;
     }
@@ -69,7 +72,7 @@ impl Moments {
         match statistic {
             Statistic::Count => Some(count),
             Statistic::Spread(Spread { sample, root }) => {
-                mean(yy, sample).map(|own| if root { own.sqrt() } else { own })
+                mean(yy, sample).map(|variance| if root { variance.sqrt() } else { variance })
             }
             Statistic::Mean(variable) => mean(0.0 + self.sums[variable], false),
             Statistic::Products(number) => Some(self.products[number]),

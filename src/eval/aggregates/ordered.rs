@@ -20,8 +20,10 @@ use crate::types::Type;
 /// `parameter` is an array of doubles if the percentile `is_list`, and otherwise a double.
 pub unsafe fn fractions(parameter: Nullable, is_list: bool) -> Result<Vec<Option<f64>>> {
     let all: Vec<_> = match parameter {
-        // SAFETY: the caller's promise.
-        Some(array) if is_list => unsafe { Array::new(array) }.elements().map(|own| own.map(float)).collect(),
+        Some(array) if is_list => {
+            // SAFETY: the caller's promise.
+            unsafe { Array::new(array) }.elements().map(|element| element.map(float)).collect()
+        }
         single => vec![single.map(float)],
     };
     let are_valid = all.iter().flatten().all(|fraction| (0.0..=1.0).contains(fraction));

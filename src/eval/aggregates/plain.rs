@@ -33,8 +33,10 @@ impl Aggregator for Plain {
     unsafe fn merge(&mut self, group: usize, partial: Partial) -> Result<()> {
         let Partial::Record(record, number) = partial else { unreachable!("the device gives totals") };
         let (count, accumulated) = record.aggregate(number)?;
-        let state =
-            State { count, value: accumulated.map_or(Ok(None), |own| self.accumulator.of_device(own))? };
+        let state = State {
+            count,
+            value: accumulated.map_or(Ok(None), |partial| self.accumulator.of_device(partial))?,
+        };
         // SAFETY: the states are this call's.
         unsafe { self.accumulator.add(&mut self.states[group], state, self.memory) };
         Ok(())

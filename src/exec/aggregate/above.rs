@@ -7,13 +7,13 @@ use opencl_ext_core::plan::{Condition, GroupColumn, Pipeline, Sink, Tree};
 use opencl_ext_core::protocol;
 use opencl_ext_core::value::Class;
 
-use super::claims::Claims;
-use super::feed::Feed;
+use super::decoding::decode_strings;
 use super::groups::Groups;
 use super::hash::{Buffers, Columns, Filled, HashAggregate, Rows};
+use super::overlap::Overlap;
 use super::records::each_pass;
 use super::select::Selector;
-use super::spelling::spell;
+use super::source::AggregateSource;
 use crate::device::{BufferMorsel, Counters, Device, Stored};
 use crate::error::{Result, Severity};
 use crate::eval::host::HostEvaluator;
@@ -94,7 +94,7 @@ fn classes_of(plan: &Plan) -> Vec<Class> {
 /// are `whole`, it gets further ones too, and so must merge the groups.
 pub fn run(
     device: &mut Device,
-    (inputs, whole): (&[&dyn Feed], bool),
+    (inputs, whole): (&[&dyn AggregateSource], bool),
     stage: &mut Stage,
     mut consumer: Option<&mut Consumer>,
 ) -> Result<()> {
@@ -130,27 +130,27 @@ fn aggregate(
     let has_work =
         consumer.is_some() || (stage.may_narrow && (!pipeline.steps.is_empty() || limit.is_some()));
     let columns = (layout.complete && has_work).then_some(wanted.len());
-    let mut claims = (layout.complete && stage.groups.combiner.len() > 0)
-        .then(|| Claims::new(device, &stage.groups.combiner, layout))
+    let mut overlap = (layout.complete && stage.groups.combiner.len() > 0)
+        .then(|| Overlap::new(device, &stage.groups.combiner, layout))
         .transpose()?;
     let mut hash = HashAggregate::new(pass, rows, columns, (room, consumer.is_some()));
     let (buffers, mut extraction, mut total) = (hash.buffers(), None, 0);
     loop {
         let start = device.counters.kernel_time;
-        let Some(filled) = hash.next(device, claims.as_mut())? else { break };
+        let Some(filled) = hash.next(device, overlap.as_mut())? else { break };
         let before = device.counters.kernel_time;
         device.counters.aggregated.time += before - start;
         let mut count = 0;
         let mut keep = |device: &mut Device, groups: &mut Groups, records: &[u64]| {
-            spell(device, (layout, records), None, |records| groups.add(layout, records))
+            decode_strings(device, (layout, records), None, |records| groups.add(layout, records))
                 .map(|added| count += added)
         };
         match filled {
             Filled::Records(records) => keep(device, stage.groups, &records)?,
             Filled::Stored(table, room) => {
                 let stored = Stored { table: &table, buffer: buffers.groups };
-                if let Some(claims) = &claims {
-                    total += claims.take_groups(device, stored, layout, &mut stage.groups.combiner)?;
+                if let Some(overlap) = &overlap {
+                    total += overlap.take_groups(device, stored, layout, &mut stage.groups.combiner)?;
                 }
                 let mut above = Above {
                     device,
@@ -171,7 +171,7 @@ fn aggregate(
                 };
                 if let Some(groups) = done {
                     total += groups;
-                    if stage.reached.is_some() || (limit == Some(0) && claims.is_none()) {
+                    if stage.reached.is_some() || (limit == Some(0) && overlap.is_none()) {
                         break;
                     }
                     continue;
@@ -184,7 +184,7 @@ fn aggregate(
         (1..stage.plan.tree.operators().count())
             .for_each(|level| device.counters.record(level, count, Duration::ZERO));
     }
-    claims.into_iter().for_each(|claims| claims.settle(&mut stage.groups.combiner));
+    overlap.into_iter().for_each(|overlap| overlap.settle(&mut stage.groups.combiner));
     device.counters.aggregated.rows += total;
     Ok(total)
 }
@@ -271,7 +271,8 @@ impl Above<'_, '_> {
         (self.can_retreat, stage.has_narrowed) = (false, true);
         let layout = &self.pass.layout;
         let taken = selector.gather(&mut |device, records| {
-            spell(device, (layout, records), None, |records| stage.groups.add(layout, records)).map(drop)
+            decode_strings(device, (layout, records), None, |records| stage.groups.add(layout, records))
+                .map(drop)
         })?;
         if let Sink::TopN(_) = self.pipeline.sink {
             let time = self.device.counters.kernel_time - before;

@@ -39,7 +39,7 @@ impl Groups {
         (self.layout, self.next_group, self.next_word) = Default::default();
     }
 
-    /// Adds some spelled records. Complete ones must all have one layout, and be no group of the backend's.
+    /// Adds some decoded records. Complete ones must all have one layout, and be no group of the backend's.
     pub fn add(&mut self, layout: &Rc<Layout>, records: &[u64]) -> Result<()> {
         if !layout.complete {
             return self.combiner.add_records(layout, records);

@@ -5,8 +5,8 @@ use opencl_ext_core::group_table::{GroupTable, SKETCH_REGISTERS, estimate_keys};
 use opencl_ext_core::protocol::buffers::{BufferId, rounded};
 use opencl_ext_core::protocol::{Failure, Sink};
 
-use super::claims::Claims;
-use super::feed::Feed;
+use super::overlap::Overlap;
+use super::source::AggregateSource;
 use crate::device::{BufferMorsel, Device, Stored};
 use crate::error::{Error, Result};
 use crate::injection_points::pause;
@@ -50,7 +50,7 @@ impl<'a> Columns<'a> {
 #[derive(Clone, Copy)]
 pub enum Rows<'a> {
     /// One for each part of the pass.
-    Scans(&'a [&'a dyn Feed]),
+    Scans(&'a [&'a dyn AggregateSource]),
     /// The one part is the groups of another aggregation.
     Groups(Columns<'a>),
 }
@@ -99,7 +99,7 @@ impl<'a> HashAggregate<'a> {
     }
 
     /// The next partition, which replaces the last. `None` after all.
-    pub fn next(&mut self, device: &mut Device, mut claims: Option<&mut Claims>) -> Result<Option<Filled>> {
+    pub fn next(&mut self, device: &mut Device, mut overlap: Option<&mut Overlap>) -> Result<Option<Filled>> {
         while let Some(mut demand) = self.pending.pop() {
             check_for_interrupts();
             // The padding of the columns is less than this.
@@ -117,7 +117,7 @@ impl<'a> HashAggregate<'a> {
             let is_inline = !self.stays
                 && self.pass.tables.len() == 1
                 && sizes.sets.is_empty()
-                && claims.is_none()
+                && overlap.is_none()
                 && sizes.groups.bytes() <= device.inline_bytes()
                 && (self.columns.is_none()
                     || (sizes.groups.slots <= FEW_SLOTS && demand.partition.count == 1));
@@ -126,7 +126,7 @@ impl<'a> HashAggregate<'a> {
                 self.pending.push(demand);
                 continue;
             };
-            match self.fill(device, &sizes, is_inline, claims.as_deref_mut())? {
+            match self.fill(device, &sizes, is_inline, overlap.as_deref_mut())? {
                 Some((overflowed, counted)) => {
                     let groups = counted[0].saturating_mul(demand.partition.count.into());
                     if sizes.groups.is_hashed() && groups - groups / 8 > self.most_groups {
@@ -171,7 +171,7 @@ impl<'a> HashAggregate<'a> {
         device: &mut Device,
         sizes: &Sizes,
         is_inline: bool,
-        mut claims: Option<&mut Claims>,
+        mut overlap: Option<&mut Overlap>,
     ) -> Result<Option<(u32, Vec<u64>)>> {
         let Buffers { groups, output } = self.buffers();
         let programs = self.pass.programs(&sizes.groups, false)?;
@@ -194,7 +194,10 @@ impl<'a> HashAggregate<'a> {
                 if overflow.is_some() {
                     return Ok(overflow);
                 }
-                claims.as_mut().map(|claims| claims.find_values(device, &sink.sets, output)).transpose()?;
+                overlap
+                    .as_mut()
+                    .map(|overlap| overlap.find_values(device, &sink.sets, output))
+                    .transpose()?;
             }
             Ok(None)
         })

@@ -11,8 +11,8 @@ use opencl_ext_core::plan::Aggregation;
 use opencl_ext_core::program::SelectionWord;
 use opencl_ext_core::protocol::Sink;
 
-use super::feed::Feed;
-use super::spelling::spell;
+use super::decoding::decode_strings;
+use super::source::AggregateSource;
 use crate::device::{Counters, Device, Morsel, Outcome, Shelved};
 use crate::error::{Error, Result};
 use crate::exec::analysis::Analysis;
@@ -51,7 +51,7 @@ pub struct Input {
     analysis: Option<Analysis>,
 }
 
-impl Feed for Input {
+impl AggregateSource for Input {
     fn part(&self) -> &Part {
         &self.part
     }
@@ -99,7 +99,7 @@ impl Input {
         let mut device = device.charging(counters);
         device.turn_to(index);
         let outcome = index.judged(&self.view, work(&mut device));
-        counters.retries += u64::from(matches!(outcome, Err(Error::Unsettled)));
+        counters.retries += u64::from(matches!(outcome, Err(Error::MustRestart)));
         outcome
     }
 }
@@ -201,7 +201,7 @@ fn aggregate_at_once(
         return Ok(None);
     }
     let records = sizes.groups.records(device.groups(&sizes.groups));
-    spell(
+    decode_strings(
         device,
         (&pass.layout, &records),
         morsels.first().and_then(|morsel| morsel.source.store),

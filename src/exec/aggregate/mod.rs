@@ -6,27 +6,27 @@
 //! is left there is complete, and HAVING, top-N or another aggregation can run on it.
 
 mod above;
-mod claims;
 mod combine;
-mod feed;
+mod decoding;
 mod groups;
 mod hash;
 mod input;
+mod overlap;
 mod records;
 mod select;
 mod sort;
-mod spelling;
+mod source;
 mod spool;
 
 pub use above::{Consumer, Stage, run};
 pub use combine::Shape;
-pub use feed::Feed;
+pub(super) use decoding::decode_strings;
 pub use groups::Groups;
 pub use hash::TOO_MANY_TO_REGROUP;
 pub(super) use hash::{Filled, HashAggregate, Rows};
 pub use input::{Input, Origin, Partial};
 pub(super) use input::{bind, find_undecided};
-pub(super) use records::{all_records, each_pass, records, spelled_records};
+pub(super) use records::{all_records, decoded_records, each_pass, records};
 pub use sort::Ranking;
-pub(super) use spelling::spell;
+pub use source::AggregateSource;
 pub(super) use spool::Spool;

@@ -3,9 +3,9 @@
 use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::bind::{Part, Pass};
 
-use super::feed::Feed;
+use super::decoding::decode_strings;
 use super::hash::{Filled, HashAggregate, Rows};
-use super::spelling::spell;
+use super::source::AggregateSource;
 use crate::device::{Device, EachBatch, Stored};
 use crate::error::Result;
 use crate::settings;
@@ -13,9 +13,9 @@ use crate::settings;
 /// Gives `each` one pass over all inputs or, where they cannot share a table, one over each. Unless the inputs are `whole`,
 /// no pass is complete. See [`Pass::new`] for `ranked`.
 pub fn each_pass(
-    (inputs, whole): (&[&dyn Feed], bool),
+    (inputs, whole): (&[&dyn AggregateSource], bool),
     ranked: &[usize],
-    mut each: impl FnMut(&Pass, &[&dyn Feed]) -> Result<()>,
+    mut each: impl FnMut(&Pass, &[&dyn AggregateSource]) -> Result<()>,
 ) -> Result<()> {
     let parts: Vec<&Part> = inputs.iter().map(|input| input.part()).collect();
     match Pass::new(&parts, whole, false, ranked)? {
@@ -27,13 +27,13 @@ pub fn each_pass(
 }
 
 /// Gives `each` the records of a pass as the device has them.
-pub fn records(device: &mut Device, input: (&Pass, &[&dyn Feed]), each: EachBatch) -> Result<()> {
+pub fn records(device: &mut Device, input: (&Pass, &[&dyn AggregateSource]), each: EachBatch) -> Result<()> {
     at_most(device, input, u64::MAX, each)
 }
 
 fn at_most(
     device: &mut Device,
-    (pass, inputs): (&Pass, &[&dyn Feed]),
+    (pass, inputs): (&Pass, &[&dyn AggregateSource]),
     groups: u64,
     each: EachBatch,
 ) -> Result<()> {
@@ -51,7 +51,10 @@ fn at_most(
 }
 
 /// The same all at once, if they fit in the backend's memory.
-pub fn all_records(device: &mut Device, (pass, inputs): (&Pass, &[&dyn Feed])) -> Result<Vec<u64>> {
+pub fn all_records(
+    device: &mut Device,
+    (pass, inputs): (&Pass, &[&dyn AggregateSource]),
+) -> Result<Vec<u64>> {
     let mut all = Vec::new();
     records(device, (pass, inputs), &mut |_, records| {
         all.extend_from_slice(records);
@@ -62,15 +65,17 @@ pub fn all_records(device: &mut Device, (pass, inputs): (&Pass, &[&dyn Feed])) -
 }
 
 /// Gives `each` the records of a pass with their strings, and their number. It may give up early on more than `most_groups`.
-pub fn spelled_records(
+pub fn decoded_records(
     device: &mut Device,
-    (pass, inputs): (&Pass, &[&dyn Feed]),
+    (pass, inputs): (&Pass, &[&dyn AggregateSource]),
     most_groups: u64,
     mut each: impl FnMut(&[u64], u64) -> Result<()>,
 ) -> Result<()> {
     let layout = &pass.layout;
     at_most(device, (pass, inputs), most_groups, &mut |device, records| {
-        spell(device, (layout, records), None, |records| each(records, layout.groups(records).count() as u64))
-            .map(drop)
+        decode_strings(device, (layout, records), None, |records| {
+            each(records, layout.groups(records).count() as u64)
+        })
+        .map(drop)
     })
 }

@@ -14,10 +14,10 @@ use super::select::{UNKNOWN_VALUE, append};
 use super::{Emit, Run, collect};
 use crate::device::{BufferMorsel, Device, Stored};
 use crate::error::{Error, Result};
-use crate::exec::aggregate::{Feed, Filled, HashAggregate, Rows};
+use crate::exec::aggregate::{AggregateSource, Filled, HashAggregate, Rows};
 use crate::plan::joins::{Branch, Groups};
 
-fn feeds(bound: &[Bound]) -> Vec<&dyn Feed> {
+fn as_sources(bound: &[Bound]) -> Vec<&dyn AggregateSource> {
     bound.iter().map(|bound| bound as _).collect()
 }
 
@@ -56,19 +56,19 @@ impl Run<'_, '_> {
             };
             let pruning = run.partition_filter(hashes, None)?.of(groups.columns.len());
             let columns = [&groups.columns[..], &[(GroupColumn::Key(key), Class::Exact)]].concat();
-            let pieces = run.grouped(
+            let batches = run.grouped(
                 &groups.branches,
                 &columns,
                 &[prunings, std::slice::from_ref(&pruning)].concat(),
             )?;
-            pieces.into_iter().map(|piece| run.keep_partition(piece, pruning.keys)).collect()
+            batches.into_iter().map(|batch| run.keep_partition(batch, pruning.keys)).collect()
         };
-        self.in_partitions(groups.divided.is_some(), work, |run, pieces| {
-            pieces.into_iter().try_for_each(|piece| emit(run, piece))
+        self.in_partitions(groups.divided.is_some(), work, |run, batches| {
+            batches.into_iter().try_for_each(|batch| emit(run, batch))
         })
     }
 
-    /// These columns of the groups, in pieces. A group that the prunings do not want may lack some of its rows.
+    /// These columns of the groups, in batches. A group that the prunings do not want may lack some of its rows.
     fn grouped(
         &mut self,
         branches: &[Branch],
@@ -86,13 +86,13 @@ impl Run<'_, '_> {
         if bound.is_empty() {
             return Ok(Vec::new());
         }
-        let pass = Pass::new(&bound.iter().map(Feed::part).collect::<Vec<_>>(), true, false, &[])?;
+        let pass = Pass::new(&bound.iter().map(AggregateSource::part).collect::<Vec<_>>(), true, false, &[])?;
         let pass = pass
             .filter(|pass| pass.layout.complete)
             .ok_or(TooLarge("a subquery's groups cannot be completed on the device"))?;
-        let (feeds, mut pieces) = (feeds(&bound), Vec::new());
+        let (sources, mut batches) = (as_sources(&bound), Vec::new());
         let mut hash =
-            HashAggregate::new(&pass, Rows::Scans(&feeds), None, (self.device.room_for_groups(), false));
+            HashAggregate::new(&pass, Rows::Scans(&sources), None, (self.device.room_for_groups(), false));
         hash.stays = true;
         let buffer = hash.buffers().groups;
         while let Some(Filled::Stored(table, _)) = hash.next(self.device, None)? {
@@ -106,22 +106,22 @@ impl Run<'_, '_> {
                 let morsels: Vec<_> = (0..table.slots).step_by(MAX_ROWS as usize).map(morsel).collect();
                 device.run_on_buffers(&morsels, Stored { table: &table, buffer }, tables, sink)
             };
-            pieces.push(append(self.device, &[&pass.groups(columns, &table)?], &run)?);
+            batches.push(append(self.device, &[&pass.groups(columns, &table)?], &run)?);
         }
         self.device.free_large(&[buffer, hash.buffers().output])?;
         let share = bound.iter().map(|bound| bound.rows.share()).fold(0.0, f64::max);
-        Ok(pieces.into_iter().map(|piece| Relation { share, ..piece }).collect())
+        Ok(batches.into_iter().map(|batch| Relation { share, ..batch }).collect())
     }
 
     /// Has `aggregate` group the rows of these branches, and tells it whether it has them all. If they do not fit the
-    /// workspace together, it gets each piece alone, and the backend merges the groups.
+    /// workspace together, it gets each batch alone, and the backend merges the groups.
     pub fn group(
         &mut self,
         branches: &[Branch],
-        mut aggregate: impl FnMut(&mut Device, (&[&dyn Feed], bool)) -> Result<()>,
+        mut aggregate: impl FnMut(&mut Device, (&[&dyn AggregateSource], bool)) -> Result<()>,
     ) -> Result<()> {
         let mut group =
-            |run: &mut Run, bound: Vec<Bound>, whole| aggregate(run.device, (&feeds(&bound), whole));
+            |run: &mut Run, bound: Vec<Bound>, whole| aggregate(run.device, (&as_sources(&bound), whole));
         match self.bind_all(branches, &[]) {
             Ok(bound) if bound.is_empty() => Ok(()),
             Err(Error::NoRoom) => {

@@ -21,7 +21,7 @@ use crate::device::{Device, Morsel, Outcome};
 use crate::error::{Error, Result};
 use crate::eval::conditions::Checker;
 use crate::eval::host::HostEvaluator;
-use crate::exec::aggregate::Feed;
+use crate::exec::aggregate::AggregateSource;
 use crate::exec::count::counter;
 use crate::exec::matches::Matches;
 use crate::exec::segments::prune;
@@ -107,7 +107,7 @@ impl Rows {
     }
 }
 
-impl Feed for Bound {
+impl AggregateSource for Bound {
     fn part(&self) -> &Part {
         &self.part
     }
@@ -124,7 +124,7 @@ impl Feed for Bound {
 }
 
 /// The opaque columns of which a plan needs the strings themselves, and not just which of them are equal.
-fn spelled_columns(condition: &Condition, aggregation: &Aggregation) -> Vec<usize> {
+fn columns_to_decode(condition: &Condition, aggregation: &Aggregation) -> Vec<usize> {
     let mut uses = Uses::default();
     uses.condition(condition);
     uses.aggregation(aggregation);
@@ -152,7 +152,7 @@ fn filters_of(keys: &[Key], of_column: impl Fn(usize) -> Vec<FilterId>) -> Vec<V
 }
 
 impl Run<'_, '_> {
-    /// Binds branches whose keys are pruned, and gives `each` the parts of all inputs together and then those of each piece
+    /// Binds branches whose keys are pruned, and gives `each` the parts of all inputs together and then those of each batch
     /// of an operator.
     pub(super) fn bind_branches(
         &mut self,
@@ -178,8 +178,8 @@ impl Run<'_, '_> {
         }
         for &Branch { source, step } in branches {
             let Source::Operator(operator) = source else { continue };
-            self.produce(operator, &below(step), &mut |run, piece| {
-                let bound = run.bind_relation(piece, &run.variables(operator), step)?;
+            self.produce(operator, &below(step), &mut |run, batch| {
+                let bound = run.bind_relation(batch, &run.variables(operator), step)?;
                 bound.map_or(Ok(()), |bound| each(run, vec![bound]))
             })?;
         }
@@ -290,8 +290,8 @@ impl Run<'_, '_> {
     ) -> Result<Option<Bound>> {
         let step = &self.tree.steps[number];
         let (condition, aggregation) = (step.plan.tree.pipeline().condition(), step.aggregation());
-        for column in spelled_columns(&condition, aggregation) {
-            relation.columns[column] = self.spelled(&relation.columns[column], relation.rows)?;
+        for column in columns_to_decode(&condition, aggregation) {
+            relation.columns[column] = self.decoded(&relation.columns[column], relation.rows)?;
         }
         let classes: Vec<_> = variables.iter().map(|&variable| column_type(variable).class()).collect();
         in_scratch(|| {
@@ -301,7 +301,7 @@ impl Run<'_, '_> {
             host.user = self.joiner.node.user;
             let (mut binder, segment) = (Binder::new(&classes, &mut host), relation.segment());
             binder.memory = settings::backend_memory();
-            binder.survey(&condition, std::iter::once(segment.clone()))?;
+            binder.find_scope(&condition, std::iter::once(segment.clone()))?;
             let filter = binder.filter(&condition, &segment)?;
             if filter.rejects_all() {
                 return Ok(None);
@@ -378,7 +378,7 @@ impl Run<'_, '_> {
                 && self.device.groups(&counter().groups)[0] > 0
             {
                 self.reached = Some((number, operand));
-                return Err(Error::Unsettled);
+                return Err(Error::MustRestart);
             }
         }
         let inexact = filters.iter().enumerate().filter(|(_, filter)| !filter.is_exact());

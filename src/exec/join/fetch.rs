@@ -18,12 +18,12 @@ use crate::pg::storage::slot::Slot;
 use crate::plan::joins::column_type;
 use crate::settings;
 
-/// A batch has about so many values, and so many whose strings must be spelled. Both are multiples of the alignment.
+/// A batch has about so many values, and so many whose strings must be decoded. Both are multiples of the alignment.
 const BATCH_VALUES: u32 = 1 << 17;
 const BATCH_STRINGS: u32 = 1 << 12;
 const LEAST_BATCH: u32 = 128;
 /// The most rows whose ids the backend goes through.
-const MAX_SPELLED_ROWS: u32 = 1 << 25;
+const MAX_DECODED_ROWS: u32 = 1 << 25;
 
 pub(super) type EachRow<'a> = &'a mut dyn FnMut(Slot) -> Result<()>;
 
@@ -39,9 +39,9 @@ impl Run<'_, '_> {
         positions: Option<&[u32]>,
         each: EachRow,
     ) -> Result<()> {
-        let spelled = relation.columns.iter().filter(|column| column.coding.chain().is_some()).count() as u32;
+        let decoded = relation.columns.iter().filter(|column| column.coding.chain().is_some()).count() as u32;
         let most = (BATCH_VALUES / variables.len().max(1) as u32)
-            .min(BATCH_STRINGS.checked_div(spelled).unwrap_or(u32::MAX));
+            .min(BATCH_STRINGS.checked_div(decoded).unwrap_or(u32::MAX));
         let batch = (most / LEAST_BATCH).max(1) * LEAST_BATCH;
         let Some(positions) = positions else {
             let mut firsts = (0..relation.rows).step_by(batch as usize);
@@ -84,7 +84,7 @@ impl Run<'_, '_> {
             let strings = column
                 .coding
                 .chain()
-                .map(|chain| self.device.spell(chain, &ids.collect::<Vec<_>>(), None))
+                .map(|chain| self.device.decode_ids(chain, &ids.collect::<Vec<_>>(), None))
                 .transpose()?;
             columns.push((column, codes, displays, column_type(variable), strings, 0));
         }
@@ -115,13 +115,13 @@ impl Run<'_, '_> {
     }
 
     /// The same column with a dictionary of the strings that its rows have, in place of ids.
-    pub(super) fn spelled(&mut self, column: &Column, rows: u32) -> Result<Column> {
+    pub(super) fn decoded(&mut self, column: &Column, rows: u32) -> Result<Column> {
         const TOO_MANY: opencl_ext_core::Error =
             TooLarge("the distinct strings of a join's rows exceed work_mem");
         let (coding, Some(chain)) = (&column.coding, column.coding.chain()) else {
             return Ok(column.clone());
         };
-        let array = (rows <= MAX_SPELLED_ROWS)
+        let array = (rows <= MAX_DECODED_ROWS)
             .then(|| self.device.read(&[column.codes()], rows))
             .ok_or(TOO_MANY)??
             .remove(0);
@@ -129,9 +129,9 @@ impl Run<'_, '_> {
         let present = Numbering::new(&ids().flatten().map(i64::from).collect::<Vec<_>>());
         let mut strings = Dictionary::default();
         for ids in present.keys().chunks(BATCH_STRINGS as usize) {
-            let spelled =
-                self.device.spell(chain, &ids.iter().map(|&id| id as u32).collect::<Vec<_>>(), None)?;
-            spelled.entries().for_each(|string| strings.push(string));
+            let decoded =
+                self.device.decode_ids(chain, &ids.iter().map(|&id| id as u32).collect::<Vec<_>>(), None)?;
+            decoded.entries().for_each(|string| strings.push(string));
             (2 * strings.memory() <= settings::backend_memory()).then_some(()).ok_or(TOO_MANY)?;
         }
         let coding = Coding::listing(&strings, coding.nullable || strings.is_empty());

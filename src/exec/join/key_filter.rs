@@ -54,7 +54,7 @@ impl Pruning {
     /// The condition on a column of this class, whose strings may be numbered in a chain. `None` if its keys are others.
     pub fn condition(&self, class: Class, chain: Option<&Rc<Chain>>) -> Option<Condition> {
         let is_alike = match &self.chain {
-            Some(own) => chain.is_some_and(|chain| chain.is_same(own)),
+            Some(filter_chain) => chain.is_some_and(|chain| chain.is_same(filter_chain)),
             None => !class.is_opaque(),
         };
         is_alike.then_some(Condition::Among { column: self.column, keys: self.keys })

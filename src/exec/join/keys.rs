@@ -32,14 +32,16 @@ impl Run<'_, '_> {
         let column = &relation.columns[key.columns[side]];
         let chain = match (key.equality, self.key_chain(key)) {
             (Equality::Numbers { .. }, _) => return Ok(Some(column.clone())),
-            (_, Some(chain)) if column.coding.chain().is_some_and(|own| own.is_same(&chain)) => {
+            (_, Some(chain))
+                if column.coding.chain().is_some_and(|column_chain| column_chain.is_same(&chain)) =>
+            {
                 return Ok(Some(column.clone()));
             }
             (_, Some(chain)) => chain,
             (_, None) => return Ok(None),
         };
         // A string that the chain lacks is in no table of the class. It can still meet one that PostgreSQL has supplied.
-        let column = self.spelled(column, relation.rows)?;
+        let column = self.decoded(column, relation.rows)?;
         let ids = self.device.ids(&chain, column.coding.strings().expect("the column has been spelled"))?;
         let numbers: Vec<_> = ids.into_iter().map(|id| id.map_or(0, |id| id + 1)).collect();
         self.renumbered((&column, relation.rows), &numbers, chain.entries()).map(Some)
@@ -47,7 +49,7 @@ impl Run<'_, '_> {
 
     /// Both sides' keys, numbered by PostgreSQL's equality.
     pub(super) fn numbered_together(&mut self, key: Key, sides: [(&Column, u32); 2]) -> Result<[Column; 2]> {
-        let [left, right] = sides.map(|(column, rows)| self.spelled(column, rows));
+        let [left, right] = sides.map(|(column, rows)| self.decoded(column, rows));
         let columns = [left?, right?];
         let (numbers, count) = in_scratch(|| {
             let (mut table, memory, scratch, mut numbers) =

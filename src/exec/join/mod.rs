@@ -1,6 +1,6 @@
 //! Runs a [`JoinTree`].
 //!
-//! An operator hands its result to its consumer in *pieces*, each an intermediate result in the workspace. Usually there
+//! An operator hands its result to its consumer in *batches*, each an intermediate result in the workspace. Usually there
 //! is one. Before a join runs its second side, it makes filters of the first side's keys, which travel down to the
 //! scans.
 
@@ -40,8 +40,8 @@ use crate::plan::joins::{Branch, Expressions, JoinTree, Kind};
 
 /// How often the tree starts again because maintenance has reused the pages that it was going to read.
 const MAX_RESTARTS: u32 = 4;
-/// The most pieces that a consumer keeps.
-const MAX_PIECES: usize = 4096;
+/// The most batches that a consumer keeps.
+const MAX_BATCHES: usize = 4096;
 
 /// A tree in a running query.
 pub struct Joiner {
@@ -80,7 +80,7 @@ pub struct Run<'a, 'b> {
     filters: u32,
 }
 
-/// Takes a piece of an operator's result.
+/// Takes a batch of an operator's result.
 type Emit<'a> = &'a mut dyn FnMut(&mut Run, Relation) -> Result<()>;
 
 impl Joiner {
@@ -162,10 +162,10 @@ impl Joiner {
             });
             self.inputs.iter_mut().for_each(OpenInput::release);
             match (outcome, reached) {
-                (Err(Error::Unsettled), Some((step, operand))) => {
+                (Err(Error::MustRestart), Some((step, operand))) => {
                     _ = self.evaluated.insert((step, operand), self.operands[step].evaluate(operand))
                 }
-                (Err(Error::Unsettled), None) if restarts < MAX_RESTARTS => {
+                (Err(Error::MustRestart), None) if restarts < MAX_RESTARTS => {
                     (restarts, counters.retries) = (restarts + 1, counters.retries + 1)
                 }
                 (Ok(_), _) if self.inputs.iter().any(|input| input.is_too_old(self.node)) => {
@@ -211,14 +211,14 @@ impl Run<'_, '_> {
         self.device.open_workspace(self.tree.bytes)
     }
 
-    /// Gives `emit` the pieces of an operator's result, none of them empty. It may leave out rows that the prunings do not want.
+    /// Gives `emit` the batches of an operator's result, none of them empty. It may leave out rows that the prunings do not want.
     fn produce(&mut self, number: usize, prunings: &[Pruning], emit: Emit) -> Result<()> {
         check_stack_depth();
         let (start, mut rows, mut elsewhere) = (Instant::now(), 0, Duration::ZERO);
-        let counted = &mut |run: &mut Run, piece: Relation| {
+        let counted = &mut |run: &mut Run, batch: Relation| {
             let start = Instant::now();
-            rows += u64::from(piece.rows);
-            let emitted = if piece.rows == 0 { Ok(()) } else { emit(run, piece) };
+            rows += u64::from(batch.rows);
+            let emitted = if batch.rows == 0 { Ok(()) } else { emit(run, batch) };
             elsewhere += start.elapsed();
             emitted
         };
@@ -237,11 +237,11 @@ impl Run<'_, '_> {
         outcome
     }
 
-    /// An operator's result in one piece.
+    /// An operator's result in one batch.
     fn materialize(&mut self, number: usize, prunings: &[Pruning]) -> Result<Relation> {
-        let mut pieces = Vec::new();
-        self.produce(number, prunings, &mut |_, piece| collect(&mut pieces, [piece]))?;
-        self.union(pieces, &self.variables(number))
+        let mut batches = Vec::new();
+        self.produce(number, prunings, &mut |_, batch| collect(&mut batches, [batch]))?;
+        self.union(batches, &self.variables(number))
     }
 
     /// A Var for each of an operator's columns.
@@ -250,10 +250,10 @@ impl Run<'_, '_> {
     }
 }
 
-/// Keeps some more pieces. Those without arrays take no room in the workspace, but they do in the backend.
-fn collect<T>(pieces: &mut Vec<T>, further: impl IntoIterator<Item = T>) -> Result<()> {
-    let has_room = pieces.len() < MAX_PIECES;
-    has_room.then(|| pieces.extend(further)).ok_or(Error::NoRoom)
+/// Keeps some more batches. Those without arrays take no room in the workspace, but they do in the backend.
+fn collect<T>(batches: &mut Vec<T>, further: impl IntoIterator<Item = T>) -> Result<()> {
+    let has_room = batches.len() < MAX_BATCHES;
+    has_room.then(|| batches.extend(further)).ok_or(Error::NoRoom)
 }
 
 /// Runs `work` in a memory context that ends with it. The result must not point into that.

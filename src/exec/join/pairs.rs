@@ -28,7 +28,7 @@ impl Run<'_, '_> {
     pub(super) fn emit_joined(&mut self, join: &Join, matched: Matched, emit: Emit) -> Result<()> {
         let (kind, probe, sides) = (join.kind, 1 - matched.build, &matched.sides);
         let share = if kind.preserves(LEFT) { sides[LEFT].share } else { sides[0].share.min(sides[1].share) };
-        let emit: Emit = &mut |run, piece| emit(run, Relation { share, ..piece });
+        let emit: Emit = &mut |run, batch| emit(run, Relation { share, ..batch });
         let (is_unique, all_match) =
             (matched.pairs == matched.rows, matched.rows == u64::from(sides[probe].rows));
         if kind == JoinKind::Single && !is_unique {
@@ -67,9 +67,9 @@ impl Run<'_, '_> {
                     });
                 }
             }
-            let piece = run.gather(if kind.marks() { &[] } else { &join.outputs }, sides, &pairs, steps)?;
+            let batch = run.gather(if kind.marks() { &[] } else { &join.outputs }, sides, &pairs, steps)?;
             drop(pairs);
-            if kind.marks() { Ok(()) } else { emit(run, piece) }
+            if kind.marks() { Ok(()) } else { emit(run, batch) }
         };
         if stays {
             let mut rows = [None, None];
@@ -99,14 +99,14 @@ impl Run<'_, '_> {
         }
         for (side, flags) in flags.into_iter().enumerate() {
             let Some(flags) = flags else { continue };
-            let mut own = sides[side]
+            let mut flagged = sides[side]
                 .with_columns(join.outputs.iter().filter(|(of, _)| *of == side).map(|&(_, column)| column));
-            let column = own.columns.len();
-            own.columns.push(flags);
-            let unmatched = self.keep(own, &Condition::IsNull { column })?;
-            let mut own = unmatched.columns.into_iter();
+            let column = flagged.columns.len();
+            flagged.columns.push(flags);
+            let unmatched = self.keep(flagged, &Condition::IsNull { column })?;
+            let mut kept_columns = unmatched.columns.into_iter();
             let column = |&(of, column): &SideColumn| {
-                if of == side { own.next() } else { Some(sides[of].columns[column].nulled()) }
+                if of == side { kept_columns.next() } else { Some(sides[of].columns[column].nulled()) }
             };
             emit(self, Relation::new(unmatched.rows, join.outputs.iter().filter_map(column).collect()))?;
         }
@@ -114,9 +114,9 @@ impl Run<'_, '_> {
     }
 
     fn emit_marked(&mut self, join: &Join, left: &Relation, mark: Column, emit: Emit) -> Result<()> {
-        let mut piece = left.with_columns(join.outputs.iter().map(|&(_, column)| column));
-        piece.columns.push(mark);
-        emit(self, piece)
+        let mut batch = left.with_columns(join.outputs.iter().map(|&(_, column)| column));
+        batch.columns.push(mark);
+        emit(self, batch)
     }
 
     /// Gives `each` all matches, as many at a time as leave room for rows of `row_bytes`.
@@ -191,12 +191,12 @@ impl Run<'_, '_> {
     ) -> Result<Relation> {
         let mut gathered = Vec::new();
         for (side, relation) in sides.iter().enumerate() {
-            let own = relation
+            let side_columns = relation
                 .with_columns(columns.iter().filter(|(of, _)| *of == side).map(|&(_, column)| column));
             gathered.push(
                 match &pairs.rows[side] {
-                    Some(rows) => own.gathered(self.device, (rows, pairs.count), &mut steps)?,
-                    None => own.columns,
+                    Some(rows) => side_columns.gathered(self.device, (rows, pairs.count), &mut steps)?,
+                    None => side_columns.columns,
                 }
                 .into_iter(),
             );

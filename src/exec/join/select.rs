@@ -12,7 +12,7 @@ use super::relation::{Array, Column, Relation};
 use super::{Emit, Run};
 use crate::device::{Device, Outcome, padded};
 use crate::error::{Error, Result};
-use crate::exec::aggregate::Feed;
+use crate::exec::aggregate::AggregateSource;
 use crate::pg::nodes::node::Node;
 use crate::plan::joins::Branch;
 
@@ -63,8 +63,8 @@ pub(super) fn append(device: &mut Device, parts: &[&Part], run: Runner) -> Resul
 impl Run<'_, '_> {
     pub(super) fn select(&mut self, branches: &[Branch], prunings: &[Pruning], emit: Emit) -> Result<()> {
         self.bind_branches(branches, prunings, &mut |run, bound| {
-            let piece = run.project(bound)?;
-            emit(run, piece)
+            let batch = run.project(bound)?;
+            emit(run, batch)
         })
     }
 
@@ -75,7 +75,8 @@ impl Run<'_, '_> {
         let run = |device: &mut Device, part: usize, code: (&[Program], &Tables), sink: &Sink| {
             device.within_budget(|device, bytes| bound[part].run(device, code, sink, bytes))
         };
-        let mut relation = append(self.device, &bound.iter().map(Feed::part).collect::<Vec<_>>(), &run)?;
+        let mut relation =
+            append(self.device, &bound.iter().map(AggregateSource::part).collect::<Vec<_>>(), &run)?;
         for (key, column) in relation.columns.iter_mut().enumerate() {
             let common = bound[0].within[key]
                 .iter()
@@ -95,22 +96,22 @@ impl Run<'_, '_> {
         }
     }
 
-    pub(super) fn union(&mut self, mut pieces: Vec<Relation>, variables: &[Node]) -> Result<Relation> {
-        if pieces.len() <= 1 {
-            return Ok(pieces.pop().unwrap_or_else(|| Relation::empty(variables)));
+    pub(super) fn union(&mut self, mut batches: Vec<Relation>, variables: &[Node]) -> Result<Relation> {
+        if batches.len() <= 1 {
+            return Ok(batches.pop().unwrap_or_else(|| Relation::empty(variables)));
         }
         for column in 0..variables.len() {
             let codings =
-                pieces.iter().map(|piece| &piece.columns[column].coding).filter(|coding| !coding.is_null());
+                batches.iter().map(|batch| &batch.columns[column].coding).filter(|coding| !coding.is_null());
             let chains: Vec<_> = codings.map(|coding| coding.chain()).collect();
             if !chains.windows(2).all(|pair| pair[0].zip(pair[1]).is_some_and(|(a, b)| a.is_same(b))) {
-                for piece in &mut pieces {
-                    piece.columns[column] = self.spelled(&piece.columns[column], piece.rows)?;
+                for batch in &mut batches {
+                    batch.columns[column] = self.decoded(&batch.columns[column], batch.rows)?;
                 }
             }
         }
-        let share = pieces.iter().map(|piece| piece.share).fold(0.0, f64::max);
-        let bound = pieces.into_iter().map(|piece| Self::bind_copy(piece, &Condition::All(Vec::new())));
+        let share = batches.iter().map(|batch| batch.share).fold(0.0, f64::max);
+        let bound = batches.into_iter().map(|batch| Self::bind_copy(batch, &Condition::All(Vec::new())));
         Ok(Relation { share, ..self.project(bound.collect::<Result<_>>()?)? })
     }
 }

@@ -71,12 +71,12 @@ impl Run<'_, '_> {
             return self.any_rows(root, limit, each);
         }
         let (variables, limit) = (self.variables(root), limit.filter(|&rows| rows <= MAX_TOP_N_ROWS));
-        self.produce(root, &[], &mut |run, mut piece| match (sink, limit) {
-            (plan::Sink::TopN(order), Some(limit)) if u64::from(piece.rows) > limit + FEW_ROWS => {
-                let first = run.first_rows((&mut piece, &variables), plan, (order, limit))?;
-                run.fetch((&piece, &variables), Some(&first), each)
+        self.produce(root, &[], &mut |run, mut batch| match (sink, limit) {
+            (plan::Sink::TopN(order), Some(limit)) if u64::from(batch.rows) > limit + FEW_ROWS => {
+                let first = run.first_rows((&mut batch, &variables), plan, (order, limit))?;
+                run.fetch((&batch, &variables), Some(&first), each)
             }
-            _ => run.fetch((&piece, &variables), None, each),
+            _ => run.fetch((&batch, &variables), None, each),
         })
     }
 
@@ -84,10 +84,10 @@ impl Run<'_, '_> {
     fn any_rows(&mut self, root: usize, mut wanted: u64, each: EachRow) -> Result<()> {
         let variables = self.variables(root);
         self.most_pairs = wanted.max(PAIRS_UNDER_LIMIT).min(self.most_pairs);
-        let outcome = self.produce(root, &[], &mut |run, mut piece| {
-            piece.rows = wanted.min(piece.rows.into()) as u32;
-            wanted -= u64::from(piece.rows);
-            run.fetch((&piece, &variables), None, each)?;
+        let outcome = self.produce(root, &[], &mut |run, mut batch| {
+            batch.rows = wanted.min(batch.rows.into()) as u32;
+            wanted -= u64::from(batch.rows);
+            run.fetch((&batch, &variables), None, each)?;
             if wanted == 0 { Err(Error::Enough) } else { Ok(()) }
         });
         outcome.or_else(|error| if matches!(error, Error::Enough) { Ok(()) } else { Err(error) })
@@ -100,7 +100,7 @@ impl Run<'_, '_> {
         (order, limit): (&Order, u64),
     ) -> Result<Vec<u32>> {
         let leading = order.keys[0].column;
-        relation.columns[leading] = self.spelled(&relation.columns[leading], relation.rows)?;
+        relation.columns[leading] = self.decoded(&relation.columns[leading], relation.rows)?;
         // A later key usually decides between few rows, which PostgreSQL sorts anyway.
         let keys: Vec<_> = order
             .keys

@@ -1,11 +1,11 @@
-//! Has PostgreSQL evaluate the query's expressions for each fine group, and adds that to its final groups.
+//! Has PostgreSQL evaluate the query's expressions for each partial group, and adds that to its final groups.
 
 use opencl_ext_core::bind::{Accumulated, Group, Sample};
 use opencl_ext_core::value::Number;
 use pgrx::pg_sys::Datum;
 
 use super::fetch::{Batch, Content};
-use super::spec::{Kind, Regrouping, Stream};
+use super::spec::{Kind, PreAggregation, Regrouping};
 use super::table::Table;
 use crate::error::Result;
 use crate::eval::aggregates::Partial;
@@ -15,7 +15,7 @@ use crate::pg::storage::slot::Slot;
 use crate::pg::{Nullable, check_for_interrupts};
 use crate::types::{Type, numeric};
 
-/// The expressions of a regrouping, which read a row of the fine columns.
+/// The expressions of a regrouping, which read a row of the pushed-down columns.
 pub(super) struct Expressions {
     pub evaluator: Evaluator,
     row: Slot,
@@ -42,13 +42,13 @@ impl Expressions {
 
 pub(super) struct Merger<'a> {
     spec: &'a Regrouping,
-    stream: &'a Stream,
+    pre_aggregation: &'a PreAggregation,
     expressions: &'a Expressions,
     table: &'a mut Table,
-    /// The keys that some set of the stream has, and the values of all keys.
+    /// The keys that some set of the pre-aggregation has, and the values of all keys.
     needed: Vec<usize>,
     keys: Vec<Nullable>,
-    /// The final groups of the fine group at hand.
+    /// The final groups of the partial group at hand.
     groups: Vec<usize>,
 }
 
@@ -69,21 +69,21 @@ fn datum(value: Accumulated, value_type: Type) -> Datum {
 impl<'a> Merger<'a> {
     pub fn new(
         spec: &'a Regrouping,
-        stream: usize,
+        pre_aggregation: usize,
         expressions: &'a Expressions,
         table: &'a mut Table,
     ) -> Self {
-        let stream = &spec.streams[stream];
-        let is_needed = |key: &usize| stream.sets.iter().any(|&set| spec.sets[set].contains(key));
+        let pre_aggregation = &spec.pre_aggregations[pre_aggregation];
+        let is_needed = |key: &usize| pre_aggregation.sets.iter().any(|&set| spec.sets[set].contains(key));
         let (needed, keys) = ((0..spec.keys.len()).filter(is_needed).collect(), vec![None; spec.keys.len()]);
-        Self { spec, stream, expressions, table, needed, keys, groups: Vec::new() }
+        Self { spec, pre_aggregation, expressions, table, needed, keys, groups: Vec::new() }
     }
 
     /// See [`super::fetch::Classify`]. The planner admits no key or condition that is known to run a query, since that
     /// query could not use the device.
     pub fn classify<'b>(&mut self, records: Vec<Group<'b>>) -> Result<Vec<(Group<'b>, u32)>> {
         let (classes, mut listed) =
-            (self.stream.classes.as_ref().expect("the stream has classes"), Vec::new());
+            (self.pre_aggregation.classes.as_ref().expect("the stream has classes"), Vec::new());
         for record in records {
             if self.in_row_memory(|this| {
                 this.load(record, &classes.columns, 0).and_then(|()| this.find_groups())
@@ -94,12 +94,12 @@ impl<'a> Merger<'a> {
         Ok(listed)
     }
 
-    /// Adds a batch of the stream to the table. It may run any of the query's functions.
+    /// Adds a batch of the pre-aggregation to the table. It may run any of the query's functions.
     pub fn merge(&mut self, batch: &mut Batch) -> Result<()> {
         let (this, layout) = (self, &batch.layout);
         match &mut batch.content {
             Content::Records(spool) => spool.drain(|records| {
-                layout.groups(records).try_for_each(|record| match this.stream.kind {
+                layout.groups(records).try_for_each(|record| match this.pre_aggregation.kind {
                     Kind::Values | Kind::Modes => {
                         this.with_groups(record, |this| this.add_values(record.rows()))
                     }
@@ -117,19 +117,21 @@ impl<'a> Merger<'a> {
                 samples.sort_by_key(|sample| sample.group);
                 let mut rest = &samples[..];
                 layout.groups(records).enumerate().try_for_each(|(number, record)| {
-                    let own;
-                    (own, rest) = rest.split_at(rest.partition_point(|sample| sample.group <= number));
-                    this.with_groups(record, |this| own.iter().try_for_each(|sample| this.add_sample(sample)))
+                    let of_group;
+                    (of_group, rest) = rest.split_at(rest.partition_point(|sample| sample.group <= number));
+                    this.with_groups(record, |this| {
+                        of_group.iter().try_for_each(|sample| this.add_sample(sample))
+                    })
                 })
             }
         }
     }
 
-    /// Runs `work` with the fine columns and the final groups of a record, if that passes the conditions.
+    /// Runs `work` with the pushed-down columns and the final groups of a record, if that passes the conditions.
     fn with_groups(&mut self, record: Group, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let (stream, is_classified) = (self.stream, self.stream.classes.is_some());
+        let (pre_aggregation, is_classified) = (self.pre_aggregation, self.pre_aggregation.classes.is_some());
         self.in_row_memory(|this| {
-            this.load(record, &stream.grouping.columns, is_classified.into())?;
+            this.load(record, &pre_aggregation.grouping.columns, is_classified.into())?;
             if is_classified {
                 this.groups = vec![record.field(0) as usize];
             }
@@ -146,16 +148,16 @@ impl<'a> Merger<'a> {
         outcome
     }
 
-    /// Sets some fine columns to a record's keys, from the one numbered `first` on.
+    /// Sets some pushed-down columns to a record's keys, from the one numbered `first` on.
     fn load(&self, record: Group, columns: &[usize], first: usize) -> Result<()> {
         for (&column, key) in columns.iter().zip(first..) {
-            // SAFETY: the value is of the column's type, and the stream's expressions read only its columns.
+            // SAFETY: the value is of the column's type, and the pre-aggregation's expressions read only its columns.
             unsafe { self.expressions.row.set(column, self.spec.columns[column].datum(record.key(key)?)?) };
         }
         Ok(())
     }
 
-    /// Finds the final groups of the fine columns. False if those fail the conditions.
+    /// Finds the final groups of the pushed-down columns. False if those fail the conditions.
     fn find_groups(&mut self) -> Result<bool> {
         let Expressions { evaluator, conditions, keys, .. } = self.expressions;
         if !evaluator.holds(*conditions) {
@@ -163,7 +165,7 @@ impl<'a> Merger<'a> {
         }
         self.needed.iter().for_each(|&key| self.keys[key] = evaluator.value(keys[key]));
         self.groups.clear();
-        for &set in &self.stream.sets {
+        for &set in &self.pre_aggregation.sets {
             let keys: Vec<_> = self.spec.sets[set].iter().map(|&key| self.keys[key]).collect();
             // SAFETY: they are the values of the set's keys.
             self.groups.push(unsafe { self.table.group(set, &keys) }?);
@@ -176,7 +178,7 @@ impl<'a> Merger<'a> {
     }
 
     fn add_values(&mut self, rows: u64) -> Result<()> {
-        for &(call, _) in &self.stream.calls {
+        for &(call, _) in &self.pre_aggregation.calls {
             let arguments = [0, 1].map(|number| self.argument(call, number));
             for &group in &self.groups {
                 // SAFETY: they are the call's arguments.
@@ -187,10 +189,10 @@ impl<'a> Merger<'a> {
     }
 
     fn add_partials<'b>(&mut self, partial: impl Fn(usize) -> Partial<'b>) -> Result<()> {
-        for &(call, first) in &self.stream.calls {
+        for &(call, first) in &self.pre_aggregation.calls {
             if self.argument(call, 1).is_some() {
                 for &group in &self.groups {
-                    // SAFETY: the planner has given the call a stream of the kind that it takes.
+                    // SAFETY: the planner has given the call a pre-aggregation of the kind that it takes.
                     unsafe { self.table.aggregators[call].merge(group, partial(first)) }?;
                 }
             }
@@ -199,7 +201,9 @@ impl<'a> Merger<'a> {
     }
 
     fn add_sample(&mut self, sample: &Sample) -> Result<()> {
-        let Kind::Quantiles(column) = self.stream.kind else { unreachable!("only percentiles have samples") };
+        let Kind::Quantiles(column) = self.pre_aggregation.kind else {
+            unreachable!("only percentiles have samples")
+        };
         // SAFETY: the value is of the column's type.
         unsafe { self.expressions.row.set(column, Some(datum(sample.value, self.spec.columns[column]))) };
         self.add_values(sample.rows).and_then(|()| self.table.count_addition())

@@ -1,11 +1,11 @@
 //! Aggregates in two stages, where the device cannot compute a query's groups itself.
 //!
-//! The device groups the rows by *fine columns*, which are the largest parts of the query's expressions that it can compute.
-//! PostgreSQL then evaluates the rest of each condition, key and argument once for each *fine group*, and the backend merges
+//! The device groups the rows by *pushed-down columns*, which are the largest parts of the query's expressions that it can compute.
+//! PostgreSQL then evaluates the rest of each condition, key and argument once for each *partial group*, and the backend merges
 //! those into the final groups. So PostgreSQL sees only values that visible rows have, and only after the device has been
 //! released, which makes any function safe that is not volatile.
 //!
-//! Calls that need different fine columns get different *streams*, each of which is one aggregation of the same bound rows.
+//! Calls that need different pushed-down columns get different *pre-aggregations*, each of which is one aggregation of the same bound rows.
 //! A row that the device cannot decide, or that no index has, goes straight to its final groups.
 
 mod fetch;
@@ -17,13 +17,13 @@ use opencl_ext_core::Error::TooLarge;
 
 use self::fetch::{Fetched, Needs};
 use self::merge::{Expressions, Merger};
-pub use self::spec::{FineGrouping, Kind, Regrouping, Stream, most_fine_groups};
+pub use self::spec::{Kind, PartialGrouping, PreAggregation, Regrouping, max_partial_groups};
 use self::table::Table;
 use crate::device::Device;
 use crate::error::Result;
 use crate::eval::aggregates::{Function, OfSorted, Partial, fractions};
 use crate::eval::operands::Operands;
-use crate::exec::aggregate::{Feed, Groups};
+use crate::exec::aggregate::{AggregateSource, Groups};
 use crate::pg::executor::evaluator::Evaluator;
 use crate::pg::memory::Memory;
 use crate::pg::nodes::node::Node;
@@ -38,7 +38,7 @@ pub struct Regrouper {
     /// The calls' parameters, and their values.
     operands: Operands,
     parameters: Vec<Nullable>,
-    /// For each stream of DISTINCT calls, its groups and a slot for them.
+    /// For each pre-aggregation of DISTINCT calls, its groups and a slot for them.
     distinct: Vec<Option<(Groups, Slot)>>,
     fetched: Fetched,
     other_rows: u64,
@@ -48,7 +48,7 @@ pub struct Regrouper {
     next_group: usize,
     /// Whether an expression reads a parameter that another part of the plan sets.
     pub has_parameters: bool,
-    /// How many fine groups it has merged in all.
+    /// How many partial groups it has merged in all.
     pub merged: u64,
 }
 
@@ -59,14 +59,15 @@ impl Regrouper {
             nodes.iter().any(|node| node.contains(&mut |part| part.executor_parameter().is_some()));
         let [columns, conditions, keys, arguments, parameters] =
             spec.nodes().map(|count| nodes.split_off(..count).expect("the plan has the expressions"));
-        let distinct = |stream: &Stream| {
-            let Kind::Distinct(shape) = &stream.kind else { return None };
-            let mut own = match stream.classes {
+        let distinct = |pre_aggregation: &PreAggregation| {
+            let Kind::Distinct(shape) = &pre_aggregation.kind else { return None };
+            let mut slot_columns = match pre_aggregation.classes {
                 Some(_) => vec![Node::bigint(0)],
-                None => spec.sets[stream.sets[0]].iter().map(|&key| results[key]).collect(),
+                None => spec.sets[pre_aggregation.sets[0]].iter().map(|&key| results[key]).collect(),
             };
-            own.extend(stream.calls.iter().map(|&(call, _)| results[spec.keys.len() + call]));
-            Some((Groups::new(shape), Slot::for_values_of(&own)))
+            slot_columns
+                .extend(pre_aggregation.calls.iter().map(|&(call, _)| results[spec.keys.len() + call]));
+            Some((Groups::new(shape), Slot::for_values_of(&slot_columns)))
         };
         let operands =
             vec![Operand { value_type: Type::Bool, catchable: true, guard: None }; parameters.len()];
@@ -74,7 +75,7 @@ impl Regrouper {
             expressions: Expressions::new(evaluator, [columns, conditions, keys, arguments]),
             operands: Operands::new(evaluator, &operands, parameters),
             parameters: Vec::new(),
-            distinct: spec.streams.iter().map(distinct).collect(),
+            distinct: spec.pre_aggregations.iter().map(distinct).collect(),
             fetched: Fetched::default(),
             other_rows: 0,
             table: None,
@@ -102,8 +103,8 @@ impl Regrouper {
                 (call.function, call.order)
             {
                 // SAFETY: it is the call's parameter.
-                let own = unsafe { fractions(parameter, is_list) }?.into_iter().flatten();
-                all.extend(own.map(|fraction| if order.descending { 1.0 - fraction } else { fraction }));
+                let of_call = unsafe { fractions(parameter, is_list) }?.into_iter().flatten();
+                all.extend(of_call.map(|fraction| if order.descending { 1.0 - fraction } else { fraction }));
             }
         }
         all.sort_by(f64::total_cmp);
@@ -135,33 +136,40 @@ impl Regrouper {
                         table.group(set, &keys.iter().map(|&key| row.get(key)).collect::<Vec<_>>())?;
                     let mut calls = table.aggregators.iter_mut().enumerate();
                     calls.try_for_each(|(call, states)| {
-                        states.add(group, [0, 1].map(|own| argument(call, own)), 1)
+                        states.add(group, [0, 1].map(|number| argument(call, number)), 1)
                     })?;
                     Ok(group)
                 };
                 spec.sets.iter().enumerate().map(add).collect::<Result<Vec<_>>>()
             })?;
             scratch.reset();
-            for (stream, (groups, _)) in
-                spec.streams.iter().zip(&mut self.distinct).filter_map(|(a, b)| Some((a, b.as_mut()?)))
+            for (pre_aggregation, (groups, _)) in spec
+                .pre_aggregations
+                .iter()
+                .zip(&mut self.distinct)
+                .filter_map(|(a, b)| Some((a, b.as_mut()?)))
             {
-                let (set, width) = (stream.sets[0], groups.combiner.width());
+                let (set, width) = (pre_aggregation.sets[0], groups.combiner.width());
                 groups.combiner.add_row(|position| match position.checked_sub(width) {
-                    None if stream.classes.is_some() => Some(numbers[set].into()),
+                    None if pre_aggregation.classes.is_some() => Some(numbers[set].into()),
                     None => row.get(spec.sets[set][position]),
-                    Some(call) => argument(stream.calls[call].0, 0),
+                    Some(call) => argument(pre_aggregation.calls[call].0, 0),
                 })?;
             }
         }
         Ok(())
     }
 
-    /// Runs the streams over some inputs. Unless those are `whole`, further ones will follow.
-    pub fn run(&mut self, device: &mut Device, (inputs, whole): (&[&dyn Feed], bool)) -> Result<()> {
+    /// Runs the pre-aggregations over some inputs. Unless those are `whole`, further ones will follow.
+    pub fn run(
+        &mut self,
+        device: &mut Device,
+        (inputs, whole): (&[&dyn AggregateSource], bool),
+    ) -> Result<()> {
         let before = self.fetched.groups;
         self.fetched.rows += inputs.iter().map(|input| input.part().rows()).sum::<u64>();
-        for (number, stream) in self.spec.streams.iter().enumerate() {
-            let fractions = self.fractions(stream.calls.iter().map(|&(call, _)| call))?;
+        for (number, pre_aggregation) in self.spec.pre_aggregations.iter().enumerate() {
+            let fractions = self.fractions(pre_aggregation.calls.iter().map(|&(call, _)| call))?;
             let groups = self.distinct[number].as_mut().map(|(groups, _)| groups);
             let table = self.table.get_or_insert_with(|| Table::new(&self.spec, self.memory));
             let mut merger = Merger::new(&self.spec, number, &self.expressions, table);
@@ -171,7 +179,7 @@ impl Regrouper {
                 other_rows: self.other_rows,
                 classify: &mut |records| merger.classify(records),
             };
-            self.fetched.run(device, (inputs, whole), (number, stream), needs)?;
+            self.fetched.run(device, (inputs, whole), (number, pre_aggregation), needs)?;
         }
         device.counters.aggregated.rows += self.fetched.groups - before;
         inputs.iter().try_for_each(|input| input.analyze(device, self.fetched.groups - before))
@@ -181,27 +189,26 @@ impl Regrouper {
     pub fn close(&mut self) -> Result<()> {
         let (spec, scratch) = (&self.spec, self.expressions.evaluator.row_memory());
         let table = self.table.get_or_insert_with(|| Table::new(spec, self.memory));
-        self.fetched
-            .batches
-            .iter_mut()
-            .try_for_each(|batch| Merger::new(spec, batch.stream, &self.expressions, table).merge(batch))?;
+        self.fetched.batches.iter_mut().try_for_each(|batch| {
+            Merger::new(spec, batch.pre_aggregation, &self.expressions, table).merge(batch)
+        })?;
         self.fetched.discard_batches();
         self.merged += self.fetched.groups;
-        for (stream, (groups, row)) in
-            spec.streams.iter().zip(&mut self.distinct).filter_map(|(a, b)| Some((a, b.as_mut()?)))
+        for (pre_aggregation, (groups, row)) in
+            spec.pre_aggregations.iter().zip(&mut self.distinct).filter_map(|(a, b)| Some((a, b.as_mut()?)))
         {
             groups.combiner.close()?;
-            let (set, width) = (stream.sets[0], groups.combiner.width());
+            let (set, width) = (pre_aggregation.sets[0], groups.combiner.width());
             // SAFETY: the slot has the set's keys and the calls' results, which the table copies before the reset.
             unsafe {
                 while scratch.within(|| groups.next(*row))? {
                     check_for_interrupts();
                     let keys: Vec<_> = (0..width).map(|key| row.get(key)).collect();
-                    let group = match (&stream.classes, &keys[..]) {
+                    let group = match (&pre_aggregation.classes, &keys[..]) {
                         (Some(_), [Some(number)]) => number.value(),
                         _ => scratch.within(|| table.group(set, &keys))?,
                     };
-                    for (&(call, _), position) in stream.calls.iter().zip(width..) {
+                    for (&(call, _), position) in pre_aggregation.calls.iter().zip(width..) {
                         table.aggregators[call].merge(group, Partial::Finished(row.get(position)))?;
                     }
                     self.merged += 1;

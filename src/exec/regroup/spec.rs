@@ -9,18 +9,18 @@ use crate::plan::key::Key;
 use crate::settings;
 use crate::types::Type;
 
-/// Beyond so many fine groups, and a quarter of the rows, PostgreSQL's own plan is quicker.
+/// Beyond so many partial groups, and a quarter of the rows, PostgreSQL's own plan is quicker.
 const MANY_GROUPS: u64 = 100_000;
 
-pub fn most_fine_groups(rows: u64) -> u64 {
+pub fn max_partial_groups(rows: u64) -> u64 {
     MANY_GROUPS.max(rows / 4)
 }
 
 /// Far more than the `estimated` groups have not been weighed against a parallel plan, so they must not outnumber the rows of
 /// one of its workers.
-pub fn most_in_stream(rows: u64, estimated: u64) -> u64 {
+pub fn max_groups_in_pre_aggregation(rows: u64, estimated: u64) -> u64 {
     let workers = if settings::allows_sequential_scans() { settings::parallel_workers().max(1) } else { 1 };
-    (rows / workers).max(estimated.saturating_mul(4)).clamp(MANY_GROUPS, most_fine_groups(rows))
+    (rows / workers).max(estimated.saturating_mul(4)).clamp(MANY_GROUPS, max_partial_groups(rows))
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub enum Kind {
     Modes,
     /// It finishes DISTINCT calls.
     Distinct(Shape),
-    /// It selects the values near some percentiles. They become the fine column at this position.
+    /// It selects the values near some percentiles. They become the pushed-down column at this position.
     Quantiles(usize),
     /// It sums distances from the mean.
     Moments,
@@ -53,20 +53,20 @@ impl Kind {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct FineGrouping {
+pub struct PartialGrouping {
     pub view: View,
-    /// The fine column that each key of the view is.
+    /// The pushed-down column that each key of the view is.
     pub columns: Vec<usize>,
 }
 
 /// One aggregation on the device, which serves some calls in some grouping sets.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Stream {
+pub struct PreAggregation {
     pub kind: Kind,
-    pub grouping: FineGrouping,
-    /// If the stream needs the final groups on the device, and only PostgreSQL can tell them: the fine groups that it tells them
+    pub grouping: PartialGrouping,
+    /// If the pre-aggregation needs the final groups on the device, and only PostgreSQL can tell them: the partial groups that it tells them
     /// for beforehand. The number of a row's final group is then the first key, before those of the view.
-    pub classes: Option<FineGrouping>,
+    pub classes: Option<PartialGrouping>,
     pub sets: Vec<usize>,
     /// Each call, and where its aggregates start among the view's.
     pub calls: Vec<(usize, usize)>,
@@ -82,14 +82,14 @@ pub struct Regrouping {
     pub calls: Vec<Call>,
     /// The keys that each call of `grouping()` asks about.
     pub groupings: Vec<Vec<usize>>,
-    /// The types of the fine columns.
+    /// The types of the pushed-down columns.
     pub columns: Vec<Type>,
     pub conditions: usize,
-    pub streams: Vec<Stream>,
+    pub pre_aggregations: Vec<PreAggregation>,
 }
 
 impl Regrouping {
-    /// How many expressions there are: a Var for each fine column, the conditions, the keys, two arguments for each call, and
+    /// How many expressions there are: a Var for each pushed-down column, the conditions, the keys, two arguments for each call, and
     /// a parameter for each. Where the device has aggregated a call's arguments, the second is NULL if its filter fails.
     pub fn nodes(&self) -> [usize; 5] {
         [self.columns.len(), self.conditions, self.keys.len(), 2 * self.calls.len(), self.calls.len()]

@@ -33,8 +33,15 @@ impl Table {
         let set = |keys: &Vec<usize>| {
             (KeyTable::new(&keys.iter().map(|&key| spec.keys[key]).collect::<Vec<_>>()), Vec::new())
         };
-        let finished = spec.streams.iter().filter(|stream| matches!(stream.kind, Kind::Distinct(_)));
-        let is_given = |call| finished.clone().any(|stream| stream.calls.iter().any(|&(own, _)| own == call));
+        let finished = spec
+            .pre_aggregations
+            .iter()
+            .filter(|pre_aggregation| matches!(pre_aggregation.kind, Kind::Distinct(_)));
+        let is_given = |call| {
+            finished
+                .clone()
+                .any(|pre_aggregation| pre_aggregation.calls.iter().any(|&(served, _)| served == call))
+        };
         let states = |(number, &call)| aggregator(call, is_given(number), memory);
         memory.within(|| Self {
             sets: spec.sets.iter().map(set).collect(),
@@ -120,7 +127,7 @@ impl Table {
     pub unsafe fn show(&self, spec: &Regrouping, group: usize, row: Slot) {
         let ((set, number), calls) = (self.groups[group], spec.calls.len());
         let (keys, values) = (&spec.sets[set as usize], self.sets[set as usize].0.row(number as usize));
-        let key = |key| keys.iter().position(|&own| own == key).and_then(|position| values[position]);
+        let key = |key| keys.iter().position(|&known| known == key).and_then(|position| values[position]);
         let grouping = |asked: &Vec<usize>| {
             Some(asked.iter().fold(0, |bits, key| bits << 1 | i32::from(!keys.contains(key))).into())
         };

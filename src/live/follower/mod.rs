@@ -17,10 +17,10 @@ use opencl_ext_core::protocol::socket::{accept, listen, send_file};
 use pgrx::pg_sys::{Datum, Oid};
 
 use super::link::socket_file;
-use crate::meeting::{self, try_lock};
 use crate::pg::entry::enter;
 use crate::pg::report::notice;
 use crate::pg::{background, check_for_interrupts, database_worker};
+use crate::runtime_dir::{self, try_lock};
 use round::{Follower, Progress};
 
 /// The time between rounds while queries come, how long after the last one that lasts, and the time otherwise.
@@ -33,7 +33,7 @@ const PERIOD_PER_WORK: u32 = 4;
 /// How long a follower without a table waits for an order.
 const LINGER: Duration = Duration::from_millis(500);
 /// A backend writes its request right after it has connected.
-const REQUEST_PATIENCE: Duration = Duration::from_millis(50);
+const REQUEST_TIMEOUT: Duration = Duration::from_millis(50);
 const MOST_REQUESTS: usize = 16;
 const OWN_DESCRIPTORS: usize = 8;
 
@@ -52,12 +52,12 @@ pub unsafe extern "C-unwind" fn opencl_follower(database: Datum) {
 
 fn serve(database: Oid) -> io::Result<()> {
     let path = socket_file(database)?;
-    let (Some(_lock), Some((_place, place))) = (try_lock(&path)?, meeting::helper_place()?) else {
+    let (Some(_lock), Some((_slot, slot))) = (try_lock(&path)?, runtime_dir::helper_slot()?) else {
         return Ok(());
     };
     database_worker::connect(database);
     background::reserve_descriptors(MOST_REQUESTS + OWN_DESCRIPTORS);
-    let (_announcement, mut follower) = (meeting::announce(&place, None)?, Follower::new()?);
+    let (_announcement, mut follower) = (runtime_dir::announce(&slot, None)?, Follower::new()?);
     // Idle backends keep the board open, and would keep its memory.
     background::empty_at_exit(follower.board().try_clone()?);
     let listener = listen(&path)?;
@@ -104,6 +104,6 @@ fn take_requests(listener: &UnixListener, follower: &mut Follower) -> Vec<UnixSt
 
 fn read_request(mut socket: &UnixStream) -> Option<Request> {
     let mut bytes = Vec::new();
-    socket.set_read_timeout(Some(REQUEST_PATIENCE)).and_then(|()| socket.read_to_end(&mut bytes)).ok()?;
+    socket.set_read_timeout(Some(REQUEST_TIMEOUT)).and_then(|()| socket.read_to_end(&mut bytes)).ok()?;
     postcard::from_bytes(&bytes).ok()
 }

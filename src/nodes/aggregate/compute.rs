@@ -5,7 +5,7 @@ use crate::device::{Counters, with_device};
 use crate::error::{Error, Result, Severity};
 use crate::eval::host::HostEvaluator;
 use crate::eval::operands::{OperandValue, Operands};
-use crate::exec::aggregate::{self, Consumer, Feed, Groups, Input, Stage};
+use crate::exec::aggregate::{self, AggregateSource, Consumer, Groups, Input, Stage};
 use crate::exec::join::Joiner;
 use crate::exec::options::Options;
 use crate::nodes::fallback;
@@ -85,8 +85,8 @@ pub struct Computation {
 /// The reason to fall back, or `None` if only the consumer must.
 type Outcome = std::result::Result<(), Option<String>>;
 
-fn excuse(error: Error) -> Option<String> {
-    Some(fallback::excuse(&error, ""))
+fn fallback_reason(error: Error) -> Option<String> {
+    Some(fallback::reason_for(&error, ""))
 }
 
 impl Computation {
@@ -95,7 +95,7 @@ impl Computation {
         self.has_narrowed = false;
         let outcome = memory.within(|| {
             let begun = self.collector.borrow_mut().regrouper.as_mut().map(|regrouper| regrouper.begin());
-            begun.transpose().map_err(excuse)?;
+            begun.transpose().map_err(fallback_reason)?;
             match self.source {
                 Source::Scans(child) => self.aggregate_scans(child, consumer),
                 Source::Joined(..) => self.aggregate_joined(),
@@ -122,11 +122,11 @@ impl Computation {
         loop {
             self.collect(child)?;
             match self.run_inputs(&values, consumer.as_deref_mut()) {
-                Ok(None) => return self.collector.borrow_mut().close().map_err(excuse),
+                Ok(None) => return self.collector.borrow_mut().close().map_err(fallback_reason),
                 Ok(Some(reached)) => self.evaluate(&mut values, reached),
-                Err(Error::Unsettled) if restarts < MAX_RESTARTS => restarts += 1,
+                Err(Error::MustRestart) if restarts < MAX_RESTARTS => restarts += 1,
                 Err(error) if consumer.is_some() && error.severity() == Severity::Limit => return Err(None),
-                Err(error) => return Err(excuse(error)),
+                Err(error) => return Err(fallback_reason(error)),
             }
             consumer.iter_mut().for_each(|consumer| consumer.stage.groups.clear());
             self.collector.borrow_mut().clear();
@@ -158,9 +158,9 @@ impl Computation {
                 unreachable!("the aggregate has a tree")
             };
             let columns = joiner.columns(branches);
-            let alternative = fallback::alternative(collector.borrow().loss, &columns);
+            let alternative = fallback::alternative(collector.borrow().penalty, &columns);
             if !std::mem::replace(&mut is_loaded, true) {
-                joiner.load(counters, alternative.as_ref()).map_err(excuse)?;
+                joiner.load(counters, alternative.as_ref()).map_err(fallback_reason)?;
             }
             let (collector, operators) = (collector.clone(), counters.operators.clone());
             let collector = &mut *collector.borrow_mut();
@@ -179,9 +179,9 @@ impl Computation {
                 Ok((stage.has_narrowed, stage.reached))
             });
             drop(columns);
-            let (has_narrowed, reached) = outcome.map_err(excuse)?;
+            let (has_narrowed, reached) = outcome.map_err(fallback_reason)?;
             self.has_narrowed |= has_narrowed;
-            let Some(reached) = reached else { return collector.close().map_err(excuse) };
+            let Some(reached) = reached else { return collector.close().map_err(fallback_reason) };
             self.counters.operators = operators;
             self.evaluate(&mut values, reached);
         }
@@ -197,7 +197,7 @@ impl Computation {
             }
             self.rows_added += 1;
             // SAFETY: the path has made the child give the keys and the arguments.
-            unsafe { collector.add_row(row) }.map_err(excuse)?;
+            unsafe { collector.add_row(row) }.map_err(fallback_reason)?;
         }
         self.collector.borrow_mut().abandoned.take().map_or(Ok(()), |reason| Err(Some(reason)))
     }
@@ -209,7 +209,7 @@ impl Computation {
         consumer: Option<&mut Consumer>,
     ) -> Result<Option<usize>> {
         let options = self.options();
-        let Collector { groups, regrouper, inputs, loss, columns, .. } = &mut *self.collector.borrow_mut();
+        let Collector { groups, regrouper, inputs, penalty, columns, .. } = &mut *self.collector.borrow_mut();
         if inputs.is_empty() {
             return Ok(None);
         }
@@ -217,11 +217,11 @@ impl Computation {
         stage.may_narrow = self.may_narrow;
         stage.withheld.extend((0..values.len()).filter(|&number| values[number].is_none()));
         with_device(
-            fallback::alternative(*loss, &|| columns.clone()).as_ref(),
+            fallback::alternative(*penalty, &|| columns.clone()).as_ref(),
             &mut self.counters,
             |device| {
                 device.shelf = inputs.iter().map(Input::shelved).collect();
-                let inputs: Vec<&dyn Feed> = inputs.iter().map(|input| input as _).collect();
+                let inputs: Vec<&dyn AggregateSource> = inputs.iter().map(|input| input as _).collect();
                 match regrouper {
                     Some(regrouper) => regrouper.run(device, (&inputs, true)),
                     None => aggregate::run(device, (&inputs, true), &mut stage, consumer),
@@ -266,7 +266,7 @@ impl Computation {
             }
             combiner.close()
         };
-        add_rest().inspect_err(|_| child.rescan_bottom(true)).map_err(excuse)
+        add_rest().inspect_err(|_| child.rescan_bottom(true)).map_err(fallback_reason)
     }
 }
 

@@ -71,7 +71,7 @@ fn raise<T>(result: Result<T>) -> T {
 }
 
 fn explain_regrouping(explain: &Explain, regrouper: &Regrouper, may_count: bool) {
-    let mut kinds: Vec<_> = regrouper.spec.streams.iter().map(|stream| stream.kind.name()).collect();
+    let mut kinds: Vec<_> = regrouper.spec.pre_aggregations.iter().map(|each| each.kind.name()).collect();
     kinds.dedup();
     explain.text(c"Regrouped From", &kinds.join(", "));
     if regrouper.spec.sets.len() > 1 {
@@ -231,7 +231,7 @@ impl Custom for Aggregate {
         let children =
             spec.joined.as_ref().map_or(usize::from(spec.nested.is_none()), |(tree, _)| tree.children);
         let mut fallback = Fallback::new(node, children);
-        collector.borrow_mut().loss = fallback.loss();
+        collector.borrow_mut().penalty = fallback.penalty();
         let source = match (&spec.nested, spec.joined.take()) {
             (_, Some((tree, branches))) => {
                 let (joiner, fetched) = tree.begin(node, &private[1..]);
@@ -305,7 +305,7 @@ impl Custom for Aggregate {
         // SAFETY: the context held the sorter and the operands' values, which are evaluated again.
         unsafe { self.work.memory.reset() };
         let has_parameters =
-            self.work.collector.borrow().regrouper.as_ref().is_some_and(|own| own.has_parameters);
+            self.work.collector.borrow().regrouper.as_ref().is_some_and(|regrouper| regrouper.has_parameters);
         let has_changed =
             self.work.source.has_changed(self.work.node) || (has_parameters && self.work.node.has_changed());
         let kept = self.kept.filter(|_| !has_changed);

@@ -7,11 +7,11 @@ use super::spec::{NESTED_OPERANDS, Notes, Spec};
 use super::{Aggregate, above};
 use crate::eval::accumulator::{Call, Kind};
 use crate::exec::aggregate::Ranking;
+use crate::nodes::baseline::Baseline;
 use crate::nodes::declined::{self, Reason, Use};
-use crate::nodes::indexes::{indexes_of, is_within_reach};
+use crate::nodes::indexes::{indexes_of, may_read_an_index};
 use crate::nodes::join::{self, grouped::Grouped};
 use crate::nodes::parts::Parts;
-use crate::nodes::rival::Rival;
 use crate::nodes::scan::paths::fused;
 use crate::nodes::{cost, regrouping};
 use crate::pg::executor::custom::{self, Offer};
@@ -41,7 +41,7 @@ pub fn offer(grouping: &Grouping) {
         join::paths::has_subquery(rel)
             || grouping.outputs().iter().any(|output| output.contains(&mut Node::is_subplan))
     };
-    if grouping.own_path().is_some_and(|own| own.beats(cost::least_scan())) {
+    if grouping.native_path().is_some_and(|native| native.beats(cost::least_scan())) {
         return rel
             .base_relations()
             .for_each(|table| declined::record_all(table, Use::Aggregate, &Reason::Quick));
@@ -53,10 +53,10 @@ pub fn offer(grouping: &Grouping) {
     };
     let is_tree = || rel.is_join() || !rel.is_table() || has_subquery();
     let path = path.or_else(|| {
-        (is_tree() && !rel.is_empty() && is_within_reach(rel)).then(|| joining_path(grouping))?
+        (is_tree() && !rel.is_empty() && may_read_an_index(rel)).then(|| joining_path(grouping))?
     });
     if let Some(path) = path {
-        let wins = grouping.own_path().is_some_and(|own| path.is_cheaper_than(own));
+        let wins = grouping.native_path().is_some_and(|native| path.is_cheaper_than(native));
         wins.then(|| declined::record_served(rel.level()));
         grouping.add_path(path);
     }
@@ -80,7 +80,7 @@ fn is_scannable(table: Rel) -> Result<(), Reason> {
 }
 
 fn joining_path(grouping: &Grouping) -> Option<Path> {
-    let (rel, fallback) = (grouping.input, grouping.own_path()?);
+    let (rel, fallback) = (grouping.input, grouping.native_path()?);
     // A lookup of a few rows is not worth the planning. A subquery's cost is added later, and may be taken over.
     let is_cheap = rel.is_join() && fallback.beats(cost::least_join(rel.base_relations().count()));
     let (grouped, merged) = join::paths::explained(rel, Use::Aggregate, is_cheap, || {
@@ -137,7 +137,7 @@ fn scanning_path(grouping: &Grouping, table: Rel) -> Option<Path> {
 /// `None` where each index has recorded a reason of its own.
 fn fused_path(grouping: &Grouping, table: Rel, parts: &Parts) -> Result<Option<Path>, Reason> {
     let merged = merged_groups(parts)?;
-    let Some((fallback, (paths, unfused_rows))) = grouping.own_path().zip(scans(table, parts)) else {
+    let Some((fallback, (paths, unfused_rows))) = grouping.native_path().zip(scans(table, parts)) else {
         return Ok(None);
     };
     let child = table.appended(&paths, &parts.inputs);
@@ -170,7 +170,7 @@ fn fused_scans(table: Rel, parts: &Parts) -> Option<Vec<Leaf>> {
     // The planner takes a table that has never been vacuumed to have some pages, even if it is empty.
     let pages = |leaves: &[&Leaf]| -> f64 {
         let of_leaf = |leaf: Rel| {
-            if leaf.is_heap() { leaf.with_table(|own| own.blocks()).into() } else { leaf.pages() }
+            if leaf.is_heap() { leaf.with_table(|relation| relation.blocks()).into() } else { leaf.pages() }
         };
         leaves.iter().map(|&&(leaf, ..)| of_leaf(leaf)).sum()
     };
@@ -191,7 +191,7 @@ fn scans(table: Rel, parts: &Parts) -> Option<(Vec<Path>, f64)> {
 }
 
 fn nested_path(grouping: &Grouping) -> Option<Path> {
-    let fallback = grouping.own_path()?;
+    let fallback = grouping.native_path()?;
     let subquery = Subquery::below(fallback, grouping.input)?;
     let (source, parts) = (nested::source(&subquery)?, Parts::of(grouping, grouping.input).ok()?);
     let nested = nested::plan(grouping.input, &parts, (&subquery, &source))?;
@@ -225,22 +225,22 @@ fn path(grouping: &Grouping, parts: &Parts, fallback: Path, input: Input, input_
     let having = grouping.having();
     let finishing = grouping.input.evaluation_cost(&[grouping.outputs(), having.clone()].concat());
     let regrouping = parts.regrouping.as_ref();
-    let rival = Rival::new(fallback);
-    let handicap = match &input {
-        Input::Scans(child) => rival.handicap_beside(&[*child]),
-        Input::Joined(grouped) => rival.handicap_beside(&grouped.tree.children),
+    let baseline = Baseline::new(fallback);
+    let correction = match &input {
+        Input::Scans(child) => baseline.correction_without(&[*child]),
+        Input::Joined(grouped) => baseline.correction_without(&grouped.tree.children),
         Input::Nested(_) => 0.0,
     };
     let startup_cost = input_cost
-        + handicap
-        + regrouping.map_or(0.0, |own| cost::unless_forced(own.cost))
+        + correction
+        + regrouping.map_or(0.0, |planned| cost::unless_forced(planned.cost))
         + finishing.startup;
     let mut total_cost =
         startup_cost + parts.outline.estimated_groups as f64 * (cost::units().1 + finishing.per_tuple);
-    let loss = rival.loss(total_cost - handicap);
+    let penalty = baseline.penalty(total_cost - correction);
     // The planner calls costs within 1% equal, and then prefers a sorted path. A tie is usually with an aggregate over a subquery
     // that runs on the device too.
-    if total_cost < fallback.cost() * if handicap > 0.0 { 1.0 } else { 1.02 } {
+    if total_cost < fallback.cost() * if correction > 0.0 { 1.0 } else { 1.02 } {
         total_cost = total_cost.min(fallback.cost() * 0.98);
     }
     let above = above::plan(parts, &having, grouping.limit());
@@ -249,7 +249,7 @@ fn path(grouping: &Grouping, parts: &Parts, fallback: Path, input: Input, input_
     let fallback = match &input {
         _ if !sorted => fallback,
         Input::Nested(_) => grouping.sorted(fallback),
-        _ => grouping.own_sorted_path(fallback),
+        _ => grouping.native_sorted_path(fallback),
     };
     let equalities = grouping.keys().into_iter().map(|(_, equality)| equality.to_u32()).collect();
     let (shape, checked) = (parts.shape.clone(), above.checked);
@@ -260,7 +260,7 @@ fn path(grouping: &Grouping, parts: &Parts, fallback: Path, input: Input, input_
             checked,
             nested: None,
             joined: None,
-            regrouping: regrouping.map(|own| own.spec.clone()),
+            regrouping: regrouping.map(|planned| planned.spec.clone()),
             sorted_by,
             equalities,
         },
@@ -284,13 +284,13 @@ fn path(grouping: &Grouping, parts: &Parts, fallback: Path, input: Input, input_
             grouped.tree.children
         }
     };
-    notes.inputs.extend(regrouping.iter().flat_map(|own| &own.nodes));
+    notes.inputs.extend(regrouping.iter().flat_map(|planned| &planned.nodes));
     let offer = Offer {
         outer: None,
         rows,
         startup_cost: startup_cost.min(total_cost),
         total_cost,
-        loss,
+        penalty,
         children: children.into_iter().chain([fallback]).collect(),
         notes: notes.packed(),
     };

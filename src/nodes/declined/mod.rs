@@ -3,7 +3,7 @@
 //! The planner's hooks record a verdict for each index that they consider. When the statement's last path has been made, its
 //! [`needs`] tell what lies behind those. The plan carries a mark, by which its executions find the outcome.
 
-mod cover;
+mod covering;
 pub mod needs;
 mod reason;
 mod size;
@@ -138,10 +138,10 @@ pub fn record_served(level: Level) {
     with_planning(level, |planning| planning.served.push(level));
 }
 
-pub fn record_cold(level: Level, columns: IndexColumns, loss: Duration) {
+pub fn record_cold(level: Level, columns: IndexColumns, penalty: Duration) {
     with_planning(level, |Planning { cold, .. }| {
         cold.0.push(columns);
-        cold.1 = cold.1.max(loss);
+        cold.1 = cold.1.max(penalty);
     });
 }
 
@@ -167,7 +167,8 @@ pub fn conclude(last: Rel) {
     } else if is_quick || served.contains(&top) || !settings::ENABLED.get() {
         return with_planning(top, |planning| planning.is_quick = is_quick);
     }
-    let findings = needs::of(top.levels_within_reach().into_iter().filter(|level| !served.contains(level)));
+    let findings =
+        needs::of(top.with_planned_subqueries().into_iter().filter(|level| !served.contains(level)));
     with_planning(top, |planning| planning.findings = findings);
 }
 
@@ -191,13 +192,15 @@ impl Planning {
         let refusal = |verdicts: &[(Oid, Use, Oid, &Option<Cause>)]| {
             let &(group, purpose, ..) = verdicts.last()?;
             let furthest = verdicts.iter().filter(|verdict| verdict.1 == purpose);
-            let own: Vec<_> = furthest.map(|verdict| verdict.3.clone()).collect::<Option<_>>()?;
+            let recorded: Vec<_> = furthest.map(|verdict| verdict.3.clone()).collect::<Option<_>>()?;
             let is_told = |cause: &Cause| !cause.is_symptom || self.findings.causes.is_empty();
             // The empty partitions of a table say nothing of the rest.
-            let has_other = own.iter().any(|cause| cause.problem != reason::QUICK);
-            let own =
-                own.into_iter().filter(is_told).filter(|cause| !has_other || cause.problem != reason::QUICK);
-            let causes = self.findings.causes.iter().cloned().chain(own).collect();
+            let has_other = recorded.iter().any(|cause| cause.problem != reason::QUICK);
+            let recorded = recorded
+                .into_iter()
+                .filter(is_told)
+                .filter(|cause| !has_other || cause.problem != reason::QUICK);
+            let causes = self.findings.causes.iter().cloned().chain(recorded).collect();
             Some((
                 group,
                 Refusal { purpose, is_partial: verdicts.iter().any(|verdict| verdict.3.is_none()), causes },
@@ -229,7 +232,7 @@ pub fn announce(mark: u32) {
 
 /// What the plan with this mark has left to PostgreSQL and why, and whether that is only because it is quick.
 pub fn explanation(mark: u32) -> (Explanation, bool) {
-    let quick = || (Explanation { reason: reason::QUICK.into(), shortfalls: Vec::new() }, true);
+    let quick = || (Explanation { reason: reason::QUICK.into(), missing_columns: Vec::new() }, true);
     if mark == QUICK_MARK {
         return quick();
     }
@@ -240,7 +243,7 @@ pub fn explanation(mark: u32) -> (Explanation, bool) {
         Some(planning) => {
             let refusals = planning.refusals(|index| planning.tables.get(&index).copied().unwrap_or(index));
             let reason = Cause::sentences(refusals.iter().flat_map(|(_, refusal)| &refusal.causes));
-            (Explanation { reason, shortfalls: planning.findings.shortfalls.clone() }, false)
+            (Explanation { reason, missing_columns: planning.findings.missing_columns.clone() }, false)
         }
     })
 }

@@ -6,7 +6,7 @@ use std::mem::ManuallyDrop;
 
 use pgrx::pg_sys::NodeTag;
 
-use super::cover::{Cover, Demand, Obstacle};
+use super::covering::{CoveringColumns, Demand, Obstacle};
 use super::reason::{ADVISE, Cause, INDEX_IT, Reason};
 use super::size;
 use crate::eval::aggregates::Call;
@@ -22,7 +22,7 @@ use crate::pg::planner::ranking::Ranking;
 use crate::pg::planner::rel::{IndexInfo, Rel};
 use crate::pg::storage::relation::{attribute_name, is_catalogue, relation_name};
 use crate::pg::text::listed;
-use crate::stats::{IndexColumn, Shortfall};
+use crate::stats::{IndexColumn, MissingColumns};
 
 const LEAKPROOF: &str =
     "Under row security, use a leakproof operator, or compare an indexed expression by one.";
@@ -33,7 +33,7 @@ const MAX_SPLIT_NODES: usize = 200;
 
 #[derive(Default)]
 pub struct Findings {
-    pub shortfalls: Vec<Shortfall>,
+    pub missing_columns: Vec<MissingColumns>,
     /// The shortfalls in words, and the obstacles.
     pub causes: Vec<Cause>,
     /// The causes that the advice would not remove.
@@ -68,7 +68,7 @@ pub(super) fn is_quick(last: Rel) -> bool {
 }
 
 pub(super) fn hand_over(last: Rel) {
-    let mut findings = of(last.level().levels_within_reach().into_iter());
+    let mut findings = of(last.level().with_planned_subqueries().into_iter());
     if is_quick(last) {
         findings.obstacles.push(Reason::Quick.cause());
     }
@@ -85,8 +85,9 @@ pub(super) fn of(levels: impl Iterator<Item = Level>) -> Findings {
             findings.split(&relations, expression.plain(), &mut demands);
         }
         for &rel in &relations {
-            let own = demands.iter().filter(|&&(number, _)| number == rel.number()).map(|&(_, node)| node);
-            findings.relation(rel, &own.collect::<Vec<_>>(), (may_regroup, relations.len() > 1));
+            let of_relation =
+                demands.iter().filter(|&&(number, _)| number == rel.number()).map(|&(_, node)| node);
+            findings.relation(rel, &of_relation.collect::<Vec<_>>(), (may_regroup, relations.len() > 1));
         }
     }
     findings
@@ -165,21 +166,23 @@ impl Findings {
         }
         let demands = self.demands(leaf, expressions, may_regroup);
         let usable = leaf.indexes(index::estimator()).filter(|index| index.covers_query());
-        let covers = usable.map(|index| (Some(index), Cover::new(leaf, columns_of(index), &demands)));
-        let nearest = covers.min_by_key(|(_, cover)| cover.added().len());
-        let (index, mut cover) = nearest.unwrap_or_else(|| (None, Cover::new(leaf, Vec::new(), &demands)));
+        let candidates =
+            usable.map(|index| (Some(index), CoveringColumns::new(leaf, columns_of(index), &demands)));
+        let nearest = candidates.min_by_key(|(_, covering)| covering.added().len());
+        let (index, mut covering) =
+            nearest.unwrap_or_else(|| (None, CoveringColumns::new(leaf, Vec::new(), &demands)));
         // Rows cannot be counted without some column, and the narrowest will do.
-        if index.is_none() && cover.added().is_empty() && (is_joined || leaf.level().is_grouped()) {
+        if index.is_none() && covering.added().is_empty() && (is_joined || leaf.level().is_grouped()) {
             let node = size::narrowest_column(leaf);
             let demand = node.map(|node| Demand { node, is_guarded: false, may_regroup, is_policy: false });
-            cover = Cover::new(leaf, Vec::new(), &[&demands[..], demand.as_slice()].concat());
+            covering = CoveringColumns::new(leaf, Vec::new(), &[&demands[..], demand.as_slice()].concat());
         }
         let unindexed =
             leaves.iter().map(|&(leaf, _)| leaf).filter(|leaf| !has_index(leaf) && leaf.pages() > 0.0);
         let unindexed: Vec<_> =
             unindexed.filter(|_| index.is_some()).map(|leaf| relation_name(leaf.table())).collect();
-        self.shortfall(rel, (leaf, index), &cover, &unindexed);
-        for &(node, obstacle) in cover.obstacles.iter().take(MAX_OBSTACLES) {
+        self.note_missing_columns(rel, (leaf, index), &covering, &unindexed);
+        for &(node, obstacle) in covering.obstacles.iter().take(MAX_OBSTACLES) {
             self.obstruct(obstacle_cause(leaf, node, obstacle));
         }
     }
@@ -209,19 +212,19 @@ impl Findings {
     }
 
     /// `unindexed` are the partitions that lack an index, if others have one.
-    fn shortfall(
+    fn note_missing_columns(
         &mut self,
         rel: Rel,
         (leaf, index): (Rel, Option<IndexInfo>),
-        cover: &Cover,
+        covering: &CoveringColumns,
         unindexed: &[String],
     ) {
-        if cover.added().is_empty() && unindexed.is_empty() {
+        if covering.added().is_empty() && unindexed.is_empty() {
             return;
         }
         let names = |nodes: &[Node]| nodes.iter().map(|&node| leaf.describe(node)).collect::<Vec<_>>();
         let (table, lacking, for_policy) =
-            (relation_name(rel.table()), names(cover.added()), names(&cover.for_policy));
+            (relation_name(rel.table()), names(covering.added()), names(&covering.for_policy));
         let mut problems = match (index, &lacking[..]) {
             (None, _) => vec![format!("{table} has no opencl index with {}", listed(&lacking))],
             (_, []) => Vec::new(),
@@ -247,10 +250,10 @@ impl Findings {
                 bytes_per_row: size::bytes_per_row(leaf, node) as f32,
             }
         };
-        self.shortfalls.push(Shortfall {
+        self.missing_columns.push(MissingColumns {
             table: rel.table().to_u32(),
             nearest: index.map(|index| (index.oid().to_u32(), size::of_index(index) as f32)),
-            columns: cover.added().iter().map(column).collect(),
+            columns: covering.added().iter().map(column).collect(),
         });
     }
 }

@@ -50,7 +50,7 @@ pub struct Builder {
     pub callees: Callees,
     /// What the backend's reading of inputs costs, and what the planner charges anyway for what the tree takes over.
     pub cost: f64,
-    pub credit: f64,
+    pub charged_anyway: f64,
     /// How many codes of indexes it reads.
     pub codes: f64,
     /// How many of the aggregates so far may give another result each time.
@@ -74,7 +74,7 @@ impl Builder {
             entered,
             callees,
             cost: 0.0,
-            credit: 0.0,
+            charged_anyway: 0.0,
             codes: 0.0,
             inexact: 0,
             relations: 0,
@@ -86,15 +86,15 @@ impl Builder {
     }
 
     fn mark(&self) -> Mark {
-        Mark([self.leaves.len(), self.children.len(), self.nodes.len()], self.cost, self.credit)
+        Mark([self.leaves.len(), self.children.len(), self.nodes.len()], self.cost, self.charged_anyway)
     }
 
-    fn retreat(&mut self, Mark([inputs, children, nodes], cost, credit): Mark) {
+    fn retreat(&mut self, Mark([inputs, children, nodes], cost, charged_anyway): Mark) {
         self.tree.inputs.truncate(inputs);
         self.leaves.truncate(inputs);
         self.children.truncate(children);
         self.nodes.truncate(nodes);
-        (self.cost, self.credit) = (cost, credit);
+        (self.cost, self.charged_anyway) = (cost, charged_anyway);
     }
 
     /// Adds expressions to those that travel with the tree.
@@ -216,20 +216,22 @@ impl Builder {
             .then(|| best_split(rel).ok_or(Reason::Join("a join has a condition that is checked only once")))
             .transpose()?;
         // A placeholder is computed by the lowest relation that can.
-        let is_own = |&atom: &Node| {
+        let is_computed_here = |&atom: &Node| {
             rel.held_by(atom).is_some()
                 && !choice.is_some_and(|choice| choice.split.sides.iter().any(|side| side.supplies(atom)))
         };
-        let (own, mut below): (Vec<_>, Vec<_>) = wanted.iter().partition(|atom| is_own(atom));
-        if !own.is_empty() {
-            let held: Vec<_> = own.iter().filter_map(|&atom| rel.held_by(atom)).map(Node::plain).collect();
+        let (computed_here, mut below): (Vec<_>, Vec<_>) =
+            wanted.iter().partition(|atom| is_computed_here(atom));
+        if !computed_here.is_empty() {
+            let held: Vec<_> =
+                computed_here.iter().filter_map(|&atom| rel.held_by(atom)).map(Node::plain).collect();
             below.extend(
                 self.atoms(rel, &held)
                     .into_iter()
-                    .filter(|atom| !wanted.contains(atom) || own.contains(atom)),
+                    .filter(|atom| !wanted.contains(atom) || computed_here.contains(atom)),
             );
             let mut mapped = self.on_device(scope, rel, &below)?;
-            for (atom, held) in own.into_iter().zip(held) {
+            for (atom, held) in computed_here.into_iter().zip(held) {
                 let resolved = self.resolve(scope, &mut mapped, held)?;
                 mapped.atoms.push((atom, resolved));
             }
@@ -269,9 +271,10 @@ impl Builder {
         let atoms = self.atoms(split.joined, &[wanted, &on, &after].concat());
         let (left, rest): (Vec<_>, Vec<_>) =
             atoms.into_iter().partition(|&atom| split.sides[LEFT].supplies(atom));
-        let (right, own): (Vec<_>, Vec<_>) =
+        let (right, of_join): (Vec<_>, Vec<_>) =
             rest.into_iter().partition(|&atom| split.sides[RIGHT].supplies(atom));
-        own.is_empty()
+        of_join
+            .is_empty()
             .then_some(())
             .ok_or(Reason::Join("a join's condition reads an expression that the join itself computes"))?;
         let mut sides = [

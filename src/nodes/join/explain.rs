@@ -10,8 +10,8 @@ use crate::pg::nodes::node::Node;
 use crate::pg::storage::relation::{Relation, relation_name};
 use crate::plan::joins::{Branch, Join, JoinKind, Kind, LEFT, Origin, RIGHT, Source};
 
-fn spelled(conditions: &[Node], names: &[String]) -> Option<String> {
-    (!conditions.is_empty()).then(|| Node::all_or_any(true, conditions).spelled(names))
+fn deparsed(conditions: &[Node], names: &[String]) -> Option<String> {
+    (!conditions.is_empty()).then(|| Node::all_or_any(true, conditions).deparsed_with_names(names))
 }
 
 fn attribute_names(table: u32) -> Vec<String> {
@@ -28,7 +28,7 @@ fn input(joiner: &Joiner, number: usize, conditions: &[Node]) -> Operator {
     let (input, scanned) =
         (&joiner.tree.inputs[number], joiner.scanned[number].filter(|_| !joiner.tree.secured));
     let filtered =
-        |detail: String, conditions: &[Node], table| match spelled(conditions, &attribute_names(table)) {
+        |detail: String, conditions: &[Node], table| match deparsed(conditions, &attribute_names(table)) {
             Some(conditions) => format!("{detail} where {conditions}"),
             None => detail,
         };
@@ -51,7 +51,7 @@ pub fn branches(joiner: &Joiner, branches: &[Branch]) -> Vec<Operator> {
         let conditions = joiner.nodes(&joiner.tree.steps[step].conditions);
         match source {
             Source::Input(number) => input(joiner, number, conditions),
-            Source::Operator(number) => match spelled(conditions, &joiner.tree.operators[number].names) {
+            Source::Operator(number) => match deparsed(conditions, &joiner.tree.operators[number].names) {
                 Some(detail) => Operator {
                     detail: Some(detail),
                     inputs: vec![operator(joiner, number)],
@@ -82,7 +82,7 @@ fn join(joiner: &Joiner, join: &Join) -> Operator {
         .map(|key| format!("{} = {}", column(LEFT, key.columns[LEFT]), column(RIGHT, key.columns[RIGHT])));
     let residual = join.residual.iter().filter_map(|residual| {
         let names: Vec<_> = residual.columns.iter().map(|&(side, position)| column(side, position)).collect();
-        spelled(joiner.nodes(&joiner.tree.steps[residual.step].conditions), &names)
+        deparsed(joiner.nodes(&joiner.tree.steps[residual.step].conditions), &names)
     });
     let conditions: Vec<_> = keys.chain(residual).collect();
     let detail = (!conditions.is_empty()).then(|| format!("on {}", conditions.join(" AND ")));

@@ -40,7 +40,7 @@ pub fn forget() {
 pub fn foresee(grouping: &Grouping) -> Option<f64> {
     let grouped = plan(grouping).ok()?;
     let cost = grouped.tree.cost
-        + grouped.parts.regrouping.as_ref().map_or(0.0, |own| cost::unless_forced(own.cost));
+        + grouped.parts.regrouping.as_ref().map_or(0.0, |planned| cost::unless_forced(planned.cost));
     // With opencl.explain_declined the tree is planned again, since that planning records the reasons.
     let is_reusable = grouping.input.is_join() && !crate::settings::EXPLAIN_DECLINED.get();
     replace_foreseen(is_reusable.then_some((grouping.input, grouped)));

@@ -63,8 +63,9 @@ impl Builder {
             side.correlations.iter().filter_map(|&condition| correlation(condition, side)).collect::<Vec<_>>()
         });
         for (left, outer, collation) in of_left.into_iter().filter(|_| kind == JoinKind::Inner) {
-            if let Some(&(right, ..)) =
-                of_right.iter().find(|&&(_, other, own)| other == outer && own == collation)
+            if let Some(&(right, ..)) = of_right
+                .iter()
+                .find(|&&(_, other, key_collation)| other == outer && key_collation == collation)
             {
                 add_key(self, &mut sides, [left, right], collation)?;
             }

@@ -58,7 +58,7 @@ impl Builder {
         {
             return Err(Reason::Relation(rel, "reads no table with an opencl index"));
         }
-        self.credit += cte.map_or(0.0, |cte| cte.cost);
+        self.charged_anyway += cte.map_or(0.0, |cte| cte.cost);
         let (rows, values) = self.with_row(outcome)?;
         let mut mapped = Mapped { rows, atoms: atoms.into_iter().zip(values).collect() };
         self.restrict(scope, &mut mapped, &conditions)?;

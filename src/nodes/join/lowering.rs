@@ -32,7 +32,7 @@ const LIVE_RESULTS: f64 = 3.0;
 pub struct Lowering {
     pub builder: Builder,
     /// Columns whose strings are numbered alike. Each leads to another of its class, or to itself.
-    leaders: HashMap<ColumnId, ColumnId>,
+    parents: HashMap<ColumnId, ColumnId>,
     /// The column that each column of an index has become.
     members: Vec<((usize, usize), ColumnId)>,
     /// The columns that may have a string which is in no index, and those that are joined by.
@@ -53,34 +53,34 @@ fn plain_outline(keys: usize) -> Outline {
 
 impl Lowering {
     pub fn new(builder: Builder) -> Self {
-        let (leaders, members, foreign, joined) = Default::default();
-        Self { builder, leaders, members, foreign, joined }
+        let (parents, members, foreign, joined) = Default::default();
+        Self { builder, parents, members, foreign, joined }
     }
 
-    fn leader(&self, mut id: ColumnId) -> ColumnId {
-        while let Some(&next) = self.leaders.get(&id).filter(|&&next| next != id) {
+    fn root(&self, mut id: ColumnId) -> ColumnId {
+        while let Some(&next) = self.parents.get(&id).filter(|&&next| next != id) {
             id = next;
         }
         id
     }
 
     fn link(&mut self, a: ColumnId, b: ColumnId) {
-        self.leaders.insert(self.leader(a), self.leader(b));
+        self.parents.insert(self.root(a), self.root(b));
     }
 
     /// Settles the classes of strings, for which the keys have had columns so far.
     pub fn finish(mut self) -> Builder {
-        let (mut leaders, mut classes) = (Vec::new(), Vec::<StringClass>::new());
+        let (mut roots, mut classes) = (Vec::new(), Vec::<StringClass>::new());
         for &(member, id) in &self.members {
-            let leader = self.leader(id);
-            if !leaders.contains(&leader) {
-                leaders.push(leader);
+            let root = self.root(id);
+            if !roots.contains(&root) {
+                roots.push(root);
                 classes.push(StringClass {
                     members: Vec::new(),
-                    is_joined: self.joined.iter().any(|&id| self.leader(id) == leader),
+                    is_joined: self.joined.iter().any(|&id| self.root(id) == root),
                 });
             }
-            classes[leaders.iter().position(|&known| known == leader).expect("it has been added")]
+            classes[roots.iter().position(|&known| known == root).expect("it has been added")]
                 .members
                 .push(member);
         }
@@ -89,8 +89,7 @@ impl Lowering {
             let Kind::Join(Join { keys, .. }) = kind else { continue };
             for key in keys {
                 if let Equality::Strings { class, .. } = &mut key.equality {
-                    *class =
-                        class.and_then(|id| leaders.iter().position(|&leader| leader == self.leader(id)));
+                    *class = class.and_then(|id| roots.iter().position(|&root| root == self.root(id)));
                 }
             }
         }
@@ -257,7 +256,7 @@ impl Lowering {
                 let key = |id: &ColumnId| {
                     columns
                         .iter()
-                        .find(|(own, _)| own == id)
+                        .find(|(known, _)| known == id)
                         .and_then(|(_, column)| column.map(Key::Column))
                         .unwrap_or(Key::Row)
                 };
@@ -286,8 +285,11 @@ impl Lowering {
                 let computed =
                     Computed { outline: &groups.outline, expressions: &groups.expressions, keys: &keys };
                 let column = |id: &ColumnId| {
-                    let (_, column) =
-                        groups.columns.iter().find(|(own, _)| own == id).expect("the groups have the column");
+                    let (_, column) = groups
+                        .columns
+                        .iter()
+                        .find(|(known, _)| known == id)
+                        .expect("the groups have the column");
                     (*column, column_type(self.builder.columns[*id].variable).class())
                 };
                 let columns = ids.iter().map(column).collect();
@@ -319,14 +321,14 @@ impl Lowering {
             return Err(Reason::Join("a scalar subquery is correlated by something else than an equality"));
         }
         let mut ids = [Vec::new(), Vec::new()];
-        let mut place = |id: ColumnId| {
+        let mut locate = |id: ColumnId| {
             let side = if sides[LEFT].columns.contains(&id) { LEFT } else { RIGHT };
             ids[side].extend((!ids[side].contains(&id)).then_some(id));
-            (side, ids[side].iter().position(|&own| own == id).expect("it has been added"))
+            (side, ids[side].iter().position(|&known| known == id).expect("it has been added"))
         };
-        let (placed, residual): (Vec<_>, Vec<_>) =
-            (outputs.iter().map(|&id| place(id)).collect(), checked.iter().map(|&id| place(id)).collect());
-        let columns: Vec<_> = join.keys.iter().map(|(pair, _)| pair.map(|id| place(id).1)).collect();
+        let (located, residual): (Vec<_>, Vec<_>) =
+            (outputs.iter().map(|&id| locate(id)).collect(), checked.iter().map(|&id| locate(id)).collect());
+        let columns: Vec<_> = join.keys.iter().map(|(pair, _)| pair.map(|id| locate(id).1)).collect();
 
         let first =
             if !kind.preserves(LEFT) && sides[RIGHT].estimate < sides[LEFT].estimate { RIGHT } else { LEFT };
@@ -365,7 +367,7 @@ impl Lowering {
         let residual = (!join.residual.is_empty())
             .then(|| self.residual(join, &checked, residual, pairs))
             .transpose()?;
-        Ok(Join { kind, sides: operators, first, keys, residual, outputs: placed })
+        Ok(Join { kind, sides: operators, first, keys, residual, outputs: located })
     }
 
     fn residual(

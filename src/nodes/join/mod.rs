@@ -91,9 +91,10 @@ pub struct Join {
 
 impl Join {
     fn compute(&mut self) -> Result<()> {
-        let (limit, loss, columns) = (self.wanted.rows(), self.fallback.loss(), self.joiner.columns(&[]));
+        let (limit, penalty, columns) =
+            (self.wanted.rows(), self.fallback.penalty(), self.joiner.columns(&[]));
         let (Self { joiner, store, counters, top_n, .. }, alternative) =
-            (self, fallback::alternative(loss, &columns));
+            (self, fallback::alternative(penalty, &columns));
         joiner.load(counters, alternative.as_ref())?;
         joiner.attempt(counters, alternative.as_ref(), |run| {
             store.clear();
@@ -118,7 +119,7 @@ impl Join {
         let memory = self.memory;
         let Err(error) = memory.within(|| self.compute()) else { return Phase::Rows };
         self.store.clear();
-        Phase::Fallback(self.fallback.start(fallback::excuse(&error, "")))
+        Phase::Fallback(self.fallback.start(fallback::reason_for(&error, "")))
     }
 
     fn fill(&mut self, row: Slot) -> Option<()> {

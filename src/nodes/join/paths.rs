@@ -6,10 +6,10 @@ use super::algebra::{Planned, columns_in};
 use super::lowering::Lowering;
 use super::planning::{self, Shown};
 use super::{Join, Spec, grouped};
+use crate::nodes::baseline::Baseline;
 use crate::nodes::cost;
 use crate::nodes::declined::{self, Reason, Use};
-use crate::nodes::indexes::is_within_reach;
-use crate::nodes::rival::Rival;
+use crate::nodes::indexes::may_read_an_index;
 use crate::nodes::safety::is_safe;
 use crate::pg::executor::custom::{self, Offer};
 use crate::pg::nodes::node::Node;
@@ -45,17 +45,17 @@ pub fn of_table(rel: Rel) -> Option<Offered> {
         && !rel.has_members()
         && has_subquery(rel)
         && !rel.level().may_be_cursor()
-        && is_within_reach(rel))
+        && may_read_an_index(rel))
     .then(|| of_join(rel))?
 }
 
 /// Adds a path for the result of a query's UNION, INTERSECT and EXCEPT, if `rel` is that.
 pub fn offer_set_operation(rel: Rel) -> Option<()> {
-    let operation =
-        SetOperation::of(rel.level()).filter(|own| own.is_result(rel) && !own.columns.is_empty())?;
-    let fallback = rel.cheapest_so_far().filter(|_| is_within_reach(rel))?;
+    let operation = SetOperation::of(rel.level())
+        .filter(|operation| operation.is_result(rel) && !operation.columns.is_empty())?;
+    let fallback = rel.cheapest_so_far().filter(|_| may_read_an_index(rel))?;
     let is_cheap = fallback.beats(least_set_operation(&operation) + cost::unless_forced(cost::least_join(1)));
-    let tables = || rel.level().relations_within_reach().into_iter().filter(|table| table.is_table());
+    let tables = || rel.level().relations_with_subqueries().into_iter().filter(|table| table.is_table());
     let (path, columns) = explained_for(tables, Use::Join, is_cheap, || set_path(rel, &operation, fallback))?;
     path.is_cheaper_than(fallback).then(|| declined::record_served(rel.level()));
     rel.add_set_path(path, &columns);
@@ -81,15 +81,15 @@ fn set_path(rel: Rel, operation: &SetOperation, fallback: Path) -> Planned<(Path
     let tree = planning::finish(lowering, std::iter::empty());
     let cost = cost::unless_forced(tree.cost + cost::loading(rows.estimate, ids.len()))
         .max(least_set_operation(operation));
-    let rival = Rival::new(fallback);
+    let baseline = Baseline::new(fallback);
     let (positions, widths) = ((0..columns.len()).collect(), [columns.len(), 0]);
     let spec = Spec { tree: tree.spec, top_n: Plan::plain(Tree::Scan), positions, values, widths };
     let offer = Offer {
         outer: None,
         rows: fallback.rows(),
-        startup_cost: cost + rival.handicap(),
-        total_cost: cost + rival.handicap(),
-        loss: rival.loss(cost),
+        startup_cost: cost + baseline.correction(),
+        total_cost: cost + baseline.correction(),
+        penalty: baseline.penalty(cost),
         children: tree.children.into_iter().chain([fallback]).collect(),
         notes: [&[Node::packed(&spec)], &columns[..], &tree.nodes].concat(),
     };
@@ -121,7 +121,7 @@ fn explained_for<T, Tables: Iterator<Item = Rel>>(
 
 /// `rel` has all of its level's relations.
 pub fn of_join(rel: Rel) -> Option<Offered> {
-    let fallback = rel.own_path()?;
+    let fallback = rel.native_path()?;
     // A lookup of a few rows is not worth the planning.
     let is_cheap = fallback.beats(cost::least_join(rel.base_relations().count()));
     let level = rel.level();
@@ -134,7 +134,7 @@ pub fn of_join(rel: Rel) -> Option<Offered> {
     may_group
         .then(groups)
         .flatten()
-        .map(|cost| Offered::Groups(cost + Rival::new(fallback).handicap()))
+        .map(|cost| Offered::Groups(cost + Baseline::new(fallback).correction()))
         .or_else(rows)
 }
 
@@ -143,7 +143,7 @@ fn path(rel: Rel, fallback: Path) -> Planned<Path> {
     let sortings = limit.as_ref().map_or(&[][..], |limit| &limit.keys);
     let is_sortable = |node: Node| {
         Key::of(node).is_some()
-            && type_of(node).is_some_and(|own| own.has_order())
+            && type_of(node).is_some_and(|node_type| node_type.has_order())
             && !node.contains(&mut |part| !is_safe(part))
     };
     let sortings: Vec<_> = sortings.iter().copied().take_while(|sorting| is_sortable(sorting.node)).collect();
@@ -152,7 +152,7 @@ fn path(rel: Rel, fallback: Path) -> Planned<Path> {
     let shown =
         Shown::among(rel, outputs.iter().copied().enumerate().filter(|(_, output)| !is_leading(output)));
     let is_shown =
-        |position: &usize| shown.iter().any(|shown| shown.columns.iter().any(|(own, _)| own == position));
+        |position: &usize| shown.iter().any(|shown| shown.columns.iter().any(|(known, _)| known == position));
     let positions: Vec<_> = (0..outputs.len()).filter(|position| !is_shown(position)).collect();
     let is_carried = |node: &Node| {
         node.variables()
@@ -185,7 +185,7 @@ fn path(rel: Rel, fallback: Path) -> Planned<Path> {
     for (sorting, &node) in sortings.iter().zip(sorted) {
         let Some(id) = rows.computed(node, &mut builder.columns)? else { break };
         ids.extend((!ids.contains(&id)).then_some(id));
-        let column = ids.iter().position(|&own| own == id).expect("it has been added");
+        let column = ids.iter().position(|&known| known == id).expect("it has been added");
         keys.push(SortKey {
             column,
             descending: sorting.descending,
@@ -212,14 +212,14 @@ fn path(rel: Rel, fallback: Path) -> Planned<Path> {
     let (amounts, startup_cost) = (amounts.unwrap_or_default(), tree.cost + cost::loading(kept, ids.len()));
     let spec = Spec { tree: tree.spec, top_n, positions, values, widths: [outputs.len(), amounts.len()] };
     let total_cost = startup_cost + kept * cost::units().1 + cost::rechecking(kept * shown.len() as f64);
-    let rival = Rival::new(fallback);
-    let handicap = rival.handicap_beside(&tree.children);
+    let baseline = Baseline::new(fallback);
+    let correction = baseline.correction_without(&tree.children);
     let offer = Offer {
         outer: None,
         rows: kept,
-        startup_cost: startup_cost + handicap,
-        total_cost: total_cost + handicap,
-        loss: rival.loss(total_cost),
+        startup_cost: startup_cost + correction,
+        total_cost: total_cost + correction,
+        penalty: baseline.penalty(total_cost),
         children: tree.children.iter().copied().chain([fallback]).collect(),
         notes: [&[Node::packed(&spec)], &outputs[..], &amounts, &tree.nodes].concat(),
     };

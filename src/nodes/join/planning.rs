@@ -56,8 +56,9 @@ impl Shown {
         for (position, column) in columns {
             let column = column.plain();
             // The index has one key for all NaNs, whose bits a binary result would show.
-            let is_late =
-                |&table: &Rel| type_of(column).is_some_and(|own| own.is_float()) || is_awkward(table, column);
+            let is_late = |&table: &Rel| {
+                type_of(column).is_some_and(|column_type| column_type.is_float()) || is_awkward(table, column)
+            };
             let is_plain = |table: &Rel| table.leaves(&[]).iter().all(|(leaf, _)| leaf.is_heap());
             let Some(table) = indexed_table(level, column).filter(is_late).filter(is_plain) else { continue };
             match all.iter_mut().find(|shown| shown.table == table) {
@@ -82,7 +83,7 @@ impl Shown {
             }
         };
         let of_leaf = |(leaf, columns): (Rel, Vec<Node>)| {
-            Some((leaves.iter().position(|&own| own == leaf)?, columns.iter().map(attribute).collect()))
+            Some((leaves.iter().position(|&known| known == leaf)?, columns.iter().map(attribute).collect()))
         };
         let mut attributes: Vec<_> = self.table.leaves(&columns).into_iter().filter_map(of_leaf).collect();
         attributes.sort();
@@ -115,9 +116,10 @@ pub fn begin_with(
 
 /// `shown` comes with the position of each table's row number, among the columns that the node gets.
 pub fn finish<'a>(lowering: Lowering, shown: impl Iterator<Item = (&'a Shown, usize)>) -> PlannedTree {
-    let Builder { tree, nodes, leaves, children, callees, cost, credit, codes, .. } = lowering.finish();
+    let Builder { tree, nodes, leaves, children, callees, cost, charged_anyway, codes, .. } =
+        lowering.finish();
     let fetched = shown.map(|(shown, row_number)| shown.fetched(row_number, &leaves)).collect();
-    let cost = (cost - credit).max(cost::launch(0.0, 0.0) * tree.operators.len() as f64)
+    let cost = (cost - charged_anyway).max(cost::launch(0.0, 0.0) * tree.operators.len() as f64)
         + cost::shortage(codes, tree.bytes as f64);
     PlannedTree { spec: TreeSpec { tree, fetched, callees, children: children.len() }, nodes, children, cost }
 }

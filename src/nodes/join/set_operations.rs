@@ -86,7 +86,7 @@ impl Builder {
         }
         let mut rows = Rows { columns: columns_in(inputs), ..Rows::default() };
         for (number, (branch, mut values)) in branches.into_iter().enumerate() {
-            let mark = |own| if own == number { Node::bigint(1) } else { Node::bigint(1).null_like() };
+            let mark = |marked| if marked == number { Node::bigint(1) } else { Node::bigint(1).null_like() };
             values.extend((0..counted).map(mark));
             rows.unite(branch, &values)?;
         }

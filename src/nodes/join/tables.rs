@@ -22,13 +22,17 @@ const MANY_STRINGS: f64 = 4096.0;
 /// Whether the strings of a table's column are many, or else whether some index of the table lacks the column.
 pub fn is_awkward(table: Rel, column: Node) -> bool {
     let is_many = || {
-        type_of(column).is_none_or(|own| own.is_opaque() && table.distinct_values(column).0 > MANY_STRINGS)
+        type_of(column).is_none_or(|column_type| {
+            column_type.is_opaque() && table.distinct_values(column).0 > MANY_STRINGS
+        })
     };
     let is_missing = |(leaf, column): (Rel, Vec<Node>)| {
         let mut indexes = leaf.indexes(index::estimator()).peekable();
         indexes.peek().is_some()
             && !indexes.any(|index| {
-                columns_of(index).into_iter().any(|own| crate::plan::operators::unlabelled(own) == column[0])
+                columns_of(index)
+                    .into_iter()
+                    .any(|indexed| crate::plan::operators::unlabelled(indexed) == column[0])
             })
     };
     is_many() || table.leaves(&[column]).into_iter().take(1).any(is_missing)

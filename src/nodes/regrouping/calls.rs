@@ -9,8 +9,8 @@ use crate::exec::regroup::Kind;
 use crate::nodes::declined::Reason;
 use crate::pg::nodes::node::Node;
 use crate::plan::aggregation::{Outline, Regrouped};
+use crate::plan::components::Component;
 use crate::plan::operators::Cast;
-use crate::plan::pieces::Piece;
 
 /// An aggregate of the device's.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,29 +18,32 @@ pub struct Computed {
     function: AggregateFunction,
     /// As in [`Outline::calls`].
     pairs: Option<u64>,
-    piece: Piece,
+    component: Component,
     argument: Node,
     filter: Node,
 }
 
 /// The outline of an aggregation with so many keys and conditions, and the expressions of its aggregates.
 pub fn outline(keys: usize, aggregates: &[Computed], conditions: usize) -> (Outline, Vec<Node>) {
-    let regrouped = Some(Regrouped { pieces: aggregates.iter().map(|own| own.piece).collect(), conditions });
-    let calls = aggregates.iter().map(|own| (own.function, own.pairs)).collect();
+    let regrouped = Some(Regrouped {
+        components: aggregates.iter().map(|computed| computed.component).collect(),
+        conditions,
+    });
+    let calls = aggregates.iter().map(|computed| (computed.function, computed.pairs)).collect();
     (
         Outline { keys, calls, estimated_groups: 1, completes: false, regrouped },
-        aggregates.iter().flat_map(|own| [own.argument, own.filter]).collect(),
+        aggregates.iter().flat_map(|computed| [computed.argument, computed.filter]).collect(),
     )
 }
 
-/// Calls that one aggregation on the device can serve. It becomes one stream, or one for each grouping set.
-pub struct Lane {
+/// Calls that one aggregation on the device can serve. It becomes one pre-aggregation, or one for each grouping set.
+pub struct CallGroup {
     pub kind: Kind,
-    /// The fine columns that it has besides those of the keys and the conditions.
+    /// The pushed-down columns that it has besides those of the keys and the conditions.
     pub columns: Vec<usize>,
     /// The numbers of its aggregates.
     pub aggregates: Vec<usize>,
-    /// As in [`crate::exec::regroup::Stream`].
+    /// As in [`crate::exec::regroup::PreAggregation`].
     pub calls: Vec<(usize, usize)>,
 }
 
@@ -48,7 +51,7 @@ pub struct Lane {
 struct Offer {
     kind: Kind,
     aggregates: Vec<Computed>,
-    /// These are in no stream. They only find the rows for which PostgreSQL may raise an error.
+    /// These are in no pre-aggregation. They only find the rows for which PostgreSQL may raise an error.
     checks: Vec<Computed>,
 }
 
@@ -57,7 +60,7 @@ pub struct Calls<'a> {
     /// Whether the device can have the final groups: by itself, or from PostgreSQL while the query has the device.
     pub has_groups: bool,
     pub aggregates: Vec<Computed>,
-    pub lanes: Vec<Lane>,
+    pub call_groups: Vec<CallGroup>,
     /// Two for each call.
     pub arguments: Vec<Node>,
 }
@@ -69,12 +72,12 @@ impl Calls<'_> {
         let mut columns = [first.columns, second.columns].concat();
         columns.sort_unstable();
         columns.dedup();
-        self.join_lane(offer, columns, self.arguments.len() / 2);
+        self.add_to_call_group(offer, columns, self.arguments.len() / 2);
         self.arguments.extend([first.node, second.node]);
         Ok(())
     }
 
-    /// What the device is to compute, and the arguments as PostgreSQL evaluates them for a fine group.
+    /// What the device is to compute, and the arguments as PostgreSQL evaluates them for a partial group.
     fn choose(
         &mut self,
         call: Call,
@@ -117,8 +120,11 @@ impl Calls<'_> {
     }
 
     fn offer(&self, call: Call, values: [Node; 2], filter: Node, pairs: u64) -> Option<Offer> {
-        let of = |function, piece, argument| Computed { function, pairs: None, piece, argument, filter };
-        let sums = |pieces: &[Piece]| pieces.iter().map(|&piece| of(Sum, piece, values[0])).collect();
+        let of =
+            |function, component, argument| Computed { function, pairs: None, component, argument, filter };
+        let sums = |components: &[Component]| {
+            components.iter().map(|&component| of(Sum, component, values[0])).collect()
+        };
         let mut checks = Vec::new();
         let (kind, aggregates) = match call.function {
             Function::Plain(plain) => {
@@ -128,42 +134,51 @@ impl Calls<'_> {
                     false if !plain.input.is_opaque() || plain.sorts_bytewise() => Kind::Totals,
                     _ => return None,
                 };
-                (kind, vec![Computed { pairs, ..of(plain.function(), Piece::Whole, values[0]) }])
+                (kind, vec![Computed { pairs, ..of(plain.function(), Component::Whole, values[0]) }])
             }
             _ if call.is_distinct || call.input.is_opaque() => return None,
-            Function::Intervals { .. } => (Kind::Totals, sums(&[Piece::Whole, Piece::Days, Piece::Months])),
+            Function::Intervals { .. } => {
+                (Kind::Totals, sums(&[Component::Whole, Component::Days, Component::Months]))
+            }
             Function::Variance(_) => {
-                let [low, mixed, high] = [[false, false], [false, true], [true, true]].map(Piece::Product);
-                (Kind::Totals, sums(&[Piece::Whole, low, mixed, high]))
+                let [low, mixed, high] =
+                    [[false, false], [false, true], [true, true]].map(Component::Product);
+                (Kind::Totals, sums(&[Component::Whole, low, mixed, high]))
             }
             Function::Moments(_) => {
                 let (variables, mut conditions) = (&values[..call.variables()], vec![filter]);
                 if let [_, _] = variables {
                     conditions.extend(values.map(|value| value.is_null_test().negated()));
-                    checks.extend(values.map(|value| of(Count, Piece::Whole, value)));
+                    checks.extend(values.map(|value| of(Count, Component::Whole, value)));
                 }
                 let filter = Node::all_or_any(true, &conditions);
                 (
                     Kind::Moments,
-                    variables.iter().map(|&own| Computed { filter, ..of(Sum, Piece::Whole, own) }).collect(),
+                    variables
+                        .iter()
+                        .map(|&variable| Computed { filter, ..of(Sum, Component::Whole, variable) })
+                        .collect(),
                 )
             }
             Function::Ordered(OfSorted::Percentile { .. }) if self.has_groups => {
                 // An exact number has fewer bits to select by than the float that it is cast to.
                 let sampled =
                     Cast::of(values[0]).filter(Cast::is_harmless).map_or(values[0], |cast| cast.argument);
-                (Kind::Quantiles(0), [Min, Max].map(|function| of(function, Piece::Whole, sampled)).into())
+                (
+                    Kind::Quantiles(0),
+                    [Min, Max].map(|function| of(function, Component::Whole, sampled)).into(),
+                )
             }
             Function::Bits(_) | Function::Ordered(_) => return None,
         };
         Some(Offer { kind, aggregates, checks })
     }
 
-    /// See [`super::reach::Reach::translates`] for `sure`.
+    /// See [`super::capabilities::Capabilities::translates`] for `sure`.
     fn computes(&self, offer: &Offer, sure: bool) -> bool {
         let (outline, nodes) = outline(0, &offer.aggregates, 0);
         self.columns
-            .reach
+            .capabilities
             .translates((&nodes, sure), |translator, nodes| translator.aggregation(&outline, nodes).ok())
     }
 
@@ -174,22 +189,27 @@ impl Calls<'_> {
         })
     }
 
-    fn join_lane(&mut self, Offer { kind, aggregates, checks }: Offer, columns: Vec<usize>, call: usize) {
+    fn add_to_call_group(
+        &mut self,
+        Offer { kind, aggregates, checks }: Offer,
+        columns: Vec<usize>,
+        call: usize,
+    ) {
         let aggregates: Vec<_> = aggregates.into_iter().map(|aggregate| self.number(aggregate)).collect();
         checks.into_iter().for_each(|check| _ = self.number(check));
         // Further passes serve only one set of aggregates.
-        let has_sequel = matches!(kind, Kind::Moments | Kind::Quantiles(_));
-        let fits = |lane: &&mut Lane| {
-            lane.kind.name() == kind.name()
-                && lane.columns == columns
-                && (!has_sequel || lane.aggregates == aggregates)
+        let has_follow_up = matches!(kind, Kind::Moments | Kind::Quantiles(_));
+        let fits = |call_group: &&mut CallGroup| {
+            call_group.kind.name() == kind.name()
+                && call_group.columns == columns
+                && (!has_follow_up || call_group.aggregates == aggregates)
         };
-        let Some(lane) = self.lanes.iter_mut().find(fits) else {
-            return self.lanes.push(Lane { kind, columns, aggregates, calls: vec![(call, 0)] });
+        let Some(call_group) = self.call_groups.iter_mut().find(fits) else {
+            return self.call_groups.push(CallGroup { kind, columns, aggregates, calls: vec![(call, 0)] });
         };
-        lane.calls.push((call, if has_sequel { 0 } else { lane.aggregates.len() }));
-        lane.aggregates.extend(aggregates.into_iter().filter(|_| !has_sequel));
-        if let (Kind::Distinct(shape), Kind::Distinct(new)) = (&mut lane.kind, kind) {
+        call_group.calls.push((call, if has_follow_up { 0 } else { call_group.aggregates.len() }));
+        call_group.aggregates.extend(aggregates.into_iter().filter(|_| !has_follow_up));
+        if let (Kind::Distinct(shape), Kind::Distinct(new)) = (&mut call_group.kind, kind) {
             shape.calls.extend(new.calls);
         }
     }

@@ -1,8 +1,8 @@
-//! Chooses the fine columns, and rewrites the query's expressions to read them.
+//! Chooses the pushed-down columns, and rewrites the query's expressions to read them.
 
 use pgrx::pg_sys::NodeTag;
 
-use super::reach::Reach;
+use super::capabilities::Capabilities;
 use crate::nodes::declined::Reason;
 use crate::nodes::estimates;
 use crate::pg::nodes::node::Node;
@@ -16,11 +16,11 @@ pub struct Column {
     pub node: Node,
     /// Whether the device groups by it. Otherwise it holds a sample.
     pub is_key: bool,
-    /// Whether an expression may tell equal numbers apart by their spelling.
-    pub is_spelled: bool,
+    /// Whether an expression may tell equal numbers apart by their representation.
+    pub keeps_representation: bool,
 }
 
-/// An expression of fine columns, and their positions.
+/// An expression of pushed-down columns, and their positions.
 #[derive(Clone)]
 pub struct Split {
     pub node: Node,
@@ -31,19 +31,19 @@ pub struct Columns {
     rel: Rel,
     /// How many rows the device groups. They include those that PostgreSQL's conditions then reject.
     pub rows: f64,
-    pub reach: Reach,
+    pub capabilities: Capabilities,
     pub all: Vec<Column>,
 }
 
 impl Columns {
-    pub fn new(rel: Rel, rows: f64, reach: Reach) -> Self {
-        Self { rel, rows, reach, all: Vec::new() }
+    pub fn new(rel: Rel, rows: f64, capabilities: Capabilities) -> Self {
+        Self { rel, rows, capabilities, all: Vec::new() }
     }
 
     /// Gives the position of a column, which is added if it is new.
     pub fn position(&mut self, node: Node, is_key: bool) -> usize {
         self.all.iter().position(|known| known.node == node && known.is_key == is_key).unwrap_or_else(|| {
-            self.all.push(Column { node, is_key, is_spelled: false });
+            self.all.push(Column { node, is_key, keeps_representation: false });
             self.all.len() - 1
         })
     }
@@ -51,16 +51,18 @@ impl Columns {
     fn is_key(&self, node: Node, sure: bool) -> bool {
         type_of(node).is_some()
             && !node.uses_outer_subject()
-            && self.reach.translates((&[node], sure), |translator, nodes| translator.grouping_key(nodes[0]))
+            && self
+                .capabilities
+                .translates((&[node], sure), |translator, nodes| translator.grouping_key(nodes[0]))
     }
 
-    /// Makes a grouping key of the query a fine column, if the device can compute all of it.
+    /// Makes a grouping key of the query a pushed-down column, if the device can compute all of it.
     pub fn whole(&mut self, key: Node) -> Option<Split> {
         let position = self.is_key(key, true).then(|| self.position(key, true))?;
         Some(Split { node: key.column_like(position), columns: vec![position] })
     }
 
-    /// Makes the largest parts of an expression that the device can compute fine columns.
+    /// Makes the largest parts of an expression that the device can compute pushed-down columns.
     pub fn split(&mut self, expression: Node) -> Result<Split, Reason> {
         let (mut columns, mut missing) = (Vec::new(), None);
         let node = expression.rewritten(&mut |part| {
@@ -77,8 +79,8 @@ impl Columns {
                 return None;
             }
             let position = self.position(part, true);
-            self.all[position].is_spelled =
-                type_of(part).is_some_and(|own| !own.is_opaque() && !own.is_whole());
+            self.all[position].keeps_representation =
+                type_of(part).is_some_and(|part_type| !part_type.is_opaque() && !part_type.is_whole());
             columns.push(position);
             Some(part.column_like(position))
         });
@@ -88,7 +90,7 @@ impl Columns {
         }
     }
 
-    /// The position of a fine column among those that the device groups by.
+    /// The position of a pushed-down column among those that the device groups by.
     pub fn key_number(&self, position: usize) -> usize {
         self.all[..position].iter().filter(|column| column.is_key).count()
     }

@@ -1,16 +1,16 @@
 //! Plans a regrouping; see [`crate::exec::regroup`].
 
 mod calls;
+mod capabilities;
 mod columns;
-mod reach;
-mod streams;
+mod pre_aggregations;
 
 use pgrx::pg_sys::NodeTag;
 
-use self::calls::{Calls, Lane};
+use self::calls::{CallGroup, Calls};
+use self::capabilities::Capabilities;
 use self::columns::{Columns, Split};
-use self::reach::Reach;
-use self::streams::Streams;
+use self::pre_aggregations::Planner;
 use super::cost;
 use super::declined::Reason;
 use super::parts::{Parts, PlannedRegrouping, keys_and_calls, ungroupable, unknown_aggregate};
@@ -18,7 +18,7 @@ use super::safety::may_run_query;
 use super::scan::paths::undecided_conditions;
 use crate::eval::aggregates::{Arguments, Call, Function};
 use crate::exec::aggregate::Shape;
-use crate::exec::regroup::{Kind as StreamKind, Regrouping, most_fine_groups};
+use crate::exec::regroup::{Kind as PreAggregationKind, Regrouping, max_partial_groups};
 use crate::pg::nodes::node::{Kind, Node};
 use crate::pg::planner::grouping::Grouping;
 use crate::pg::planner::rel::Rel;
@@ -30,8 +30,8 @@ use crate::settings;
 
 /// Each part of an expression is translated on trial, so planning takes a time that grows faster than their number.
 const MAX_NODES: usize = 2000;
-/// Each stream is at least one pass over the rows.
-const MAX_STREAMS: usize = 256;
+/// Each pre-aggregation is at least one pass over the rows.
+const MAX_PRE_AGGREGATIONS: usize = 256;
 /// A final group takes at least this much memory for each column.
 const COLUMN_BYTES: f64 = 24.0;
 
@@ -79,8 +79,8 @@ impl Query {
             let is_fixed = |parameter: Node| {
                 Rel::is_constant_in(None, parameter) && !parameter.contains(&mut { is_risky })
             };
-            let call =
-                Call::of(&aggregate, node.type_oid()).filter(|(_, own)| own.parameter.is_none_or(is_fixed));
+            let call = Call::of(&aggregate, node.type_oid())
+                .filter(|(_, arguments)| arguments.parameter.is_none_or(is_fixed));
             call.ok_or(unknown_aggregate(rel, node))
         };
         let calls = aggregates.iter().map(call).collect::<Result<_, _>>()?;
@@ -116,8 +116,10 @@ fn can_be_deferred(nodes: &[Node]) -> bool {
 
 /// The conditions of a lone table that the device cannot decide, in the order in which they must be checked. A tree of joins
 /// checks its conditions itself.
-fn residual_conditions(rel: Rel, reach: &Reach) -> Option<Vec<Node>> {
-    let Some(indexed) = reach.tables.first().filter(|_| !rel.is_join()) else { return Some(Vec::new()) };
+fn residual_conditions(rel: Rel, capabilities: &Capabilities) -> Option<Vec<Node>> {
+    let Some(indexed) = capabilities.tables.first().filter(|_| !rel.is_join()) else {
+        return Some(Vec::new());
+    };
     let undecided = undecided_conditions(indexed.leaf, indexed.index)?;
     let all = rel.restrictions().into_iter().map(|clause| clause.node());
     Some(all.filter(|&node| undecided.contains(&indexed.leaf.inherited(node))).collect())
@@ -136,8 +138,8 @@ pub fn parts(grouping: &Grouping) -> Result<Option<Parts>, Reason> {
     if !can_be_deferred(&inputs) {
         return Ok(None);
     }
-    let reach = Reach::new(rel, &inputs);
-    let Some(mut conditions) = residual_conditions(rel, &reach) else { return Ok(None) };
+    let capabilities = Capabilities::new(rel, &inputs);
+    let Some(mut conditions) = residual_conditions(rel, &capabilities) else { return Ok(None) };
     // A tree of joins can take a subquery.
     conditions.retain(|condition| !condition.contains(&mut Node::is_subplan));
     if !can_be_deferred(&conditions) {
@@ -150,7 +152,7 @@ pub fn parts(grouping: &Grouping) -> Result<Option<Parts>, Reason> {
     } else {
         (rel.rows() / rel.selectivity(&deferred)).min(table_rows(rel))
     };
-    plan(rel, query, inputs, conditions, Columns::new(rel, rows, reach))
+    plan(rel, query, inputs, conditions, Columns::new(rel, rows, capabilities))
 }
 
 /// The rows of a join, or those of a table before its conditions.
@@ -179,7 +181,7 @@ fn plan(
         has_groups: !(keys.iter().map(|(_, split)| split).chain(&checked))
             .any(|split| may_run_query(split.node)),
         aggregates: Vec::new(),
-        lanes: Vec::new(),
+        call_groups: Vec::new(),
         arguments: Vec::new(),
     };
     for &(call, arguments) in &query.calls {
@@ -187,26 +189,28 @@ fn plan(
             || rel.groups_among(rel.rows(), &[&inputs[..keys.len()], &arguments.values[..1]].concat());
         calls.add(call, arguments, if call.is_distinct { pairs() as u64 } else { 1 })?;
     }
-    let Calls { aggregates, mut lanes, arguments, .. } = calls;
-    let is_plain = |lane: &Lane| lane.columns.is_empty() && !matches!(lane.kind, StreamKind::Values);
+    let Calls { aggregates, mut call_groups, arguments, .. } = calls;
+    let is_plain = |call_group: &CallGroup| {
+        call_group.columns.is_empty() && !matches!(call_group.kind, PreAggregationKind::Values)
+    };
     if is_direct
         && query.groupings.is_empty()
-        && lanes.iter().all(is_plain)
+        && call_groups.iter().all(is_plain)
         && query.calls.iter().all(|(call, _)| matches!(call.function, Function::Plain(_)))
         && !query.has_sets
     {
         return Ok(None);
     }
-    if lanes.is_empty() {
-        lanes.push(Lane {
-            kind: StreamKind::Totals,
+    if call_groups.is_empty() {
+        call_groups.push(CallGroup {
+            kind: PreAggregationKind::Totals,
             columns: Vec::new(),
             aggregates: Vec::new(),
             calls: Vec::new(),
         });
     }
     let of_conditions = checked.iter().flat_map(|split| split.columns.clone()).collect();
-    let planner = Streams {
+    let planner = Planner {
         columns: &columns,
         keys: &keys,
         sets: &query.sets,
@@ -216,16 +220,23 @@ fn plan(
         filtering: if rel.is_join() { 0.0 } else { table_rows(rel) * rel.restrictions().len() as f64 },
         calls: &query.calls,
     };
-    let streams: Vec<_> = lanes.iter().flat_map(|lane| planner.of(lane)).take(MAX_STREAMS + 1).collect();
-    if streams.len() > MAX_STREAMS {
-        return Err(Reason::TooLarge(format!("its grouping sets need more than {MAX_STREAMS} passes")));
+    let pre_aggregations: Vec<_> = call_groups
+        .iter()
+        .flat_map(|call_group| planner.of(call_group))
+        .take(MAX_PRE_AGGREGATIONS + 1)
+        .collect();
+    if pre_aggregations.len() > MAX_PRE_AGGREGATIONS {
+        return Err(Reason::TooLarge(format!(
+            "its grouping sets need more than {MAX_PRE_AGGREGATIONS} passes"
+        )));
     }
     let of_set = |set: &Vec<usize>| {
         columns.estimate(&set.iter().flat_map(|&key| keys[key].1.columns.clone()).collect::<Vec<_>>())
     };
     let groups: f64 = query.sets.iter().map(of_set).sum();
-    let fine: f64 = streams.iter().map(|stream| planner.fine_groups(stream)).sum();
-    if fine > most_fine_groups(table_rows(rel) as u64) as f64 {
+    let partial_groups: f64 =
+        pre_aggregations.iter().map(|pre_aggregation| planner.partial_groups(pre_aggregation)).sum();
+    if partial_groups > max_partial_groups(table_rows(rel) as u64) as f64 {
         return Err(Reason::TooManyValues);
     }
     if is_direct && groups * query.results.len() as f64 * COLUMN_BYTES > settings::backend_memory() as f64 {
@@ -235,15 +246,17 @@ fn plan(
     let variables =
         columns.all.iter().enumerate().map(|(position, column)| column.node.column_like(position));
     let splits = checked.iter().chain(keys.iter().map(|(_, split)| split)).map(|split| split.node);
-    let parameters = query.calls.iter().map(|(_, own)| own.parameter.unwrap_or_else(|| Node::boolean(true)));
+    let parameters =
+        query.calls.iter().map(|(_, arguments)| arguments.parameter.unwrap_or_else(|| Node::boolean(true)));
     let nodes: Vec<_> = variables.chain(splits).chain(arguments).chain(parameters).collect();
     let evaluation = rel.evaluation_cost(&nodes).per_tuple;
     // The scan's own cost has one launch.
     let cost =
-        streams.iter().map(|stream| planner.cost(stream, evaluation)).sum::<f64>() - cost::launch(0.0, 0.0);
-    let fine_keys: Vec<_> =
+        pre_aggregations.iter().map(|pre_aggregation| planner.cost(pre_aggregation, evaluation)).sum::<f64>()
+            - cost::launch(0.0, 0.0);
+    let partial_keys: Vec<_> =
         columns.all.iter().filter(|column| column.is_key).map(|column| column.node).collect();
-    let (mut outline, of_calls) = calls::outline(fine_keys.len(), &aggregates, conditions.len());
+    let (mut outline, of_calls) = calls::outline(partial_keys.len(), &aggregates, conditions.len());
     outline.estimated_groups = groups as u64;
     let spec = Regrouping {
         keys: keys.iter().map(|&(key, _)| key).collect(),
@@ -256,14 +269,14 @@ fn plan(
             .map(|column| type_of(column.node).expect("the device computes it"))
             .collect(),
         conditions: conditions.len(),
-        streams,
+        pre_aggregations,
     };
     Ok(Some(Parts {
         shape: Shape { keys: spec.keys.clone(), calls: Vec::new() },
         columns: query.results,
         inputs,
         outline,
-        expressions: [fine_keys, of_calls, conditions].concat(),
+        expressions: [partial_keys, of_calls, conditions].concat(),
         regrouping: Some(PlannedRegrouping { spec, nodes, cost }),
     }))
 }

@@ -25,14 +25,18 @@ pub fn unless_cold(rel: Rel, paths: Vec<Path>) -> Vec<Path> {
     if is_whole_plan || !settings::allows_sequential_scans() || !settings::FALLBACK.get() {
         return paths;
     }
-    let Some(best) = paths.iter().copied().max_by(|&a, &b| custom::loss(a).total_cmp(&custom::loss(b)))
+    let Some(best) = paths.iter().copied().max_by(|&a, &b| custom::penalty(a).total_cmp(&custom::penalty(b)))
     else {
         return paths;
     };
     // Each partition's scan would wait for its own sake alone, but the others gain as much by a loader.
-    let own = cost::least_time(custom::loss(best));
-    let loss = cost::least_time(custom::loss(best) * (table.rows() / rel.rows().max(1.0)).max(1.0));
-    if own.is_zero() || own > client::profile().opening * 2 || is_only_explained() || client::is_ready() {
+    let leaf_penalty = cost::least_time(custom::penalty(best));
+    let penalty = cost::least_time(custom::penalty(best) * (table.rows() / rel.rows().max(1.0)).max(1.0));
+    if leaf_penalty.is_zero()
+        || leaf_penalty > client::profile().opening * 2
+        || is_only_explained()
+        || client::is_ready()
+    {
         return paths;
     }
     let spec: PathSpec = custom::notes::<Scan>(best).expect("it is a scan")[0].unpacked();
@@ -46,7 +50,7 @@ pub fn unless_cold(rel: Rel, paths: Vec<Path>) -> Vec<Path> {
                 &indexes::columns_of(index),
                 &rel.clauses(rel.least_outer()),
             );
-            declined::record_cold(level, IndexColumns::of(index.oid().to_u32(), &pushdown.tree), loss);
+            declined::record_cold(level, IndexColumns::of(index.oid().to_u32(), &pushdown.tree), penalty);
         }
     }
     Vec::new()

@@ -10,9 +10,9 @@ use super::Scan;
 use super::cold::unless_cold;
 use super::planning::{Pushdown, TABLEOID, heap_columns};
 use super::spec::{Origin, PathSpec, Placement, Sink, TopN};
+use crate::nodes::baseline::Baseline;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::indexes::columns_of;
-use crate::nodes::rival::Rival;
 use crate::nodes::{cost, estimates};
 use crate::pg::executor::custom::{self, Offer};
 use crate::pg::executor::select::{Planned, Select};
@@ -75,11 +75,12 @@ pub fn add_late(rel: Rel, whole: Option<Path>) -> bool {
     }
     if rel.has_members() {
         let members = rel.members(&[]).into_iter();
-        let has_scan = members.map(|(member, _)| add_late(member, whole)).fold(false, |any, own| any | own);
+        let has_scan =
+            members.map(|(member, _)| add_late(member, whole)).fold(false, |any, added| any | added);
         has_scan.then(|| rel.append_again());
         return has_scan;
     }
-    if rel.cheapest().is_some_and(|own| own.beats(cost::least_scan())) {
+    if rel.cheapest().is_some_and(|native| native.beats(cost::least_scan())) {
         declined::record_all(rel, Use::Scan, &Reason::Quick);
         return false;
     }
@@ -188,16 +189,16 @@ impl Fetching {
         let rows = cost::fetching(rel, candidates * fetched, fetched)
             + projection
             + candidates * (2.0 * cost::units().1 + residual.per_tuple);
-        let own = rel.own_scan(outer, &self.columns);
-        let rival = Rival::new(own);
+        let native = rel.native_scan(outer, &self.columns);
+        let baseline = Baseline::new(native);
         // Under its limit, a sorted fallback is over soon after its first row.
-        let loss = match self.sorted_fallback {
+        let penalty = match self.sorted_fallback {
             Some(sorted) => {
-                Rival::new(sorted).loss(startup_cost + rows + sorted.cost() - sorted.startup_cost())
+                Baseline::new(sorted).penalty(startup_cost + rows + sorted.cost() - sorted.startup_cost())
             }
-            None => rival.loss(startup_cost + rows - spared),
+            None => baseline.penalty(startup_cost + rows - spared),
         };
-        let startup_cost = startup_cost + rival.handicap();
+        let startup_cost = startup_cost + baseline.correction();
         let mut total_cost = startup_cost + rows;
         // The planner sorts only the cheapest scan, however few rows another gives.
         if let Some(cheapest) =
@@ -210,8 +211,8 @@ impl Fetching {
             rows: (rel.rows_for(outer) * share).round().max(1.0),
             startup_cost: startup_cost.min(total_cost),
             total_cost,
-            children: vec![self.sorted_fallback.unwrap_or(own)],
-            loss,
+            children: vec![self.sorted_fallback.unwrap_or(native)],
+            penalty,
             notes: [&[Node::packed(&self.spec)], notes].concat(),
         };
         custom::path::<Scan>(rel, offer)
@@ -220,9 +221,10 @@ impl Fetching {
     /// Returns a scan of the first rows of each group, if the query wants no others.
     fn first_rows_path(&mut self) -> Option<Path> {
         let rel = self.rel;
-        let Ranking { keys, sorting, count } = Ranking::on_scan(rel).filter(|own| own.count <= MAX_RANK)?;
+        let Ranking { keys, sorting, count } =
+            Ranking::on_scan(rel).filter(|ranking| ranking.count <= MAX_RANK)?;
         let mut pushdown = push_down(rel, self.index, rel.least_outer(), &[]).ok()?;
-        let is_number = type_of(sorting.node).is_some_and(|own| !own.is_opaque());
+        let is_number = type_of(sorting.node).is_some_and(|key_type| !key_type.is_opaque());
         (is_number && pushdown.undecided().is_none() && rel.least_outer().is_empty()).then_some(())?;
         let (groups, expressions) = (
             estimates::groups(rel, rel.rows(), &keys),
@@ -285,7 +287,7 @@ impl Fetching {
         // PostgreSQL's parallel sort can keep an earlier bound when it is scanned again.
         let varies = |amount: &Node| amount.contains(&mut |part| part.executor_parameter().is_some());
         self.sorted_fallback = (is_plain && (rel.level().is_top() || !limit.amounts.iter().any(varies)))
-            .then(|| rel.own_sorted_scan(&self.columns))
+            .then(|| rel.native_sorted_scan(&self.columns))
             .flatten();
         self.spec.sink =
             Sink::TopN(TopN { directions, all_ties, has_sorted_fallback: self.sorted_fallback.is_some() });
@@ -366,7 +368,7 @@ pub fn explicit(rel: Rel) -> Option<Path> {
             startup_cost: 0.0,
             total_cost: 0.0,
             children: Vec::new(),
-            loss: 0.0,
+            penalty: 0.0,
             notes,
         },
     ))
@@ -412,7 +414,7 @@ pub fn fused(
             startup_cost: total_cost,
             total_cost,
             children: Vec::new(),
-            loss: 0.0,
+            penalty: 0.0,
             notes,
         },
     ))

@@ -118,9 +118,9 @@ impl Scan {
         self.matches.clear();
         self.heap.release();
         match (&self.collector, &self.spec.fallback) {
-            (Some(collector), _) => collector.borrow_mut().abandoned = Some(self.excuse(&error)),
+            (Some(collector), _) => collector.borrow_mut().abandoned = Some(self.fallback_reason(&error)),
             (None, Some(_)) => {
-                let reason = self.excuse(&error);
+                let reason = self.fallback_reason(&error);
                 let child = self.fallback.start(reason);
                 return self.fall_back(child);
             }
@@ -135,8 +135,8 @@ impl Scan {
         Phase::Fallback(child, wanted)
     }
 
-    fn excuse(&self, error: &Error) -> String {
-        let reason = fallback::excuse(error, &self.name());
+    fn fallback_reason(&self, error: &Error) -> String {
+        let reason = fallback::reason_for(error, &self.name());
         match (&self.index, error) {
             (Some(index), Error::Index(TooLarge(_))) if !self.spec.secured => {
                 with_advice(reason, index.get())
@@ -154,10 +154,11 @@ impl Scan {
         let options = self.options();
         let (rows, product) = {
             let (collector, spec) = (&self.collector, &self.spec);
-            let columns =
-                || collector.as_ref().map_or_else(|| spec.columns(), |own| own.borrow().columns.clone());
-            let own_loss = || spec.fallback.as_ref().map(|_| self.fallback.loss());
-            let loss = collector.as_ref().map(|own| own.borrow().loss).or_else(own_loss);
+            let columns = || {
+                collector.as_ref().map_or_else(|| spec.columns(), |shared| shared.borrow().columns.clone())
+            };
+            let scan_penalty = || spec.fallback.as_ref().map(|_| self.fallback.penalty());
+            let penalty = collector.as_ref().map(|shared| shared.borrow().penalty).or_else(scan_penalty);
             let mut request = Request {
                 node: self.node,
                 spec: &self.spec,
@@ -165,7 +166,7 @@ impl Scan {
                 values: &mut self.values,
                 heap: &mut self.heap,
                 counters: &mut self.counters.borrow_mut(),
-                alternative: loss.and_then(|loss| fallback::alternative(loss, &columns)),
+                alternative: penalty.and_then(|penalty| fallback::alternative(penalty, &columns)),
             };
             request.begin()?;
             request.evaluate_reached(&self.operands, &self.conditions, self.staging)?;

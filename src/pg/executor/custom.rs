@@ -29,7 +29,7 @@ pub struct Offer {
     pub total_cost: f64,
     pub children: Vec<Path>,
     /// By how much the cost of its fallback exceeds its own, as a measure of time.
-    pub loss: f64,
+    pub penalty: f64,
     /// The nodes that are passed on to [`Custom::plan`].
     pub notes: Vec<Node>,
 }
@@ -85,13 +85,13 @@ pub fn path<C: Custom>(rel: Rel, offer: Offer) -> Path {
         custom.flags = if C::PROJECTS { pg_sys::CUSTOMPATH_SUPPORT_PROJECTION } else { 0 };
         custom.custom_paths = list_of(offer.children.iter().map(|child| child.raw()));
         (custom.custom_private, custom.methods) =
-            (Node::list(&[&[Node::packed(&offer.loss)], &offer.notes[..]].concat()), Methods::<C>::PATH);
+            (Node::list(&[&[Node::packed(&offer.penalty)], &offer.notes[..]].concat()), Methods::<C>::PATH);
         Path::new(custom)
     }
 }
 
-/// The [`Offer::loss`] of one of our paths.
-pub fn loss(path: Path) -> f64 {
+/// The [`Offer::penalty`] of one of our paths.
+pub fn penalty(path: Path) -> f64 {
     assert_eq!(path.tag(), NodeTag::T_CustomPath);
     // SAFETY: the struct is that of its tag, and its list is one of nodes.
     unsafe { Node::all((*path.raw().cast::<pg_sys::CustomPath>()).custom_private) }.remove(0).unpacked()
@@ -326,8 +326,8 @@ impl Running {
         unsafe { Node::of_targets(self.plan().custom_scan_tlist) }
     }
 
-    /// See [`Offer::loss`].
-    pub fn loss(self) -> f64 {
+    /// See [`Offer::penalty`].
+    pub fn penalty(self) -> f64 {
         // SAFETY: `plan` made this list.
         unsafe {
             Node::new(items::<pg_sys::Node>(self.plan().custom_private).nth(1).expect("the plan has it"))

@@ -20,7 +20,7 @@ pub fn trusted_class(type_oid: Oid) -> Option<Trusted> {
     // SAFETY: it raises for an unknown type.
     let type_oid = unsafe { pg_sys::getBaseType(type_oid) };
     let class = Some(defaults(type_oid)).filter(|class| class.equality != Oid::INVALID)?;
-    let own = Trusted { ordered: class.compare != Oid::INVALID };
+    let outermost = Trusted { ordered: class.compare != Oid::INVALID };
     let parts = parts(type_oid)?;
     let functions = [operator_function(class.equality), class.compare, class.hash];
     let of_extension = || {
@@ -30,7 +30,7 @@ pub fn trusted_class(type_oid: Oid) -> Option<Trusted> {
     };
     // A user's class can join a built-in family, or arrange built-in functions in a family of its own.
     let sound = class.families.into_iter().chain(functions).all(is_built_in) || of_extension();
-    parts.into_iter().try_fold(sound.then_some(own)?, |all, part| {
+    parts.into_iter().try_fold(sound.then_some(outermost)?, |all, part| {
         let part = trusted_class(part)?;
         Some(Trusted { ordered: all.ordered && part.ordered })
     })

@@ -177,7 +177,7 @@ impl Node {
     }
 
     /// The expression as SQL, given the names of the columns that its Vars number.
-    pub fn spelled(self, names: &[String]) -> String {
+    pub fn deparsed_with_names(self, names: &[String]) -> String {
         let subquery = names.len() as i16 + 1;
         // The parameters of a plan can be printed only with that plan at hand.
         let copy = self.rewritten(&mut |node| match node.kind() {

@@ -184,7 +184,7 @@ impl Grouping {
     }
 
     /// A copy of PostgreSQL's best path in the order of the query's ORDER BY, given its cheapest one.
-    pub fn own_sorted_path(&self, cheapest: Path) -> Path {
+    pub fn native_sorted_path(&self, cheapest: Path) -> Path {
         // SAFETY: the list is one of paths, and the keys live as long as the planning.
         let sorted = unsafe {
             let order = (*self.output.root).sort_pathkeys;
@@ -214,7 +214,7 @@ impl Grouping {
     }
 
     /// Returns PostgreSQL's cheapest path for the grouping.
-    pub fn own_path(&self) -> Option<Path> {
+    pub fn native_path(&self) -> Option<Path> {
         // SAFETY: it is a list of paths.
         Path::cheapest(unsafe { Path::all((*self.output.raw).pathlist) })
     }

@@ -165,8 +165,9 @@ impl Rel {
     /// The one of its outputs that is this Var or placeholder, whichever outer joins have nulled either.
     pub fn output_like(self, node: Node) -> Option<Node> {
         let id = |node| self.placeholder(node).map(|placeholder| placeholder.phid);
-        let is_same =
-            |&output: &Node| output.plain() == node || id(output).is_some_and(|own| Some(own) == id(node));
+        let is_same = |&output: &Node| {
+            output.plain() == node || id(output).is_some_and(|output_id| Some(output_id) == id(node))
+        };
         self.outputs().into_iter().find(is_same)
     }
 
@@ -230,9 +231,9 @@ impl Rel {
     }
 
     /// Returns a copy of PostgreSQL's best path for the whole of a query's relations.
-    pub fn own_path(self) -> Option<Path> {
+    pub fn native_path(self) -> Option<Path> {
         if !self.is_join() {
-            return Some(self.own_scan(self.least_outer(), &self.outputs()));
+            return Some(self.native_scan(self.least_outer(), &self.outputs()));
         }
         self.best_path().copy().map(|serial| self.or_parallel(serial, self.data().reltarget))
     }

@@ -135,7 +135,7 @@ impl Level {
     }
 
     /// Itself, and all subqueries that have been planned so far.
-    pub fn levels_within_reach(self) -> Vec<Self> {
+    pub fn with_planned_subqueries(self) -> Vec<Self> {
         // SAFETY: it is a list of levels.
         let subplans = unsafe { items((*self.data().glob).subroots) }.map(Self);
         let (mut levels, mut next): (Vec<_>, _) =
@@ -157,8 +157,8 @@ impl Level {
     }
 
     /// The relations of those levels.
-    pub fn relations_within_reach(self) -> Vec<Rel> {
-        self.levels_within_reach().into_iter().flat_map(|level| level.any().all_relations()).collect()
+    pub fn relations_with_subqueries(self) -> Vec<Rel> {
+        self.with_planned_subqueries().into_iter().flat_map(|level| level.any().all_relations()).collect()
     }
 
     /// A stand-in that knows only its level.

@@ -7,7 +7,7 @@ pub mod level;
 pub mod limit;
 pub mod mark;
 mod members;
-mod own_paths;
+mod native_paths;
 pub mod path;
 pub mod ranking;
 pub mod rel;

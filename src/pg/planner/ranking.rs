@@ -52,8 +52,8 @@ fn limited_window(rel: &Rel) -> Option<(&pg_sys::WindowClause, u64)> {
                     .contains(&function_name((*function).winfnoid).as_str())
         };
         functions.iter().all(is_rank).then_some(())?;
-        let window =
-            &*items::<pg_sys::WindowClause>(rel.query().windowClause).find(|&own| (*own).winref == number)?;
+        let window = &*items::<pg_sys::WindowClause>(rel.query().windowClause)
+            .find(|&clause| (*clause).winref == number)?;
         let conditions = run_conditions(window, &functions).into_iter();
         let ranks = conditions
             .filter_map(|(operator, is_left, other)| greatest_rank(operator, is_left, Node::new(other)));
@@ -76,8 +76,9 @@ impl Ranking {
             false => (query.distinctClause, query.sortClause, 1),
         };
         // A branch of a UNION ALL may have another collation than the one that the query compares by.
-        let inherited =
-            |node: Node| Some(rel.inherited(node)).filter(|own| own.collation() == node.collation());
+        let inherited = |node: Node| {
+            Some(rel.inherited(node)).filter(|inherited| inherited.collation() == node.collation())
+        };
         // SAFETY: the clauses refer to the target list.
         unsafe {
             let key = |clause: *mut SortGroupClause| {
@@ -89,7 +90,7 @@ impl Ranking {
             let keys = items(grouped).map(key).collect::<Option<_>>()?;
             let is_key = |&clause: &*mut SortGroupClause| {
                 items::<SortGroupClause>(grouped)
-                    .any(|own| (*own).tleSortGroupRef == (*clause).tleSortGroupRef)
+                    .any(|other| (*other).tleSortGroupRef == (*clause).tleSortGroupRef)
             };
             let first = list_of(items(sorted).find(|clause| !is_key(clause)));
             let sorting = *Sorting::of_clauses(rel, first).0.first()?;

@@ -27,7 +27,7 @@ unsafe extern "C-unwind" {
 ///
 /// # Safety
 /// These are the hook's arguments. An error jumps over the caller.
-pub unsafe extern "C-unwind" fn own_search(
+pub unsafe extern "C-unwind" fn standard_search(
     root: *mut pg_sys::PlannerInfo,
     levels: c_int,
     rels: *mut pg_sys::List,
@@ -109,7 +109,10 @@ impl Rel {
             // SAFETY: all are this relation's paths. The list stays in the order of their costs.
             unsafe {
                 let outer = |path: Path| {
-                    (*path.0).param_info.as_ref().map_or(ptr::null_mut(), |own| own.ppi_req_outer)
+                    (*path.0)
+                        .param_info
+                        .as_ref()
+                        .map_or(ptr::null_mut(), |parameters| parameters.ppi_req_outer)
                 };
                 let cheaper = Path::all(self.data().pathlist).take_while(|&old| !path.is_cheaper_than(old));
                 let cheaper: Vec<_> = cheaper.collect();

@@ -65,7 +65,8 @@ impl SetOperation {
         // column.
         unsafe {
             let top = (*(*root).parse).setOperations;
-            let operation = top.cast::<pg_sys::SetOperationStmt>().as_ref().filter(|own| !own.all)?;
+            let operation =
+                top.cast::<pg_sys::SetOperationStmt>().as_ref().filter(|statement| !statement.all)?;
             (!(*root).hasRecursion && !(*root).simple_rel_array.is_null()).then_some(())?;
             let mut branches = Vec::new();
             let membership = membership(root, top, &mut branches)?;

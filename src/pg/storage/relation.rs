@@ -168,7 +168,7 @@ impl Relation<'_> {
 
     /// Whether this backend cannot read the relation's pages: it is another session's temporary relation, or
     /// is unlogged on a standby.
-    pub fn is_out_of_reach(self) -> bool {
+    pub fn is_unreadable(self) -> bool {
         match self.class().relpersistence as u8 {
             pg_sys::RELPERSISTENCE_TEMP => !self.data().rd_islocaltemp,
             pg_sys::RELPERSISTENCE_UNLOGGED => in_recovery(),

@@ -68,12 +68,12 @@ impl<'a> Truncator<'a> {
         }
     }
 
-    /// Tries to take the lock until `patience` runs out. It does not queue, so it blocks nobody meanwhile.
-    pub fn poll(self, patience: Duration) -> Option<Exclusive<'a>> {
+    /// Tries to take the lock until `timeout` runs out. It does not queue, so it blocks nobody meanwhile.
+    pub fn poll(self, timeout: Duration) -> Option<Exclusive<'a>> {
         let start = Instant::now();
         // SAFETY: the relation is open.
         while !unsafe { pg_sys::ConditionalLockRelation(self.0.raw(), MODE) } {
-            if start.elapsed() >= patience {
+            if start.elapsed() >= timeout {
                 return None;
             }
             crate::pg::background::sleep(Duration::from_millis(1));
@@ -81,13 +81,13 @@ impl<'a> Truncator<'a> {
         Some(Exclusive(self.0))
     }
 
-    /// Queues for the lock for at most `patience`. Later requests for a lock wait behind this one.
-    pub fn queue(self, patience: Duration) -> Option<Exclusive<'a>> {
+    /// Queues for the lock for at most `timeout`. Later requests for a lock wait behind this one.
+    pub fn queue(self, timeout: Duration) -> Option<Exclusive<'a>> {
         // SAFETY: the relation is open, and a backend has one thread. A lock timeout leaves the queue
         // before it raises, and nothing else is under way, so it can be caught without a subtransaction.
         unsafe {
-            let timeout = pg_sys::LockTimeout;
-            pg_sys::LockTimeout = patience.as_millis() as i32;
+            let previous = pg_sys::LockTimeout;
+            pg_sys::LockTimeout = timeout.as_millis() as i32;
             let wait = AssertUnwindSafe(|| {
                 pg_sys::LockRelation(self.0.raw(), MODE);
                 // The timeout may have struck just after the grant.
@@ -96,7 +96,7 @@ impl<'a> Truncator<'a> {
             });
             let granted = PgTryBuilder::new(wait)
                 .catch_when(PgSqlErrorCode::ERRCODE_LOCK_NOT_AVAILABLE, |_| false)
-                .finally(|| pg_sys::LockTimeout = timeout)
+                .finally(|| pg_sys::LockTimeout = previous)
                 .execute();
             // A lock that came along with the timeout may not have been logged for standbys.
             if !granted && pg_sys::CheckRelationLockedByMe(self.0.raw(), MODE, false) {

@@ -44,14 +44,14 @@ impl Translator {
 
     /// Narrows `value IS NULL` by the text of that path, which is NULL for a JSON null too.
     pub(in crate::plan) fn is_null_by_text(&mut self, value: Node) -> Option<Condition> {
-        let text = self.spellings.text_of(&Path::of(value)?)?;
+        let text = self.indexed_paths.text_of(&Path::of(value)?)?;
         Some(All(vec![self.is_null(text)?, Undecidable]))
     }
 
     /// The rows where `value` equals one of the jsonb constants `others` or, unless `equal` is set, differs
     /// from all, as far as the text of that path shows it.
     fn equality_by_text(&mut self, value: Node, others: &[Datum], equal: bool) -> Option<Condition> {
-        let text = self.spellings.text_of(&Path::of(value)?)?;
+        let text = self.indexed_paths.text_of(&Path::of(value)?)?;
         // SAFETY: they are jsonb values.
         let scalars =
             others.iter().map(|&other| unsafe { jsonb::scalar(other) }).collect::<Option<Vec<_>>>()?;
@@ -78,7 +78,7 @@ impl Translator {
         for Leaf { keys, value: scalar } in leaves {
             let mut path = start.clone();
             path.steps.extend(keys.into_iter().map(Step::Key));
-            let along = self.spellings.along(&path, start.steps.len());
+            let along = self.indexed_paths.along(&path, start.steps.len());
             // SAFETY: both sides are jsonb values.
             let test = || unsafe {
                 let (equality, scalar) =
@@ -88,7 +88,7 @@ impl Translator {
             parts.push(if along.is_empty() {
                 Undecidable
             } else {
-                self.condition(self.spellings.respelled(test()), true)
+                self.condition(self.indexed_paths.normalized(test()), true)
             });
             columns.extend(along);
         }

@@ -94,7 +94,7 @@ impl Path {
         Some(Self { root: unlabelled(root), steps, as_text: node.type_oid() == pg_sys::TEXTOID })
     }
 
-    /// The one expression for all spellings of the path: a call for each step, and one for the text. So the
+    /// The one expression for all forms of the path: a call for each step, and one for the text. So the
     /// expression of a path contains that of each shorter one.
     pub fn node(&self) -> Node {
         // SAFETY: each function gets a jsonb value, and a constant of its second argument's type.

@@ -167,12 +167,12 @@ impl Binder<'_> {
                     Filter::exact(Formula::Constant(matches!(value, Value::Number(n) if (n.key != 0) == *is)))
                 }
             },
-            Condition::Lookup { lookup, is } if !self.surveying => {
+            Condition::Lookup { lookup, is } if !self.is_finding_scope => {
                 let image = self.known(*lookup).images.number(Image::Number(Number::integer((*is).into())));
                 let holds = self.with_image(*lookup, image, segment)?;
                 Filter::with_recheck(holds, self.with_image(*lookup, Images::UNKNOWN, segment)?)
             }
-            Condition::Doubtful(inner) => {
+            Condition::Recheck(inner) => {
                 Filter::with_recheck(Formula::Constant(false), self.filter(inner, segment)?.possible)
             }
             Condition::Among { column, keys } => Filter::exact(self.among(*column, keys, segment)),

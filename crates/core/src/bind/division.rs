@@ -35,16 +35,16 @@ impl Decimals {
         let (scale, magnitude) = (i32::from(scale), i128::from(divisor.key.unsigned_abs()));
         let weight = (magnitude.ilog10() as i32 - i32::from(divisor.scale)).div_euclid(DIGIT);
         let first_digit = scaled(magnitude, -DIGIT * weight - i32::from(divisor.scale));
-        let decimals = |own_weight: i32| SIGNIFICANT_DIGITS - DIGIT * (own_weight - weight);
+        let decimals = |dividend_weight: i32| SIGNIFICANT_DIGITS - DIGIT * (dividend_weight - weight);
         // The least key that has this weight and a greater first digit, or else a greater weight.
-        let start = |own_weight: i32| match DIGIT * own_weight + scale {
+        let start = |dividend_weight: i32| match DIGIT * dividend_weight + scale {
             exponent @ 0.. => scaled(first_digit + 1, exponent),
             exponent => scaled(first_digit, exponent) + 1,
         };
         let mut steps: Vec<(i128, i32)> = Vec::new();
-        for own_weight in (-scale / DIGIT - 2..).take_while(|&own| start(own) <= 1 << 63) {
-            steps.pop_if(|last| last.0 == start(own_weight));
-            steps.push((start(own_weight), decimals(own_weight)));
+        for dividend_weight in (-scale / DIGIT - 2..).take_while(|&candidate| start(candidate) <= 1 << 63) {
+            steps.pop_if(|last| last.0 == start(dividend_weight));
+            steps.push((start(dividend_weight), decimals(dividend_weight)));
         }
         Self { steps, of_zero: decimals(-1) }
     }

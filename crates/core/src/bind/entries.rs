@@ -195,8 +195,8 @@ impl Binder<'_> {
         let (located, bytes) = (Located::new(segment, column), self.host.byte_test(test));
         let matching =
             bytes.as_ref().map(|bytes| self.matching((test, bytes), column, segment)).transpose()?.flatten();
-        let is_put_off =
-            (self.surveying && self.prepared.is_large(column)) || self.prepared.abandoned.contains(&test);
+        let is_put_off = (self.is_finding_scope && self.prepared.is_large(column))
+            || self.prepared.abandoned.contains(&test);
         let filter = match bytes.zip(matching) {
             // NULL may pass a test of an empty list.
             None if is_put_off => {
@@ -291,7 +291,7 @@ impl Binder<'_> {
         let mut recheck = located.is_unknown();
         let term = if self.prepared.large_chain(column).is_some() {
             Term::codes(Chunk::derived(located.column.codes, Derived::Lengths { characters }))
-        } else if self.surveying && self.prepared.is_large(column) {
+        } else if self.is_finding_scope && self.prepared.is_large(column) {
             recheck = located.is_null().negated();
             Term::constant(0)
         } else {

@@ -58,10 +58,10 @@ impl Images {
         self.0.iter().map(|image| if let Image::Number(number) = image { Some(*number) } else { None })
     }
 
-    /// Whether no two numbers can be equal but for their spelling.
+    /// Whether no two numbers can be equal but for their representation.
     pub fn displays_are_uniform(&self) -> bool {
-        let mut spellings = self.numbers().flatten().map(|number| (number.scale, number.display));
-        let first = spellings.next();
-        spellings.all(|spelling| Some(spelling) == first)
+        let mut representations = self.numbers().flatten().map(|number| (number.scale, number.display));
+        let first = representations.next();
+        representations.all(|representation| Some(representation) == first)
     }
 }

@@ -13,7 +13,7 @@ use super::entries::partition_point;
 use super::formula::Formula;
 use super::images::{Image, Images};
 use super::scalar::display_of;
-use super::survey::Surveyed;
+use super::scope::ScopedSegment;
 use super::tables::Table;
 use super::term::{Chunk, Term};
 use super::values::Values;
@@ -118,8 +118,8 @@ impl Binder<'_> {
     ) -> Result<Formula> {
         let (located, parts) = (Located::new(segment, lookup.column), self.parts(lookup, segment)?);
         let mut rows = located.is_null().and(Formula::Constant(parts.null == image));
-        for (spelled, steps) in parts.keyed {
-            rows = rows.or(spelled.and(self.in_set(located, &steps.keys_with(image))?));
+        for (displayed, steps) in parts.keyed {
+            rows = rows.or(displayed.and(self.in_set(located, &steps.keys_with(image))?));
         }
         Ok(rows.or(parts.left_out.and(Formula::Constant(image == Images::UNKNOWN))))
     }
@@ -128,9 +128,9 @@ impl Binder<'_> {
     pub(super) fn image(&mut self, lookup: Lookup, segment: &dyn Segment) -> Result<Term> {
         let (located, parts) = (Located::new(segment, lookup.column), self.parts(lookup, segment)?);
         let mut image = Term::constant(0);
-        for (spelled, steps) in parts.keyed {
-            let spelled = spelled.to_term(&mut self.tables)?;
-            image = image.binary(Op::Add, self.stepped(located, &steps)?.binary(Op::Multiply, spelled));
+        for (displayed, steps) in parts.keyed {
+            let displayed = displayed.to_term(&mut self.tables)?;
+            image = image.binary(Op::Add, self.stepped(located, &steps)?.binary(Op::Multiply, displayed));
         }
         Ok(located.is_null().to_term(&mut self.tables)?.choose(Term::constant(parts.null.into()), image))
     }
@@ -190,9 +190,9 @@ impl Binder<'_> {
             Meaning::Numbers { scale, display: Display::Uniform(display) } => {
                 parts.keyed.push((Formula::Constant(true), self.number_steps(lookup, scale, display)?))
             }
-            // The result may depend on how a number is spelled.
+            // The result may depend on how a number is represented.
             Meaning::Numbers { scale, display: Display::PerRow(span) } => {
-                let spelled = |low: u8, high: u8| {
+                let displayed = |low: u8, high: u8| {
                     Formula::codes(
                         Chunk::stored(span, 1),
                         u8::MAX.into(),
@@ -201,10 +201,12 @@ impl Binder<'_> {
                 };
                 let least = scale.saturating_sub(18);
                 for display in least..=scale {
-                    parts.keyed.push((spelled(display, display), self.number_steps(lookup, scale, display)?));
+                    parts
+                        .keyed
+                        .push((displayed(display, display), self.number_steps(lookup, scale, display)?));
                 }
                 parts.left_out =
-                    parts.left_out.or(spelled(least, scale).negated().and(located.is_null().negated()));
+                    parts.left_out.or(displayed(least, scale).negated().and(located.is_null().negated()));
             }
         }
         Ok(parts)
@@ -288,19 +290,19 @@ impl Binder<'_> {
         if let Some(steps) = self.known(lookup).numbers.get(&(scale, display)) {
             return Ok(steps.clone());
         }
-        let (rows, spelling) = (self.surveyed_rows(), (scale, display));
-        match self.search(lookup, spelling, false, (rows / ROWS_PER_STEP).clamp(16, 1 << 18))? {
+        let (rows, representation) = (self.rows_in_scope(), (scale, display));
+        match self.search(lookup, representation, false, (rows / ROWS_PER_STEP).clamp(16, 1 << 18))? {
             Some(steps) => Ok(steps),
             None => {
                 let limit = (rows / FEWEST_ROWS_PER_STEP).clamp(1 << 15, MAX_EVALUATIONS / 2);
-                self.search(lookup, spelling, true, limit)?.ok_or(TOO_MANY)
+                self.search(lookup, representation, true, limit)?.ok_or(TOO_MANY)
             }
         }
     }
 
     /// Whether a look-up has at most `limit` steps for the first numbers that it meets.
     pub(super) fn has_few_steps(&mut self, lookup: Lookup, limit: u64) -> Result<bool> {
-        let mut all = self.scope.iter().map(|surveyed| Located::new(&*surveyed.segment, lookup.column));
+        let mut all = self.scope.iter().map(|scoped| Located::new(&*scoped.segment, lookup.column));
         let Some(located) = all.find(|located| located.column.has_keys(located.rows)) else {
             return Ok(true);
         };
@@ -350,10 +352,10 @@ impl Binder<'_> {
         Ok(steps)
     }
 
-    /// The keys, so spelled, that a row which passes the query's conditions may have in a column.
+    /// The keys, so represented, that a row which passes the query's conditions may have in a column.
     fn domain(&self, column: usize, scale: u8, display: u8, clustered: bool) -> Result<Option<Domain>> {
         let (mut ranges, mut grid) = (Vec::new(), None::<(i64, u64)>);
-        for Surveyed { segment, possible, .. } in &self.scope {
+        for ScopedSegment { segment, possible, .. } in &self.scope {
             let located = Located::new(&**segment, column);
             let stored = located.column;
             let (anchor, step) = match display_of(located).as_constant() {

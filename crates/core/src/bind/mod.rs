@@ -4,6 +4,7 @@
 
 mod aggregate;
 mod compile;
+mod components;
 mod condition;
 mod division;
 mod entries;
@@ -14,12 +15,11 @@ mod images;
 mod key_filter;
 mod lookup;
 mod order;
-mod pieces;
 mod prepare;
 mod ranks;
 mod rounding;
 mod scalar;
-mod survey;
+mod scope;
 mod tables;
 mod term;
 mod values;
@@ -131,9 +131,9 @@ pub struct Binder<'a> {
     pub memory: usize,
     /// The number of each segment's first row, where that is not 0.
     pub first_rows: HashMap<*const Header, u64>,
-    scope: Vec<survey::Surveyed<'a>>,
+    scope: Vec<scope::ScopedSegment<'a>>,
     /// While the scope is found, whatever needs many evaluations by PostgreSQL counts as unknown.
-    surveying: bool,
+    is_finding_scope: bool,
     prepared: prepare::Prepared<'a>,
     /// The filters of tests on dictionaries, by test and segment.
     tested: HashMap<(usize, *const Header), Filter>,
@@ -145,7 +145,7 @@ pub struct Binder<'a> {
 
 impl<'a> Binder<'a> {
     pub fn new(classes: &'a [Class], host: &'a mut dyn Host) -> Self {
-        let (tables, scope, surveying, lookups, evaluations) = Default::default();
+        let (tables, scope, is_finding_scope, lookups, evaluations) = Default::default();
         let (prepared, tested, first_rows) = Default::default();
         let memory = usize::MAX;
         Self {
@@ -155,7 +155,7 @@ impl<'a> Binder<'a> {
             memory,
             first_rows,
             scope,
-            surveying,
+            is_finding_scope,
             prepared,
             tested,
             lookups,

@@ -177,9 +177,9 @@ impl<'a> Binder<'a> {
                 _ => continue,
             };
             let strings = strings.filter(|strings| strings.len() > FEW_STRINGS);
-            let found = self.scope.iter().filter_map(|surveyed| {
-                let link = link_of(&*surveyed.segment, column).filter(|link| link.column.entries() > 0)?;
-                Some((std::ptr::from_ref(surveyed.segment.header()), link))
+            let found = self.scope.iter().filter_map(|scoped| {
+                let link = link_of(&*scoped.segment, column).filter(|link| link.column.entries() > 0)?;
+                Some((std::ptr::from_ref(scoped.segment.header()), link))
             });
             let (headers, links): (Vec<_>, Vec<_>) = found.unzip();
             let entries: u64 = links.iter().map(|link| u64::from(link.column.entries())).sum();
@@ -201,11 +201,10 @@ impl<'a> Binder<'a> {
     /// of its segment.
     pub fn worth_streaming(&self, search: &Search) -> Vec<(usize, usize)> {
         let of_link = |(link, &header): (usize, _)| {
-            let surveyed =
-                self.scope.iter().find(|surveyed| std::ptr::eq(surveyed.segment.header(), header))?;
-            let needed = self.prepared.count(search.column, &*surveyed.segment, None);
+            let scoped = self.scope.iter().find(|scoped| std::ptr::eq(scoped.segment.header(), header))?;
+            let needed = self.prepared.count(search.column, &*scoped.segment, None);
             (needed * STREAMED_PER_EVALUATED >= search.links[link].column.entries().into())
-                .then_some((link, surveyed.position))
+                .then_some((link, scoped.position))
         };
         let is_left =
             |&(_, &header): &(usize, _)| !self.prepared.matched.contains_key(&(search.purpose, header));
@@ -236,7 +235,7 @@ impl<'a> Binder<'a> {
                 _ => self.prepared.count(column, segment, matched.map(|matched| &**matched)),
             }
         };
-        self.scope.iter().map(|surveyed| of_segment(&*surveyed.segment)).sum()
+        self.scope.iter().map(|scoped| of_segment(&*scoped.segment)).sum()
     }
 
     /// The columns of which so many entries would be evaluated that it pays to mark those that matter.
@@ -253,8 +252,8 @@ impl<'a> Binder<'a> {
     /// The launches that mark a column's entries, each in a table of at most `bytes`.
     pub fn markings(&mut self, column: usize, bytes: u64) -> Result<Vec<Marking>> {
         let mut markings = Vec::<Marking>::new();
-        for surveyed in self.scope.iter().filter(|surveyed| surveyed.possible != Formula::Constant(true)) {
-            let located = Located::new(&*surveyed.segment, column);
+        for scoped in self.scope.iter().filter(|scoped| scoped.possible != Formula::Constant(true)) {
+            let located = Located::new(&*scoped.segment, column);
             let (entries, words) = (located.column.entries(), located.column.entries().div_ceil(64));
             if entries == 0 || 8 * u64::from(words) > bytes {
                 continue;
@@ -267,11 +266,11 @@ impl<'a> Binder<'a> {
                 });
             }
             let Marking { programs, table, .. } = markings.last_mut().expect("there is one");
-            let rows = surveyed.possible.clone().and(located.with_keys(&[(0, i128::from(entries) - 1)]));
+            let rows = scoped.possible.clone().and(located.with_keys(&[(0, i128::from(entries) - 1)]));
             let mut writer = Program::filtered(&rows, &Formula::Constant(false), &mut self.tables)?;
             let bit: Term = located.key().plus(64 * i64::from(table.slots));
             writer.sink(Op::Mark, &bit, 0)?;
-            programs.push((surveyed.position, writer.finish()));
+            programs.push((scoped.position, writer.finish()));
             table.slots += words;
         }
         Ok(markings)
@@ -281,10 +280,12 @@ impl<'a> Binder<'a> {
     pub fn marked(&mut self, marking: &Marking, mut words: &[u64]) {
         for &(position, _) in &marking.programs {
             let header = self.prepared.segments[position].header();
-            let own = words.split_off(..header.columns[marking.column].entries().div_ceil(64) as usize);
-            self.prepared
-                .marked
-                .insert((marking.column, header), Bitmap::from_words(own.expect("the table has them all")));
+            let marked_words =
+                words.split_off(..header.columns[marking.column].entries().div_ceil(64) as usize);
+            self.prepared.marked.insert(
+                (marking.column, header),
+                Bitmap::from_words(marked_words.expect("the table has them all")),
+            );
         }
     }
 

@@ -10,7 +10,7 @@ use crate::program::Op;
 use crate::value::power_of_ten;
 
 /// PostgreSQL's rounding of a quotient is like changing the dividend by less than this; see [`SURE_DIVIDEND`].
-const DOUBT: i64 = 512;
+const ROUNDING_ERROR: i64 = 512;
 
 impl Bound {
     /// See [`crate::plan::Scalar::Rounded`].
@@ -19,12 +19,12 @@ impl Bound {
         let (dividend, divisor) = fraction(self, by, exponent);
         let mut quotient = dividend.clone().whole_quotient(divisor.clone(), direction);
         if twice && dividend.low.abs().max(dividend.high.abs()) > SURE_DIVIDEND.into() {
-            let [below, above] = [-DOUBT, DOUBT]
-                .map(|doubt| dividend.clone().plus(doubt).whole_quotient(divisor.clone(), direction));
+            let [below, above] = [-ROUNDING_ERROR, ROUNDING_ERROR]
+                .map(|error| dividend.clone().plus(error).whole_quotient(divisor.clone(), direction));
             let differ = Formula::Term(below.term.binary(Op::Equal, above.term).inverted());
             let is_long = dividend.outside(-SURE_DIVIDEND, SURE_DIVIDEND);
-            let doubtful = is_long.and(below.recheck.or(above.recheck).or(below.present.and(differ)));
-            quotient = quotient.rechecking(doubtful);
+            let is_uncertain = is_long.and(below.recheck.or(above.recheck).or(below.present.and(differ)));
+            quotient = quotient.rechecking(is_uncertain);
         }
         quotient.shifted(places.min(0).unsigned_abs().into()).with_decimals(places.max(0) as u8)
     }

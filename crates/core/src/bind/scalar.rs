@@ -242,7 +242,7 @@ impl Binder<'_> {
             Scalar::Column(column) => {
                 column_value(Located::new(segment, *column), self.classes[*column], self.passing.as_ref())
             }
-            Scalar::Lookup(lookup) if self.surveying => Bound::constant(lookup.class, Value::Unknown),
+            Scalar::Lookup(lookup) if self.is_finding_scope => Bound::constant(lookup.class, Value::Unknown),
             Scalar::Lookup(lookup) => self.looked_up(*lookup, segment)?,
             Scalar::Length { column, characters } => self.length(*column, *characters, segment)?,
             Scalar::Within(inner, low, high) => self.scalar(inner, segment)?.within(*low, *high),

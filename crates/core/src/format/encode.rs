@@ -193,8 +193,11 @@ impl Collector {
                 (*key, *tag) = rescaled.map_or((0, UNKNOWN), |key| (key, scale));
             }
         }
-        let uniform =
-            self.displays.iter().zip(&self.tags).all(|(&spelled, &tag)| spelled == display || tag >= UNKNOWN);
+        let uniform = self
+            .displays
+            .iter()
+            .zip(&self.tags)
+            .all(|(&row_display, &tag)| row_display == display || tag >= UNKNOWN);
         let display = if uniform {
             Display::Uniform(display)
         } else {

@@ -26,20 +26,21 @@ pub fn next_merge(entries: &[Entry], weights: &[u32], row_limit: u32, effort: Ef
         Effort::Vacuum => entry.deleted >= entry.rows.div_ceil(4),
         Effort::Full => entry.deleted > 0,
     };
-    let candidates: Vec<usize> =
-        (0..entries.len()).filter(|&place| weights[place] < small || wasteful(&entries[place])).collect();
+    let candidates: Vec<usize> = (0..entries.len())
+        .filter(|&position| weights[position] < small || wasteful(&entries[position]))
+        .collect();
     // Neighbours are merged, which keeps the ranges of a table loaded in time order narrow.
     (0..candidates.len()).find_map(|start| {
         let (mut rows, mut chosen) = (0, Vec::new());
-        for &place in &candidates[start..] {
-            if chosen.is_empty() || weights[place].saturating_add(rows) <= row_limit {
-                rows += weights[place];
-                chosen.push(place);
+        for &position in &candidates[start..] {
+            if chosen.is_empty() || weights[position].saturating_add(rows) <= row_limit {
+                rows += weights[position];
+                chosen.push(position);
             }
         }
         let worthwhile = chosen.len() >= enough
             || (chosen.len() > 1 && rows > row_limit / 4 * 3)
-            || chosen.iter().any(|&place| wasteful(&entries[place]));
+            || chosen.iter().any(|&position| wasteful(&entries[position]));
         worthwhile.then_some(chosen)
     })
 }

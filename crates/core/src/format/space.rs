@@ -21,12 +21,12 @@ impl Extents {
         self.0.iter().flat_map(|&(first, count)| first..first + count)
     }
 
-    /// The block at `place`.
-    pub fn get(&self, mut place: usize) -> Option<u32> {
-        self.0.iter().find_map(|&(first, count)| match place.checked_sub(count as usize) {
-            None => Some(first + place as u32),
+    /// The block at `position`.
+    pub fn get(&self, mut position: usize) -> Option<u32> {
+        self.0.iter().find_map(|&(first, count)| match position.checked_sub(count as usize) {
+            None => Some(first + position as u32),
             Some(rest) => {
-                place = rest;
+                position = rest;
                 None
             }
         })

@@ -68,7 +68,7 @@ pub enum Condition {
         is: bool,
     },
     /// False where the inner condition is, and otherwise left to PostgreSQL, which should be rare.
-    Doubtful(Box<Condition>),
+    Recheck(Box<Condition>),
     /// The column's value may be among the keys that a join wants. It is only ever one of a scan's ANDed conditions.
     Among {
         column: usize,

@@ -27,7 +27,7 @@ impl Uses {
             Condition::All(parts) | Condition::Any(parts) => {
                 parts.iter().for_each(|part| self.condition(part))
             }
-            Condition::Not(inner) | Condition::Doubtful(inner) => self.condition(inner),
+            Condition::Not(inner) | Condition::Recheck(inner) => self.condition(inner),
             Condition::IsNull { column } | Condition::Held { column } | Condition::Among { column, .. } => {
                 self.0.push((*column, Use::Codes))
             }

@@ -28,7 +28,7 @@ pub(super) enum Domain {
     Images(Images, OnceCell<HashMap<Number, u32>>, Class),
 }
 
-/// The one spelling that equal numbers share.
+/// The one representation that equal numbers share.
 fn canonical(number: Number) -> Number {
     Number { display: 0, ..number.trimmed(0) }
 }
@@ -77,14 +77,14 @@ impl Domain {
         }
     }
 
-    /// False if it has two numbers that differ only in their spelling.
+    /// False if it has two numbers that differ only in their representation.
     pub fn is_canonical(&self) -> bool {
         let Self::Images(images, numbers, _) = self else { return true };
         images.displays_are_uniform()
             || numbers.get_or_init(|| by_value(images)).len() == images.numbers().flatten().count()
     }
 
-    /// `display` is used only where the domain does not say how its numbers are spelled.
+    /// `display` is used only where the domain does not say how its numbers are represented.
     pub fn value(&self, position: u64, display: u8) -> Result<Value<'_>> {
         let value = match *self {
             Self::Numbers { min, step, scale, .. } => {
@@ -99,7 +99,7 @@ impl Domain {
         value.ok_or(Error::Damaged("a code is out of range"))
     }
 
-    /// The position of a value, however it is spelled. A string that a chain has must be given as its id.
+    /// The position of a value, however it is represented. A string that a chain has must be given as its id.
     pub fn find(&self, value: &Image) -> Option<u64> {
         match (self, value) {
             (&Self::Numbers { min, step, count, scale }, Image::Number(number)) => {

@@ -277,13 +277,13 @@ fn numbers(located: &[Located], keys: &[Ranges]) -> (Rc<Domain>, Vec<Term>) {
     };
     let min = ranges().map(|range| range.0 as i64).min().unwrap_or(0);
     let max = ranges().map(|range| range.1 as i64).max().unwrap_or(0);
-    let own_step =
+    let step_of =
         |located: &Located| if located.column.min < located.column.max { located.column.step } else { 0 };
-    let step = keyed().fold(0u64, |step, l| step.gcd(&own_step(l)).gcd(&l.column.min.abs_diff(min))).max(1);
+    let step = keyed().fold(0u64, |step, l| step.gcd(&step_of(l)).gcd(&l.column.min.abs_diff(min))).max(1);
     let fields = located.iter().map(|located| {
         let steps = Term::codes(located.chunk()).plus(-(located.column.first_code() as i64));
         let first = (i128::from(located.column.min) - i128::from(min)) / i128::from(step);
-        steps.times((own_step(located) / step) as i64).plus(first as i64)
+        steps.times((step_of(located) / step) as i64).plus(first as i64)
     });
     let scale = keyed().next().map_or(0, |located| located.column.scale());
     let count = u128::from(max.abs_diff(min) / step) + 1;

@@ -3,9 +3,9 @@
 //! Each row gets a *score*, which is above 0 and is the higher the earlier the row comes. Each pass lowers a threshold for
 //! every group to the next score that the group has, and in the end the rows that reach their group's threshold are selected.
 
+use super::follow_up::{FollowUp, Run};
 use super::part::{Inputs, Part};
 use super::pass::Pass;
-use super::sequel::{Run, Sequel};
 use crate::Error;
 use crate::bind::formula::Formula;
 use crate::bind::scalar::Bound;
@@ -56,7 +56,7 @@ impl Part {
         let aggregates = vec![Inputs { function, values, present: always.clone(), argument: None }];
         let pass = Pass::alone(&Self { aggregates, ..self.clone() }, false, false)?;
         let records = run(&pass)?;
-        let groups = pass.layout.unspelled(&records);
+        let groups = pass.layout.undecoded(&records);
         if groups.clone().count() as u64 * first.count > MANY_ROWS.max(self.rows / 2) {
             return Err(Error::TooLarge("most rows are among the first of their group").into());
         }
@@ -71,33 +71,34 @@ impl Part {
             return Ok(None);
         }
         let below = |thresholds: &[u64]| {
-            let mut sequel = Sequel::new(&pass, (&digits, thresholds.len()), &always)?;
+            let mut follow_up = FollowUp::new(&pass, (&digits, thresholds.len()), &always)?;
             let (scores, limits) =
-                (sequel.hold(scores.iter().cloned())?, sequel.value(|group| thresholds[group])?);
+                (follow_up.hold(scores.iter().cloned())?, follow_up.value(|group| thresholds[group])?);
             let is_below = scores
                 .iter()
                 .zip(limits)
                 .map(|(score, limit)| score.clone().binary(Op::Less, limit))
                 .collect();
-            Ok::<(_, _, Vec<Term>), Error>((sequel, scores, is_below))
+            Ok::<(_, _, Vec<Term>), Error>((follow_up, scores, is_below))
         };
         for _ in 1..first.count {
             if thresholds.iter().all(|&threshold| threshold == 0) {
                 break;
             }
-            let (sequel, scores, is_below) = below(&thresholds)?;
-            let (mut cells, entries, key) = (sequel.cells(), sequel.entries.clone(), sequel.number.clone());
+            let (follow_up, scores, is_below) = below(&thresholds)?;
+            let (mut cells, entries, key) =
+                (follow_up.cells(), follow_up.entries.clone(), follow_up.number.clone());
             let lower = scores
                 .into_iter()
                 .zip(is_below)
                 .map(|(score, is_below)| score.binary(Op::Multiply, is_below));
             let next = cells.cell(Cell::Max, lower.collect(), None);
-            let sequel = sequel.finish(key, entries.len() as u64, cells)?;
-            for group in sequel.layout.groups(&run(&sequel)?) {
+            let follow_up = follow_up.finish(key, entries.len() as u64, cells)?;
+            for group in follow_up.layout.groups(&run(&follow_up)?) {
                 thresholds[entries[group.field(0) as usize]] = group.record[next];
             }
         }
-        let (sequel, _, is_below) = below(&thresholds)?;
-        Ok(Some(sequel.selection(is_below.into_iter().map(Term::inverted))?))
+        let (follow_up, _, is_below) = below(&thresholds)?;
+        Ok(Some(follow_up.selection(is_below.into_iter().map(Term::inverted))?))
     }
 }

@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
+use super::decoding::{self, Holder};
 use super::domain::Domain;
 use super::packing::Digits;
 use super::part::DISPLAY_BITS;
-use super::spelling::{self, Holder};
 use crate::Result;
 use crate::bind::Image;
 use crate::strings::Chain;
@@ -86,8 +86,8 @@ pub struct Layout {
     pub(super) keys: Vec<PackedKey>,
     pub(super) aggregates: Vec<Accumulator>,
     pub(super) cells: usize,
-    /// The strings that follow a record once it has been spelled.
-    pub(super) spelled: Vec<(Holder, Rc<Domain>)>,
+    /// The strings that follow a record once it has been decoded.
+    pub(super) string_ids: Vec<(Holder, Rc<Domain>)>,
     /// How many values each word of a group's key can take.
     pub(super) ranges: Vec<u64>,
     /// How many words the keys of each set have.
@@ -116,7 +116,7 @@ impl Layout {
         self.cells + self.ranges.len().div_ceil(2).max(1)
     }
 
-    /// The groups of records that have been spelled.
+    /// The groups of records that have been decoded.
     pub fn groups<'a>(&'a self, mut records: &'a [u64]) -> impl Iterator<Item = Group<'a>> {
         std::iter::from_fn(move || {
             let group = (!records.is_empty()).then(|| self.group(records))?;
@@ -126,14 +126,14 @@ impl Layout {
     }
 
     /// The groups of records as the device gives them, which lack their strings.
-    pub(super) fn unspelled<'a>(&'a self, records: &'a [u64]) -> impl Iterator<Item = Group<'a>> + Clone {
+    pub(super) fn undecoded<'a>(&'a self, records: &'a [u64]) -> impl Iterator<Item = Group<'a>> + Clone {
         records.chunks_exact(self.record_words()).map(|record| Group { layout: self, record })
     }
 
-    /// The first group of records that have been spelled.
+    /// The first group of records that have been decoded.
     pub fn group<'a>(&'a self, records: &'a [u64]) -> Group<'a> {
-        let strings = spelling::strings(&records[self.record_words()..]).take(self.spelled.len());
-        let words = strings.map(spelling::words).sum::<usize>();
+        let strings = decoding::strings(&records[self.record_words()..]).take(self.string_ids.len());
+        let words = strings.map(decoding::words).sum::<usize>();
         Group { layout: self, record: &records[..self.record_words() + words] }
     }
 
@@ -223,8 +223,8 @@ impl<'a> Group<'a> {
     fn value(self, holder: Holder, domain: &'a Domain, display: u8) -> Result<Value<'a>> {
         let Some(position) = self.position(holder) else { return Ok(Value::Null) };
         let mut strings =
-            self.layout.spelled.iter().zip(spelling::strings(&self.record[self.layout.record_words()..]));
-        match strings.find(|((spelled, _), _)| *spelled == holder) {
+            self.layout.string_ids.iter().zip(decoding::strings(&self.record[self.layout.record_words()..]));
+        match strings.find(|((known, _), _)| *known == holder) {
             Some((_, bytes)) => Ok(Value::Bytes(bytes)),
             None => domain.value(position, display),
         }

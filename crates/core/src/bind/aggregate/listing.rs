@@ -116,11 +116,11 @@ impl Listing {
             while let Some(digit) = digits.first()
                 && let Some(wider) = range.checked_mul(digit.range).filter(|&wider| wider <= 1 << 63)
             {
-                for (term, own) in terms.iter_mut().zip(&digit.terms) {
-                    *term = term.clone().times(digit.range as i64).binary(Op::Add, own.clone());
+                for (term, digit_term) in terms.iter_mut().zip(&digit.terms) {
+                    *term = term.clone().times(digit.range as i64).binary(Op::Add, digit_term.clone());
                 }
-                for (code, &own) in codes.iter_mut().zip(&digit.values) {
-                    *code = *code * digit.range as i64 + own as i64;
+                for (code, &value) in codes.iter_mut().zip(&digit.values) {
+                    *code = *code * digit.range as i64 + value as i64;
                 }
                 (range, digits) = (wider, &digits[1..]);
             }

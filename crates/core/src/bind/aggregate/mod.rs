@@ -4,16 +4,18 @@
 //! fill one table of groups, whose slots a [`Layout`] reads. An [`Extraction`] turns the slots into columns for
 //! the operators above. A [`Projection`] numbers the keys in the same way, but writes them out for each row.
 //!
-//! A [`View`] is a part with only some of its keys and aggregates. A [`sequel`] goes over the rows again, with what a pass
+//! A [`View`] is a part with only some of its keys and aggregates. A [`follow_up`] goes over the rows again, with what a pass
 //! has found out about each group.
 
 mod cells;
 mod coding;
 mod columns;
+mod decoding;
 mod domain;
 mod extraction;
 mod fields;
 mod first_rows;
+mod follow_up;
 mod grid;
 mod interned;
 mod layout;
@@ -25,14 +27,13 @@ mod part;
 mod pass;
 mod projection;
 mod quantiles;
-mod sequel;
 mod sizing;
-mod spelling;
 mod unify;
 mod view;
 
 pub use coding::{Coding, RelationSegment};
 pub use extraction::{Extraction, GroupSegment};
+pub use follow_up::Run;
 pub use layout::{Accumulated, Group, Layout};
 pub use modes::Modes;
 pub use moments::CentredSums;
@@ -40,6 +41,5 @@ pub use part::{Part, by_scale};
 pub use pass::Pass;
 pub use projection::Projection;
 pub use quantiles::{Ranks, Sample};
-pub use sequel::Run;
 pub use sizing::{Demand, Fit, Sizes};
 pub use view::View;

@@ -1,10 +1,10 @@
 //! Sums the distances of floats from their group's mean, and the products of those. Unlike sums of squares, they lose no
 //! digits where the mean is large.
 
+use super::follow_up::{FollowUp, Run, inputs_of};
 use super::layout::{Accumulated, Group};
 use super::part::Part;
 use super::pass::Pass;
-use super::sequel::{Run, Sequel, inputs_of};
 use crate::bind::term::Term;
 use crate::group_table::Cell;
 use crate::program::Op;
@@ -50,15 +50,16 @@ impl Pass {
             return Ok(all);
         }
         let digits = self.digits(listed.iter().map(|&group| groups[group]));
-        let mut sequel = Sequel::new(self, (&digits, listed.len()), &inputs_of(parts, 0).1)?;
+        let mut follow_up = FollowUp::new(self, (&digits, listed.len()), &inputs_of(parts, 0).1)?;
         let mut distances = Vec::new();
         for variable in 0..variables {
-            let negated = sequel.value(|entry| (-all[listed[entry]].centres[variable]).to_bits())?;
+            let negated = follow_up.value(|entry| (-all[listed[entry]].centres[variable]).to_bits())?;
             let values = inputs_of(parts, variable).0.into_iter().zip(negated);
-            distances
-                .push(sequel.hold(values.map(|(value, negated)| value.term.binary(Op::FloatAdd, negated)))?);
+            distances.push(
+                follow_up.hold(values.map(|(value, negated)| value.term.binary(Op::FloatAdd, negated)))?,
+            );
         }
-        let (mut cells, last) = (sequel.cells(), variables - 1);
+        let (mut cells, last) = (follow_up.cells(), variables - 1);
         let product = |(a, b): (usize, usize)| {
             let factors = distances[a].iter().zip(&distances[b]);
             factors.map(|(a, b): (&Term, &Term)| a.clone().binary(Op::FloatMultiply, b.clone())).collect()
@@ -67,8 +68,8 @@ impl Pass {
             [(0, 0), (last, last), (0, last)].map(|pair| cells.cell(Cell::FloatSum, product(pair), None));
         let of_distances =
             [0, last].map(|variable| cells.cell(Cell::FloatSum, distances[variable].clone(), None));
-        let (entries, key) = (sequel.entries.clone(), sequel.number.clone());
-        let pass = sequel.finish(key, listed.len() as u64, cells)?;
+        let (entries, key) = (follow_up.entries.clone(), follow_up.number.clone());
+        let pass = follow_up.finish(key, listed.len() as u64, cells)?;
         for group in pass.layout.groups(&run(&pass)?) {
             let (sums, cell) =
                 (&mut all[listed[entries[group.field(0) as usize]]], |at| f64::from_bits(group.record[at]));

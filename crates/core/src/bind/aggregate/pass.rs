@@ -3,13 +3,13 @@
 use std::rc::Rc;
 
 use super::cells::Cells;
+use super::decoding::string_ids;
 use super::domain::Domain;
 use super::fields::{Field, Fields};
 use super::interned;
 use super::layout::{Accumulator, Display, Layout, PackedKey, Reading};
 use super::packing::{Packing, Word};
 use super::part::{Inputs, Part};
-use super::spelling::spelled;
 use super::unify::unify;
 use crate::Result;
 use crate::bind::compile::Writer;
@@ -122,7 +122,7 @@ impl Pass {
 
         let Builder { packing: Packing { words, .. }, cells, sets } = builder;
         let layout = Layout {
-            spelled: spelled(&keys, &accumulator),
+            string_ids: string_ids(&keys, &accumulator),
             keys,
             aggregates: accumulator,
             cells: cells.kinds.len(),
@@ -220,7 +220,7 @@ struct Builder {
 }
 
 impl Builder {
-    /// Equal numbers are one group however they are spelled, and the group shows the longest spelling.
+    /// Equal numbers are one group however they are represented, and the group shows the longest representation.
     fn key(&mut self, Fields { domain, display, segments, .. }: &Fields) -> Result<PackedKey> {
         let nullable = segments.iter().any(|field| field.present.as_constant() != Some(1));
         let masked = |term: Term, present: &Term| term.binary(Op::Multiply, present.clone());

@@ -6,11 +6,11 @@
 
 use std::ops::Range;
 
+use super::follow_up::{FollowUp, Run, inputs_of};
 use super::layout::{Accumulated, Group};
 use super::listing::Digit;
 use super::part::{Part, uniform_display};
 use super::pass::Pass;
-use super::sequel::{Run, Sequel, inputs_of};
 use crate::Error;
 use crate::bind::scalar::Bound;
 use crate::bind::term::Term;
@@ -152,8 +152,8 @@ impl Selection<'_> {
             digits.extend(Digit::split(&terms, self.bits - self.shift, &prefixes));
         }
         self.shift -= width;
-        let mut sequel = Sequel::new(first, (&digits, windows.len()), &self.present)?;
-        let (positions, mut cells) = (sequel.hold(self.positions.iter().cloned())?, sequel.cells());
+        let mut follow_up = FollowUp::new(first, (&digits, windows.len()), &self.present)?;
+        let (positions, mut cells) = (follow_up.hold(self.positions.iter().cloned())?, follow_up.cells());
         // The first pass has all rows, and is quicker if it only counts them.
         let ends = (!is_first && self.shift > 0).then(|| {
             let complements = positions.iter().map(|position| position.clone().complement()).collect();
@@ -167,8 +167,8 @@ impl Selection<'_> {
             number.clone().times(1 << width).binary(Op::Add, bucket)
         };
         let (key, entries) =
-            (sequel.number.iter().zip(&positions).map(key).collect(), sequel.entries.clone());
-        let pass = sequel.finish(key, (windows.len() as u64) << width, cells)?;
+            (follow_up.number.iter().zip(&positions).map(key).collect(), follow_up.entries.clone());
+        let pass = follow_up.finish(key, (windows.len() as u64) << width, cells)?;
         let records = run(&pass)?;
         let mut buckets: Vec<_> =
             pass.layout.groups(&records).map(|bucket| (bucket.field(0), bucket)).collect();

@@ -15,8 +15,8 @@ use crate::value::MAX_SCALE;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct View {
     pub keys: Vec<usize>,
-    /// The keys whose equal numbers are different groups if they are spelled differently, as 1.0 and 1.00 are.
-    pub spelled: Vec<usize>,
+    /// The keys whose equal numbers are different groups if they are represented differently, as 1.0 and 1.00 are.
+    pub by_representation: Vec<usize>,
     pub aggregates: Vec<usize>,
     pub estimated_groups: u64,
     /// As in [`crate::plan::Aggregation`].
@@ -29,7 +29,9 @@ impl Part {
         Self {
             tables: self.tables.clone(),
             filters: self.filters.clone(),
-            keys: keys.chain(view.spelled.iter().map(|&key| spelling(&self.keys[key]))).collect(),
+            keys: keys
+                .chain(view.by_representation.iter().map(|&key| representation_key(&self.keys[key])))
+                .collect(),
             aggregates: view.aggregates.iter().map(|&number| self.aggregates[number].clone()).collect(),
             rows: self.rows,
             estimated_groups: view.estimated_groups,
@@ -38,8 +40,8 @@ impl Part {
     }
 }
 
-/// A further key that tells the spellings of a number apart.
-fn spelling(key: &Fields) -> Fields {
+/// A further key that tells the representations of a number apart.
+fn representation_key(key: &Fields) -> Fields {
     let (min, count, term): (u8, u128, fn(&Field) -> Term) = match key.display {
         _ if !key.domain.is_canonical() => (0, key.domain.len(), |field| field.value.clone()),
         Some(display) => (display, 1, |_| Term::constant(0)),

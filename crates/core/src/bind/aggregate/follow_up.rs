@@ -32,7 +32,7 @@ pub(super) fn inputs_of(parts: &[&Part], aggregate: usize) -> (Vec<Bound>, Vec<T
     )
 }
 
-pub(super) struct Sequel {
+pub(super) struct FollowUp {
     listing: Listing,
     /// For each segment, its program so far.
     writers: Vec<Writer>,
@@ -43,7 +43,7 @@ pub(super) struct Sequel {
     rows: u64,
 }
 
-impl Sequel {
+impl FollowUp {
     /// The list has `count` different entries, and at least one. Rows that have none are dropped, and so are those for
     /// which `present` is 0.
     pub fn new(first: &Pass, (digits, count): (&[Digit], usize), present: &[Term]) -> Result<Self> {
@@ -109,7 +109,7 @@ impl Sequel {
             keys: vec![key],
             aggregates: Vec::new(),
             cells: cells.kinds.len(),
-            spelled: Vec::new(),
+            string_ids: Vec::new(),
             ranges: packing.words.iter().map(|word| word.range).collect(),
             set_words: Vec::new(),
             complete: true,

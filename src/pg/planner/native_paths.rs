@@ -10,7 +10,7 @@ use crate::pg::nodes::node::Node;
 
 impl Rel {
     /// Returns a copy of PostgreSQL's best scan of the relation, with `columns` as its output.
-    pub fn own_scan(self, outer: Outer, columns: &[Node]) -> Path {
+    pub fn native_scan(self, outer: Outer, columns: &[Node]) -> Path {
         let (parameters, target) = (self.parameters(outer), self.target(columns));
         // SAFETY: the lists are of this relation's paths, and only copies are changed.
         unsafe {
@@ -35,8 +35,8 @@ impl Rel {
 
     /// PostgreSQL's best scan in the order of the query's ORDER BY, for its limit, unless that is a serial scan and a sort. The
     /// sort keys must be among `columns`.
-    pub fn own_sorted_scan(self, columns: &[Node]) -> Option<Path> {
-        let (unsorted, target) = (self.own_scan(self.least_outer(), columns), self.target(columns));
+    pub fn native_sorted_scan(self, columns: &[Node]) -> Option<Path> {
+        let (unsorted, target) = (self.native_scan(self.least_outer(), columns), self.target(columns));
         // SAFETY: the lists are of this relation's paths, and only copies are changed.
         unsafe {
             let (order, limit) = ((*self.root).sort_pathkeys, (*self.root).limit_tuples);
@@ -94,10 +94,9 @@ impl Rel {
         // SAFETY: it is a list of paths, each with its parameters or NULL.
         unsafe {
             let needs_no_more = |path: &Path| {
-                (*path.0)
-                    .param_info
-                    .as_ref()
-                    .is_none_or(|own| pg_sys::bms_is_subset(own.ppi_req_outer, self.least_outer().0))
+                (*path.0).param_info.as_ref().is_none_or(|parameters| {
+                    pg_sys::bms_is_subset(parameters.ppi_req_outer, self.least_outer().0)
+                })
             };
             Path::cheapest(Path::all(self.data().pathlist).filter(needs_no_more))
         }

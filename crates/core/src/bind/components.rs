@@ -1,4 +1,4 @@
-//! Takes a number apart, for an aggregate that sums its pieces one by one.
+//! Takes a number apart, for an aggregate that sums its components one by one.
 
 use super::scalar::Bound;
 use super::tables::Tables;

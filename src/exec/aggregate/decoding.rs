@@ -11,7 +11,7 @@ const BATCH_STRINGS: usize = 2048;
 
 /// Gives `each` the device's records with their strings, and returns their number. `scanned` is the store of the
 /// index that is being scanned, if one is.
-pub fn spell(
+pub fn decode_strings(
     device: &mut Device,
     (layout, records): (&Layout, &[u64]),
     scanned: Option<&Store>,
@@ -21,7 +21,7 @@ pub fn spell(
         None => each(records)?,
         Some(batch) => {
             for batch in records.chunks(batch.max(1) * layout.record_words()) {
-                each(&layout.spell(batch, |chain, ids| device.spell(chain, ids, scanned))?)?;
+                each(&layout.decode(batch, |chain, ids| device.decode_ids(chain, ids, scanned))?)?;
             }
         }
     }

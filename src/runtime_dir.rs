@@ -24,7 +24,7 @@ const ROOT: &str = "pgsql_tmp_opencl_workers";
 const STATUS: &str = "status";
 const ACTIVITY: &str = "activity";
 /// A worker that takes longer to describe itself is left out.
-const STATUS_PATIENCE: Duration = Duration::from_millis(200);
+const STATUS_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A digest of the worker's sources, which tells this library's workers from those of another build.
 pub fn identity() -> u32 {
@@ -70,25 +70,25 @@ pub fn status_file(path: &Path) -> PathBuf {
     path.with_added_extension(STATUS)
 }
 
-/// One of the `opencl.max_contexts` places for a backend's own worker.
-pub fn free_slot() -> io::Result<Option<(File, PathBuf)>> {
-    Ok(free_place("slot", settings::MAX_CONTEXTS.get())?.map(|(lock, path)| (lock, status_file(&path))))
+/// One of the `opencl.max_contexts` slots for a backend's own worker.
+pub fn context_slot() -> io::Result<Option<(File, PathBuf)>> {
+    Ok(lock_free_slot("slot", settings::MAX_CONTEXTS.get())?.map(|(lock, path)| (lock, status_file(&path))))
 }
 
-/// A place for a follower or a sealer. Together they take at most half of `max_worker_processes`, so that parallel
+/// A slot for a follower or a sealer. Together they take at most half of `max_worker_processes`, so that parallel
 /// queries and the shared worker have the rest.
-pub fn helper_place() -> io::Result<Option<(File, PathBuf)>> {
-    free_place("helper", background::slots() / 2)
+pub fn helper_slot() -> io::Result<Option<(File, PathBuf)>> {
+    lock_free_slot("helper", background::slots() / 2)
 }
 
-/// A place for a loader. They take at most a quarter of `max_worker_processes`.
-pub fn loader_place() -> io::Result<Option<File>> {
-    Ok(free_place("loader", (background::slots() / 4).max(1))?.map(|(lock, _)| lock))
+/// A slot for a loader. They take at most a quarter of `max_worker_processes`.
+pub fn loader_slot() -> io::Result<Option<File>> {
+    Ok(lock_free_slot("loader", (background::slots() / 4).max(1))?.map(|(lock, _)| lock))
 }
 
-fn free_place(kind: &str, places: i32) -> io::Result<Option<(File, PathBuf)>> {
+fn lock_free_slot(kind: &str, count: i32) -> io::Result<Option<(File, PathBuf)>> {
     let folder = folder()?;
-    for number in 0..places {
+    for number in 0..count {
         let path = folder.join(format!("{kind}-{number}"));
         if let Some(lock) = try_lock(&path)? {
             return Ok(Some((lock, path)));
@@ -118,10 +118,10 @@ pub struct Lag {
     pub since: SystemTime,
 }
 
-/// Describes the holder of a place, for as long as the returned file is open.
-pub fn announce(place: &Path, sealing: Option<Lag>) -> io::Result<File> {
+/// Describes the holder of a slot, for as long as the returned file is open.
+pub fn announce(slot: &Path, sealing: Option<Lag>) -> io::Result<File> {
     let activity = &Activity { pid: std::process::id(), database: database().to_u32(), sealing };
-    let mut file = File::create(place.with_added_extension(ACTIVITY))?;
+    let mut file = File::create(slot.with_added_extension(ACTIVITY))?;
     file.lock().and_then(|()| file.write_all(&to_bytes(activity))).map(|()| file)
 }
 
@@ -138,7 +138,7 @@ pub fn workers() -> io::Result<Vec<WorkerStatus>> {
     let ask = |path: PathBuf| {
         let (mut socket, mut bytes, start) = (connect(&path).ok()?, Vec::new(), Instant::now());
         while let Err(error) = socket.read_to_end(&mut bytes) {
-            if error.kind() != io::ErrorKind::WouldBlock || start.elapsed() > STATUS_PATIENCE {
+            if error.kind() != io::ErrorKind::WouldBlock || start.elapsed() > STATUS_TIMEOUT {
                 return None;
             }
             background::sleep(Duration::from_millis(1));

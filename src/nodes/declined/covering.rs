@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::NodeTag;
 
-use crate::exec::regroup::most_fine_groups;
+use crate::exec::regroup::max_partial_groups;
 use crate::nodes::estimates;
 use crate::pg::check_stack_depth;
 use crate::pg::fmgr::operator_class::has_composite;
@@ -38,7 +38,7 @@ pub enum Obstacle {
     Unstorable,
 }
 
-pub struct Cover {
+pub struct CoveringColumns {
     table: Rel,
     /// Those of an existing index, and then those that it lacks.
     columns: Vec<Node>,
@@ -50,7 +50,7 @@ pub struct Cover {
 }
 
 fn is_condition(node: Node) -> bool {
-    type_of(node).is_some_and(|own| own.oid() == pgrx::pg_sys::BOOLOID)
+    type_of(node).is_some_and(|node_type| node_type.oid() == pgrx::pg_sys::BOOLOID)
 }
 
 /// Whether CREATE INDEX takes it, and it is worth a column. A comparison would serve only its own constants.
@@ -73,9 +73,9 @@ fn is_storable(node: Node) -> bool {
     }
 }
 
-impl Cover {
+impl CoveringColumns {
     pub fn new(table: Rel, existing: Vec<Node>, demands: &[Demand]) -> Self {
-        let mut cover = Self {
+        let mut covering = Self {
             table,
             existing: existing.len(),
             columns: existing,
@@ -83,15 +83,15 @@ impl Cover {
             obstacles: Vec::new(),
         };
         for &demand in demands {
-            let known = cover.columns.len();
-            if !cover.regroups(demand, cover.existing) {
-                cover.add(demand);
+            let known = covering.columns.len();
+            if !covering.regroups(demand, covering.existing) {
+                covering.add(demand);
             }
-            cover
+            covering
                 .for_policy
-                .extend(&cover.columns[if demand.is_policy { known } else { cover.columns.len() }..]);
+                .extend(&covering.columns[if demand.is_policy { known } else { covering.columns.len() }..]);
         }
-        cover
+        covering
     }
 
     pub fn added(&self) -> &[Node] {
@@ -116,9 +116,9 @@ impl Cover {
             && !node.is_volatile()
             && variables
                 .iter()
-                .all(|variable| self.columns[..count].iter().any(|&own| unlabelled(own) == *variable))
+                .all(|variable| self.columns[..count].iter().any(|&column| unlabelled(column) == *variable))
             && estimates::groups(self.table, self.table.rows(), &variables)
-                <= most_fine_groups(self.table.tuples() as u64) as f64
+                <= max_partial_groups(self.table.tuples() as u64) as f64
     }
 
     fn add(&mut self, demand: Demand) {

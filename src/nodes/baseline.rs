@@ -13,13 +13,13 @@ const DESCENT: f64 = 50.0;
 const FOUND_ROW: f64 = 15.0;
 
 #[derive(Clone, Copy)]
-pub struct Rival {
+pub struct Baseline {
     /// The planner's cost, and the part of it that takes no time.
     cost: f64,
-    handicap: f64,
+    correction: f64,
 }
 
-impl Rival {
+impl Baseline {
     /// With `enable_seqscan` off the device is wanted whatever it costs, so there is no handicap.
     pub fn new(path: Path) -> Self {
         let mut excess = 0.0;
@@ -28,26 +28,27 @@ impl Rival {
                 excess += scan.runs * cost::cached_share(scan.pages) * overcharge(&scan)
             });
         }
-        Self { cost: path.cost(), handicap: excess.min(path.cost()) }
+        Self { cost: path.cost(), correction: excess.min(path.cost()) }
     }
 
-    pub fn handicap(self) -> f64 {
-        self.handicap
+    pub fn correction(self) -> f64 {
+        self.correction
     }
 
     /// The same for a path whose `children` are PostgreSQL's too, and so have their part of it already.
-    pub fn handicap_beside(self, children: &[Path]) -> f64 {
-        (self.handicap() - children.iter().map(|&child| Self::new(child).handicap()).sum::<f64>()).max(0.0)
+    pub fn correction_without(self, children: &[Path]) -> f64 {
+        (self.correction() - children.iter().map(|&child| Self::new(child).correction()).sum::<f64>())
+            .max(0.0)
     }
 
     /// Its cost as a measure of time.
     pub fn time(self) -> f64 {
-        self.cost - self.handicap()
+        self.cost - self.correction()
     }
 
     /// By how much that exceeds a cost of ours.
-    pub fn loss(self, own: f64) -> f64 {
-        (self.time() - own).max(0.0)
+    pub fn penalty(self, device_cost: f64) -> f64 {
+        (self.time() - device_cost).max(0.0)
     }
 }
 

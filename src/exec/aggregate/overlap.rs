@@ -10,7 +10,7 @@ use opencl_ext_core::strings::Chain;
 use opencl_ext_core::value::Number;
 
 use super::combine::Combiner;
-use super::spelling::spell;
+use super::decoding::decode_strings;
 use crate::device::{Device, Stored};
 use crate::error::Result;
 use crate::pg::check_for_interrupts;
@@ -25,7 +25,7 @@ struct Values {
     found: Vec<bool>,
 }
 
-pub struct Claims {
+pub struct Overlap {
     /// The key words of the backend's groups that the device may have.
     groups: Vec<u32>,
     values: Vec<Values>,
@@ -51,7 +51,7 @@ fn intern<'a>(
     Ok(())
 }
 
-impl Claims {
+impl Overlap {
     pub fn new(device: &mut Device, combiner: &Combiner, layout: &Layout) -> Result<Self> {
         let images = |group| {
             check_for_interrupts();
@@ -111,7 +111,7 @@ impl Claims {
         slots.retain(|&slot| slot != NOT_FOUND);
         let mut taken = 0;
         device.gather_slots(stored, (&slots, true), &mut |device, records| {
-            spell(device, (layout, records), None, |records| combiner.add_records(layout, records))
+            decode_strings(device, (layout, records), None, |records| combiner.add_records(layout, records))
                 .map(|added| taken += added)
         })?;
         Ok(taken)

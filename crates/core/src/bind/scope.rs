@@ -12,7 +12,7 @@ use crate::plan::Condition;
 use crate::program::Op;
 
 /// A segment in which some rows may pass, whatever the look-ups give.
-pub(super) struct Surveyed<'a> {
+pub(super) struct ScopedSegment<'a> {
     pub segment: Box<dyn Segment + 'a>,
     /// Its position among all segments.
     pub position: usize,
@@ -21,7 +21,7 @@ pub(super) struct Surveyed<'a> {
 
 impl<'a> Binder<'a> {
     /// Finds the segments that it will bind, and the rows of each that may pass. Gives false if there is no need.
-    pub fn survey(
+    pub fn find_scope(
         &mut self,
         condition: &Condition,
         segments: impl Iterator<Item = impl Segment + 'a>,
@@ -30,30 +30,34 @@ impl<'a> Binder<'a> {
             return Ok(false);
         }
         self.scope.clear();
-        self.surveying = true;
+        self.is_finding_scope = true;
         for (position, segment) in segments.enumerate() {
             let filter = self.filter(condition, &segment)?;
             if !filter.rejects_all() {
-                self.scope.push(Surveyed { segment: Box::new(segment), position, possible: filter.possible });
+                self.scope.push(ScopedSegment {
+                    segment: Box::new(segment),
+                    position,
+                    possible: filter.possible,
+                });
             }
         }
-        self.surveying = false;
+        self.is_finding_scope = false;
         Ok(true)
     }
 
     /// Whether the survey has left the segment at this position.
     pub fn is_in_scope(&self, position: usize) -> bool {
-        self.scope.binary_search_by_key(&position, |surveyed| surveyed.position).is_ok()
+        self.scope.binary_search_by_key(&position, |scoped| scoped.position).is_ok()
     }
 
     /// The columns whose keys are worth narrowing down. `launch_steps` says how many steps take as long to find
     /// as a launch over so many rows.
     pub fn wide_columns(&mut self, launch_steps: impl Fn(u64) -> u64) -> Result<Vec<usize>> {
-        let (mut columns, limit) = (Vec::new(), launch_steps(self.surveyed_rows()));
+        let (mut columns, limit) = (Vec::new(), launch_steps(self.rows_in_scope()));
         for lookup in self.host.number_lookups() {
-            let located = |surveyed: &Surveyed| surveyed.segment.header().columns[lookup.column].scale();
+            let located = |scoped: &ScopedSegment| scoped.segment.header().columns[lookup.column].scale();
             let has_one_scale = self.scope.windows(2).all(|pair| located(&pair[0]) == located(&pair[1]));
-            let has_others = self.scope.iter().any(|Surveyed { segment, possible, .. }| {
+            let has_others = self.scope.iter().any(|ScopedSegment { segment, possible, .. }| {
                 let chunk = Located::new(&**segment, lookup.column).chunk();
                 possible
                     .conjuncts()
@@ -71,14 +75,14 @@ impl<'a> Binder<'a> {
         Ok(columns)
     }
 
-    pub(super) fn surveyed_rows(&self) -> u64 {
-        self.scope.iter().map(|surveyed| u64::from(surveyed.segment.header().rows)).sum()
+    pub(super) fn rows_in_scope(&self) -> u64 {
+        self.scope.iter().map(|scoped| u64::from(scoped.segment.header().rows)).sum()
     }
 
     /// The programs that find a column's least and greatest key, each with its segment's position, and their table.
     pub fn extremes(&mut self, column: usize) -> Result<(Vec<(usize, Program)>, GroupTable)> {
         let mut programs = Vec::new();
-        for Surveyed { segment, position, possible } in &self.scope {
+        for ScopedSegment { segment, position, possible } in &self.scope {
             let located = Located::new(&**segment, column);
             let rows = possible.clone().and(located.with_keys(&[(i64::MIN.into(), i64::MAX.into())]));
             let mut writer = Program::filtered(&rows, &Formula::Constant(false), &mut self.tables)?;
@@ -92,7 +96,7 @@ impl<'a> Binder<'a> {
     /// Takes in the content of that table.
     pub fn narrow(&mut self, column: usize, cells: &[u64]) {
         let keys = [((!cells[0] as i64 ^ i64::MIN).into(), (cells[1] as i64 ^ i64::MIN).into())];
-        for Surveyed { segment, possible, .. } in &mut self.scope {
+        for ScopedSegment { segment, possible, .. } in &mut self.scope {
             let located = Located::new(&**segment, column);
             let keyless = located.is_null().or(located.is_unknown());
             *possible = possible.clone().and(located.with_keys(&keys).or(keyless));

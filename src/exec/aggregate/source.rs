@@ -7,7 +7,7 @@ use crate::device::{Device, Outcome};
 use crate::error::Result;
 
 /// Some segments, or an intermediate result, to which a part has been bound.
-pub trait Feed {
+pub trait AggregateSource {
     fn part(&self) -> &Part;
 
     /// Adds the visible rows to the sink, with a program for each segment.

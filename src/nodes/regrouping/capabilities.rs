@@ -26,19 +26,19 @@ impl Indexed {
             table.leaves(&[]).into_iter().map(|(leaf, _)| leaf).filter(|&leaf| usable(leaf).next().is_some());
         let leaf = leaves.max_by(|a, b| a.tuples().total_cmp(&b.tuples()))?;
         let conditions = leaf.restrictions().into_iter().map(|clause| clause.node());
-        let own: Vec<_> = expressions.iter().map(|&node| leaf.inherited(node)).chain(conditions).collect();
-        let is_read = |&&column: &&Node| own.iter().any(|node| node.contains(&mut |part| part == column));
+        let wanted: Vec<_> = expressions.iter().map(|&node| leaf.inherited(node)).chain(conditions).collect();
+        let is_read = |&&column: &&Node| wanted.iter().any(|node| node.contains(&mut |part| part == column));
         let all = usable(leaf).map(|index| Self { table, leaf, index, columns: columns_of(index) });
         all.max_by_key(|indexed| indexed.columns.iter().filter(is_read).count())
     }
 }
 
-pub struct Reach {
+pub struct Capabilities {
     rel: Rel,
     pub tables: Vec<Indexed>,
 }
 
-impl Reach {
+impl Capabilities {
     /// `expressions` are those that the query computes of the relation's rows.
     pub fn new(rel: Rel, expressions: &[Node]) -> Self {
         let tables: Vec<_> = if rel.is_join() { rel.base_relations().collect() } else { vec![rel] };
@@ -55,12 +55,15 @@ impl Reach {
         let variables: Vec<_> = nodes.iter().flat_map(|node| node.variables()).collect();
         let has_all = |indexed: &&Indexed| {
             let number = indexed.table.number();
-            variables.iter().all(|own| matches!(own.kind(), Kind::Var { relation, .. } if relation == number))
+            variables
+                .iter()
+                .all(|variable| matches!(variable.kind(), Kind::Var { relation, .. } if relation == number))
         };
         // A join has PostgreSQL read a table whose index lacks a column.
         let is_covered = |indexed: &&Indexed| {
-            let is_read = |own: Node| indexed.columns.iter().any(|column| column.variables().contains(&own));
-            !self.rel.is_join() || variables.iter().all(|&own| is_read(indexed.leaf.inherited(own)))
+            let is_read =
+                |variable: Node| indexed.columns.iter().any(|column| column.variables().contains(&variable));
+            !self.rel.is_join() || variables.iter().all(|&variable| is_read(indexed.leaf.inherited(variable)))
         };
         let (mut translator, nodes) = match self.tables.iter().find(has_all).filter(is_covered) {
             Some(Indexed { leaf, columns, .. }) => (
@@ -68,7 +71,8 @@ impl Reach {
                 nodes.iter().map(|&node| leaf.inherited(node)).collect(),
             ),
             None => {
-                let distinct = variables.iter().map(|&own| self.rel.distinct_values(own).0).collect();
+                let distinct =
+                    variables.iter().map(|&variable| self.rel.distinct_values(variable).0).collect();
                 let statistics = Statistics::Joined { rows: self.rel.rows(), distinct };
                 (Translator::new(None, Some(statistics), &variables), nodes.to_vec())
             }

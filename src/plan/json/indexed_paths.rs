@@ -1,4 +1,4 @@
-//! Rewrites a query's paths into the spellings that the columns of an index have.
+//! Rewrites a query's paths into the forms that the columns of an index have.
 
 use pgrx::pg_sys;
 
@@ -7,16 +7,16 @@ use crate::pg::nodes::node::Node;
 use crate::plan::operators::type_of;
 
 #[derive(Default)]
-pub struct Spellings {
+pub struct IndexedPaths {
     /// The jsonb values that the index has, or has parts of.
     roots: Vec<Node>,
-    /// Each column with a path in it, first in the standard spelling and then as it is.
+    /// Each column with a path in it, first in the canonical form and then as it is.
     columns: Vec<(Node, Node)>,
     /// The columns that are nothing but a path.
     paths: Vec<(Path, Node)>,
 }
 
-impl Spellings {
+impl IndexedPaths {
     pub fn new(columns: &[Node]) -> Self {
         let is_jsonb = |column: &Node| type_of(*column).is_some_and(|known| known.oid() == pg_sys::JSONBOID);
         let mut roots: Vec<_> =
@@ -28,20 +28,20 @@ impl Spellings {
             });
         }
         let paths = columns.iter().filter_map(|&column| Some((Path::of(column)?, column))).collect();
-        let mut spellings = Self { roots, columns: Vec::new(), paths };
-        spellings.columns =
-            columns.iter().filter_map(|&column| Some((spellings.standard(column)?, column))).collect();
-        spellings
+        let mut indexed_paths = Self { roots, columns: Vec::new(), paths };
+        indexed_paths.columns =
+            columns.iter().filter_map(|&column| Some((indexed_paths.standard(column)?, column))).collect();
+        indexed_paths
     }
 
     /// An expression with the same value, in which whatever means the same as a column is that column.
-    pub fn respelled(&self, node: Node) -> Node {
+    pub fn normalized(&self, node: Node) -> Node {
         let column =
             |part| self.columns.iter().find(|&&(standard, _)| standard == part).map(|&(_, column)| column);
         self.standard(node).map_or(node, |standard| standard.rewritten(&mut { column }))
     }
 
-    /// Gives each path into one of the roots its standard spelling. `None` if the expression has no such path.
+    /// Gives each path into one of the roots its canonical form. `None` if the expression has no such path.
     fn standard(&self, node: Node) -> Option<Node> {
         let path = |part| Path::of(part).filter(|path| self.roots.contains(&path.root));
         (!self.roots.is_empty() && node.contains(&mut |part| path(part).is_some()))

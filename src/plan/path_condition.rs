@@ -8,7 +8,7 @@ use super::operand::Guard;
 const MAX_GUARDS: usize = 32;
 
 #[derive(Default)]
-pub struct Reach {
+pub struct PathCondition {
     /// A row that passes all these is sure to get here.
     conditions: Vec<Condition>,
     /// How many of the scan's ANDed conditions come before the current node.
@@ -16,7 +16,7 @@ pub struct Reach {
     guards: usize,
 }
 
-impl Reach {
+impl PathCondition {
     /// From here on, only rows that pass `condition` count.
     pub fn assume(&mut self, condition: Condition) {
         self.conditions.push(condition);
@@ -27,7 +27,7 @@ impl Reach {
     }
 
     /// Drops the assumptions that were made since [`Self::depth`] returned `depth`.
-    pub fn retreat(&mut self, depth: usize) {
+    pub fn truncate(&mut self, depth: usize) {
         self.conditions.truncate(depth);
     }
 

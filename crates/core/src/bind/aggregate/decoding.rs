@@ -1,6 +1,6 @@
 //! Adds to each record the strings that it has only the ids of, so that it can be read without the device.
 //!
-//! A *spelled* record is followed by a word with the length of each string, and its bytes in whole words.
+//! A *decoded* record is followed by a word with the length of each string, and its bytes in whole words.
 
 use std::rc::Rc;
 
@@ -16,7 +16,7 @@ pub(super) enum Holder {
     Cell(usize),
 }
 
-pub(super) fn spelled(keys: &[PackedKey], aggregates: &[Accumulator]) -> Vec<(Holder, Rc<Domain>)> {
+pub(super) fn string_ids(keys: &[PackedKey], aggregates: &[Accumulator]) -> Vec<(Holder, Rc<Domain>)> {
     let mut all: Vec<_> =
         keys.iter().zip(0..).map(|(key, number)| (Holder::Key(number), key.domain.clone())).collect();
     for aggregate in aggregates {
@@ -43,37 +43,37 @@ pub(super) fn strings(mut rest: &[u64]) -> impl Iterator<Item = &[u8]> {
 }
 
 impl Layout {
-    /// How many strings a spelled record has.
+    /// How many strings a decoded record has.
     pub fn strings(&self) -> usize {
-        self.spelled.len()
+        self.string_ids.len()
     }
 
-    /// Spells the device's records. `read` gives the strings that have some ids.
-    pub fn spell<E>(
+    /// Decodes the device's records. `read` gives the strings that have some ids.
+    pub fn decode<E>(
         &self,
         records: &[u64],
         mut read: impl FnMut(&Chain, &[u32]) -> Result<Dictionary, E>,
     ) -> Result<Vec<u64>, E> {
-        let groups = || self.unspelled(records);
+        let groups = || self.undecoded(records);
         let mut columns = Vec::new();
-        for (holder, domain) in &self.spelled {
+        for (holder, domain) in &self.string_ids {
             let Domain::Interned(chain, extra) = &**domain else { unreachable!("only ids are spelled") };
             let id =
                 |group: Group| group.position(*holder).filter(|&id| id < chain.entries()).map(|id| id as u32);
             let strings = read(chain, &groups().filter_map(id).collect::<Vec<_>>())?;
             columns.push((id, strings, 0, extra.as_deref().unwrap_or_default()));
         }
-        let mut spelled = Vec::with_capacity(records.len());
+        let mut decoded = Vec::with_capacity(records.len());
         for group in groups() {
-            spelled.extend_from_slice(group.record);
+            decoded.extend_from_slice(group.record);
             for (id, strings, next, extra) in &mut columns {
                 *next += usize::from(id(group).is_some());
-                let (string, at) = (id(group).map_or(*extra, |_| strings.entry(*next - 1)), spelled.len());
-                spelled.resize(at + words(string), 0);
-                spelled[at] = string.len() as u64;
-                bytemuck::cast_slice_mut(&mut spelled[at + 1..])[..string.len()].copy_from_slice(string);
+                let (string, at) = (id(group).map_or(*extra, |_| strings.entry(*next - 1)), decoded.len());
+                decoded.resize(at + words(string), 0);
+                decoded[at] = string.len() as u64;
+                bytemuck::cast_slice_mut(&mut decoded[at + 1..])[..string.len()].copy_from_slice(string);
             }
         }
-        Ok(spelled)
+        Ok(decoded)
     }
 }

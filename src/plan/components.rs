@@ -1,4 +1,4 @@
-//! The pieces of a number that the device sums, where an aggregate needs more than the sum of the numbers themselves.
+//! The components of a number that the device sums, where an aggregate needs more than the sum of the numbers themselves.
 
 use opencl_ext_core::plan::{Operator, Scalar};
 use serde::{Deserialize, Serialize};
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::spans::Span;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Piece {
+pub enum Component {
     Whole,
     /// The product of two limbs of an exact number, each of which is the high one or the low one.
     Product([bool; 2]),
@@ -15,7 +15,7 @@ pub enum Piece {
     Months,
 }
 
-impl Piece {
+impl Component {
     pub fn of(self, number: Scalar) -> Scalar {
         let span = |scalar| Span { scalar, is_difference: false };
         match self {
