@@ -1,45 +1,23 @@
-//! `opencl.autoprewarm`: remembers the indexes that the shared contexts serve, and has them loaded again after a restart.
-//!
-//! Each has a file in the cache folder, which is named by its database and its OID, and holds the value of `opencl.device`.
+//! `opencl.autoprewarm`: a background worker that has the indexes in [`super::prewarm_list`] loaded again after a
+//! restart.
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use pgrx::pg_sys::{Datum, Oid};
 
 use super::loader;
+use super::prewarm_list::{file, folder};
 use crate::client::{self, AUTOPREWARM};
 use crate::pg::background::{self, Background};
 use crate::pg::entry::enter;
-use crate::pg::storage::relation::{Relation, database, file_of};
+use crate::pg::storage::relation::database;
 use crate::pg::{database_worker, shared_memory};
 use crate::{runtime_dir, settings};
 
 const POLL: Duration = Duration::from_millis(20);
-
-fn folder() -> PathBuf {
-    settings::cache_directory().join("resident")
-}
-
-fn file(database: Oid, index: Oid) -> PathBuf {
-    folder().join(format!("{}-{}", database.to_u32(), index.to_u32()))
-}
-
-pub(super) fn forget_if_dropped(index: Oid) {
-    file_of(index).is_none().then(|| fs::remove_file(file(database(), index)));
-}
-
-pub(super) fn remember(index: Relation) {
-    if settings::AUTOPREWARM.get() && !index.is_temporary() {
-        let file = file(database(), index.oid());
-        if !file.exists() {
-            let _ = fs::create_dir_all(folder()).and_then(|()| fs::write(file, settings::device()));
-        }
-    }
-}
 
 /// Starts the worker with the server if the library is preloaded, and otherwise with the first backend that loads it.
 pub fn init() {

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use super::columns::IndexColumns;
 use super::recent::Recent;
 use super::strings::{derived_form, link_of, searched_for};
-use super::{Counters, Device, Loaded, Shelved, autoprewarm};
+use super::{Counters, Device, Loaded, Shelved, prewarm_list};
 use crate::client::{self, WaitLimit, WorkerAddress};
 use crate::error::{Error, Result, Severity};
 use crate::index::OpenIndex;
@@ -70,7 +70,7 @@ struct Session {
 struct Job {
     database: u32,
     device: String,
-    /// `None` for [`autoprewarm`], which follows the database's settings.
+    /// `None` for [`super::autoprewarm`], which follows the database's settings.
     session: Option<Session>,
     /// `None` for the shared context.
     worker_address: Option<WorkerAddress>,
@@ -213,7 +213,7 @@ impl Job {
                 self.load
                     .columns
                     .iter()
-                    .for_each(|columns| autoprewarm::forget_if_dropped(columns.index.into()))
+                    .for_each(|columns| prewarm_list::forget_if_dropped(columns.index.into()))
             }),
         }
         match (self.open_context(), &self.worker_address) {

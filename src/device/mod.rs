@@ -8,6 +8,7 @@ mod launch;
 pub mod loader;
 mod morsel;
 mod patterns;
+mod prewarm_list;
 mod readiness;
 mod recent;
 pub mod residence;
@@ -158,7 +159,7 @@ impl<'a> Device<'a> {
     /// Prepares for a query on `index`.
     pub fn turn_to(&mut self, index: &Index) {
         if self.context.note_use(index.relation().oid()) && self.context.opened().mode == Mode::Shared {
-            autoprewarm::remember(index.relation());
+            prewarm_list::remember(index.relation());
         }
         self.bits = index.device_bits();
         self.owner = Some(owner(index.relation().oid(), index.relation().file()));

@@ -263,11 +263,14 @@ pub unsafe fn run_conditions(
 }
 
 /// Whether a table's column, counted from 0, has a NOT NULL constraint. From 18 on, one may be yet to be validated.
-pub fn forbids_null(table: super::storage::relation::Relation, column: usize) -> bool {
-    assert!(column < table.width());
-    // SAFETY: the table is open, and has the column.
+///
+/// # Safety
+/// `descriptor` is that of an open table.
+pub unsafe fn forbids_null(descriptor: pg_sys::TupleDesc, column: usize) -> bool {
+    // SAFETY: the caller's promise, and the assertion shows that the table has the column.
     unsafe {
-        let descriptor = &*table.descriptor();
+        let descriptor = &*descriptor;
+        assert!(column < descriptor.natts as usize);
         #[cfg(feature = "pg18")]
         return (*descriptor.compact_attrs.as_ptr().add(column)).attnullability as u8
             == pg_sys::ATTNULLABLE_VALID;

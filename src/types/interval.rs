@@ -7,8 +7,7 @@
 use opencl_ext_core::value::{Number, Value};
 use pgrx::pg_sys::Datum;
 
-use super::DAY_MICROSECONDS;
-
+pub const DAY_MICROSECONDS: i64 = 86_400_000_000;
 pub(super) const BYTES: usize = 16;
 pub const MONTH_DAYS: i64 = 30;
 

@@ -11,7 +11,7 @@ use pgrx::pg_sys::{self, Datum, Oid};
 use serde::{Deserialize, Serialize};
 
 use self::interval::Interval;
-pub use self::interval::interval_value;
+pub use self::interval::{DAY_MICROSECONDS, interval_value};
 use self::other::Other;
 use crate::pg::Nullable;
 use crate::pg::collation::sorts_as_c;
@@ -22,7 +22,6 @@ use crate::pg::memory::{copy_bytes, varlena, varlena_content};
 pub const SUPPORTED: &str =
     "any type that has an equality operator in a default B-tree or hash operator class";
 
-pub const DAY_MICROSECONDS: i64 = 86_400_000_000;
 /// The finite dates and timestamps. An infinity's key lies just outside, so that keys have no gap.
 pub const DATES: (i64, i64) = (-2_451_545, 2_145_031_948);
 pub const TIMESTAMPS: (i64, i64) = (-211_813_488_000_000_000, 9_223_371_331_199_999_999);

@@ -8,7 +8,7 @@ use opencl_ext_core::protocol::Sink;
 use opencl_ext_core::value::Class;
 
 use super::branch::Bound;
-use super::key_filter::Pruning;
+use super::pruning::Pruning;
 use super::relation::Relation;
 use super::select::{UNKNOWN_VALUE, append};
 use super::{Emit, Run, collect};

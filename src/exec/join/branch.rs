@@ -14,7 +14,7 @@ use opencl_ext_core::protocol::Sink;
 use opencl_ext_core::value::Class;
 
 use super::input::Reading;
-use super::key_filter::Pruning;
+use super::pruning::Pruning;
 use super::relation::{FilterId, Relation};
 use super::{Run, in_scratch};
 use crate::device::{Device, Morsel, Outcome};

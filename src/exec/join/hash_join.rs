@@ -7,7 +7,7 @@ use opencl_ext_core::bind::Coding;
 use opencl_ext_core::protocol::ALIGNMENT;
 use opencl_ext_core::protocol::workspace::{JoinInput, JoinTable, Numbers, Step};
 
-use super::key_filter::Pruning;
+use super::pruning::Pruning;
 use super::relation::{Column, Relation};
 use super::{Emit, Run};
 use crate::device::{Block, padded};

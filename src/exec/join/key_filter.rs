@@ -2,17 +2,15 @@
 
 use std::rc::Rc;
 
-use opencl_ext_core::plan::{Condition, KeyFilter};
+use opencl_ext_core::plan::KeyFilter;
 use opencl_ext_core::protocol::ALIGNMENT;
 use opencl_ext_core::protocol::workspace::{HASH_FACTOR, KeyBits, Step};
 use opencl_ext_core::strings::Chain;
-use opencl_ext_core::value::Class;
 
 use super::Run;
+use super::pruning::{Exact, Pruning};
 use super::relation::{Column, FilterId};
-use crate::device::Block;
 use crate::error::Result;
-use crate::index::segment::Segment;
 
 /// Keys get a bit each while that takes no more than this many bits for each row, or so many in all. Otherwise they are hashed.
 const DENSE_BITS_PER_ROW: u64 = 256;
@@ -20,53 +18,6 @@ const DENSE_BITS: u64 = 1 << 26;
 const HASHED_BITS_PER_ROW: u64 = 16;
 /// A filter that passes more of its range than this is not worth testing.
 const MOST_PASSING: f64 = 0.75;
-
-/// Says that a consumer drops the rows whose value in a column is not among some keys.
-#[derive(Clone)]
-pub(super) struct Pruning {
-    pub column: usize,
-    pub keys: KeyFilter,
-    /// The chain whose ids the keys are, unless they are numbers.
-    chain: Option<Rc<Chain>>,
-    _bits: Option<Rc<Block>>,
-    pub exact: Option<Exact>,
-}
-
-/// What is known of a filter that has the numbers of some rows, and no others.
-#[derive(Clone, Copy)]
-pub(super) struct Exact {
-    pub id: FilterId,
-    /// Whether each of the rows has a key of its own.
-    pub is_unique: bool,
-}
-
-impl Pruning {
-    /// One of column 0, which keeps the filter's bits.
-    pub fn new(keys: KeyFilter, chain: Option<Rc<Chain>>, bits: Option<Rc<Block>>) -> Self {
-        Self { column: 0, keys, chain, _bits: bits, exact: None }
-    }
-
-    /// The same for another column.
-    pub fn of(&self, column: usize) -> Self {
-        Self { column, ..self.clone() }
-    }
-
-    /// The condition on a column of this class, whose strings may be numbered in a chain. `None` if its keys are others.
-    pub fn condition(&self, class: Class, chain: Option<&Rc<Chain>>) -> Option<Condition> {
-        let is_alike = match &self.chain {
-            Some(filter_chain) => chain.is_some_and(|chain| chain.is_same(filter_chain)),
-            None => !class.is_opaque(),
-        };
-        is_alike.then_some(Condition::Among { column: self.column, keys: self.keys })
-    }
-
-    /// Whether that condition leaves no row of these segments whose number the filter lacks.
-    pub fn decides(&self, class: Class, segments: &[Rc<Segment>]) -> bool {
-        !class.is_opaque()
-            && self.chain.is_none()
-            && segments.iter().all(|segment| self.keys.decides(&segment.header.columns[self.column]))
-    }
-}
 
 impl Run<'_, '_> {
     /// The keys that the rows have, as a pruning of column 0.
@@ -103,6 +54,8 @@ impl Run<'_, '_> {
         let exact = Some(Exact { id: FilterId(self.filters), is_unique: set == u64::from(rows) })
             .filter(|_| is_dense && chain.is_none() && (bits.is_some() || set == possible));
         let keys = KeyFilter { low, high, scale, bits, null: false };
-        Ok(Pruning { exact, ..Pruning::new(keys, chain, bits.map(|_| block)) })
+        let mut pruning = Pruning::new(keys, chain, bits.map(|_| block));
+        pruning.exact = exact;
+        Ok(pruning)
     }
 }

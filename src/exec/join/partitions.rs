@@ -10,7 +10,7 @@ use opencl_ext_core::protocol::workspace::{HASH_FACTOR, KeyBits};
 use opencl_ext_core::strings::Chain;
 
 use super::Run;
-use super::key_filter::Pruning;
+use super::pruning::Pruning;
 use super::relation::{Array, Relation};
 use crate::error::{Error, Result};
 

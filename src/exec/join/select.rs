@@ -7,7 +7,7 @@ use opencl_ext_core::protocol::Sink;
 use opencl_ext_core::protocol::workspace::MAX_ROWS;
 
 use super::branch::{Bound, Rows};
-use super::key_filter::Pruning;
+use super::pruning::Pruning;
 use super::relation::{Array, Column, Relation};
 use super::{Emit, Run};
 use crate::device::{Device, Outcome, padded};

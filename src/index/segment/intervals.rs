@@ -6,7 +6,8 @@ use std::rc::Rc;
 use opencl_ext_core::Result;
 use opencl_ext_core::format::column::{Column, Meaning};
 use opencl_ext_core::format::recoding::Recoding;
-use opencl_ext_core::format::segment::{Header, Span};
+use opencl_ext_core::format::segment::Header;
+use opencl_ext_core::format::span::Span;
 
 use super::{Segment, Source};
 use crate::index::Index;

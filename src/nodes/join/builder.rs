@@ -119,7 +119,7 @@ impl Builder {
             check_stack_depth();
             let is_atom =
                 matches!(node.tag(), NodeTag::T_Var | NodeTag::T_PlaceHolderVar) || node.is_row_number();
-            match is_atom || super::tables::is_computed_by_scan(rel, node) {
+            match is_atom || super::scan_columns::is_computed_by_scan(rel, node) {
                 true => atoms.extend((!atoms.contains(&node)).then_some(node)),
                 false => node.children().into_iter().for_each(|child| add(rel, child, atoms)),
             }

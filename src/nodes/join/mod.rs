@@ -14,6 +14,7 @@ mod lowering;
 pub mod order;
 pub mod paths;
 mod planning;
+mod scan_columns;
 mod set_operations;
 mod subqueries;
 mod tables;

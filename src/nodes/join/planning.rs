@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::algebra::{ColumnId, Planned, Rows, column_id};
 use super::builder::{Builder, Scope};
 use super::lowering::Lowering;
-use super::tables::{indexed_table, is_awkward};
+use super::scan_columns::{indexed_table, is_awkward};
 use crate::nodes::cost;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::pg::executor::callees::Callees;

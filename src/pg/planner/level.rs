@@ -294,7 +294,6 @@ impl Rel {
 
     /// Whether a table is known to have no NULL in an attribute.
     pub fn forbids_null(self, attribute: i16) -> bool {
-        attribute > 0
-            && self.with_table(|table| crate::pg::compat::forbids_null(table, attribute as usize - 1))
+        attribute > 0 && self.with_table(|table| table.forbids_null(attribute as usize - 1))
     }
 }

@@ -230,6 +230,12 @@ impl Relation<'_> {
         unsafe { (*self.descriptor()).natts as usize }
     }
 
+    /// Whether a column, counted from 0, has a valid NOT NULL constraint.
+    pub fn forbids_null(self, column: usize) -> bool {
+        // SAFETY: the relation is open.
+        unsafe { compat::forbids_null(self.descriptor(), column) }
+    }
+
     pub fn attributes(self) -> Vec<Attribute> {
         // SAFETY: an open relation has its descriptor, which is not released here.
         let descriptor = unsafe { pgrx::PgTupleDesc::from_pg_unchecked(self.descriptor()) };

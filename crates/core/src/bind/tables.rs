@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::term::Term;
+use super::term::{Table, Term};
 use crate::bitmap::Bitmap;
 use crate::numbering::Numbering;
 use crate::program::Op;
@@ -16,13 +16,6 @@ use crate::{Error, Result};
 pub const MAX_BYTES: usize = 64 << 20;
 /// A set that spreads over more keys than this is searched, not kept as a bit for each key.
 const MAX_BITS: i128 = 1 << 23;
-
-/// Words of [`Tables`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Table {
-    pub start: u32,
-    pub words: u32,
-}
 
 #[derive(Debug, Clone, Copy)]
 enum Set {

@@ -2,10 +2,16 @@
 
 use std::rc::Rc;
 
-use super::tables::Table;
-use crate::format::segment::Span;
+use crate::format::span::Span;
 use crate::program::{MAX_INSTRUCTIONS, Op, Source};
 use crate::strings::Derived;
+
+/// One look-up table, as a range of the words of [`super::Tables`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Table {
+    pub start: u32,
+    pub words: u32,
+}
 
 /// Codes of one width, somewhere in the segment's blob, or numbers that the device derives from those.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

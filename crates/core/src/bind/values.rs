@@ -4,8 +4,7 @@ use std::rc::Rc;
 
 use super::images::Images;
 use super::scalar::Bound;
-use super::tables::Table;
-use super::term::Term;
+use super::term::{Table, Term};
 use super::{Binder, Segment};
 use crate::plan::Lookup;
 use crate::program::Op;

@@ -2,7 +2,8 @@
 
 use super::column::{Column, Reader};
 use super::encode::{Collector, permuted};
-use super::segment::{Header, Image, MAX_ROWS, Span};
+use super::segment::{Header, Image, MAX_ROWS};
+use super::span::Span;
 use super::tids::{Tid, TidMap};
 use super::{VERSION, packed, to_bytes};
 use crate::Result;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::dictionary::Dictionary;
 use super::packed;
-use super::segment::Span;
+use super::span::Span;
 use crate::interrupt::Pace;
 use crate::ranges::Ranges;
 use crate::sketch::code_at;

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::page::{Kind, PAYLOAD, Page, Stamp};
-use super::segment::{MAX_ROWS, Span};
+use super::segment::MAX_ROWS;
 use super::space::Extents;
+use super::span::Span;
 use super::{VERSION, ensure, from_bytes, to_bytes};
 use crate::{Error, Id, Result};
 

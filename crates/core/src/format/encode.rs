@@ -5,7 +5,7 @@ use num_integer::Integer;
 use super::column::{Column, Display, Meaning, width_for};
 use super::dictionary::{Dictionary, Distinct};
 use super::packed;
-use super::segment::Span;
+use super::span::Span;
 use crate::interrupt::{self, Pace};
 use crate::value::{self, BUCKETS, Class, MAX_INLINE_BYTES, MAX_SCALE, Number, Value};
 use crate::{Error, Result};

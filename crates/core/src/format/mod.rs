@@ -13,6 +13,7 @@ pub mod recoding;
 pub mod reserve;
 pub mod segment;
 pub mod space;
+pub mod span;
 pub mod tail;
 pub mod tids;
 

@@ -10,7 +10,7 @@ use fsst::{Compressor, ESCAPE_CODE};
 
 use super::dictionary::Dictionary;
 use super::ensure;
-use super::segment::Span;
+use super::span::Span;
 use crate::interrupt::Pace;
 use crate::value::MAX_INLINE_BYTES;
 use crate::{Error, Result};

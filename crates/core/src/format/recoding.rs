@@ -3,7 +3,7 @@
 use super::column::{Column, Display, Meaning};
 use super::encode::Collector;
 use super::ensure;
-use super::segment::Span;
+use super::span::Span;
 use crate::sketch::code_at;
 use crate::value::{Class, Value};
 use crate::{Error, Result};

@@ -3,35 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::column::Column;
+use super::span::Span;
 use super::{ensure, from_bytes};
 use crate::Result;
 use crate::value::Class;
 
 pub const MAX_ROWS: u32 = 1 << 20;
-
-/// A part of a blob.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Span {
-    pub start: u32,
-    pub len: u32,
-}
-
-impl Span {
-    pub fn range(self) -> std::ops::Range<usize> {
-        self.start as usize..self.start as usize + self.len as usize
-    }
-
-    pub(super) fn fits(self, bytes: u32) -> bool {
-        self.range().end <= bytes as usize
-    }
-
-    /// Runs `write`, and gives the span of what it added to `bytes`.
-    pub(super) fn written(bytes: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> Self {
-        let start = bytes.len();
-        write(bytes);
-        Self { start: start as u32, len: (bytes.len() - start) as u32 }
-    }
-}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {

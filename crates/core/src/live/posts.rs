@@ -8,7 +8,7 @@ use super::board::Post;
 use super::writers::{Author, Blocks, Changed, Running};
 use crate::Id;
 use crate::format::directory::{TailPage, TailPosition};
-use crate::format::segment::Span;
+use crate::format::span::Span;
 use crate::value::Class;
 
 /// The tablespace, the database and the number of a relation's file, as the WAL names it.

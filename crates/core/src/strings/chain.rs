@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::Id;
 use crate::format::column::Column;
 use crate::format::dictionary::Dictionary;
-use crate::format::segment::Span;
+use crate::format::span::Span;
 use crate::protocol::{ALIGNMENT, Chunk, Form};
 
 /// Four bytes for each row, which the device computes from a column's dictionary. A number is that of a chain

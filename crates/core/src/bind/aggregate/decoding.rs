@@ -5,16 +5,9 @@
 use std::rc::Rc;
 
 use super::domain::Domain;
-use super::layout::{Accumulator, Group, Layout, PackedKey, Reading};
+use super::layout::{Accumulator, Group, Holder, Layout, PackedKey, Reading, string_words};
 use crate::format::dictionary::Dictionary;
 use crate::strings::Chain;
-
-/// Where in a record a position is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Holder {
-    Key(usize),
-    Cell(usize),
-}
 
 pub(super) fn string_ids(keys: &[PackedKey], aggregates: &[Accumulator]) -> Vec<(Holder, Rc<Domain>)> {
     let mut all: Vec<_> =
@@ -26,20 +19,6 @@ pub(super) fn string_ids(keys: &[PackedKey], aggregates: &[Accumulator]) -> Vec<
     }
     all.retain(|(_, domain)| domain.chain().is_some());
     all
-}
-
-/// The words that a string takes.
-pub(super) fn words(string: &[u8]) -> usize {
-    1 + string.len().div_ceil(8)
-}
-
-pub(super) fn strings(mut rest: &[u64]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let (&len, bytes) = rest.split_first()?;
-        let string = &bytemuck::cast_slice(bytes)[..len as usize];
-        rest = &rest[words(string)..];
-        Some(string)
-    })
 }
 
 impl Layout {
@@ -69,7 +48,7 @@ impl Layout {
             for (id, strings, next, extra) in &mut columns {
                 *next += usize::from(id(group).is_some());
                 let (string, at) = (id(group).map_or(*extra, |_| strings.entry(*next - 1)), decoded.len());
-                decoded.resize(at + words(string), 0);
+                decoded.resize(at + string_words(string), 0);
                 decoded[at] = string.len() as u64;
                 bytemuck::cast_slice_mut(&mut decoded[at + 1..])[..string.len()].copy_from_slice(string);
             }

@@ -6,8 +6,7 @@ use num_integer::Integer;
 
 use super::domain::Domain;
 use super::grid::Grid;
-use super::interned::Internable;
-use super::part::uniform_display;
+use super::internable::Internable;
 use crate::bind::formula::Formula;
 use crate::bind::images::Images;
 use crate::bind::scalar::{Bound, display_of};
@@ -288,4 +287,10 @@ fn numbers(located: &[Located], keys: &[Ranges]) -> (Rc<Domain>, Vec<Term>) {
     let scale = keyed().next().map_or(0, |located| located.column.scale());
     let count = u128::from(max.abs_diff(min) / step) + 1;
     (Rc::new(Domain::Numbers { min, step, count, scale }), fields.collect())
+}
+
+/// The display scale of all these values, if they have one.
+pub(super) fn uniform_display(values: &[Bound]) -> Option<i64> {
+    let first = &values.first()?.display;
+    first.as_constant().filter(|_| values.iter().all(|value| value.display == *first))
 }

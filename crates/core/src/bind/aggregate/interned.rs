@@ -4,54 +4,10 @@ use std::rc::Rc;
 
 use super::domain::Domain;
 use super::fields::Fields;
-use crate::Result;
-use crate::bind::entries::key_of;
+use super::internable::Internable;
+use crate::bind::Tables;
 use crate::bind::term::{Chunk, Term};
-use crate::bind::{Binder, Room, Segment, Tables, link_of};
 use crate::strings::{Chain, Derived, Link};
-
-#[derive(Clone)]
-pub(super) struct Internable {
-    chain: Rc<Chain>,
-    room: Room,
-    /// The column in each of the part's segments.
-    links: Vec<Link>,
-    pub otherwise: Option<Otherwise>,
-}
-
-/// The string that a key has in place of its column's.
-#[derive(Clone)]
-pub(super) struct Otherwise {
-    bytes: Vec<u8>,
-    /// For each segment, 1 where the key is the column's.
-    flags: Vec<Term>,
-    /// The string's first occurrence in the part's chain.
-    first: Option<(Link, u32)>,
-}
-
-impl Binder<'_> {
-    pub(super) fn internable(&self, column: usize, segments: &[&dyn Segment]) -> Option<Internable> {
-        let chain = self.prepared.chain(column)?.clone();
-        let links = segments.iter().map(|&segment| link_of(segment, column)).collect::<Option<_>>()?;
-        Some(Internable { chain, room: self.prepared.room, links, otherwise: None })
-    }
-
-    /// `None` unless the column's dictionaries are large.
-    pub(super) fn otherwise(
-        &self,
-        column: usize,
-        bytes: &[u8],
-        flags: Vec<Term>,
-    ) -> Result<Option<Otherwise>> {
-        let mut first = None;
-        for segment in &self.prepared.segments {
-            if first.is_none() {
-                first = link_of(&**segment, column).zip(key_of(&**segment, column, bytes)?);
-            }
-        }
-        Ok(self.prepared.is_large(column).then(|| Otherwise { bytes: bytes.into(), flags, first }))
-    }
-}
 
 /// Numbers the parts' strings in one chain. `None` if the device cannot.
 pub(super) fn interned(parts: &[&Fields], tables: &mut [Tables]) -> Option<Fields> {

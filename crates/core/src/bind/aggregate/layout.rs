@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use super::decoding::{self, Holder};
 use super::domain::Domain;
 use super::packing::Digits;
 use super::part::DISPLAY_BITS;
@@ -10,6 +9,13 @@ use crate::Result;
 use crate::bind::Image;
 use crate::strings::Chain;
 use crate::value::{MAX_SCALE, Number, Value};
+
+/// The key or the cell of a record that holds a value's position in its domain.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Holder {
+    Key(usize),
+    Cell(usize),
+}
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Display {
@@ -132,8 +138,8 @@ impl Layout {
 
     /// The first group of records that have been decoded.
     pub fn group<'a>(&'a self, records: &'a [u64]) -> Group<'a> {
-        let strings = decoding::strings(&records[self.record_words()..]).take(self.string_ids.len());
-        let words = strings.map(decoding::words).sum::<usize>();
+        let strings = trailing_strings(&records[self.record_words()..]).take(self.string_ids.len());
+        let words = strings.map(string_words).sum::<usize>();
         Group { layout: self, record: &records[..self.record_words() + words] }
     }
 
@@ -223,7 +229,7 @@ impl<'a> Group<'a> {
     fn value(self, holder: Holder, domain: &'a Domain, display: u8) -> Result<Value<'a>> {
         let Some(position) = self.position(holder) else { return Ok(Value::Null) };
         let mut strings =
-            self.layout.string_ids.iter().zip(decoding::strings(&self.record[self.layout.record_words()..]));
+            self.layout.string_ids.iter().zip(trailing_strings(&self.record[self.layout.record_words()..]));
         match strings.find(|((known, _), _)| *known == holder) {
             Some((_, bytes)) => Ok(Value::Bytes(bytes)),
             None => domain.value(position, display),
@@ -274,4 +280,19 @@ impl<'a> Group<'a> {
         };
         Ok((count, accumulated))
     }
+}
+
+/// The words that a string takes in a decoded record.
+pub(super) fn string_words(string: &[u8]) -> usize {
+    1 + string.len().div_ceil(8)
+}
+
+/// The strings that follow a decoded record.
+fn trailing_strings(mut rest: &[u64]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (&len, bytes) = rest.split_first()?;
+        let string = &bytemuck::cast_slice(bytes)[..len as usize];
+        rest = &rest[string_words(string)..];
+        Some(string)
+    })
 }

@@ -17,6 +17,7 @@ mod fields;
 mod first_rows;
 mod follow_up;
 mod grid;
+mod internable;
 mod interned;
 mod layout;
 mod listing;

@@ -1,6 +1,7 @@
 //! Binds an aggregation to the segments of one scan.
 
 use super::fields::Fields;
+pub(super) use super::fields::uniform_display;
 use crate::Result;
 use crate::bind::formula::Formula;
 use crate::bind::scalar::{Bound, MAX_FLOAT};
@@ -96,12 +97,6 @@ impl Part {
         let arguments = self.aggregates.iter().filter_map(|inputs| inputs.argument.as_ref());
         self.keys.iter().chain(arguments.map(|(fields, _)| fields)).map(|fields| fields.domain.memory()).sum()
     }
-}
-
-/// The display scale of all these values, if they have one.
-pub(super) fn uniform_display(values: &[Bound]) -> Option<i64> {
-    let first = &values.first()?.display;
-    first.as_constant().filter(|_| values.iter().all(|value| value.display == *first))
 }
 
 impl Binder<'_> {
