@@ -1,8 +1,8 @@
 //! How many rows the Limit above a node will ask for.
 
-use crate::pg::executor::custom::Running;
 use crate::pg::executor::evaluator::{Compiled, Evaluator};
 use crate::pg::executor::explain::Explain;
+use crate::pg::executor::running::Running;
 use crate::pg::nodes::node::Node;
 
 pub struct Wanted {

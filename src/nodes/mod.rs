@@ -25,7 +25,7 @@ use std::ffi::{c_int, c_void};
 
 use pgrx::pg_sys;
 
-pub use scan::paths::plan_explicitly;
+pub use scan::explicit::plan_explicitly;
 pub use scan::tally;
 
 use crate::pg::entry::enter;

@@ -42,8 +42,8 @@ fn with_progress<T>(rel: Rel, work: impl FnOnce(&mut Progress) -> T) -> T {
 
 /// PostgreSQL has made the paths of a base relation or of a member.
 pub fn after_table(rel: Rel) {
-    if scan::paths::is_explicit(rel) {
-        return rel.add_paths(scan::paths::explicit(rel));
+    if scan::explicit::is_explicit(rel) {
+        return rel.add_paths(scan::explicit::path(rel));
     }
     let (table, has_index) = (rel.top_parent(), rel.indexes(index::estimator()).next().is_some());
     if !table.is_whole() || rel.is_empty() {

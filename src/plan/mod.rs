@@ -7,6 +7,7 @@ pub mod buckets;
 pub mod clock;
 mod comparisons;
 pub mod components;
+mod conditions;
 pub mod expression;
 mod functions;
 pub mod joins;

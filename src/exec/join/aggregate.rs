@@ -7,7 +7,7 @@ use opencl_ext_core::plan::GroupColumn;
 use opencl_ext_core::protocol::Sink;
 use opencl_ext_core::value::Class;
 
-use super::branch::Bound;
+use super::bound::Bound;
 use super::pruning::Pruning;
 use super::relation::Relation;
 use super::select::{UNKNOWN_VALUE, append};

@@ -1,127 +1,23 @@
-//! Binds a step to the rows of an input or of an intermediate result.
-//!
-//! PostgreSQL decides at once the rows whose conditions the device cannot. Those that fail are excluded, as invisible
-//! ones are, so that from then on the device knows exactly which rows there are.
+//! Binds a step of a tree to the rows of an input or of an intermediate result.
 
 use std::rc::Rc;
 
-use opencl_ext_core::Error::TooLarge;
-use opencl_ext_core::bind::{self, Binder, Filter, Part, Program, Tables, by_scale};
-use opencl_ext_core::bitmap::Bitmap;
-use opencl_ext_core::format::segment::MAX_ROWS;
+use opencl_ext_core::bind::{self, Binder, by_scale};
 use opencl_ext_core::plan::{self, AggregateFunction, Aggregation, Condition, Key, Use, Uses};
-use opencl_ext_core::protocol::Sink;
 use opencl_ext_core::value::Class;
 
-use super::input::Reading;
+use super::bound::{Bound, Rows};
 use super::pruning::Pruning;
 use super::relation::{FilterId, Relation};
 use super::{Run, in_scratch};
-use crate::device::{Device, Morsel, Outcome};
-use crate::error::{Error, Result};
-use crate::eval::conditions::Checker;
+use crate::error::Result;
 use crate::eval::host::HostEvaluator;
-use crate::exec::aggregate::AggregateSource;
-use crate::exec::count::counter;
-use crate::exec::matches::Matches;
 use crate::exec::segments::prune;
 use crate::exec::visibility::invisible_rows;
-use crate::index::segment::Segment;
-use crate::pg::check_for_interrupts;
 use crate::pg::nodes::node::Node;
 use crate::plan::Plan;
 use crate::plan::joins::{Branch, Source, column_type};
 use crate::settings;
-
-/// Beyond this many undecided rows, and a sixteenth of all, PostgreSQL's own plan is quicker.
-const MANY_UNDECIDED: u64 = 100_000;
-
-/// Rows that programs can run on, less those that the bitmaps exclude.
-pub(super) enum Rows {
-    Segments(usize, Rc<Reading>, Vec<Rc<Segment>>, Vec<Option<Bitmap>>),
-    /// It has a bitmap for each [`MAX_ROWS`] rows, or none at all.
-    Relation(Relation, Vec<Option<Bitmap>>),
-}
-
-pub(super) struct Bound {
-    pub part: Part,
-    pub rows: Rows,
-    /// The source's columns that the keys are, if the step keeps all rows and computes nothing.
-    pub unchanged: Option<Vec<usize>>,
-    /// For each key, the key filters that all its values are known to have passed.
-    pub within: Vec<Vec<FilterId>>,
-}
-
-impl Rows {
-    /// Runs each program on the segment at its position.
-    fn run<'p>(
-        &self,
-        device: &mut Device,
-        (programs, tables): (impl Iterator<Item = (usize, &'p Program)>, &Tables),
-        sink: &Sink,
-        resident_bytes: u64,
-    ) -> Result<Outcome> {
-        match self {
-            Self::Segments(_, reading, segments, excluded) => {
-                let morsel = |(at, program): (usize, _)| Morsel {
-                    source: reading.source(&segments[at]),
-                    program,
-                    excluded: excluded[at].as_ref(),
-                };
-                let morsels: Vec<_> = programs.map(morsel).collect();
-                // Rows that no index holds serve no other query, so they travel with the launch.
-                let resident_bytes = if reading.indexed.is_some() { resident_bytes } else { 0 };
-                reading.on_device(device, |device| device.run_within(&morsels, tables, sink, resident_bytes))
-            }
-            Self::Relation(relation, excluded) => {
-                let (_, program) = programs.last().expect("a relation is one segment");
-                device.run_on_arrays((program, tables), (&relation.arrays(), relation.rows), excluded, sink)
-            }
-        }
-    }
-
-    /// The same for a sink that can start again. `None` if there is no program.
-    pub fn run_all(
-        &self,
-        device: &mut Device,
-        (programs, tables): (&[(usize, Program)], &Tables),
-        sink: &Sink,
-    ) -> Result<Option<Outcome>> {
-        let programs = || programs.iter().map(|(position, program)| (*position, program));
-        let run = |device: &mut Device| {
-            device.within_budget(|device, bytes| self.run(device, (programs(), tables), sink, bytes))
-        };
-        programs().next().map(|_| run(device)).transpose()
-    }
-
-    pub fn share(&self) -> f64 {
-        if let Self::Relation(relation, _) = self { relation.share } else { 1.0 }
-    }
-
-    /// How many rows there are before any segment is skipped.
-    pub fn all(&self) -> u64 {
-        match self {
-            Self::Segments(_, reading, ..) => reading.rows(),
-            Self::Relation(relation, _) => relation.rows.into(),
-        }
-    }
-}
-
-impl AggregateSource for Bound {
-    fn part(&self) -> &Part {
-        &self.part
-    }
-
-    fn run(
-        &self,
-        device: &mut Device,
-        (programs, tables): (&[Program], &Tables),
-        sink: &Sink,
-        resident_bytes: u64,
-    ) -> Result<Outcome> {
-        self.rows.run(device, (programs.iter().enumerate(), tables), sink, resident_bytes)
-    }
-}
 
 /// The opaque columns of which a plan needs the strings themselves, and not just which of them are equal.
 fn columns_to_decode(condition: &Condition, aggregation: &Aggregation) -> Vec<usize> {
@@ -241,11 +137,11 @@ impl Run<'_, '_> {
             survivors.iter().map(|s| s.source.segment.clone()).collect(),
             excluded,
         );
-        let settled = self.settle((&mut binder, number), (&mut rows, &segments, &filters), &[]);
+        let rechecked = self.recheck((&mut binder, number), (&mut rows, &segments, &filters), &[]);
 
         let Rows::Segments(.., all, mut excluded) = rows else { unreachable!("the rows are an input's") };
         let bound = reading.on_device(self.device, |_| {
-            settled?;
+            rechecked?;
             if self.tree.inputs[input].is_fetched {
                 for survivor in &survivors {
                     let first_row = binder.first_rows[&std::ptr::from_ref(&survivor.source.segment.header)];
@@ -315,7 +211,7 @@ impl Run<'_, '_> {
                 .filter(|_| filter.admits_all() && filter.is_exact());
             let within = filters_of(&aggregation.keys, |column| relation.columns[column].within.clone());
             let mut rows = Rows::Relation(relation, Vec::new());
-            self.settle(
+            self.recheck(
                 (&mut binder, number),
                 (&mut rows, &[&segment], std::slice::from_ref(&filter)),
                 variables,
@@ -347,101 +243,5 @@ impl Run<'_, '_> {
         })?;
         let within = relation.columns.iter().map(|column| column.within.clone()).collect();
         Ok(Bound { part, rows: Rows::Relation(relation, Vec::new()), unchanged: None, within })
-    }
-
-    /// Excludes the rows that fail the step's conditions, among those that the filters cannot decide.
-    fn settle(
-        &mut self,
-        (binder, number): (&mut Binder, usize),
-        (rows, segments, filters): (&mut Rows, &[&dyn bind::Segment], &[Filter]),
-        variables: &[Node],
-    ) -> Result<()> {
-        let step = &self.tree.steps[number];
-        for (operand, guard) in step
-            .plan
-            .operands
-            .iter()
-            .enumerate()
-            .filter_map(|(at, operand)| Some((at, operand.guard.as_ref()?)))
-        {
-            if !self.joiner.operands[number].awaits_subquery(operand)
-                || self.joiner.evaluated.contains_key(&(number, operand))
-            {
-                continue;
-            }
-            let witness = |(position, &segment): (usize, &&dyn bind::Segment)| {
-                let filter = binder.filter(&guard.condition, segment)?.only_sure();
-                Ok((position, binder.counting(&filter)?))
-            };
-            let programs = segments.iter().enumerate().map(witness).collect::<Result<Vec<_>>>()?;
-            if rows.run_all(self.device, (&programs, &binder.tables), &counter())?.is_some()
-                && self.device.groups(&counter().groups)[0] > 0
-            {
-                self.reached = Some((number, operand));
-                return Err(Error::MustRestart);
-            }
-        }
-        let inexact = filters.iter().enumerate().filter(|(_, filter)| !filter.is_exact());
-        let programs = inexact
-            .map(|(position, filter)| Ok((position, binder.undecided(filter)?)))
-            .collect::<Result<Vec<_>>>()?;
-        let outcome = rows.run_all(self.device, (&programs, &binder.tables), &Sink::default())?;
-        let Some(Outcome { selection, .. }) = outcome.filter(Outcome::has_reports) else { return Ok(()) };
-        let undecided: u64 =
-            selection.iter().flatten().map(|word| u64::from(word.undecided.count_ones())).sum();
-        if !step.may_recheck || (step.is_decidable && undecided > MANY_UNDECIDED.max(rows.all() / 16)) {
-            return Err(TooLarge("too many rows of a join cannot be decided on the device").into());
-        }
-        self.device.counters.rechecked += undecided;
-        let checker = self
-            .joiner
-            .node
-            .user
-            .acting(|| Checker::new(self.joiner.evaluator, self.joiner.nodes(&step.conditions)))?;
-        match rows {
-            Rows::Segments(input, reading, segments, excluded) => {
-                let (heap, mut page) = (
-                    self.joiner.inputs[*input].heap.as_mut().expect("only a table's scan has conditions"),
-                    Vec::new(),
-                );
-                for (&(position, _), selection) in programs.iter().zip(selection) {
-                    let mut matches = Matches::new(reading.source(&segments[position]), selection)?;
-                    let failed =
-                        excluded[position].get_or_insert_with(|| Bitmap::new(segments[position].header.rows));
-                    while let Some(block) = matches.next_page(&mut page) {
-                        check_for_interrupts();
-                        heap.fetcher.visit(block, page.iter().map(|candidate| candidate.offset));
-                        self.device.counters.heap_fetches += page.len() as u64;
-                        for (at, candidate) in page.iter().enumerate() {
-                            // SAFETY: both slots have the table's row type, and only the checker reads them.
-                            let loaded = heap.fetcher.is_visible(at).then(|| unsafe {
-                                heap.fetcher.load(at, heap.row.width(), heap.staging, heap.row)
-                            });
-                            if loaded.is_none() || !checker.passes(heap.row)? {
-                                failed.set(candidate.row);
-                            }
-                        }
-                    }
-                }
-                self.joiner.inputs[*input].release();
-            }
-            Rows::Relation(relation, excluded) => {
-                excluded.resize(selection.len(), None);
-                for ((selection, excluded), first) in
-                    selection.iter().zip(excluded).zip((0..).step_by(MAX_ROWS as usize))
-                {
-                    let positions: Vec<_> =
-                        selection.iter().flat_map(|word| word.rows()).map(|(row, _)| first + row).collect();
-                    let (mut failed, mut rows) =
-                        (Bitmap::new(MAX_ROWS.min(relation.rows - first)), positions.iter());
-                    self.fetch((relation, variables), Some(&positions), &mut |row| {
-                        let position = rows.next().expect("each position gives one row") - first;
-                        checker.passes(row).map(|passes| (!passes).then(|| failed.set(position))).map(drop)
-                    })?;
-                    *excluded = Some(failed).filter(|_| !positions.is_empty());
-                }
-            }
-        }
-        Ok(())
     }
 }

@@ -12,7 +12,7 @@ use crate::exec::visibility::NotAllVisible;
 use crate::index::OpenIndex;
 use crate::index::segment::{Segment, Source};
 use crate::index::view::View;
-use crate::pg::executor::custom::Running;
+use crate::pg::executor::running::Running;
 use crate::pg::storage::heap::Fetcher;
 use crate::pg::storage::relation::OpenRelation;
 use crate::pg::storage::slot::Slot;

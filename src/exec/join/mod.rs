@@ -5,6 +5,7 @@
 //! scans.
 
 mod aggregate;
+mod bound;
 mod branch;
 mod fetch;
 mod hash_join;
@@ -16,6 +17,7 @@ mod load;
 mod pairs;
 mod partitions;
 mod pruning;
+mod recheck;
 mod relation;
 mod select;
 mod top_n;
@@ -33,8 +35,8 @@ use crate::device::{Actual, Alternative, Counters, Device, IndexColumns, with_de
 use crate::error::{Error, Result};
 use crate::eval::operands::{OperandValue, Operands};
 use crate::pg::executor::child::Child;
-use crate::pg::executor::custom::Running;
 use crate::pg::executor::evaluator::Evaluator;
+use crate::pg::executor::running::Running;
 use crate::pg::memory::Memory;
 use crate::pg::nodes::node::Node;
 use crate::pg::{Nullable, check_stack_depth};

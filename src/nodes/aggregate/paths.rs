@@ -12,7 +12,7 @@ use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::indexes::{indexes_of, may_read_an_index};
 use crate::nodes::join::{self, grouped::Grouped};
 use crate::nodes::parts::Parts;
-use crate::nodes::scan::paths::fused;
+use crate::nodes::scan::fused;
 use crate::nodes::{cost, regrouping};
 use crate::pg::executor::custom::{self, Offer};
 use crate::pg::nodes::node::Node;
@@ -158,7 +158,7 @@ fn fused_scans(table: Rel, parts: &Parts) -> Option<Vec<Leaf>> {
     let fuse = |(leaf, mut inputs): (Rel, Vec<Node>)| {
         let aggregated = inputs.split_off(parts.inputs.len());
         let scans = leaf.indexes(index::estimator()).filter(|_| leaf.is_heap()).filter_map(|index| {
-            let scan = fused(leaf, index, (&parts.outline, &aggregated));
+            let scan = fused::path(leaf, index, (&parts.outline, &aggregated));
             declined::record(index, Use::Aggregate, scan.as_ref().err().unwrap_or(&Reason::Dearer));
             scan.ok()
         });

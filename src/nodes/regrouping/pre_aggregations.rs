@@ -7,8 +7,11 @@ use super::columns::{Columns, Split};
 use crate::eval::aggregates::{Arguments, Call};
 use crate::exec::regroup::{Kind, PartialGrouping, PreAggregation};
 use crate::nodes::cost;
+use crate::nodes::declined::Reason;
 use crate::plan::key::Key;
 
+/// Each pre-aggregation is at least one pass over the rows.
+const MAX_PRE_AGGREGATIONS: usize = 256;
 /// Rolling up so many partial groups in the backend costs less than a pass for each grouping set.
 const FEW_GROUPS: f64 = 2048.0;
 /// About how many samples a percentile has in each group, and how many passes it takes.
@@ -30,7 +33,35 @@ pub struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    pub fn of(&self, call_group: &CallGroup) -> Vec<PreAggregation> {
+    /// The pre-aggregations of all call groups. A query without calls still needs one, which finds its groups.
+    pub fn all(&self, call_groups: &[CallGroup]) -> Result<Vec<PreAggregation>, Reason> {
+        let no_calls = [CallGroup {
+            kind: Kind::Totals,
+            columns: Vec::new(),
+            aggregates: Vec::new(),
+            calls: Vec::new(),
+        }];
+        let call_groups = if call_groups.is_empty() { &no_calls } else { call_groups };
+        let all: Vec<_> =
+            call_groups.iter().flat_map(|group| self.of(group)).take(MAX_PRE_AGGREGATIONS + 1).collect();
+        if all.len() > MAX_PRE_AGGREGATIONS {
+            return Err(Reason::TooLarge(format!(
+                "its grouping sets need more than {MAX_PRE_AGGREGATIONS} passes"
+            )));
+        }
+        Ok(all)
+    }
+
+    /// About how many final groups all grouping sets have together.
+    pub fn final_groups(&self) -> f64 {
+        let of_set = |set: &Vec<usize>| {
+            self.columns
+                .estimate(&set.iter().flat_map(|&key| self.keys[key].1.columns.clone()).collect::<Vec<_>>())
+        };
+        self.sets.iter().map(of_set).sum()
+    }
+
+    fn of(&self, call_group: &CallGroup) -> Vec<PreAggregation> {
         let shared = self.pre_aggregation(call_group, (0..self.sets.len()).collect());
         if self.sets.len() == 1
             || (is_additive(&call_group.kind) && shared.grouping.view.estimated_groups as f64 <= FEW_GROUPS)

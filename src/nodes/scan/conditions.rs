@@ -3,9 +3,9 @@
 use std::cell::OnceCell;
 
 use super::spec::{DEVICE_CONDITIONS, Placement};
-use crate::pg::executor::custom::Running;
 use crate::pg::executor::evaluator::{Compiled, Evaluator};
 use crate::pg::executor::privileges::User;
+use crate::pg::executor::running::Running;
 use crate::pg::nodes::node::Node;
 
 struct Check {

@@ -4,8 +4,8 @@ use super::spec::{DEVICE_CONDITIONS, Origin, Spec};
 use crate::device::Counters;
 use crate::nodes::operators::operators;
 use crate::nodes::visibility;
-use crate::pg::executor::custom::Running;
 use crate::pg::executor::explain::Explain;
+use crate::pg::executor::running::Running;
 
 pub fn plan(explain: &Explain, node: Running, spec: &Spec) {
     if let Origin::Index(oid) = spec.origin {

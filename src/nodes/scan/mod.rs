@@ -6,6 +6,8 @@
 mod cold;
 mod conditions;
 mod explain;
+pub mod explicit;
+pub mod fused;
 pub mod paths;
 mod planning;
 mod request;

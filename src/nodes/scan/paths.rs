@@ -1,7 +1,4 @@
-//! Offers the scan to the planner.
-
-use std::cell::Cell;
-use std::ptr;
+//! Makes the paths of the scans that return rows: plain ones, top-N, and the first rows of each group.
 
 use opencl_ext_core::plan::{AggregateFunction, FirstRows};
 use pgrx::pg_sys;
@@ -15,14 +12,11 @@ use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::indexes::columns_of;
 use crate::nodes::{cost, estimates};
 use crate::pg::executor::custom::{self, Offer};
-use crate::pg::executor::select::{Planned, Select};
 use crate::pg::nodes::node::{Node, add_attributes};
 use crate::pg::planner::limit::{Limit, Sorting};
 use crate::pg::planner::path::Path;
 use crate::pg::planner::ranking::Ranking;
 use crate::pg::planner::rel::{Clause, IndexInfo, Outer, Rel};
-use crate::pg::storage::relation::Relation;
-use crate::pg::storage::snapshot::Snapshot;
 use crate::plan::aggregation::Outline;
 use crate::plan::key::Key;
 use crate::plan::operators::{type_of, unlabelled};
@@ -33,29 +27,6 @@ const CTID: i16 = pg_sys::SelfItemPointerAttributeNumber as i16;
 const MAX_SORTED_ENTRIES: f64 = 200_000.0;
 /// The first rows of each group take a launch for each rank.
 const MAX_RANK: u64 = 100;
-
-thread_local! {
-    /// The query that a SQL function is planning for the device, and whether the function wants only an
-    /// estimate.
-    static EXPLICIT: Cell<(*const pg_sys::Query, bool)> = const { Cell::new((ptr::null(), false)) };
-}
-
-/// Plans a query so that it scans on the device whatever that costs, and fails if the device does.
-pub fn plan_explicitly(select: &Select, estimates: bool) -> Planned {
-    struct Restore((*const pg_sys::Query, bool));
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            EXPLICIT.set(self.0);
-        }
-    }
-    let _restore = Restore(EXPLICIT.replace((select.raw(), estimates)));
-    select.plan()
-}
-
-/// Whether a SQL function is planning the relation's query.
-pub fn is_explicit(rel: Rel) -> bool {
-    ptr::eq(EXPLICIT.get().0, rel.query())
-}
 
 /// The scans through each index of a table without members.
 pub fn of_leaf(rel: Rel) -> Vec<Path> {
@@ -90,7 +61,7 @@ pub fn add_late(rel: Rel, whole: Option<Path>) -> bool {
 }
 
 /// The attributes that the scan must give, if it can be used at all.
-fn admit(rel: Rel, index: IndexInfo) -> Result<Vec<i16>, Reason> {
+pub(super) fn admit(rel: Rel, index: IndexInfo) -> Result<Vec<i16>, Reason> {
     if !settings::ENABLED.get() {
         return Err(Reason::Disabled);
     }
@@ -98,7 +69,7 @@ fn admit(rel: Rel, index: IndexInfo) -> Result<Vec<i16>, Reason> {
         .and_then(|attributes| if index.covers_query() { Ok(attributes) } else { Err(Reason::NotCovered) })
 }
 
-fn outputs(rel: Rel) -> Result<Vec<i16>, Reason> {
+pub(super) fn outputs(rel: Rel) -> Result<Vec<i16>, Reason> {
     if rel.is_sampled() {
         return Err(Reason::Sampled);
     }
@@ -119,13 +90,18 @@ fn outputs(rel: Rel) -> Result<Vec<i16>, Reason> {
     Ok(attributes)
 }
 
-fn push_down(rel: Rel, index: IndexInfo, outer: Outer, deferred: &[Node]) -> Result<Pushdown, Reason> {
+pub(super) fn push_down(
+    rel: Rel,
+    index: IndexInfo,
+    outer: Outer,
+    deferred: &[Node],
+) -> Result<Pushdown, Reason> {
     let mut pushdown =
         Pushdown::deferring(rel, Some(index), true, &columns_of(index), (&rel.clauses(outer), deferred));
     pushdown.translator.excess.take().map_or(Ok(pushdown), |limit| Err(Reason::TooLarge(limit)))
 }
 
-fn candidates(rel: Rel, index: IndexInfo, pushdown: &Pushdown) -> f64 {
+pub(super) fn candidates(rel: Rel, index: IndexInfo, pushdown: &Pushdown) -> f64 {
     (rel.tuples() * rel.selectivity(&pushdown.except(Placement::Postgres))).min(index.rows()).max(1.0)
 }
 
@@ -323,99 +299,4 @@ fn scan_paths(rel: Rel, index: IndexInfo) -> Result<Vec<Path>, Reason> {
     paths.extend(fetching.first_rows_path());
     paths.extend(fetching.top_n_path(base));
     if paths.is_empty() { Err(Reason::NoCondition) } else { Ok(paths) }
-}
-
-/// The scan with the most conditions on the device: through an index, or else from the heap.
-pub fn explicit(rel: Rel) -> Option<Path> {
-    (!rel.is_empty() && rel.is_heap()).then_some(())?;
-    let (outer, mut attributes) = (rel.least_outer(), Vec::new());
-    let clauses = rel.clauses(outer);
-    clauses.iter().for_each(|clause| add_attributes(clause.node(), rel.number(), &mut attributes));
-    if outputs(rel).is_err() {
-        return None;
-    }
-    attributes.retain(|&number| {
-        heap_columns(rel, &[number]).first().is_some_and(|&column| type_of(column).is_some())
-    });
-    attributes.truncate(pg_sys::INDEX_MAX_KEYS as usize);
-    // The conditions of row security do not count toward an index's score.
-    let score = |index, columns: &[Node]| {
-        let on_device = Pushdown::new(rel, index, false, columns, &clauses).except(Placement::Postgres);
-        on_device.into_iter().filter(|&clause| !rel.is_secured() || rel.is_untrusted(clause)).count()
-    };
-    // Only the heap can tell an old snapshot whether rows are missing, and this scan has no fallback.
-    let too_old = rel.with_table(|table| Snapshot::active().is_too_old_for(table));
-    let indexed = rel
-        .indexes(index::estimator())
-        .filter(|index| index.covers_query() && !too_old)
-        .filter(|index| {
-            !Relation::with(index.oid(), pg_sys::NoLock, |relation| Snapshot::active().predates(relation))
-        })
-        .map(|index| (score(Some(index), &columns_of(index)), index.oid()));
-    let origin = match indexed.max_by_key(|&(score, _)| score) {
-        Some((1.., index)) => Origin::Index(index.to_u32()),
-        _ if score(None, &heap_columns(rel, &attributes)) > 0 => Origin::Heap(attributes),
-        _ => return None,
-    };
-    let estimates = EXPLICIT.get().1 && matches!(origin, Origin::Index(_));
-    let notes =
-        vec![Node::packed(&PathSpec::new(origin, if estimates { Sink::CountBounds } else { Sink::Rows }))];
-    Some(custom::path::<Scan>(
-        rel,
-        Offer {
-            outer: Some(outer),
-            rows: rel.rows(),
-            startup_cost: 0.0,
-            total_cost: 0.0,
-            children: Vec::new(),
-            penalty: 0.0,
-            notes,
-        },
-    ))
-}
-
-/// The conditions that only PostgreSQL can decide, if the index can be scanned at all.
-pub fn undecided_conditions(rel: Rel, index: IndexInfo) -> Option<Vec<Node>> {
-    let pushdown = admit(rel, index).and_then(|_| push_down(rel, index, rel.least_outer(), &[])).ok()?;
-    Some(pushdown.except(Placement::Device).into_iter().map(Clause::node).collect())
-}
-
-/// A scan that aggregates on the device. It counts as giving no rows.
-pub fn fused(
-    rel: Rel,
-    index: IndexInfo,
-    (outline, expressions): (&Outline, &[Node]),
-) -> Result<Path, Reason> {
-    admit(rel, index)?;
-    let mut pushdown = push_down(rel, index, rel.least_outer(), outline.split(expressions).1)?;
-    if let Some(condition) = pushdown.undecided() {
-        return Err(Reason::Uncomputable(Some((rel, condition))));
-    }
-    let aggregation = pushdown.aggregation(rel, outline, expressions);
-    if let Some(limit) = pushdown.translator.excess.take() {
-        return Err(Reason::TooLarge(limit));
-    }
-    aggregation?;
-    let operations = pushdown.operations() + expressions.len() as f64 * rel.rows() / rel.tuples().max(1.0);
-    let heap = cost::visibility(rel, candidates(rel, index, &pushdown));
-    let columns =
-        pushdown.operations() + expressions.iter().filter(|node| !node.variables().is_empty()).count() as f64;
-    let total_cost = cost::device(index, 1.0, operations, pushdown.translator.work)
-        + cost::groups(rel.rows(), outline)
-        + cost::shortage(index.rows() * columns, 0.0)
-        + heap;
-    let spec = PathSpec::new(Origin::of(index), Sink::Aggregate(outline.clone()));
-    let notes = [&[Node::packed(&spec)][..], expressions].concat();
-    Ok(custom::path::<Scan>(
-        rel,
-        Offer {
-            outer: None,
-            rows: 1.0,
-            startup_cost: total_cost,
-            total_cost,
-            children: Vec::new(),
-            penalty: 0.0,
-            notes,
-        },
-    ))
 }

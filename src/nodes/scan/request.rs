@@ -12,7 +12,7 @@ use crate::exec::pipeline::{self, Product};
 use crate::exec::select::witnesses;
 use crate::index::Index;
 use crate::pg::check_for_interrupts;
-use crate::pg::executor::custom::Running;
+use crate::pg::executor::running::Running;
 use crate::pg::storage::heap::Fetcher;
 use crate::pg::storage::slot::Slot;
 use crate::plan::operand::Guard;

@@ -6,6 +6,7 @@ pub mod custom;
 pub mod evaluator;
 pub mod explain;
 pub mod privileges;
+pub mod running;
 pub mod select;
 pub mod sorter;
 pub mod statement;
