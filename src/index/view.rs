@@ -170,12 +170,21 @@ impl Index<'_> {
 
     /// Reads the index as it is now. Of the tail, it decodes only what a follower has not `posted`.
     pub fn view(&self, posted: Option<Posted>) -> error::Result<View> {
-        self.settled_view(|meta| self.view_of(meta, Some(posted)))
+        self.settled_view(|meta| {
+            self.with_known(meta, |meta, known| {
+                let tail = self.tail_segments(&meta, posted, known)?;
+                Ok(View { sealed: known.sealed.clone(), tail, meta })
+            })
+        })
     }
 
-    /// The same without the tail.
+    /// Reads the sealed segments of the index as they are now, and leaves out the tail.
     pub fn sealed_view(&self) -> error::Result<View> {
-        self.settled_view(|meta| self.view_of(meta, None))
+        self.settled_view(|meta| {
+            self.with_known(meta, |meta, known| {
+                Ok(View { sealed: known.sealed.clone(), tail: Vec::new(), meta })
+            })
+        })
     }
 
     fn settled_view(&self, read: impl Fn(Meta) -> Result<View>) -> error::Result<View> {
@@ -189,8 +198,8 @@ impl Index<'_> {
         Err(Error::MustRestart)
     }
 
-    /// It leaves the tail out unless it is told what has been posted of it.
-    fn view_of(&self, meta: Meta, tail: Option<Option<Posted>>) -> Result<View> {
+    /// Runs `read` on what this backend has cached of the index, once the sealed segments there are those of `meta`.
+    fn with_known(&self, meta: Meta, read: impl FnOnce(Meta, &mut Known) -> Result<View>) -> Result<View> {
         let (oid, identity) = (self.relation().oid(), (meta.id, self.relation().file()));
         KNOWN.with_borrow_mut(|all| {
             let tail_first = meta.tail_first;
@@ -202,19 +211,26 @@ impl Index<'_> {
                 *known = fresh();
             }
             self.refresh_sealed(&meta, known)?;
-            let Some(posted) = tail else {
-                return Ok(View { sealed: known.sealed.clone(), tail: Vec::new(), meta });
-            };
-            if std::mem::replace(&mut known.tail_first, tail_first) != tail_first {
-                known.pieces.drain(..).for_each(|piece| piece.discard());
-            }
-            if let Some(posted) = posted.filter(|(_, index)| index.tail == (meta.id, tail_first)) {
-                self.adopt_pieces(&meta, posted, &mut known.pieces)?;
-            }
-            self.refresh_tail(&meta, &mut known.pieces)?;
-            let tail = known.pieces.iter().filter_map(|piece| piece.segment.clone()).collect();
-            Ok(View { sealed: known.sealed.clone(), tail, meta })
+            read(meta, known)
         })
+    }
+
+    /// Brings the cached tail up to date, and returns its segments.
+    fn tail_segments(
+        &self,
+        meta: &Meta,
+        posted: Option<Posted>,
+        known: &mut Known,
+    ) -> Result<Vec<Rc<Segment>>> {
+        let tail_first = meta.tail_first;
+        if std::mem::replace(&mut known.tail_first, tail_first) != tail_first {
+            known.pieces.drain(..).for_each(|piece| piece.discard());
+        }
+        if let Some(posted) = posted.filter(|(_, index)| index.tail == (meta.id, tail_first)) {
+            self.adopt_pieces(meta, posted, &mut known.pieces)?;
+        }
+        self.refresh_tail(meta, &mut known.pieces)?;
+        Ok(known.pieces.iter().filter_map(|piece| piece.segment.clone()).collect())
     }
 
     fn refresh_sealed(&self, meta: &Meta, known: &mut Known) -> Result<()> {

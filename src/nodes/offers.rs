@@ -6,7 +6,7 @@
 use foldhash::HashMap;
 
 use super::baseline::Baseline;
-use super::declined::{self, Reason, Use};
+use super::declined::{self, Use};
 use super::indexes::{indexes_of, may_read_an_index};
 use super::join::paths::Offered;
 use super::{aggregate, cost, join, scan};
@@ -50,10 +50,7 @@ pub fn after_table(rel: Rel) {
         return;
     }
     let Some(native) = rel.cheapest() else { return };
-    if native.beats(cost::least_scan()) {
-        if has_index {
-            declined::record_all(rel, Use::Scan, &Reason::Quick);
-        }
+    if declined::record_if_quick(native, has_index.then_some(rel), Use::Scan) {
         return;
     }
     // The fallbacks are copied before any path is added, since adding one frees those that it beats.
@@ -95,8 +92,7 @@ pub fn after_search(search: Search) -> Rel {
         return first;
     }
     let native = first.native_path().unwrap_or(first.best_path());
-    if native.beats(cost::least_scan()) {
-        first.base_relations().for_each(|table| declined::record_all(table, Use::Scan, &Reason::Quick));
+    if declined::record_if_quick(native, first.base_relations(), Use::Scan) {
         return first;
     }
     let offered = join::paths::of_join(first);

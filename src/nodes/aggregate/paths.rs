@@ -41,10 +41,9 @@ pub fn offer(grouping: &Grouping) {
         join::paths::has_subquery(rel)
             || grouping.outputs().iter().any(|output| output.contains(&mut Node::is_subplan))
     };
-    if grouping.native_path().is_some_and(|native| native.beats(cost::least_scan())) {
-        return rel
-            .base_relations()
-            .for_each(|table| declined::record_all(table, Use::Aggregate, &Reason::Quick));
+    let is_quick = |native| declined::record_if_quick(native, rel.base_relations(), Use::Aggregate);
+    if grouping.native_path().is_some_and(is_quick) {
+        return;
     }
     let is_scanned = !rel.is_join() && indexes_of(rel).next().is_some();
     let path = match is_scanned {

@@ -20,12 +20,14 @@ pub use reason::{Cause, Reason};
 
 use self::needs::Findings;
 use super::advice::with_advice;
+use super::cost;
 use super::indexes::indexes_of;
 use crate::device::IndexColumns;
 use crate::index::Index;
 use crate::pg::executor::privileges::{self, User};
 use crate::pg::executor::statement::forget_plans;
 use crate::pg::planner::level::Level;
+use crate::pg::planner::path::Path;
 use crate::pg::planner::rel::{IndexInfo, Rel};
 use crate::pg::report::notice;
 use crate::pg::storage::relation::{Relation, partition_root, relation_name};
@@ -101,6 +103,15 @@ pub fn record(index: IndexInfo, purpose: Use, reason: &Reason) {
 /// Records a reason for each opencl index of a table or its partitions.
 pub fn record_all(rel: Rel, purpose: Use, reason: &Reason) {
     record_each(indexes_of(rel), purpose, reason);
+}
+
+/// Whether PostgreSQL's `native` path is quicker than any launch. If so, that is recorded for the indexes of `tables`.
+pub fn record_if_quick(native: Path, tables: impl IntoIterator<Item = Rel>, purpose: Use) -> bool {
+    let is_quick = native.beats(cost::least_scan());
+    if is_quick {
+        tables.into_iter().for_each(|table| record_all(table, purpose, &Reason::Quick));
+    }
+    is_quick
 }
 
 fn record_each(indexes: impl IntoIterator<Item = IndexInfo>, purpose: Use, reason: &Reason) {

@@ -53,7 +53,7 @@ pub fn of_table(rel: Rel) -> Option<Offered> {
 pub fn offer_set_operation(rel: Rel) -> Option<()> {
     let operation = SetOperation::of(rel.level())
         .filter(|operation| operation.is_result(rel) && !operation.columns.is_empty())?;
-    let fallback = rel.cheapest_so_far().filter(|_| may_read_an_index(rel))?;
+    let fallback = rel.cheapest().and_then(Path::copy).filter(|_| may_read_an_index(rel))?;
     let is_cheap = fallback.beats(least_set_operation(&operation) + cost::unless_forced(cost::least_join(1)));
     let tables = || rel.level().relations_with_subqueries().into_iter().filter(|table| table.is_table());
     let (path, columns) = explained_for(tables, Use::Join, is_cheap, || set_path(rel, &operation, fallback))?;

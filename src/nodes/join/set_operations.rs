@@ -33,7 +33,7 @@ fn condition(membership: &Membership, counts: &[Node]) -> Node {
     match membership {
         // SAFETY: both sides are bigints.
         Membership::Branch(branch) => unsafe {
-            Node::test(Int8LessOperator, Node::bigint(0), counts[*branch])
+            Node::bytewise_test(Int8LessOperator, Node::bigint(0), counts[*branch])
         },
         Membership::Union(sides) => Node::all_or_any(false, &both(sides)),
         Membership::Intersect(sides) => Node::all_or_any(true, &both(sides)),

@@ -51,8 +51,7 @@ pub fn add_late(rel: Rel, whole: Option<Path>) -> bool {
         has_scan.then(|| rel.append_again());
         return has_scan;
     }
-    if rel.cheapest().is_some_and(|native| native.beats(cost::least_scan())) {
-        declined::record_all(rel, Use::Scan, &Reason::Quick);
+    if rel.cheapest().is_some_and(|native| declined::record_if_quick(native, [rel], Use::Scan)) {
         return false;
     }
     let has_scan = rel.paths().any(|path| custom::notes::<Scan>(path).is_some());

@@ -64,7 +64,7 @@ impl Node {
     ///
     /// # Safety
     /// The operator takes these arguments, and gives a boolean.
-    pub unsafe fn test(operator: u32, left: Self, right: Self) -> Self {
+    pub unsafe fn bytewise_test(operator: u32, left: Self, right: Self) -> Self {
         let (boolean, bytewise) = (pg_sys::BOOLOID, pg_sys::C_COLLATION_OID);
         // SAFETY: the caller's promise.
         unsafe {
@@ -80,11 +80,11 @@ impl Node {
         }
     }
 
-    /// Makes `left operator ANY (list)`, likewise.
+    /// Makes `left operator ANY (list)`, which compares strings by their bytes.
     ///
     /// # Safety
     /// The operator takes `left` and an element of `list`, and gives a boolean.
-    pub unsafe fn test_any(operator: u32, left: Self, list: Self) -> Self {
+    pub unsafe fn bytewise_test_any(operator: u32, left: Self, list: Self) -> Self {
         // SAFETY: the caller's promise, and the struct is that of its tag.
         unsafe {
             let test = make_node::<pg_sys::ScalarArrayOpExpr>(NodeTag::T_ScalarArrayOpExpr);

@@ -95,11 +95,6 @@ impl SetOperation {
 }
 
 impl Rel {
-    /// A copy of the cheapest path that it has so far.
-    pub fn cheapest_so_far(self) -> Option<Path> {
-        self.cheapest()?.copy()
-    }
-
     /// Adds a path for the result of set operations, which gives `columns`. The relation's own Vars belong to no table, so only
     /// an Append, which takes its input's columns by their position, can give those. The finished plan does without it.
     pub fn add_set_path(self, path: Path, columns: &[Node]) {

@@ -83,7 +83,7 @@ impl Translator {
             let test = || unsafe {
                 let (equality, scalar) =
                     (defaults(pg_sys::JSONBOID).equality, Node::constant(pg_sys::JSONBOID, scalar));
-                Node::test(equality.to_u32(), path.node(), scalar)
+                Node::bytewise_test(equality.to_u32(), path.node(), scalar)
             };
             parts.push(if along.is_empty() {
                 Undecidable
@@ -133,9 +133,10 @@ fn tests_of_text(text: Node, scalars: &[Scalar]) -> Option<Vec<Node>> {
     let tests = unsafe {
         [
             (!strings.is_empty())
-                .then(|| Node::test_any(pg_sys::TextEqualOperator, text, Node::texts(&strings))),
-            (!numbers.is_empty())
-                .then(|| Node::test(pg_sys::OID_TEXT_REGEXEQ_OP, text, Node::text(pattern.as_bytes()))),
+                .then(|| Node::bytewise_test_any(pg_sys::TextEqualOperator, text, Node::texts(&strings))),
+            (!numbers.is_empty()).then(|| {
+                Node::bytewise_test(pg_sys::OID_TEXT_REGEXEQ_OP, text, Node::text(pattern.as_bytes()))
+            }),
         ]
     };
     Some(tests.into_iter().flatten().collect())

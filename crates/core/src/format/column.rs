@@ -313,12 +313,6 @@ impl Excerpt {
         code_at(&self.blob[self.column.codes.range()], self.column.width.into(), row as usize)
     }
 
-    /// How many codes there can be, if they are few and a code alone tells its value.
-    pub fn few_codes(&self) -> Option<usize> {
-        let codes = self.column.steps().saturating_add(self.column.first_code() + 1);
-        (codes <= 1 << 16 && self.column.chunks().count() == 1).then_some(codes as usize)
-    }
-
     #[inline]
     pub fn value(&self, row: u32) -> Result<Value<'_>> {
         self.column.value(&self.blob, &self.dictionary, row)
