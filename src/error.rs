@@ -37,7 +37,7 @@ pub enum Error {
     MustRestart,
     #[error("the rows of a join do not fit in opencl.memory_limit")]
     NoRoom,
-    /// It stops the operators below the one that returns it, which catches it again.
+    /// This is no failure. An operator returns it to stop the operators below, and then catches it again.
     #[error("a join has given enough rows")]
     Enough,
 }

@@ -1,8 +1,8 @@
-//! The folder in which a server's backends and workers find each other.
+//! The runtime directory, in which a server's backends and workers find each other.
 //!
-//! It is in the data directory, so it holds only plain files, with the permissions that PostgreSQL's own
-//! have: tools that copy or rewind a cluster meet nothing unusual. Whatever must be counted or be unique is
-//! a file lock, which the kernel frees however its holder ends.
+//! It is in the data directory, so it holds only plain files, with the permissions that PostgreSQL's own have: tools
+//! that copy or rewind a cluster meet nothing unusual. Whatever must be counted or be unique is a file lock, which the
+//! kernel frees however its holder ends. A *slot* is one of a limited number of such locks.
 
 use std::fs::{self, File};
 use std::hash::BuildHasher;

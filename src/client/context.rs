@@ -27,7 +27,7 @@ const GREETING: Duration = Duration::from_millis(5);
 #[derive(Clone, Copy, PartialEq)]
 pub enum WaitLimit {
     Unlimited,
-    /// It does not wait for a build of the kernels, however long this is.
+    /// The query waits at most this long, and never for a build of the kernels.
     Limited(Duration),
 }
 

@@ -78,7 +78,7 @@ impl Wanted {
 struct State {
     wanted: Wanted,
     context: Option<Context>,
-    /// That of the context's worker, if it is the backend's own.
+    /// The address of the context's worker, if that is the backend's own.
     worker_address: Option<WorkerAddress>,
     /// When the device last failed, and for how long planned queries then leave it alone.
     back_off: Option<(Instant, Duration)>,

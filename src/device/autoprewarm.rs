@@ -13,7 +13,6 @@ use super::prewarm_list::{file, folder};
 use crate::client::{self, AUTOPREWARM};
 use crate::pg::background::{self, Background};
 use crate::pg::entry::enter;
-use crate::pg::storage::relation::database;
 use crate::pg::{database_worker, shared_memory};
 use crate::{runtime_dir, settings};
 

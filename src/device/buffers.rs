@@ -148,7 +148,7 @@ impl Device<'_> {
         Ok(())
     }
 
-    /// The same for the groups in some slots, which with `removes` leave the table.
+    /// Gives `each` the records of the groups in some slots, in batches. With `removes`, those groups leave the table.
     pub fn gather_slots(
         &mut self,
         Stored { table, buffer }: Stored,

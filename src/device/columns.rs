@@ -33,7 +33,7 @@ impl IndexColumns {
         Self { index: index.to_u32(), columns: None }
     }
 
-    /// Those that a tree reads, whose source is the index.
+    /// The columns that a tree of operators reads, whose source is that index.
     pub fn of(index: u32, tree: &Tree) -> Self {
         let (pipeline, mut uses, mut columns) = (tree.pipeline(), Uses::default(), Vec::<Wanted>::new());
         uses.condition(&pipeline.condition());

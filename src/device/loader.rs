@@ -84,7 +84,7 @@ thread_local! {
 }
 
 impl Numbering {
-    /// Those that the derived ones among these chunks belong to.
+    /// The numberings that the derived chunks among `chunks` belong to.
     pub(super) fn of<'a>(chunks: impl Iterator<Item = (Chunk, Source<'a>)>, tables: &Tables) -> Vec<Self> {
         let (mut all, mut seen) = (Vec::new(), foldhash::HashSet::default());
         for (chunk, source) in chunks.filter(|(_, source)| source.segment.origin() == Origin::Sealed) {

@@ -1,4 +1,4 @@
-//! The work on one segment.
+//! A *morsel* is the unit of work on the device: one segment, with the program that runs on it.
 
 use std::ops::Range;
 

@@ -32,15 +32,15 @@ const SHORT_WAIT: Duration = Duration::from_millis(1);
 /// A query may spend this part of PostgreSQL's time on making later ones quick.
 const PARTS: u32 = 10;
 
-/// The other way that a query has.
+/// A query's fallback, as far as the decision to wait depends on it.
 pub struct Alternative<'a> {
-    /// How much longer it takes than a device that is ready.
+    /// How much longer the fallback takes than a device that is ready.
     pub penalty: Duration,
     pub columns: &'a dyn Fn() -> Vec<IndexColumns>,
 }
 
-/// What the fallbacks for want of some columns have lost so far. A loader cannot read a temporary table, and may get no
-/// process, so these losses add up until a query may wait.
+/// The time that fallbacks have cost so far because some columns were cold, which a later query may spend on waiting.
+/// It adds up because a loader may never come: it cannot read a temporary table, and may get no process.
 #[derive(Clone, Copy, Default)]
 struct WaitBudget {
     time: Duration,
@@ -108,14 +108,14 @@ impl Alternative<'_> {
         Ok(WaitLimit::Limited(left))
     }
 
-    /// The credit lasts until the end of the statement, whose other nodes may need it too.
+    /// The budget lasts until the end of the statement, whose other nodes may need it too.
     pub(super) fn note_wait(&self) {
         let wait_budget = WaitBudget { statement: statement(), is_spent: true, ..self.wait_budget() };
         (!wait_budget.time.is_zero())
             .then(|| WAIT_BUDGETS.with(|all| all.put(&(self.columns)(), wait_budget)));
     }
 
-    /// A node that is scanned again and again has no loader yet, so there the whole loss counts.
+    /// A node that is scanned again and again has no loader yet, so there the whole penalty counts.
     pub(super) fn note_fallback(&self) {
         let earlier = self.wait_budget();
         let parts = if earlier.statement == statement() { 1 } else { PARTS };
@@ -166,7 +166,7 @@ impl Device<'_> {
         self.decide(alternative, wait_limit, (all, sources), tables)
     }
 
-    /// The same before any request.
+    /// Like [`Self::decide_to_wait`], but before the query has made any request.
     pub fn decide_early(&mut self) -> Result<()> {
         match self.alternative {
             Some((alternative, WaitLimit::Limited(wait_limit)))

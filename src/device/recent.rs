@@ -1,4 +1,4 @@
-//! Keeps a small value for each of the latest sets of columns that a backend has found cold.
+//! A small cache for the sets of columns that a backend has most recently found cold, with a value for each.
 
 use std::cell::RefCell;
 use std::hash::BuildHasher;

@@ -93,7 +93,8 @@ impl Device<'_> {
         self.run_on_dictionaries((dictionaries_of(links), upload), task, write)
     }
 
-    /// The same for dictionaries, each with its number of entries, which `upload` supplies if they are missing.
+    /// Like [`Self::run_task`], for some dictionaries, each with its number of entries. `upload` supplies those that
+    /// the device lacks.
     pub(super) fn run_on_dictionaries(
         &mut self,
         (dictionaries, upload): (Vec<(Chunk, u32)>, Uploader),

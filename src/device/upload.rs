@@ -28,7 +28,7 @@ pub struct Shelved {
 #[derive(Clone, Copy, Default)]
 pub struct Loaded {
     pub bytes: u64,
-    /// The same with their padding.
+    /// The bytes that the chunks take with their padding.
     room: u64,
 }
 

@@ -1,4 +1,5 @@
-//! Finds what the bytes of a value tell of a test, so that PostgreSQL's operator need not see every entry.
+//! Works out what a test says about the bytes of a value, such as a prefix that they must have. The core can then
+//! search a dictionary, and PostgreSQL's operator need not see every entry.
 
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::rc::Rc;

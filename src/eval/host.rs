@@ -1,4 +1,5 @@
-//! Answers the core's questions about a plan's constants and expressions.
+//! The host evaluator, through which the core has PostgreSQL evaluate a plan's operands, tests and look-ups during
+//! binding.
 
 use std::rc::Rc;
 

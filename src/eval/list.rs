@@ -1,4 +1,5 @@
-//! Prepares the list of a comparison under ANY or ALL, so that no entry of a dictionary meets all its elements.
+//! Prepares the list of a comparison under ANY or ALL, so that an entry of a dictionary need not be compared with every
+//! element.
 
 use opencl_ext_core::plan::Comparison;
 use pgrx::pg_sys::Datum;

@@ -23,7 +23,8 @@ pub struct Analysis {
 }
 
 impl Analysis {
-    /// It leaves out a last step whose rows are simply the pipeline's.
+    /// Binds a count for each filter of the pipeline. It leaves out the last if that one's rows are the pipeline's
+    /// result.
     pub(super) fn new(binder: &mut Binder, survivors: &[Surviving], pipeline: &Pipeline) -> Result<Self> {
         let (count, mut steps) = (pipeline.steps.len(), Vec::new());
         for last in 0..count.saturating_sub(matches!(pipeline.sink, Sink::Rows).into()) {
@@ -40,7 +41,7 @@ impl Analysis {
         Ok(Self { segments, steps, tables: binder.tables.clone() })
     }
 
-    /// It comes after the pipeline itself has run.
+    /// Runs the counts. The pipeline itself must have run before.
     pub(super) fn run(&self, device: &mut Device, store: Option<&Store>) -> Result<()> {
         if device.counters.bytes_streamed > 0 || device.counters.bits_resident.is_some() {
             return Ok(());

@@ -1,4 +1,4 @@
-//! What is known of a pipeline only when it runs.
+//! The options of a pipeline that are known only at execution: its limit, and whether EXPLAIN ANALYZE measures it.
 
 /// With a larger limit, sorting all rows is quicker.
 pub const MAX_TOP_N_ROWS: u64 = 1 << 20;

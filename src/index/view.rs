@@ -39,7 +39,7 @@ type Posted<'a> = (&'a Reader, &'a PostedIndex);
 
 /// A piece of the tail. Each begins where the one before it ends.
 struct Piece {
-    /// Its id, if the follower has decoded it.
+    /// The id under which the follower has posted the piece, if it was the follower that decoded it.
     posted: Option<Id>,
     end: TailPosition,
     /// Whether it stays as the tail grows. Otherwise it is decoded again with the entries that follow it.

@@ -1,7 +1,8 @@
-//! PostgreSQL's own path, as the measure of ours.
+//! The *baseline* is PostgreSQL's own path, against which the cost of ours is measured.
 //!
-//! Our costs stand for time. PostgreSQL's overstate it in two ways. They charge a cached page as if it came from a disk, and they
-//! do not divide the cost of pages among the processes of a parallel scan. So a path of ours carries that excess as a *handicap*.
+//! Our costs stand for time. PostgreSQL's overstate time in two ways. They charge a cached page as if it came from a
+//! disk, and they do not divide the cost of pages among the processes of a parallel scan. That excess is added to our
+//! path as a *correction*, so that the planner compares like with like.
 
 use super::cost;
 use crate::pg::planner::path::{DISABLED, Path};
@@ -20,7 +21,7 @@ pub struct Baseline {
 }
 
 impl Baseline {
-    /// With `enable_seqscan` off the device is wanted whatever it costs, so there is no handicap.
+    /// With `enable_seqscan` off the device is wanted whatever it costs, so there is no correction.
     pub fn new(path: Path) -> Self {
         let mut excess = 0.0;
         if settings::allows_sequential_scans() {
@@ -35,18 +36,18 @@ impl Baseline {
         self.correction
     }
 
-    /// The same for a path whose `children` are PostgreSQL's too, and so have their part of it already.
+    /// The correction for a path of ours whose `children` are PostgreSQL's paths. Their costs include their part of it.
     pub fn correction_without(self, children: &[Path]) -> f64 {
         (self.correction() - children.iter().map(|&child| Self::new(child).correction()).sum::<f64>())
             .max(0.0)
     }
 
-    /// Its cost as a measure of time.
+    /// The baseline's cost without the part that takes no time.
     pub fn time(self) -> f64 {
         self.cost - self.correction()
     }
 
-    /// By how much that exceeds a cost of ours.
+    /// How much longer the baseline takes than a path of ours that has this cost.
     pub fn penalty(self, device_cost: f64) -> f64 {
         (self.time() - device_cost).max(0.0)
     }

@@ -28,7 +28,7 @@ const DEVICE_OPERATION: f64 = 0.02;
 const AGGREGATING: f64 = 10.0;
 const HASHING: f64 = 120.0;
 const CACHED_GROUPS: f64 = 16384.0;
-/// Those for matching an entry of a dictionary against a pattern.
+/// The operations for matching an entry of a dictionary against a pattern.
 const MATCHING: f64 = 50.0;
 /// The usual bytes of a code, and what it costs to send a byte that is not resident, in `cpu_operator_cost`.
 const CODE_BYTES: f64 = 3.0;
@@ -74,7 +74,8 @@ pub fn aggregation(rows: f64, keys: f64) -> f64 {
     kernel(rows * (AGGREGATING + HASHING * (1.0 - CACHED_GROUPS / keys.max(CACHED_GROUPS))))
 }
 
-/// The same for an aggregation, and for the set of each of its DISTINCT aggregates. A regrouping counts its own passes.
+/// The cost of filling an aggregation's table, and the set of each of its DISTINCT aggregates. It is 0 for a
+/// regrouping, which counts its own passes.
 pub fn groups(rows: f64, outline: &Outline) -> f64 {
     let tables = outline.calls.iter().filter_map(|&(_, pairs)| pairs).chain([outline.estimated_groups]);
     tables.filter(|_| outline.regrouped.is_none()).map(|keys| aggregation(rows, keys as f64)).sum()

@@ -17,7 +17,7 @@ fn is_allowed() -> bool {
     settings::FALLBACK.get()
 }
 
-/// The other way of a node that reads these columns, and whose fallback would take longer by `penalty`.
+/// Describes the fallback of a node that reads these columns, unless falling back is not allowed.
 pub fn alternative(penalty: Duration, columns: &dyn Fn() -> Vec<IndexColumns>) -> Option<Alternative<'_>> {
     is_allowed().then_some(Alternative { penalty, columns })
 }
@@ -51,7 +51,7 @@ impl Fallback {
         Self { node, number, child: None, reason: None, permanent: false, hidden: None }
     }
 
-    /// At least how much longer it takes than a device that is ready.
+    /// At least how much longer the fallback takes than a device that is ready.
     pub fn penalty(&self) -> Duration {
         cost::least_time(self.node.penalty())
     }

@@ -1,4 +1,4 @@
-//! How many rows the Limit above a node will ask for.
+//! Works out how many rows the Limit above a node will ask for.
 
 use crate::pg::executor::evaluator::{Compiled, Evaluator};
 use crate::pg::executor::explain::Explain;

@@ -19,7 +19,8 @@ use crate::{index, settings};
 
 /// A join on the device that costs at most this share of PostgreSQL's plan is not compared with PostgreSQL's joins of our scans.
 const CLEAR_WIN: f64 = 0.2;
-/// It may cost so many times as much as those, because only its fallback is PostgreSQL's whole plan.
+/// A join on the device may cost this many times as much as PostgreSQL's joins of our scans, because only its fallback
+/// is PostgreSQL's whole plan.
 const PREFERENCE: f64 = 2.0;
 /// Joins of our scans run in one process, so they must take clearly less time than PostgreSQL's plan.
 const WORTHWHILE: f64 = 0.7;

@@ -1,4 +1,4 @@
-//! Follows a statement up: counts what its nodes have done, and has the device made ready if it was cold.
+//! Runs at the end of a statement: counts what its nodes have done, and starts a loader if the device was cold.
 
 use super::aggregate::Aggregate;
 use super::declined;

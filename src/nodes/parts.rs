@@ -1,4 +1,4 @@
-//! Takes a query's aggregation apart.
+//! Takes a query's aggregation apart into its keys, its calls and the expressions that the device must compute.
 
 use pgrx::pg_sys::NodeTag;
 
@@ -66,7 +66,8 @@ impl Parts {
         Self::with_keys(grouping, rel, |_| ()).map(|(parts, ())| parts)
     }
 
-    /// The same, where `replace` may put other keys in place of the query's, which must make the same groups.
+    /// Takes an aggregation apart, and lets `replace` substitute other keys for the query's. They must make the same
+    /// groups.
     pub fn with_keys<T>(
         grouping: &Grouping,
         rel: Rel,

@@ -50,7 +50,7 @@ impl Background {
         unsafe { pg_sys::RegisterDynamicBackgroundWorker(&mut worker, &mut handle) }.then_some(Self(handle))
     }
 
-    /// The same while the library is being preloaded.
+    /// Registers a worker that starts with the server. The library must be being preloaded.
     pub fn start_with_server(name: &CStr, function: &CStr) {
         // SAFETY: as above.
         unsafe { pg_sys::RegisterBackgroundWorker(&mut description(name, function, 0)) }

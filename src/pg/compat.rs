@@ -108,7 +108,7 @@ pub fn locator(relation: &pg_sys::RelationData) -> [u32; 3] {
     numbers_of(relation.rd_locator)
 }
 
-/// The same for the relation of a block that a WAL record names.
+/// Like [`locator`], for the relation of a block that a WAL record names.
 pub fn block_locator(block: &pg_sys::DecodedBkpBlock) -> [u32; 3] {
     #[cfg(feature = "pg15")]
     return numbers_of(block.rnode);

@@ -27,7 +27,7 @@ pub struct Outline {
 /// What an outline has besides, if the backend groups the device's groups again.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Regrouped {
-    /// For each call.
+    /// The component that each call aggregates.
     pub components: Vec<Component>,
     /// How many conditions follow the other expressions. PostgreSQL checks those for the device's groups.
     pub conditions: usize,

@@ -16,7 +16,7 @@ use crate::types::{DAY_MICROSECONDS, Type};
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum Label {
     Start,
-    /// Its start as a local time.
+    /// The bucket's start, as a local time.
     LocalStart,
     /// Anything, which repeats after so many buckets.
     Cycle(u16),

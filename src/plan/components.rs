@@ -1,4 +1,5 @@
-//! The components of a number that the device sums, where an aggregate needs more than the sum of the numbers themselves.
+//! The components of a number that the device sums separately, where an aggregate needs more than a plain sum: the days
+//! and months of an interval, or the partial products of a square.
 
 use opencl_ext_core::plan::{Operator, Scalar};
 use serde::{Deserialize, Serialize};

@@ -122,7 +122,7 @@ pub enum Source {
 /// Filters some rows, and computes keys and aggregates' arguments of those that pass.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Step {
-    /// Its tree is an aggregation, even where the rows are not grouped.
+    /// The step's plan. Its tree is always an aggregation, even where the rows are not grouped.
     pub plan: Plan,
     pub operands: Expressions,
     /// In the order in which PostgreSQL checks them for a row that the device cannot decide.
@@ -181,7 +181,7 @@ pub struct Join {
     pub first: usize,
     pub keys: Vec<JoinKey>,
     pub residual: Option<Residual>,
-    /// Its columns. A mark follows them.
+    /// The columns of the join's result. A mark comes after them.
     pub outputs: Vec<SideColumn>,
 }
 

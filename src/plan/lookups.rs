@@ -36,7 +36,7 @@ impl Translator {
         self.lookup_if(node, |_| true)
     }
 
-    /// The same, if its breakpoints are `wanted`.
+    /// Like [`Self::lookup`], but only if `wanted` accepts the expression's breakpoints.
     pub(super) fn lookup_if(&mut self, node: Node, wanted: fn(&Breakpoints) -> bool) -> Option<Lookup> {
         self.statistics.as_ref().filter(|_| self.excess.is_none() && self.lookup_allowance > 0)?;
         let result = type_of(node)?;

@@ -1,4 +1,6 @@
-//! Keeps track, during translation, of the rows for which PostgreSQL evaluates the node at hand.
+//! Tracks the *path condition* during translation: what a row must pass for PostgreSQL to evaluate the current node.
+//!
+//! In `a > 0 AND b > (SELECT …)`, the path condition of the subquery is `a > 0`. It becomes that operand's guard.
 
 use opencl_ext_core::plan::Condition;
 

@@ -1,4 +1,5 @@
-//! Says which expressions may be evaluated where PostgreSQL would not have, with their errors caught.
+//! Decides which expressions are safe to evaluate speculatively: for values that PostgreSQL would not have reached, and
+//! with their errors caught.
 
 use pgrx::pg_sys::{NodeTag, Oid};
 

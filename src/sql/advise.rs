@@ -48,7 +48,8 @@ pub fn for_declined(call: Call) -> Nullable {
     None
 }
 
-/// Returns a row for each table that still needs an index, and whether there is any. Each shortfall comes with its calls.
+/// Returns a row for each table that still needs an index, and whether there is any.
+/// Each set of missing columns comes with the number of calls that have needed it.
 fn advise<'a>(
     call: Call,
     missing_columns: impl Iterator<Item = (&'a MissingColumns, u64)>,
@@ -81,7 +82,7 @@ fn advise<'a>(
 
 /// An index that exists.
 struct Existing {
-    /// Its columns as SQL.
+    /// The index's columns, as SQL.
     columns: Vec<String>,
     reads: Vec<String>,
     is_opencl: bool,
@@ -137,7 +138,7 @@ impl Advice {
         })
     }
 
-    /// Passes over a shortfall that has been made good, or whose columns have been dropped or renamed.
+    /// Ignores missing columns that have been indexed since, or that have been dropped or renamed.
     fn add(&mut self, MissingColumns { nearest, columns: lacking, .. }: &MissingColumns, calls: u64) {
         let nearest =
             nearest.and_then(|(oid, bytes)| Some((Oid::from(oid), bytes, Existing::of(oid.into())?)));

@@ -17,7 +17,7 @@ pub const MONTH_DAYS: i64 = 30;
 struct Representation {
     /// The adjustment of the months, or `None` if there are no months.
     months: Option<i64>,
-    /// The same for the days, of which the months then take theirs.
+    /// The adjustment of the days, or `None` if there are no days. The months are then taken out of those days.
     days: Option<i64>,
 }
 

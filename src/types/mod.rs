@@ -276,7 +276,7 @@ impl Type {
         }
     }
 
-    /// The same, except that a value which lacks a key only because of its representation gets another: a numeric
+    /// Like [`Self::image`], but a value that lacks a key only because of its representation gets another: a numeric
     /// loses its trailing zeros, and an interval is just its span.
     ///
     /// # Safety

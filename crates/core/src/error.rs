@@ -1,3 +1,5 @@
+//! The errors of the core.
+
 /// Why an index could not be read or written, or a query not be bound to it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {

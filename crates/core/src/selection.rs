@@ -40,7 +40,7 @@ impl SelectionWord {
         Self::take_runs(selection, |word| word.selected & word.undecided)
     }
 
-    /// The same for the rows whose bits `chosen` gives.
+    /// Removes from a sorted selection the rows whose bits `chosen` returns, and gives them as runs.
     pub fn take_runs(selection: &mut Vec<Self>, chosen: impl Fn(&Self) -> u16) -> Vec<Range<u32>> {
         let mut runs: Vec<Range<u32>> = Vec::new();
         selection.retain_mut(|word| {

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 /// Longer values are kept as a hash bucket.
 pub const MAX_INLINE_BYTES: usize = 8192;
-/// The same in format 1, where a tail entry of 32 values must fit a page. A bucket depends on no further bytes.
+/// The longest value that format 1 keeps whole, because there a tail entry of 32 values must fit a page. A hash bucket
+/// depends on no further bytes.
 pub const FORMAT_1_BYTES: usize = 240;
 /// How many buckets the values that are not in a dictionary fall into.
 pub const BUCKETS: u32 = 1 << 15;

@@ -54,7 +54,7 @@ pub enum Function {
     Intervals {
         average: bool,
     },
-    /// Of integers or numerics.
+    /// The variance or the standard deviation of integers or numerics.
     Variance(Spread),
     Moments(Statistic),
     /// The function that combines two values.

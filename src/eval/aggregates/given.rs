@@ -1,4 +1,5 @@
-//! A call whose groups have been finished elsewhere, with all their rows.
+//! The state of a call whose result for each group is computed elsewhere, as that of a DISTINCT call is. It only keeps
+//! that result.
 
 use super::call::{Call, Function};
 use super::state::{Aggregator, Partial};

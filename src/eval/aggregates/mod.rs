@@ -1,5 +1,5 @@
-//! The aggregate functions of a regrouping. Each keeps a state for every final group, and takes single values as well as
-//! what the device has made of many.
+//! The aggregate functions of a regrouping. Each keeps a state for every final group, and accepts both single values
+//! and the device's partial aggregates.
 
 mod bits;
 mod call;

@@ -1,4 +1,4 @@
-//! What all aggregate functions of a regrouping can do.
+//! The interface that every aggregate function of a regrouping implements.
 
 use opencl_ext_core::bind::{CentredSums, Group};
 

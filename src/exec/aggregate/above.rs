@@ -1,4 +1,5 @@
-//! Runs an aggregation, and on each table of complete groups the pipeline above it.
+//! Runs an aggregation, and then the operators above it: HAVING, top-N or a second aggregation. They run on each table
+//! of complete groups.
 
 use std::time::Duration;
 
@@ -27,7 +28,7 @@ const FEW_GROUPS: u64 = 256;
 
 /// The operators above an aggregation, and where its groups go.
 pub struct Stage<'a> {
-    /// Its source is the groups.
+    /// The pipeline above the aggregation, whose source is the groups.
     pub plan: &'a Plan,
     pub host: HostEvaluator<'a>,
     pub options: Options,
@@ -72,7 +73,7 @@ impl<'a> Stage<'a> {
 
 /// A second aggregation, which reads the groups that pass the first one's HAVING.
 pub struct Consumer<'a> {
-    /// Its source is those groups, and its sink the aggregation.
+    /// The pipeline that reads those groups, and whose sink is the consumer's aggregation.
     pub plan: &'a Plan,
     pub host: HostEvaluator<'a>,
     pub stage: Stage<'a>,

@@ -255,7 +255,7 @@ impl Combiner {
         }
     }
 
-    /// The same for a complete group of the device's.
+    /// Like [`Self::finish`], for a group that the device has completed.
     ///
     /// # Safety
     /// As for [`Self::finish`].

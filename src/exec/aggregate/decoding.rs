@@ -1,4 +1,4 @@
-//! Fetches the strings of the groups that leave the device.
+//! Fetches the strings of the groups that leave the device, whose records have only the strings' ids.
 
 use opencl_ext_core::bind::Layout;
 
@@ -6,7 +6,7 @@ use crate::device::Device;
 use crate::error::Result;
 use crate::index::Store;
 
-/// So many strings are fetched at a time, which take at most 16 MB.
+/// How many strings are fetched at a time. They take at most 16 MB.
 const BATCH_STRINGS: usize = 2048;
 
 /// Gives `each` the device's records with their strings, and returns their number. `scanned` is the store of the

@@ -26,7 +26,7 @@ pub const TOO_MANY_TO_REGROUP: opencl_ext_core::Error =
 #[derive(Clone, Copy)]
 pub struct Buffers {
     pub groups: BufferId,
-    /// It holds the sets, and afterwards the groups' columns.
+    /// This buffer holds the sets of the DISTINCT aggregates, and afterwards the groups' columns.
     pub output: BufferId,
 }
 
@@ -73,7 +73,7 @@ pub struct HashAggregate<'a> {
     pending: Vec<Demand>,
     /// Whether even a few groups must be left in a buffer.
     pub stays: bool,
-    /// It gives up as soon as a sketch has counted clearly more groups.
+    /// The aggregation gives up as soon as a sketch has counted clearly more groups than this.
     pub most_groups: u64,
 }
 

@@ -1,4 +1,4 @@
-//! What one scan contributes to an aggregation, exactly as a snapshot sees its rows.
+//! Binds the part of an aggregation that one scan contributes, with exactly the rows that the snapshot sees.
 
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -1,4 +1,7 @@
-//! Finds on the device the groups and DISTINCT values that the backend has too.
+//! Finds the groups and DISTINCT values that both the backend and the device have.
+//!
+//! The backend groups the rows that the device cannot decide, so a group can have rows on both sides. Such a group is
+//! taken out of the device's table and merged in the backend, and a DISTINCT value that both have is counted once.
 
 use std::rc::Rc;
 

@@ -1,4 +1,5 @@
-//! Runs passes whose records all go to the backend.
+//! Runs aggregations that have no operator above them on the device, so that the records of all groups go to the
+//! backend.
 
 use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::bind::{Part, Pass};
@@ -50,7 +51,7 @@ fn at_most(
     Ok(())
 }
 
-/// The same all at once, if they fit in the backend's memory.
+/// Returns all records of a pass at once, if they fit in the backend's memory.
 pub fn all_records(
     device: &mut Device,
     (pass, inputs): (&Pass, &[&dyn AggregateSource]),

@@ -16,7 +16,7 @@ use crate::plan::key::Key;
 /// A column that groups are sorted by.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Ranking {
-    /// Its position among the keys and the aggregates.
+    /// The sort column's position among the keys and the aggregates.
     pub position: usize,
     pub descending: bool,
     pub nulls_first: bool,

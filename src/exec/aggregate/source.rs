@@ -1,4 +1,4 @@
-//! What an aggregation reads.
+//! The rows that an aggregation reads, whether they come from an index's segments or from a join.
 
 use opencl_ext_core::bind::{Part, Program, Tables};
 use opencl_ext_core::protocol::Sink;

@@ -68,7 +68,8 @@ impl Run<'_, '_> {
         })
     }
 
-    /// These columns of the groups, in batches. A group that the prunings do not want may lack some of its rows.
+    /// Groups the rows of `branches`, and returns `columns` of the groups in batches. A group that the prunings do not
+    /// want may lack some of its rows.
     fn grouped(
         &mut self,
         branches: &[Branch],

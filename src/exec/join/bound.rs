@@ -16,7 +16,7 @@ use crate::index::segment::Segment;
 /// Rows that programs can run on, less those that the bitmaps exclude.
 pub(super) enum Rows {
     Segments(usize, Rc<Reading>, Vec<Rc<Segment>>, Vec<Option<Bitmap>>),
-    /// It has a bitmap for each [`MAX_ROWS`] rows, or none at all.
+    /// An intermediate result, with a bitmap for each [`MAX_ROWS`] rows or none at all.
     Relation(Relation, Vec<Option<Bitmap>>),
 }
 
@@ -57,7 +57,7 @@ impl Rows {
         }
     }
 
-    /// The same for a sink that can start again. `None` if there is no program.
+    /// Like [`Self::run`], for a sink that can start again if the columns do not fit. `None` if there is no program.
     pub fn run_all(
         &self,
         device: &mut Device,

@@ -114,7 +114,7 @@ impl Run<'_, '_> {
         })
     }
 
-    /// The same column with a dictionary of the strings that its rows have, in place of ids.
+    /// Replaces the ids in a column by a dictionary of the strings that its rows have.
     pub(super) fn decoded(&mut self, column: &Column, rows: u32) -> Result<Column> {
         const TOO_MANY: opencl_ext_core::Error =
             TooLarge("the distinct strings of a join's rows exceed work_mem");

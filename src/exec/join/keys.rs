@@ -1,4 +1,4 @@
-//! Brings the key columns of a join's two sides to numbers that are equal where the keys are.
+//! Converts the key columns of a join's two sides to numbers that are equal exactly where the keys are.
 
 use opencl_ext_core::bind::Coding;
 use opencl_ext_core::strings::Chain;
@@ -42,7 +42,7 @@ impl Run<'_, '_> {
         };
         // A string that the chain lacks is in no table of the class. It can still meet one that PostgreSQL has supplied.
         let column = self.decoded(column, relation.rows)?;
-        let ids = self.device.ids(&chain, column.coding.strings().expect("the column has been spelled"))?;
+        let ids = self.device.ids(&chain, column.coding.strings().expect("the column has been decoded"))?;
         let numbers: Vec<_> = ids.into_iter().map(|id| id.map_or(0, |id| id + 1)).collect();
         self.renumbered((&column, relation.rows), &numbers, chain.entries()).map(Some)
     }
@@ -55,7 +55,7 @@ impl Run<'_, '_> {
             let (mut table, memory, scratch, mut numbers) =
                 (KeyTable::new(&[key]), Memory::child(), Memory::child(), [Vec::new(), Vec::new()]);
             for (column, numbers) in columns.iter().zip(&mut numbers) {
-                for entry in column.coding.strings().expect("the column has been spelled").entries() {
+                for entry in column.coding.strings().expect("the column has been decoded").entries() {
                     check_for_interrupts();
                     // SAFETY: the value is of the key's type, and the table copies it to `memory`.
                     unsafe {

@@ -1,4 +1,4 @@
-//! Reads from the heap the columns that a query only shows, for its final rows alone.
+//! Late materialisation: reads from the heap the columns that a query only returns, and only for its final rows.
 
 use super::Joiner;
 use crate::pg::Nullable;

@@ -56,7 +56,7 @@ pub struct Joiner {
     children: Vec<Child>,
     /// They are open from the start, so that the session cannot alter their tables under a cursor.
     inputs: Vec<OpenInput>,
-    /// Those of each step.
+    /// The operands of each step.
     operands: Vec<Operands>,
     /// By step and operand, the values for which a subquery has had to run.
     evaluated: HashMap<(usize, usize), Nullable>,

@@ -20,7 +20,7 @@ const ALL_HASHES: Range<u32> = 0..1 << PARTITION_BITS;
 const WAYS: u32 = 4;
 /// With more partitions, in all operators together, PostgreSQL's own plan is quicker.
 const MAX_PARTITIONS: u32 = 256;
-/// It is also quicker if each pass has the backend evaluate more values or rows than this.
+/// PostgreSQL's plan is also quicker if each pass has the backend evaluate more values or rows than this.
 const MAX_EVALUATIONS: u64 = 1 << 18;
 
 impl Run<'_, '_> {

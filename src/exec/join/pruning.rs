@@ -30,12 +30,12 @@ pub(super) struct Exact {
 }
 
 impl Pruning {
-    /// One of column 0, which keeps the filter's bits.
+    /// Makes a pruning of column 0. It keeps the block `bits` alive, which holds the filter's bitmap.
     pub fn new(keys: KeyFilter, chain: Option<Rc<Chain>>, bits: Option<Rc<Block>>) -> Self {
         Self { column: 0, keys, chain, _bits: bits, exact: None }
     }
 
-    /// The same for another column.
+    /// Applies the same filter to another column.
     pub fn of(&self, column: usize) -> Self {
         Self { column, ..self.clone() }
     }

@@ -1,4 +1,4 @@
-//! An intermediate result: arrays of codes in the workspace, a row at each position.
+//! An intermediate result of a join. Each column is an array of codes in the workspace, with one code for each row.
 
 use std::rc::Rc;
 
@@ -12,7 +12,7 @@ use crate::plan::joins::column_type;
 
 #[derive(Clone, Default)]
 pub struct Array {
-    /// One of width 0 has none.
+    /// The array of codes. A column of width 0 has none.
     pub block: Option<Rc<Block>>,
     pub width: u8,
 }
@@ -72,7 +72,7 @@ impl Column {
         Self::of_codes(Coding::counting(u32::MAX.into(), nullable), Array { block: Some(block), width: 4 })
     }
 
-    /// The same numbers of rows, once it is known that none is NULL.
+    /// Drops NULL from the coding of a column of row numbers, once it is known that no row has it.
     pub fn without_null(&self) -> Self {
         Self { coding: Coding::counting_from(-1, u32::MAX.into()), ..self.clone() }
     }
@@ -81,7 +81,7 @@ impl Column {
         self.arrays[0].codes()
     }
 
-    /// Its keys, at its own scale.
+    /// The column's keys, at its own scale.
     pub fn numbers(&self) -> Result<Numbers> {
         Ok(self.coding.numbers(self.codes(), self.coding.scale())?.0)
     }

@@ -1,4 +1,4 @@
-//! Gives the plan node the rows of a tree, or few more than the first in an order.
+//! Gives the plan node the rows of a tree. Under ORDER BY with LIMIT, it gives the first rows and only a few others.
 
 use opencl_ext_core::bind::{Binder, Program, Runner, Tables};
 use opencl_ext_core::format::segment::MAX_ROWS;

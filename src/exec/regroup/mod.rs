@@ -1,12 +1,15 @@
-//! Aggregates in two stages, where the device cannot compute a query's groups itself.
+//! Aggregates in two stages, where the device cannot compute a query's groups itself. That is called a *regrouping*.
 //!
-//! The device groups the rows by *pushed-down columns*, which are the largest parts of the query's expressions that it can compute.
-//! PostgreSQL then evaluates the rest of each condition, key and argument once for each *partial group*, and the backend merges
-//! those into the final groups. So PostgreSQL sees only values that visible rows have, and only after the device has been
-//! released, which makes any function safe that is not volatile.
+//! The device groups the rows by *pushed-down columns*, which are the largest parts of the query's expressions that it
+//! can compute. That gives *partial groups*. PostgreSQL then evaluates the rest of each condition, key and argument
+//! once for each partial group, and the backend merges those into the final groups. For `GROUP BY f(a)` with an unknown
+//! `f`, the device groups by `a`, and PostgreSQL calls `f` once for each value of `a`.
 //!
-//! Calls that need different pushed-down columns get different *pre-aggregations*, each of which is one aggregation of the same bound rows.
-//! A row that the device cannot decide, or that no index has, goes straight to its final groups.
+//! So PostgreSQL sees only values that visible rows have, and only after the device has been released. That makes any
+//! function safe that is not volatile.
+//!
+//! Calls that need different pushed-down columns get different *pre-aggregations*, each of which is one aggregation of
+//! the same bound rows. A row that the device cannot decide, or that no index has, goes straight to its final groups.
 
 mod fetch;
 mod merge;
@@ -42,7 +45,7 @@ pub struct Regrouper {
     distinct: Vec<Option<(Groups, Slot)>>,
     fetched: Fetched,
     other_rows: u64,
-    /// It is made when it is needed, and lives in `memory`.
+    /// The final groups. The table is made when it is first needed, and lives in `memory`.
     table: Option<Table>,
     memory: Memory,
     next_group: usize,

@@ -16,8 +16,8 @@ pub fn max_partial_groups(rows: u64) -> u64 {
     MANY_GROUPS.max(rows / 4)
 }
 
-/// Far more than the `estimated` groups have not been weighed against a parallel plan, so they must not outnumber the rows of
-/// one of its workers.
+/// The most partial groups that one pre-aggregation may give. If there are far more than were `estimated`, the planner
+/// has not weighed them against a parallel plan, so they must not outnumber the rows of one of that plan's workers.
 pub fn max_groups_in_pre_aggregation(rows: u64, estimated: u64) -> u64 {
     let workers = if settings::allows_sequential_scans() { settings::parallel_workers().max(1) } else { 1 };
     (rows / workers).max(estimated.saturating_mul(4)).clamp(MANY_GROUPS, max_partial_groups(rows))
@@ -27,15 +27,15 @@ pub fn max_groups_in_pre_aggregation(rows: u64, estimated: u64) -> u64 {
 pub enum Kind {
     /// The device counts, sums, and finds extremes.
     Totals,
-    /// It counts the rows that have each value of the arguments.
+    /// The device counts the rows that have each value of the arguments.
     Values,
-    /// The same, where only the most frequent values matter.
+    /// Like `Values`, but only the most frequent values matter.
     Modes,
-    /// It finishes DISTINCT calls.
+    /// The device computes the final results of DISTINCT calls.
     Distinct(Shape),
-    /// It selects the values near some percentiles. They become the pushed-down column at this position.
+    /// The device selects the values near some percentiles. They become the pushed-down column at this position.
     Quantiles(usize),
-    /// It sums distances from the mean.
+    /// The device sums the distances from the mean.
     Moments,
 }
 
@@ -64,8 +64,9 @@ pub struct PartialGrouping {
 pub struct PreAggregation {
     pub kind: Kind,
     pub grouping: PartialGrouping,
-    /// If the pre-aggregation needs the final groups on the device, and only PostgreSQL can tell them: the partial groups that it tells them
-    /// for beforehand. The number of a row's final group is then the first key, before those of the view.
+    /// This is set if the device needs the final groups, but only PostgreSQL can compute them. A first pass then finds
+    /// these partial groups, and PostgreSQL assigns each to its final group. The number of a row's final group becomes
+    /// the first key, before those of the view.
     pub classes: Option<PartialGrouping>,
     pub sets: Vec<usize>,
     /// Each call, and where its aggregates start among the view's.

@@ -25,7 +25,7 @@ pub(super) use cache::forget;
 
 use super::Store;
 
-/// Of a larger dictionary, only the blocks that are needed are read.
+/// A dictionary of up to this size is read whole. Of a larger one, only the blocks that are needed are read.
 const WHOLE_DICTIONARY_BYTES: u32 = 64 << 10;
 const BLOCKS_PER_READ: usize = 256;
 

@@ -45,7 +45,7 @@ enum Phase {
     New,
     /// The pages that were not all-visible are being read, and searched for writers whose WAL came before the order.
     FirstPass,
-    /// It has the snapshot under which the first pass ended.
+    /// The first pass has ended, under this snapshot.
     Following(Running),
 }
 
@@ -53,7 +53,7 @@ pub struct Table {
     pub order: Order,
     pub status: Status,
     phase: Phase,
-    /// It is true to the round's snapshot on all pages but the stale ones.
+    /// The rows that the round's snapshot sees. The set is exact on all pages but the `stale` ones.
     visible: VisibleSet,
     stale: Blocks,
     pending: HashMap<Author, Changed>,

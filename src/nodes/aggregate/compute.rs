@@ -70,10 +70,10 @@ pub struct Computation {
     pub spec: Spec,
     pub source: Source,
     pub collector: Shared<Collector>,
-    /// Those of HAVING.
+    /// The operands of HAVING.
     pub operands: Operands,
     pub wanted: Wanted,
-    /// It lasts until the next rescan.
+    /// This context lasts until the next rescan.
     pub memory: Memory,
     pub counters: Counters,
     pub rows_added: u64,

@@ -213,7 +213,7 @@ impl Aggregate {
 
 impl Custom for Aggregate {
     const NAME: &CStr = c"OpenCLAggregate";
-    /// Its output then stays the same as the fallback's.
+    /// Without a projection, the node's output stays the same as its fallback's.
     const PROJECTS: bool = false;
 
     fn plan(rel: Rel, notes: &[Node], _clauses: &[Clause]) -> Described {

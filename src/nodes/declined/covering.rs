@@ -1,4 +1,4 @@
-//! Finds the columns with which an index could compute some expressions of one table.
+//! Finds the columns that an index needs to cover some expressions of one table. It tries the smallest parts first.
 
 use pgrx::pg_sys::NodeTag;
 
@@ -40,7 +40,7 @@ pub enum Obstacle {
 
 pub struct CoveringColumns {
     table: Rel,
-    /// Those of an existing index, and then those that it lacks.
+    /// The columns of an existing index, followed by those that it lacks.
     columns: Vec<Node>,
     existing: usize,
     /// The added columns that a policy of row security has asked for.
@@ -56,7 +56,7 @@ fn is_condition(node: Node) -> bool {
 /// Whether CREATE INDEX takes it, and it is worth a column. A comparison would serve only its own constants.
 fn is_storable(node: Node) -> bool {
     let is_value = type_of(node).is_some() && (!is_condition(node) || node.tag() == NodeTag::T_FuncExpr);
-    // SQL has no spelling for what the planner has made of these.
+    // SQL has no syntax for what the planner has made of these.
     let mut is_foreign = |part: Node| match part.kind() {
         Kind::Var { attribute, .. } => attribute <= 0,
         Kind::Relabel(inner) => inner.collation() != part.collation() && part.type_oid() == inner.type_oid(),

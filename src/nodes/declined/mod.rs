@@ -1,7 +1,8 @@
-//! Why a query has not used an index, for `opencl.explain_declined`, `cl_stat_queries` and `cl_advise`.
+//! Explains why a query has not used an index, for `opencl.explain_declined`, `cl_stat_queries` and `cl_advise`.
 //!
-//! The planner's hooks record a verdict for each index that they consider. When the statement's last path has been made, its
-//! [`needs`] tell what lies behind those. The plan carries a mark, by which its executions find the outcome.
+//! The planner's hooks record a verdict for each index that they consider. When the statement's last path has been
+//! made, [`needs`] analyses the query for the causes of those verdicts. The plan carries a number, its *mark*, by which
+//! each execution finds that explanation.
 
 mod covering;
 pub mod needs;

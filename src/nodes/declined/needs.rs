@@ -34,7 +34,7 @@ const MAX_SPLIT_NODES: usize = 200;
 #[derive(Default)]
 pub struct Findings {
     pub missing_columns: Vec<MissingColumns>,
-    /// The shortfalls in words, and the obstacles.
+    /// The missing columns in words, and the obstacles.
     pub causes: Vec<Cause>,
     /// The causes that the advice would not remove.
     pub obstacles: Vec<Cause>,

@@ -32,7 +32,7 @@ pub struct ColumnInfo {
     pub name: String,
     /// About how many distinct values it has in its table.
     pub distinct: f64,
-    /// It stops being so above an outer join.
+    /// Whether the column is known to have no NULL. An outer join above ends that.
     pub is_never_null: bool,
     pub variable: Node,
 }
@@ -141,7 +141,8 @@ pub struct Rows {
 
 pub struct Branch {
     pub source: Source,
-    /// These and the definitions read the source's columns. Each says whether row security restricts its functions.
+    /// The conditions, each with whether row security restricts its functions. Like the definitions, they read the
+    /// source's columns.
     pub conditions: Vec<(Node, bool)>,
     pub definitions: Vec<(ColumnId, Node)>,
     /// How many rows the source has, and how many of them pass.
@@ -150,7 +151,7 @@ pub struct Branch {
 }
 
 pub enum Source {
-    /// Its columns are the table's own Vars.
+    /// The scan of an index, whose columns are the table's own Vars.
     Index {
         input: usize,
         rel: Rel,

@@ -39,7 +39,7 @@ pub struct Builder {
     /// The level that the plan node belongs to.
     pub top: Level,
     pub columns: Columns,
-    /// It has the inputs so far. Their expressions are in `nodes`.
+    /// The tree, with the inputs that have been added so far. Their expressions are in `nodes`.
     pub tree: JoinTree,
     pub nodes: Vec<Node>,
     /// The leaf that each input is, and the paths of those that are plans.
@@ -48,8 +48,9 @@ pub struct Builder {
     /// The levels below the top whose subqueries' results could not be read, as their plans are not started.
     pub entered: Vec<Level>,
     pub callees: Callees,
-    /// What the backend's reading of inputs costs, and what the planner charges anyway for what the tree takes over.
+    /// The cost so far, which includes the backend's reading of inputs.
     pub cost: f64,
+    /// What the planner charges anyway for work that the tree takes over, such as a WITH query.
     pub charged_anyway: f64,
     /// How many codes of indexes it reads.
     pub codes: f64,

@@ -23,7 +23,7 @@ use crate::plan::translate::Translator;
 /// The device's operations for each row that goes into a join and for each pair, and for a look-up in a key filter.
 const JOIN_OPERATIONS: f64 = 24.0;
 const FILTER_OPERATIONS: f64 = 6.0;
-/// Its launches: for a filter, for matching, and for gathering.
+/// A join takes one launch each for its key filter, for matching, and for gathering.
 const JOIN_LAUNCHES: f64 = 3.0;
 /// A column is taken to have so many bytes, and so many results of the largest size to exist at once.
 const COLUMN_BYTES: f64 = 4.0;
@@ -31,7 +31,7 @@ const LIVE_RESULTS: f64 = 3.0;
 
 pub struct Lowering {
     pub builder: Builder,
-    /// Columns whose strings are numbered alike. Each leads to another of its class, or to itself.
+    /// A union-find forest of the columns whose strings are numbered alike.
     parents: HashMap<ColumnId, ColumnId>,
     /// The column that each column of an index has become.
     members: Vec<((usize, usize), ColumnId)>,

@@ -84,7 +84,7 @@ pub struct Join {
     values: Vec<(usize, Compiled)>,
     /// All rows are there before the first goes out, so falling back repeats none.
     store: Store,
-    /// It lasts until the next rescan.
+    /// This context lasts until the next rescan.
     memory: Memory,
     counters: Counters,
     fallback: Fallback,

@@ -25,7 +25,7 @@ use crate::plan::operators::type_of;
 /// What the device can do for all of a level's relations.
 pub enum Offered {
     Rows(Path),
-    /// It can group their rows at this cost, which is offered with the level's grouping.
+    /// The device can group the rows at this cost. That path is offered later, with the level's grouping.
     Groups(f64),
 }
 

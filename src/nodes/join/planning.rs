@@ -50,7 +50,7 @@ pub struct Shown {
 }
 
 impl Shown {
-    /// Those of the columns that had better be fetched from the heap, by their tables.
+    /// Picks the columns that are better fetched from the heap, and groups them by their tables.
     pub fn among(level: Rel, columns: impl Iterator<Item = (usize, Node)>) -> Vec<Self> {
         let mut all = Vec::<Self>::new();
         for (position, column) in columns {
@@ -96,7 +96,7 @@ pub fn begin(rel: Rel, expressions: &[Node]) -> Planned<(Builder, Rows, Vec<Node
     begin_with(rel, |builder, scope| builder.rows_with(scope, rel, expressions))
 }
 
-/// The same for whatever `translate` makes of the level.
+/// Translates a level's relations with `translate`, which returns the rows and some expressions of them.
 pub fn begin_with(
     rel: Rel,
     translate: impl FnOnce(&mut Builder, &Scope) -> Planned<(Rows, Vec<Node>)>,

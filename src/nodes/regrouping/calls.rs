@@ -12,7 +12,7 @@ use crate::plan::aggregation::{Outline, Regrouped};
 use crate::plan::components::Component;
 use crate::plan::operators::Cast;
 
-/// An aggregate of the device's.
+/// An aggregate that the device computes.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Computed {
     function: AggregateFunction,

@@ -1,4 +1,4 @@
-//! Tells what the device can compute of a relation's expressions, by translating them on trial.
+//! Finds out which expressions of a relation the device can compute, by translating them on trial.
 
 use opencl_ext_core::plan::Tree;
 
@@ -19,7 +19,7 @@ pub struct Indexed {
 }
 
 impl Indexed {
-    /// Of several indexes it takes the one that has the most of these expressions' parts as columns.
+    /// Chooses the index that has the most parts of these expressions as columns.
     fn of(table: Rel, expressions: &[Node]) -> Option<Self> {
         let usable = |leaf: Rel| leaf.indexes(index::estimator()).filter(|index| index.covers_query());
         let leaves =

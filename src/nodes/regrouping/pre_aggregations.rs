@@ -1,4 +1,4 @@
-//! Turns the call groups of a regrouping into pre-aggregations, and estimates their cost.
+//! Turns each group of calls into one pre-aggregation, or into one for each grouping set, and estimates their cost.
 
 use opencl_ext_core::bind::View;
 

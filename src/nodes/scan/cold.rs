@@ -1,6 +1,7 @@
 //! Withholds a scan from the planner while the device is cold, if its fallback would not be PostgreSQL's whole plan.
 //!
-//! Such a scan lies below an Append, a join or an aggregate, or in a subquery, which PostgreSQL alone would have run in parallel with it.
+//! Such a scan lies below an Append, a join or an aggregate, or in a subquery. PostgreSQL alone could have run those in
+//! parallel together with the scan, which it cannot do above a node of ours that falls back.
 
 use super::Scan;
 use super::planning::Pushdown;

@@ -11,7 +11,6 @@ use super::paths::outputs;
 use super::planning::{Pushdown, heap_columns};
 use super::spec::{Origin, PathSpec, Placement, Sink};
 use crate::index;
-use crate::nodes::estimates;
 use crate::nodes::indexes::columns_of;
 use crate::pg::executor::custom::{self, Offer};
 use crate::pg::executor::select::{Planned, Select};

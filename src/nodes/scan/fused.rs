@@ -4,7 +4,6 @@
 use super::Scan;
 use super::paths::{admit, candidates, push_down};
 use super::spec::{Origin, PathSpec, Placement, Sink};
-use crate::index;
 use crate::nodes::cost;
 use crate::nodes::declined::Reason;
 use crate::pg::executor::custom::{self, Offer};

@@ -107,7 +107,7 @@ pub(super) fn candidates(rel: Rel, index: IndexInfo, pushdown: &Pushdown) -> f64
 /// How the device selects among the rows that pass the conditions.
 #[derive(Clone, Copy)]
 struct Selection {
-    /// It keeps this share, in so many launches, at a further cost.
+    /// The share of the rows that is kept, the launches that this takes, and any further cost.
     share: f64,
     launches: f64,
     further: f64,

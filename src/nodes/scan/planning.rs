@@ -38,7 +38,7 @@ impl Pushdown {
         Self::deferring(rel, index, optional, columns, (clauses, &[]))
     }
 
-    /// The same, where the device leaves the `deferred` conditions to a regrouping.
+    /// Like [`Self::new`], but the device leaves the `deferred` conditions to a regrouping.
     pub fn deferring(
         rel: Rel,
         index: Option<IndexInfo>,

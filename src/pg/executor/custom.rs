@@ -120,7 +120,7 @@ impl Child {
         }
     }
 
-    /// The same for each that is this child, or lies below it through Result and Append nodes.
+    /// Calls `visit` with each node of kind `C` that is this child, or lies below it through Result and Append nodes.
     pub fn each<C: Custom>(self, visit: &mut dyn FnMut(&mut C)) {
         self.visit(&mut *visit);
         self.passing_inputs().into_iter().for_each(|child| child.each(visit));

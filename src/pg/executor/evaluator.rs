@@ -67,7 +67,7 @@ impl Evaluator {
         self.query_memory().within(|| self.compile_all_here(conditions))
     }
 
-    /// The same in the current context.
+    /// Like [`Self::compile_all`], but allocates in the current context.
     pub fn compile_all_here(self, conditions: &[Node]) -> Compiled {
         // SAFETY: they are planned expressions.
         Compiled(unsafe { pg_sys::ExecInitQual(Node::list(conditions), self.parent) })

@@ -11,7 +11,7 @@ use crate::pg::text::{c_string, name};
 
 pub struct Operator {
     pub name: &'static str,
-    /// Its rows and its time, if it has run and they may be shown.
+    /// The operator's rows and time, if it has run and they may be shown.
     pub actual: Option<(u64, Duration)>,
     /// What it reads or how it joins, and its conditions.
     pub detail: Option<String>,

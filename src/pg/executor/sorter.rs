@@ -7,7 +7,7 @@ use pgrx::pg_sys::{self, Oid};
 use crate::pg::storage::slot::Slot;
 
 pub struct SortColumn {
-    /// Its position in a row, counted from 0.
+    /// The column's position in a row, counted from 0.
     pub position: usize,
     /// A `<` or `>` operator of its type.
     pub operator: Oid,

@@ -36,7 +36,7 @@ impl<'a> Statement<'a> {
         Some(u64::from_ne_bytes(self.planned().queryId.to_ne_bytes())).filter(|&id| id != 0)
     }
 
-    /// Its own part of what the client has sent.
+    /// The statement's own part of the text that the client has sent.
     pub fn text(self) -> &'a [u8] {
         let (mut start, mut length) = (self.planned().stmt_location, self.planned().stmt_len);
         // SAFETY: the text is NULL or a C string, and the result is a part of it. Extensions make plans whose

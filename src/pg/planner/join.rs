@@ -193,7 +193,7 @@ impl Rel {
         self.all_relations().filter(|rel| rel.data().reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL)
     }
 
-    /// The same with their partitions, children and branches.
+    /// Returns the query's base relations together with their partitions, children and branches.
     pub(super) fn all_relations(self) -> impl Iterator<Item = Self> {
         // SAFETY: the array has that many entries, each NULL or a relation.
         let entries = unsafe { 0..(*self.root).simple_rel_array_size as usize };

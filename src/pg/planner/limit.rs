@@ -89,7 +89,7 @@ impl Limit {
             .filter(|_| !level.is_grouped() && !level.is_distinct() && rel.query().groupingSets.is_null())
     }
 
-    /// The same, if the rows of `rel`, a table or a partition, go straight to the sort.
+    /// Returns the query's limit, if the rows of `rel`, a table or a partition, go straight to the sort.
     pub fn on_scan(rel: Rel) -> Option<Self> {
         let mut limit = Self::on_rows(rel).filter(|_| rel.base_relations().count() == 1)?;
         // A branch of a UNION ALL may have another collation than the one that the query sorts by.

@@ -25,7 +25,7 @@ impl Rel {
             .collect()
     }
 
-    /// The same for the members directly below it.
+    /// Like [`Self::leaves`], but returns only the members directly below the relation.
     pub fn members(self, expressions: &[Node]) -> Vec<(Self, Vec<Node>)> {
         // SAFETY: the list is of `AppendRelInfo`, and a pruned member has no relation.
         let members = unsafe { items::<pg_sys::AppendRelInfo>((*self.root).append_rel_list) }.filter_map(

@@ -7,7 +7,7 @@ use crate::pg::check_stack_depth;
 use crate::pg::nodes::list::items;
 
 pub struct HeapScan {
-    /// Its cost for one run, and how often it runs. A limit makes that less than once.
+    /// The scan's cost for one run, and how often it runs. Under a limit, that can be less than once.
     pub cost: f64,
     pub runs: f64,
     /// The pages of its table, the cost of reading one in order, and how many processes share the scan.

@@ -10,7 +10,7 @@ pub struct Subquery {
     rel: Rel,
     /// The path that gives its rows, below any projection.
     pub path: Path,
-    /// Its target list.
+    /// The subquery's target list.
     outputs: Vec<Node>,
 }
 

@@ -225,9 +225,9 @@ impl Entry<'_> {
 pub enum Rows {
     /// All that a build must include. PostgreSQL reports the scan's progress.
     All,
-    /// Those in these blocks that a build must include, if it is not concurrent.
+    /// The rows in these blocks that a build must include, if it is not concurrent.
     Blocks(Range<u32>),
-    /// Those in these blocks that the snapshot sees.
+    /// The rows in these blocks that the snapshot sees.
     Visible(Snapshot, Range<u32>),
 }
 

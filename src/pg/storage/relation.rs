@@ -96,7 +96,7 @@ impl Relation<'_> {
         result
     }
 
-    /// The same, unless the relation has been dropped.
+    /// Like [`Self::with`], but returns `None` if the relation has been dropped.
     pub fn if_exists<T>(oid: Oid, lock: u32, work: impl FnOnce(Relation) -> T) -> Option<T> {
         // SAFETY: it returns NULL or an open relation.
         let raw =

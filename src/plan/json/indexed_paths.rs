@@ -1,4 +1,5 @@
-//! Rewrites a query's paths into the forms that the columns of an index have.
+//! A path into a jsonb value can be written with operators, functions or subscripts. This rewrites a query's paths into
+//! the forms that the columns of an index have, so that the translator recognises them.
 
 use pgrx::pg_sys;
 

@@ -1,4 +1,4 @@
-//! Takes a number apart, for an aggregate that sums its components one by one.
+//! Binds the components of a number that an aggregate sums separately, such as its high and low limbs.
 
 use super::scalar::Bound;
 use super::tables::Tables;

@@ -79,7 +79,7 @@ impl Bound {
         Self { term, low: -most, high: most, present, recheck: float.recheck.or(recheck), ..Self::integer(0) }
     }
 
-    /// The same as a float, which keeps its sign where it becomes zero.
+    /// Rounds a float to a whole number that is still a float. The result keeps its sign where it becomes zero.
     pub fn into_whole_float(self, direction: Direction) -> Self {
         let sign = self.term.clone().binary(Op::And, Term::constant(SIGN));
         let whole = self.without_negative_zero().into_integer(direction).into_float();

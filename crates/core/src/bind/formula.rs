@@ -24,7 +24,7 @@ pub struct Codes {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Member {
     pub chunk: Chunk,
-    /// It takes the code for the key.
+    /// The bitmap of the keys. It is looked up by a row's code instead of its key.
     pub bits: KeyBits,
     pub zero_passes: bool,
 }

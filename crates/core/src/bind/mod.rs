@@ -1,4 +1,5 @@
-//! Binds a plan to segments: constants become codes, and what minimum and maximum settle is gone.
+//! Binds a plan to segments. Constants become codes, and any test that a segment's minimum and maximum decide is
+//! dropped.
 //!
 //! A condition becomes [`formula`]s and a scalar a [`term`]; [`compile`] writes both as a program.
 
@@ -56,7 +57,7 @@ use crate::{Id, Result};
 pub struct Verdict {
     /// The keys that pass.
     pub sure: Rc<Ranges>,
-    /// These and the keys that might, if there are any such.
+    /// The keys that pass or might pass. `None` if those are just the `sure` ones.
     pub possible: Option<Rc<Ranges>>,
     /// Whether NULL passes.
     pub null: bool,

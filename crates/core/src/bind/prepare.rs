@@ -97,7 +97,7 @@ impl Prepared<'_> {
         self.chains.get(&column).map(|(chain, _)| chain)
     }
 
-    /// The same, unless its dictionaries are small enough for the host.
+    /// The chain of a column, if it fits on the device and its dictionaries are too large for the host.
     pub fn large_chain(&self, column: usize) -> Option<&Rc<Chain>> {
         self.chains.get(&column).filter(|(_, is_large)| *is_large).map(|(chain, _)| chain)
     }
@@ -162,7 +162,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// The searches that are worth a launch, in the segments that the survey has left.
+    /// The searches that are worth a launch, in the segments that are in scope.
     pub fn searches(&mut self) -> Vec<Search> {
         let mut searches = Vec::new();
         for &(column, purpose) in &self.prepared.uses {

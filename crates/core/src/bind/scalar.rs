@@ -351,7 +351,7 @@ pub(super) fn display_of(located: Located) -> Term {
     }
 }
 
-/// Its bounds hold only for the `passing` rows, if those are given.
+/// The value of a column in each row. If `passing` is given, the result's bounds hold only for those rows.
 fn column_value(located: Located, class: Class, passing: Option<&Formula>) -> Bound {
     let keys = passing.map(|rows| located.keys_in(rows)).unwrap_or_default();
     let (first, last) = (keys.as_slice().first(), keys.as_slice().last());

@@ -1,8 +1,9 @@
-//! Finds the keys for which the look-ups of numbers must be evaluated.
+//! Finds the *scope* of a query: the segments and rows that may pass, judged without any costly evaluation by
+//! PostgreSQL. Look-ups then need to be evaluated only for the keys within it.
 //!
-//! The conditions on a look-up's own column narrow those keys down. Other conditions may too, as one on a date
-//! does for a timestamp, but only the rows can tell. So where a look-up has many steps, the device first finds
-//! the least and the greatest key among the rows that may pass.
+//! The conditions on a look-up's own column narrow those keys down. Other conditions may too, as one on a date does for
+//! a timestamp, but only the rows can tell. So where a look-up has many steps, the device first finds the least and the
+//! greatest key among the rows that may pass.
 
 use super::formula::Formula;
 use super::{Binder, Located, Program, Segment};
@@ -14,7 +15,7 @@ use crate::program::Op;
 /// A segment in which some rows may pass, whatever the look-ups give.
 pub(super) struct ScopedSegment<'a> {
     pub segment: Box<dyn Segment + 'a>,
-    /// Its position among all segments.
+    /// The segment's position among all segments.
     pub position: usize,
     pub possible: Formula,
 }
@@ -45,7 +46,7 @@ impl<'a> Binder<'a> {
         Ok(true)
     }
 
-    /// Whether the survey has left the segment at this position.
+    /// Whether some row of the segment at this position may pass.
     pub fn is_in_scope(&self, position: usize) -> bool {
         self.scope.binary_search_by_key(&position, |scoped| scoped.position).is_ok()
     }
@@ -93,7 +94,7 @@ impl<'a> Binder<'a> {
         Ok((programs, GroupTable::direct(1, vec![Cell::Max; 2])))
     }
 
-    /// Takes in the content of that table.
+    /// Narrows the scope down to the keys that the programs of [`Self::extremes`] have left in `cells`.
     pub fn narrow(&mut self, column: usize, cells: &[u64]) {
         let keys = [((!cells[0] as i64 ^ i64::MIN).into(), (cells[1] as i64 ^ i64::MIN).into())];
         for ScopedSegment { segment, possible, .. } in &mut self.scope {

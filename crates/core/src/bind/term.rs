@@ -138,12 +138,12 @@ impl Term {
         if step == 0 { Self::constant(base) } else { Self { base, step, ..self } }
     }
 
-    /// Of a term that is 0 or 1.
+    /// Turns 0 into 1 and 1 into 0. The term must have no other value.
     pub fn inverted(self) -> Self {
         self.times(-1).plus(1)
     }
 
-    /// With every bit flipped, which reverses the order and cannot overflow.
+    /// Flips every bit, which reverses the order and cannot overflow.
     pub fn complement(self) -> Self {
         self.times(-1).plus(-1)
     }

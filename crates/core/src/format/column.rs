@@ -263,7 +263,7 @@ impl<'a> Reader<'a> {
 
 /// Some rows of a column, copied out of their segment.
 pub struct Excerpt {
-    /// Its spans lie in `blob`.
+    /// The column's description, whose spans refer to `blob`.
     pub column: Column,
     pub blob: Vec<u8>,
     /// Empty for a column of numbers.

@@ -1,4 +1,4 @@
-//! Which segments to rewrite as one.
+//! The merge policy, which chooses the segments that are rewritten as one.
 
 use super::directory::Entry;
 

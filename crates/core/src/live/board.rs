@@ -22,7 +22,7 @@ use crate::format::to_bytes;
 /// How long a reader has to follow a [`Post`] that it has just found.
 const GRACE: Duration = Duration::from_millis(250);
 const LEAST_ROOM: u64 = 64;
-/// Of the unused room of each size, this much keeps its memory.
+/// The most bytes of unused room, in each size class, whose memory is not given back.
 const KEPT_BYTES: u64 = 1 << 20;
 
 /// Where a record is.
@@ -35,7 +35,7 @@ pub struct Post {
 }
 
 impl Post {
-    /// Its room is two to this power.
+    /// The base-2 logarithm of the room that the record takes.
     fn size_class(&self) -> usize {
         self.len.max(LEAST_ROOM).next_power_of_two().ilog2() as usize
     }

@@ -1,4 +1,4 @@
-//! What a backend asks of a follower, and the records that the follower posts.
+//! The requests that a backend sends to a follower, and the records that the follower posts on its board.
 
 use std::time::{Duration, SystemTime};
 
@@ -26,11 +26,11 @@ pub struct Subject {
 /// The follower answers by sending its board.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// It is answered at once.
+    /// Asks for the board. The follower answers at once.
     Board,
-    /// It is answered after the next round.
+    /// Asks the follower to follow an index. It answers after its next round.
     Follow(Order),
-    /// It is not answered.
+    /// Renews an earlier order. The follower does not answer.
     Renew(Order),
 }
 
@@ -69,7 +69,7 @@ pub enum Status {
     Reading,
     /// The table or its index is locked, or could not be read.
     Blocked,
-    /// It names a [`State`].
+    /// The post holds a [`State`].
     Ready(Post),
 }
 

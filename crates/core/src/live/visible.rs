@@ -33,7 +33,7 @@ fn bits_of(page: &[u64], stretch: Stretch) -> u64 {
 /// entry that is newer than the set needs no care.
 #[derive(Debug, Default)]
 pub struct VisibleSet {
-    /// So many words for each block, as the fullest page needs.
+    /// The number of words for each block, which is as many as the fullest page needs.
     stride: usize,
     words: Vec<u64>,
 }

@@ -49,7 +49,7 @@ impl Blocks {
         }
     }
 
-    /// The same blocks in ranges that are sorted and do not touch.
+    /// Sorts the ranges, and merges those that touch.
     pub fn sorted(mut self) -> Self {
         self.0.sort_by_key(|range| range.start);
         self.0.dedup_by(|next, range| {

@@ -10,7 +10,7 @@ use crate::value::{Class, Number};
 pub struct Lookup {
     pub number: usize,
     pub column: usize,
-    /// Of its result.
+    /// The class of the look-up's result.
     pub class: Class,
 }
 
@@ -167,7 +167,7 @@ pub enum Operator {
     Add,
     Subtract,
     Multiply,
-    /// Of integers, this and the next round towards zero.
+    /// For integers, this and `Remainder` round the quotient towards zero.
     Divide,
     Remainder,
 }
@@ -197,12 +197,12 @@ pub enum Scalar {
     Column(usize),
     Operand(usize),
     Lookup(Lookup),
-    /// Of a string, in bytes or in characters of UTF-8.
+    /// The length of a string, in bytes or in characters of UTF-8.
     Length {
         column: usize,
         characters: bool,
     },
-    /// Of two exact numbers or of two floats; floats are computed in double precision.
+    /// Arithmetic on two exact numbers or on two floats. Floats are computed in double precision.
     Arithmetic(Operator, Box<Scalar>, Box<Scalar>),
     /// An exact number that must lie in this range, such as its SQL type's.
     Within(Box<Scalar>, i64, i64),

@@ -4,16 +4,16 @@ use super::{Aggregation, Condition, Key, Lookup, Scalar, Sink};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Use {
-    /// Its codes are read, and no dictionary.
+    /// Only the column's codes are read, and not its dictionary.
     Codes,
     Test(usize),
-    /// It is compared with another opaque column, while their dictionaries are small.
+    /// The column is compared with another opaque column, as long as their dictionaries are small.
     Paired,
     Lookup(Lookup),
     Length,
     /// Rows are grouped by it.
     Key,
-    /// It is the sort key at this position.
+    /// The column is the sort key at this position.
     Order(usize),
 }
 

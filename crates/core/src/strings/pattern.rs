@@ -121,7 +121,8 @@ impl Pattern {
         self.push(ANY_RUN);
     }
 
-    /// Its bytes, and whether a run follows them, if that is all that it has.
+    /// If the pattern is a case-sensitive literal, perhaps followed by `%`, returns the literal and whether `%`
+    /// follows.
     pub fn as_prefix(&self) -> Option<(Vec<u8>, bool)> {
         let head = self.tokens.strip_suffix(&[ANY_RUN]);
         let bytes = head.unwrap_or(&self.tokens).iter().map(|&token| u8::try_from(token).ok());

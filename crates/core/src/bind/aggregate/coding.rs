@@ -1,4 +1,5 @@
-//! The columns of an intermediate result, which bind as those of one long segment do.
+//! Describes what the codes in the columns of an intermediate result stand for, so that it can be bound like one long
+//! segment.
 
 use std::rc::Rc;
 
@@ -45,7 +46,7 @@ impl Coding {
         Self { domain, ..Self::counting(count, false) }
     }
 
-    /// These strings, which are all different.
+    /// The coding of a column whose values are these strings, which must all differ.
     pub fn listing(strings: &Dictionary, nullable: bool) -> Self {
         let mut entries = Distinct::default();
         strings.entries().for_each(|entry| _ = entries.add(entry));
@@ -59,7 +60,7 @@ impl Coding {
         if class.is_opaque() { Self::listing(&Dictionary::default(), true) } else { numbers }
     }
 
-    /// The same, with this domain.
+    /// The coding of a column that has this one's domain, but holds nothing but NULL.
     pub fn only_null(&self) -> Self {
         Self { domain: self.domain.clone(), nullable: true, last: 0, display: Some(0) }
     }
@@ -68,7 +69,7 @@ impl Coding {
         self.nullable && self.last == 0
     }
 
-    /// The same values and NULL, which makes each code 1 greater unless it had NULL already.
+    /// Adds NULL to the values. That makes each code 1 greater, unless the column had NULL already.
     pub fn with_null(&self) -> Result<Self> {
         let last = self.last.checked_add((!self.nullable).into()).ok_or(TOO_WIDE)?;
         Ok(Self { nullable: true, last, ..self.clone() })
@@ -174,7 +175,7 @@ impl Segment for RelationSegment {
     }
 
     fn dictionary(&self, column: usize) -> Result<Rc<Dictionary>> {
-        Ok(Rc::new(self.codings[column].strings().expect("ids are spelled before they are read").clone()))
+        Ok(Rc::new(self.codings[column].strings().expect("ids are decoded before they are read").clone()))
     }
 
     fn coding(&self, column: usize) -> Option<&Coding> {

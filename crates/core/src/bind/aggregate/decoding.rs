@@ -36,7 +36,7 @@ impl Layout {
         let groups = || self.undecoded(records);
         let mut columns = Vec::new();
         for (holder, domain) in &self.string_ids {
-            let Domain::Interned(chain, extra) = &**domain else { unreachable!("only ids are spelled") };
+            let Domain::Interned(chain, extra) = &**domain else { unreachable!("only ids are decoded") };
             let id =
                 |group: Group| group.position(*holder).filter(|&id| id < chain.entries()).map(|id| id as u32);
             let strings = read(chain, &groups().filter_map(id).collect::<Vec<_>>())?;

@@ -1,4 +1,4 @@
-//! Numbers the values of a grouping key alike in all segments.
+//! Numbers the values of a grouping key so that a value has the same number in every segment of a part.
 
 use std::rc::Rc;
 

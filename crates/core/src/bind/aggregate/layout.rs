@@ -1,4 +1,4 @@
-//! What the keys and cells of a group's record mean.
+//! Describes and reads a *record*, which is one group as it comes from the device: its cells and its packed keys.
 
 use std::rc::Rc;
 
@@ -28,7 +28,7 @@ pub(super) enum Display {
 #[derive(Debug)]
 pub(super) enum Reading {
     Nothing,
-    /// It is the key with this number, and the host has yet to aggregate it.
+    /// The aggregate's argument is the key with this number, and the host has yet to aggregate it.
     Key(usize),
     /// With `base`, one cell holds the sum of the values' distances from it. Otherwise two hold their sum.
     Sum {
@@ -153,7 +153,7 @@ impl Layout {
         self.keys[key].domain.chain()
     }
 
-    /// The same for the argument of a DISTINCT aggregate.
+    /// The chain in which the strings of a DISTINCT aggregate's argument are numbered, if they are.
     pub fn argument_chain(&self, aggregate: usize) -> Option<&Rc<Chain>> {
         self.aggregates[aggregate].distinct.as_ref()?.1.domain.chain()
     }

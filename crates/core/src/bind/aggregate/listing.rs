@@ -1,4 +1,4 @@
-//! Has the device find each row in a list that the host has made of a pass's groups.
+//! Lets a later pass look up each row's group in a list, which the host has made of some groups of an earlier pass.
 
 use std::rc::Rc;
 
@@ -20,10 +20,10 @@ const SMALL_BITMAP: usize = 1 << 12;
 
 /// A number of at most 31 bits that each row has, and each entry of the list.
 pub(super) struct Digit {
-    /// For each segment.
+    /// For each segment, the term that computes a row's digit.
     pub terms: Vec<Term>,
     pub range: u64,
-    /// For each entry.
+    /// The digit of each entry of the list.
     pub values: Vec<u64>,
 }
 

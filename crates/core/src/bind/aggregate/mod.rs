@@ -4,8 +4,8 @@
 //! fill one table of groups, whose slots a [`Layout`] reads. An [`Extraction`] turns the slots into columns for
 //! the operators above. A [`Projection`] numbers the keys in the same way, but writes them out for each row.
 //!
-//! A [`View`] is a part with only some of its keys and aggregates. A [`follow_up`] goes over the rows again, with what a pass
-//! has found out about each group.
+//! A [`View`] is a part with only some of its keys and aggregates. A [`follow_up`] pass goes over the rows again, with
+//! what an earlier pass has found out about each group.
 
 mod cells;
 mod coding;

@@ -1,4 +1,5 @@
-//! Keeps only the records that can hold the most frequent value of their group, as they come from the device.
+//! Filters the records for `mode()` as they come from the device, and keeps only those that can hold their group's most
+//! frequent value.
 
 use foldhash::HashMap;
 use smallvec::SmallVec;

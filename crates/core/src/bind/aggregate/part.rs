@@ -54,7 +54,7 @@ impl Inputs {
 #[derive(Clone)]
 pub struct Part {
     pub tables: Tables,
-    /// For each segment. The rechecks include the rows whose keys or inputs the device cannot compute.
+    /// The filter of each segment. Its recheck includes the rows whose keys or inputs the device cannot compute.
     pub(super) filters: Vec<Filter>,
     pub(super) keys: Vec<Fields>,
     pub(super) aggregates: Vec<Inputs>,

@@ -31,7 +31,7 @@ pub(super) struct Set {
 /// The runs of the device over some parts that fill one table of groups.
 pub struct Pass {
     pub layout: Rc<Layout>,
-    /// Those of each part.
+    /// The look-up tables of each part.
     pub tables: Vec<Tables>,
     /// For each part, the start of each segment's program: its filter.
     pub(super) starts: Vec<Vec<Writer>>,
@@ -284,7 +284,7 @@ impl Builder {
         Ok(Some(Accumulator { count, reading, bounds: (0, 0), distinct: None }))
     }
 
-    /// It comes after all keys.
+    /// Adds a DISTINCT aggregate and its set. All keys must have been added before.
     fn distinct(
         &mut self,
         inputs: &[&Inputs],

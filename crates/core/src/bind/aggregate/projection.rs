@@ -14,7 +14,7 @@ use crate::{Error, Result};
 
 pub struct Projection {
     pub codings: Vec<Coding>,
-    /// Those of each part.
+    /// The look-up tables of each part.
     pub tables: Vec<Tables>,
     /// For each column, its field in each segment of each part.
     fields: Vec<Vec<Field>>,

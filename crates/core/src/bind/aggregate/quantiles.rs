@@ -44,8 +44,8 @@ impl Ranks<'_> {
     }
 }
 
-/// So many rows of a group. They have this value if a wanted rank is among theirs. Otherwise the value only sorts as theirs do
-/// against those at the wanted ranks.
+/// Stands for `rows` rows of one group. If a wanted rank falls among those rows, they all have `value`. Otherwise
+/// `value` is only on the same side of each wanted rank as their values are.
 #[derive(Debug, Clone, Copy)]
 pub struct Sample {
     pub group: usize,

@@ -1,4 +1,4 @@
-//! Gives a key that several parts have numbered on their own one domain.
+//! Merges the numberings that several parts have made of one key, so that they can fill one table of groups.
 
 use std::rc::Rc;
 

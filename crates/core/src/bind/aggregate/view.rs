@@ -1,4 +1,4 @@
-//! Some of the keys and aggregates of a part, which make an aggregation of their own over the same rows.
+//! A *view* selects some keys and aggregates of a part. It is a smaller aggregation over the same bound rows.
 
 use std::rc::Rc;
 
