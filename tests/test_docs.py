@@ -13,12 +13,12 @@ from tests.support.session import Session
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
-# An SQL block, and the plain block that may follow it.
+# An SQL block, and the plain block that may follow it. SQL that cannot run here is marked `pgsql` instead.
 EXAMPLE = re.compile(r"^```sql\n(?P<sql>.*?)^```\n(?:\n```\n(?P<output>.*?)^```\n)?", re.DOTALL | re.MULTILINE)
 # The lines of a plan that depend on the device, on what it already holds, or on PostgreSQL's version.
 VARYING = re.compile(r"-+$|\(\d+ rows\)|Device:|Bytes Uploaded:|Buffer Bytes:|Buffers:|Planning:")
 END = "=== end of example"
-# What the page on shards takes for given.
+# What the section on postgres_fdw takes for given.
 SHARD = """
     CREATE EXTENSION opencl_ext;
     CREATE TABLE sales AS SELECT g % 4 AS region, g * 0.01 AS amount FROM generate_series(1, 20000) g;
@@ -87,7 +87,7 @@ def anchors(page: Path) -> set[str]:
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page() -> None:
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {path}#{anchor}"
