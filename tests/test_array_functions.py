@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.generator.kinds import KINDS
-from tests.generator.literals import array_text, quote
-from tests.generator.predicates import COMPARISONS
+from tests.generator.data.kinds import KINDS
+from tests.generator.data.literals import array_text, quote
+from tests.generator.sql.predicates import COMPARISONS
 from tests.support.oracle import check_device, on_device
 from tests.support.session import Session
 

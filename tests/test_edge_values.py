@@ -4,9 +4,9 @@ from random import Random
 
 import pytest
 
-from tests.generator.kinds import KINDS, MOMENTS, NUMBERS, PRELUDE, TIME_ZONES, Kind
-from tests.generator.literals import array_text, quote
-from tests.generator.predicates import COMPARISONS
+from tests.generator.data.kinds import KINDS, MOMENTS, NUMBERS, PRELUDE, TIME_ZONES, Kind
+from tests.generator.data.literals import array_text, quote
+from tests.generator.sql.predicates import COMPARISONS
 from tests.support.oracle import check_aggregate, check_scan, on_device
 from tests.support.session import Session
 from tests.support.tables import check_index

@@ -8,13 +8,14 @@ from unittest.mock import Mock
 
 import pytest
 
-from tests.generator import cursors, errors
 from tests.generator.__main__ import judge
-from tests.generator.comparison import BadQueryError, DeviceFaultError, MismatchError, compare
-from tests.generator.errors import Error
-from tests.generator.query import Query
+from tests.generator.checks import errors
+from tests.generator.checks.comparison import BadQueryError, DeviceFaultError, MismatchError, compare
+from tests.generator.checks.cursors import cursor_difference
+from tests.generator.checks.errors import Error
+from tests.generator.coverage import TABLES_FOR_EVERY_SHAPE, USUAL, Tally
 from tests.generator.runner import Runner
-from tests.generator.tally import TABLES_FOR_EVERY_SHAPE, USUAL, Tally
+from tests.generator.sql.query import Query
 from tests.support import effort, live
 from tests.support.pauses import take_out
 from tests.support.session import Answer, Session
@@ -174,7 +175,7 @@ def test_a_cursor_may_choose_its_order_but_must_keep_it() -> None:
         return Answer((), [(str(step), row) for step, row in enumerate(rows)])
 
     unordered, want = Query("", ""), fetched("abcb")
-    assert cursors.misplaced(unordered, fetched("cbab"), want) is None
-    assert cursors.misplaced(Query("", "", order="ORDER BY 1"), fetched("cbab"), want)
+    assert cursor_difference(unordered, fetched("cbab"), want) is None
+    assert cursor_difference(Query("", "", order="ORDER BY 1"), fetched("cbab"), want)
     for wrong in ("abca", "abdb", "abc", "abcbb"):
-        assert cursors.misplaced(unordered, fetched(wrong), want)
+        assert cursor_difference(unordered, fetched(wrong), want)

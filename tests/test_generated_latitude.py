@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.generator.aggregates import Call
-from tests.generator.comparison import MismatchError, compare
-from tests.generator.literals import array_text, split_array
-from tests.generator.query import Alternatives, Query
+from tests.generator.checks.comparison import MismatchError, compare
+from tests.generator.data.literals import array_text, split_array
+from tests.generator.sql.aggregates import Call
+from tests.generator.sql.query import Alternatives, Query
 from tests.support.session import Session
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.generator.kinds import PRELUDE
+from tests.generator.data.kinds import PRELUDE
 from tests.support.oracle import check_aggregate, check_answer, on_device
 from tests.support.plans import AGGREGATE, explain
 from tests.support.session import Session

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from tests.generator.literals import quote
+from tests.generator.data.literals import quote
 from tests.support.oracle import check_aggregate, check_answer, check_scan, expected
 from tests.support.plans import AGGREGATE, SCAN, explain
 from tests.support.pushdown import device_limits

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.generator.literals import quote
+from tests.generator.data.literals import quote
 from tests.support.extensions import require_extension
 from tests.support.oracle import check_aggregate, check_answer, check_join, check_scan, expected
 from tests.support.plans import AGGREGATE, SCAN, explain

@@ -13,7 +13,7 @@ import sys
 import traceback
 from contextlib import ExitStack
 
-from tests.generator.comparison import DeviceFaultError, MismatchError
+from tests.generator.checks.comparison import DeviceFaultError, MismatchError
 from tests.generator.dashboards.families import FAMILIES
 from tests.generator.runner import Runner
 from tests.support.cluster import Cluster, kernel_cache

@@ -7,17 +7,17 @@ from random import Random
 
 import psycopg
 
-from tests.generator.comparison import CaseError, compare, kind_of
-from tests.generator.errors import Error
-from tests.generator.execution import analyzed_plan, transcript
-from tests.generator.joins import JOIN_NODES
-from tests.generator.kinds import PRELUDE, TIME_ZONES
+from tests.generator.checks.comparison import CaseError, compare, kind_of
+from tests.generator.checks.errors import Error
+from tests.generator.checks.execution import analyzed_plan, transcript
+from tests.generator.coverage import Tally
+from tests.generator.data.dimensions import random_sides
+from tests.generator.data.kinds import PRELUDE, TIME_ZONES
+from tests.generator.data.routines import ROUTINES
+from tests.generator.data.tables import Table
 from tests.generator.queries import random_query
-from tests.generator.query import Query
-from tests.generator.routines import ROUTINES
-from tests.generator.sides import random_sides
-from tests.generator.tables import Table
-from tests.generator.tally import Tally
+from tests.generator.shapes.joins import JOIN_NODES
+from tests.generator.sql.query import Query
 from tests.support.plans import AGGREGATE, SCAN, Plan
 from tests.support.pushdown import is_narrowed, operator_names
 from tests.support.session import Session

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tests.generator.dashboards import firsts, panels, rollups, set_operations
+from tests.generator.dashboards import first_rows, panels, rollups, set_operations
 from tests.generator.dashboards.formulas import Formula, Formulas
 from tests.generator.dashboards.measures import Measures
-from tests.generator.predicates import Predicates
-from tests.generator.query import Query
-from tests.generator.sides import Side
+from tests.generator.data.dimensions import Side
+from tests.generator.sql.predicates import Predicates
+from tests.generator.sql.query import Query
 
 Writer = Callable[[str, Predicates, list[Side]], Query]
 
@@ -32,8 +32,8 @@ FAMILIES: dict[str, tuple[Writer, float]] = {
     "time buckets": (panels.time_buckets, 9),
     "grouping sets": (rollups.grouping_sets, 10),
     "set operations": (set_operations.set_operation, 9),
-    "distinct on": (firsts.distinct_on, 5),
-    "ranks": (firsts.ranked, 5),
+    "distinct on": (first_rows.distinct_on, 5),
+    "ranks": (first_rows.ranked, 5),
 }
 
 

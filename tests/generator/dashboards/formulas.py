@@ -4,12 +4,21 @@ from dataclasses import dataclass, replace
 
 from tests.generator.dashboards.inputs import Inputs, is_ordinary_moment
 from tests.generator.dashboards.sources import Source
-from tests.generator.derived import expression
-from tests.generator.groups import has_one_spelling
-from tests.generator.kinds import BOOLEAN, DATE, DOUBLE, INTEGER, INTEGERS, INTERVAL, NUMERIC, TEXT, Kind
-from tests.generator.predicates import COMPARISONS
-from tests.generator.relations import condition
-from tests.generator.tables import Column
+from tests.generator.data.kinds import (
+    BOOLEAN,
+    DATE,
+    DOUBLE,
+    INTEGER,
+    INTEGERS,
+    INTERVAL,
+    NUMERIC,
+    TEXT,
+    Kind,
+    has_one_spelling,
+)
+from tests.generator.data.tables import Column, expression
+from tests.generator.sql.predicates import COMPARISONS
+from tests.generator.sql.relations import condition
 
 NUMBERS = ["0", "1", "2", "-3", "100", "86400"]
 WORDS = ["", "a", "b", "none", "1", "high"]

@@ -5,10 +5,18 @@ from dataclasses import replace
 from decimal import Decimal
 
 from tests.generator.dashboards.sources import Source
-from tests.generator.derived import expression
-from tests.generator.groups import has_one_spelling
-from tests.generator.kinds import DOUBLE, FAR_MOMENTS, FLOATS, INTEGER, INTEGERS, INTERVAL, TEXT, TIMESTAMP
-from tests.generator.tables import Column
+from tests.generator.data.kinds import (
+    DOUBLE,
+    FAR_MOMENTS,
+    FLOATS,
+    INTEGER,
+    INTEGERS,
+    INTERVAL,
+    TEXT,
+    TIMESTAMP,
+    has_one_spelling,
+)
+from tests.generator.data.tables import Column, expression
 
 RECENT = re.compile(r"(19|20)\d\d-")
 HOUR = 3600 * 10**6

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from tests.generator.aggregates import Call
-from tests.generator.clauses import direction
 from tests.generator.dashboards.inputs import Inputs, has_equal_intervals
 from tests.generator.dashboards.sources import Source
-from tests.generator.kinds import DOUBLE, FLOATS, INTEGERS
-from tests.generator.literals import Value, array_text
-from tests.generator.moments import OF_ONE, OF_TWO, QUOTIENTS
-from tests.generator.tables import Column
+from tests.generator.data.kinds import DOUBLE, FLOATS, INTEGERS
+from tests.generator.data.literals import Value, array_text
+from tests.generator.data.tables import Column
+from tests.generator.sql.aggregates import Call
+from tests.generator.sql.clauses import direction
+from tests.generator.sql.statistics import OF_ONE, OF_TWO, QUOTIENTS
 
 # Some of these, times a count of rows, are a whole number only before they are rounded to a float.
 FRACTIONS = ["0", "1", "0.5", "0.5", "0.5", "0.25", "0.9", "0.95", "0.99", "0.1", "0.07", "0.3333333333333333", "1e-20"]

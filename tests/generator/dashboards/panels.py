@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Sequence
 
-from tests.generator.aggregates import Aggregates, Call
-from tests.generator.clauses import grouped
 from tests.generator.dashboards.formulas import Formula, Formulas
-from tests.generator.dashboards.grains import grain
 from tests.generator.dashboards.inputs import has_far_moments
 from tests.generator.dashboards.measures import Measures, compared_as
 from tests.generator.dashboards.sources import Source
-from tests.generator.kinds import BOOLEAN
-from tests.generator.literals import quote
-from tests.generator.predicates import Predicates
-from tests.generator.query import Query
-from tests.generator.sides import Side
+from tests.generator.dashboards.time_buckets import grain
+from tests.generator.data.dimensions import Side
+from tests.generator.data.kinds import BOOLEAN
+from tests.generator.data.literals import quote
+from tests.generator.sql.aggregates import Aggregates, Call
+from tests.generator.sql.clauses import grouped
+from tests.generator.sql.predicates import Predicates
+from tests.generator.sql.query import Query
 
 OUT_OF_RANGE = "22003"
 DATA_ERRORS = "22"

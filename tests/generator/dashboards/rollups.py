@@ -2,15 +2,15 @@
 
 from random import Random
 
-from tests.generator.aggregates import Aggregates, Call
-from tests.generator.dashboards.grains import grain
 from tests.generator.dashboards.measures import Measures
 from tests.generator.dashboards.sources import Source
-from tests.generator.groups import has_one_spelling
-from tests.generator.predicates import COMPARISONS, Predicates
-from tests.generator.query import Query
-from tests.generator.sides import Side
-from tests.generator.tables import MANY_GROUPS
+from tests.generator.dashboards.time_buckets import grain
+from tests.generator.data.dimensions import Side
+from tests.generator.data.kinds import has_one_spelling
+from tests.generator.data.tables import MANY_GROUPS
+from tests.generator.sql.aggregates import Aggregates, Call
+from tests.generator.sql.predicates import COMPARISONS, Predicates
+from tests.generator.sql.query import Query
 
 
 def _sets(rng: Random, keys: list[str], features: set[str]) -> str:

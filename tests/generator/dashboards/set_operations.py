@@ -1,13 +1,13 @@
 """UNION, INTERSECT and EXCEPT."""
 
-from tests.generator.clauses import direction
 from tests.generator.dashboards.inputs import has_far_moments, is_within
 from tests.generator.dashboards.sources import Source
-from tests.generator.groups import has_one_spelling
-from tests.generator.predicates import Predicates
-from tests.generator.query import Alternatives, Query
-from tests.generator.sides import Side
-from tests.generator.tables import Column
+from tests.generator.data.dimensions import Side
+from tests.generator.data.kinds import has_one_spelling
+from tests.generator.data.tables import Column
+from tests.generator.sql.clauses import direction
+from tests.generator.sql.predicates import Predicates
+from tests.generator.sql.query import Alternatives, Query
 
 OPERATORS = ["UNION", "UNION", "UNION ALL", "INTERSECT", "INTERSECT ALL", "EXCEPT", "EXCEPT ALL"]
 

@@ -1,14 +1,14 @@
 """The rows that a dashboard's query reads: `t` alone or joined, sometimes under row security."""
 
-from tests.generator import joins, roles
-from tests.generator.clauses import where
-from tests.generator.literals import quote
-from tests.generator.predicates import Predicates
-from tests.generator.query import Query
-from tests.generator.relations import condition, serial_column
-from tests.generator.sides import Side
-from tests.generator.tables import MANY_GROUPS
-from tests.generator.trees import Trees
+from tests.generator.data.dimensions import Side
+from tests.generator.data.literals import quote
+from tests.generator.data.tables import MANY_GROUPS
+from tests.generator.shapes import joins, roles
+from tests.generator.sql.clauses import where
+from tests.generator.sql.join_trees import Trees
+from tests.generator.sql.predicates import Predicates
+from tests.generator.sql.query import Query
+from tests.generator.sql.relations import condition, serial_column
 from tests.support.plans import Plan
 
 

@@ -1,0 +1,1 @@
+"""Runs a query with the device and without it, and decides whether the two results agree."""

@@ -1,0 +1,1 @@
+"""Random tables, their column types, and the values that queries compare their columns with."""
