@@ -13,7 +13,7 @@ from tests.generator.checks import errors
 from tests.generator.checks.comparison import BadQueryError, DeviceFaultError, MismatchError, compare
 from tests.generator.checks.cursors import cursor_difference
 from tests.generator.checks.errors import Error
-from tests.generator.coverage import TABLES_FOR_EVERY_SHAPE, USUAL, Tally
+from tests.generator.coverage import TABLES_FOR_EVERY_SHAPE, USUAL, Coverage
 from tests.generator.runner import Runner
 from tests.generator.sql.query import Query
 from tests.support import effort, live
@@ -37,12 +37,12 @@ def test_generated_queries_get_postgresqls_answers(db: Session, other: Session, 
 
 def concluded(outcomes: Callable[[int, str], list[str]], shapes: list[str] = SHAPES) -> tuple[int, list[str]]:
     """How many tables a run takes whose queries have these outcomes, by table and shape, and its shortfalls."""
-    tally = Tally()
+    coverage = Coverage()
     for table in range(2000):
-        if tally.is_conclusive():
-            return table, tally.shortfalls()
+        if coverage.is_conclusive():
+            return table, coverage.shortfalls()
         for shape in shapes:
-            tally.add(table, [shape], outcomes(table, shape))
+            coverage.add(table, [shape], outcomes(table, shape))
     raise AssertionError("the run does not end")
 
 
@@ -63,11 +63,11 @@ def test_wholly_correlated_tables_do_not_fail_by_chance() -> None:
 
 
 def test_one_table_proves_nothing_however_many_queries_it_has() -> None:
-    tally = Tally()
+    coverage = Coverage()
     for shape in SHAPES * 200:
-        tally.add(0, [shape], [])
-    assert tally.shortfalls() == []
-    assert not tally.is_conclusive()
+        coverage.add(0, [shape], [])
+    assert coverage.shortfalls() == []
+    assert not coverage.is_conclusive()
 
 
 @pytest.mark.parametrize("outcomes", [[], ["fell back"], ["raised"], ["on device"]], ids=str)
@@ -87,21 +87,21 @@ def test_one_declined_shape_falls_short() -> None:
 
 
 def test_one_declined_feature_falls_short() -> None:
-    tally = Tally()
+    coverage = Coverage()
     for table in range(40):
-        tally.add(table, ["scan", "scan: like"], [])
+        coverage.add(table, ["scan", "scan: like"], [])
         for shape in SHAPES * 5:
-            tally.add(table, [shape], WELL)
-    [shortfall] = tally.shortfalls()
+            coverage.add(table, [shape], WELL)
+    [shortfall] = coverage.shortfalls()
     assert shortfall.startswith("scan: like: only 0%")
 
 
 def test_a_run_of_one_family_is_judged_by_that_family_alone(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setitem(USUAL, "mode", {"wholly": 0.3})
-    tally = Tally(["mode"])
+    coverage = Coverage(["mode"])
     for table in range(TABLES_FOR_EVERY_SHAPE):
-        tally.add(table, ["mode", "mode: FILTER"], ["on device"])
-    assert [line.partition(":")[0] for line in tally.shortfalls()] == ["mode"]
+        coverage.add(table, ["mode", "mode: FILTER"], ["on device"])
+    assert [line.partition(":")[0] for line in coverage.shortfalls()] == ["mode"]
 
 
 def test_a_shape_that_is_never_written_falls_short() -> None:

@@ -33,7 +33,10 @@ def find_server(stack: ExitStack) -> str:
 
 
 def judge(runner: Runner, queries: int, table: int | None) -> tuple[int, list[str]]:
-    """The exit status and its reasons. One table alone says too little about how much the device was used."""
+    """Runs the queries, and returns the exit status and its reasons.
+
+    A run of one table is too short to judge how much the device was used.
+    """
     try:
         if table is not None:
             runner.run_table(table)

@@ -1,7 +1,7 @@
-"""How much of a run really tested the device.
+"""Measures how much of a run really tested the device.
 
-The queries of one table rise and fall together: an empty table, for one, launches no kernel at all. Tables are
-independent of each other, so each table is one observation, namely the share of its queries that had an outcome.
+The outcomes of one table's queries are correlated: on an empty table, for example, no query launches a kernel. Tables
+are independent of each other, so each table is one observation, namely the share of its queries that had an outcome.
 """
 
 import math
@@ -50,14 +50,14 @@ USUAL = {
     "role": {"on device": 0.24},
     **dict.fromkeys(FAMILIES, USUAL_FOR_FAMILIES),
 }
-# The same for each feature of a shape. A join may have an empty input or fall back, and some features mostly
-# raise an error.
+# The least share of a feature's queries that run on the device, by its shape. Other shapes get LEAST_USUAL, because a
+# join may have an empty input or fall back, and some features mostly raise an error.
 USUAL_FOR_FEATURES = {"scan": 0.45, "distinct": 0.4, "top rows": 0.45, "top groups": 0.45}
 LEAST_USUAL = 0.1
 # Some features of these shapes seldom or never launch a kernel, so each is judged only as a whole.
 UNJUDGED = ("guarded", "role", *FAMILIES)
 # A share is too low only if a working device would show it less often than this.
-CHANCE = 1e-8
+SIGNIFICANCE = 1e-8
 # A run that has no query of some shape, or none with a usual outcome, after this many tables will never have one.
 TABLES_FOR_EVERY_SHAPE = 200
 OUTCOMES = [
@@ -79,7 +79,7 @@ OUTCOMES = [
 
 @dataclass(frozen=True)
 class Share:
-    """The mean share of an outcome over the tables that had queries under a heading."""
+    """The mean share of an outcome over the tables that had queries of one shape or feature, the `heading`."""
 
     heading: str
     outcome: str
@@ -93,7 +93,10 @@ class Share:
 
     @property
     def is_missing(self) -> bool:
-        """A feature may be too rare to have had the outcome, but a shape is not."""
+        """Whether a shape has never had the outcome.
+
+        A feature may be too rare for that, and need only have occurred.
+        """
         return not self.mean if self.heading in USUAL else not self.tables
 
     @property
@@ -107,10 +110,10 @@ class Share:
         return f"{self.heading}: only {found}, where at least {self.usual:.0%} is usual"
 
 
-class Tally:
+class Coverage:
     """Counts outcomes for each shape of query, and for each feature of a shape.
 
-    A run that keeps to some `families` is judged by those alone. The shares of "all" leave dashboard queries out.
+    A run that is limited to some `families` is judged by those alone. The shares of "all" leave dashboard queries out.
     """
 
     def __init__(self, families: Collection[str] = ()) -> None:
@@ -135,10 +138,10 @@ class Tally:
         """The shares that are too low to be bad luck."""
         is_long = len(self._tables) >= TABLES_FOR_EVERY_SHAPE
         low = (share for share in self._shares() if share.is_low)
-        return [str(share) for share in low if share.chance < CHANCE or (is_long and share.is_missing)]
+        return [str(share) for share in low if share.chance < SIGNIFICANCE or (is_long and share.is_missing)]
 
     def is_conclusive(self) -> bool:
-        """Whether every shape has exercised the device, or something certainly has not. Otherwise more tables tell."""
+        """Whether every shape has used the device often enough, or some shape or feature certainly has not."""
         return bool(self.shortfalls()) or not any(share.is_low for share in self._shares() if share.heading in USUAL)
 
     def _shares(self) -> Iterator[Share]:

@@ -7,11 +7,11 @@ from random import Random
 
 import psycopg
 
-from tests.generator.checks.comparison import CaseError, compare, kind_of
+from tests.generator.checks.comparison import CaseError, compare, failure_type
 from tests.generator.checks.errors import Error
 from tests.generator.checks.execution import analyzed_plan, transcript
-from tests.generator.coverage import Tally
-from tests.generator.data.dimensions import random_sides
+from tests.generator.coverage import Coverage
+from tests.generator.data.dimensions import random_dimensions
 from tests.generator.data.kinds import PRELUDE, TIME_ZONES
 from tests.generator.data.routines import ROUTINES
 from tests.generator.data.tables import Table
@@ -26,7 +26,7 @@ QUERIES_FOR_SMALL_TABLE = 80
 QUERIES_FOR_LARGE_TABLE = 30
 QUERIES_FOR_MANY_GROUPS = 55
 LARGE_TABLE_EVERY = 100
-LARGE_SIDES_EVERY = 50
+LARGE_DIMENSIONS_EVERY = 50
 MANY_GROUPS_EVERY = 10
 COMMON_SETTINGS = "SET plan_cache_mode = force_generic_plan; SET jit = off; SET lc_monetary = 'C'"
 DEVICE_SETTINGS = f"{COMMON_SETTINGS}; SET opencl.enabled = on; SET enable_seqscan = off"
@@ -44,14 +44,14 @@ def _is_wholly_on_device(plan: Plan) -> bool:
 
 
 class Runner:
-    """Each table and its queries depend only on the seed, the table's number and the `families` to keep to."""
+    """A table and its queries depend only on the seed, the table's number and the chosen `families`."""
 
     def __init__(self, device: Session, plain: Session, seed: int, families: Sequence[str] = ()) -> None:
         self.device = device
         self.plain = plain
         self.seed = seed
         self.families = families
-        self.tally = Tally(families)
+        self.tally = Coverage(families)
         self._tables = 0
         self._launches = 0
         self._schema = f"opencl_generator_{device.pid}"
@@ -67,7 +67,7 @@ class Runner:
             self._run_next_table()
 
     def conclude(self) -> list[str]:
-        """Runs more tables until the tally tells whether the device was exercised, and returns where it was not."""
+        """Runs more tables until the coverage is conclusive, and returns what used the device too seldom."""
         while not self.tally.is_conclusive():
             self._run_next_table()
         return self.tally.shortfalls()
@@ -82,29 +82,29 @@ class Runner:
         table = Table(
             rng,
             large,
-            has_large_sides=number % LARGE_SIDES_EVERY == 25,
+            has_large_dimensions=number % LARGE_DIMENSIONS_EVERY == 25,
             has_many_groups=number % MANY_GROUPS_EVERY == 3,
         )
-        sides = random_sides(rng, table)
+        dimensions = random_dimensions(rng, table)
         local = f"SET search_path = {self._search_path}; SET timezone = '{table.time_zone}'"
         script = [f"CREATE SCHEMA {self._schema}", f"GRANT USAGE ON SCHEMA {self._schema} TO PUBLIC", local]
         script += [*PRELUDE, *ROUTINES]
         try:
             self.device.run_each(*script)
             self.plain.run(local)
-            for statement in [*table.statements, *(step for side in sides for step in side.statements)]:
+            for statement in [*table.statements, *(step for dimension in dimensions for step in dimension.statements)]:
                 script.append(statement)
                 with self._replayable(number, script, []):
                     self.device.run(statement)
             self.device.take_notices("NOTICE")
             self._launches = self.device.launches()
             queries = QUERIES_FOR_MANY_GROUPS if table.has_many_groups else QUERIES_FOR_SMALL_TABLE
-            for _ in range(QUERIES_FOR_LARGE_TABLE if large or table.has_large_sides else queries):
+            for _ in range(QUERIES_FOR_LARGE_TABLE if large or table.has_large_dimensions else queries):
                 if rng.random() < 0.05:
                     script.append(f"SET timezone = '{rng.choice([table.time_zone, rng.choice(TIME_ZONES)])}'")
                     self.device.run(script[-1])
                     self.plain.run(script[-1])
-                query = random_query(rng, table, sides, self.families)
+                query = random_query(rng, table, dimensions, self.families)
                 with self._replayable(number, script, transcript(query)):
                     self._run_case(number, query)
         finally:
@@ -123,7 +123,7 @@ class Runner:
         self.tally.add(number, [query.shape, *(f"{query.shape}: {name}" for name in query.features)], outcomes)
 
     def _outcomes(self, query: Query) -> list[str]:
-        """What a query that launched a kernel counts as."""
+        """Returns the outcomes under which a query that launched a kernel is counted."""
         if query.on_device is None:
             return ["on device"]
         plan = analyzed_plan(self.device, query)
@@ -148,7 +148,7 @@ class Runner:
 
     @contextmanager
     def _replayable(self, number: int, script: list[str], case: list[str]) -> Iterator[None]:
-        """Adds to a failure how to replay it."""
+        """Adds instructions for replaying a failure to its message."""
         try:
             yield
         except (CaseError, psycopg.Error) as error:
@@ -164,11 +164,11 @@ class Runner:
                 "w", encoding="utf-8", prefix="opencl-case-", suffix=".sql", delete=False
             ) as file:
                 file.writelines(f"{statement};\n" for statement in statements)
-            firsts = (step.partition("\n")[0] for step in script if step not in PRELUDE + ROUTINES)
-            outline = "\n".join(f"  {line:.300}" for line in firsts)
+            first_lines = (step.partition("\n")[0] for step in script if step not in PRELUDE + ROUTINES)
+            outline = "\n".join(f"  {line:.300}" for line in first_lines)
             options = f"--seed {self.seed} --table {number} --context {self._context}"
             options += "".join(f" --family '{family}'" for family in self.families)
-            raise kind_of(error)(
+            raise failure_type(error)(
                 f"{error}\n\nafter\n{outline}\nin\n  {'; '.join(case):.4000}\n\n"
                 f"Replay with: python -m tests.generator {options}\n"
                 f"or with: psql -f {file.name}"

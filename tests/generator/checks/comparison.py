@@ -1,4 +1,4 @@
-"""Judges what a query gives with the device against what it gives without."""
+"""Compares a query's result on the device with its result on PostgreSQL alone."""
 
 import psycopg
 
@@ -29,15 +29,15 @@ class BadQueryError(CaseError):
     """PostgreSQL alone raised an error that the generator does not foresee."""
 
 
-def kind_of(error: CaseError | psycopg.Error) -> type[CaseError]:
-    """An error outside a comparison, such as a lost connection, is wrong too unless the device caused it."""
+def failure_type(error: CaseError | psycopg.Error) -> type[CaseError]:
+    """An error outside a comparison, such as a lost connection, counts as a mismatch unless the device caused it."""
     if isinstance(error, CaseError):
         return type(error)
     return DeviceFaultError if errors.is_device_fault(Error.of(error.diag)) else MismatchError
 
 
 def compare(device: Session, plain: Session, query: Query) -> Answer | Error:
-    """Returns what the device's session gave, if it is right."""
+    """Returns the answer or the error of the device's session, and raises a CaseError if it is not right."""
     want = attempt(plain, query, query.plain_sql)
     if isinstance(want, Error) and not errors.is_foreseen(query, want):
         raise BadQueryError(f"the generator wrote a bad query: {want}")
@@ -48,8 +48,8 @@ def compare(device: Session, plain: Session, query: Query) -> Answer | Error:
     if isinstance(got, Error) and errors.is_device_fault(got):
         raise DeviceFaultError(f"the device failed: {got}")
 
-    if query.cautious_sql and isinstance(want, Error) and isinstance(got, Answer):
-        want = attempt(plain, query, query.cautious_sql)
+    if query.guarded_sql and isinstance(want, Error) and isinstance(got, Answer):
+        want = attempt(plain, query, query.guarded_sql)
     if isinstance(got, Answer) and isinstance(want, Answer):
         if found := _difference(plain, query, got, want):
             raise MismatchError(found)

@@ -10,9 +10,9 @@ def cursor_difference(query: Query, got: Answer, want: Answer) -> str | None:
     if found := difference(_distinct(got), _distinct(want)):
         return found
     got_rows, want_rows = (got.rows, want.rows) if query.order else (_numbered(got), _numbered(want))
-    for place, (row, wanted) in enumerate(zip(got_rows, want_rows, strict=False)):
+    for position, (row, wanted) in enumerate(zip(got_rows, want_rows, strict=False)):
         if row != wanted:
-            return f"fetched row {place} is {row}, expected {wanted}; each begins with the number of its step"
+            return f"fetched row {position} is {row}, expected {wanted}; each begins with the number of its step"
     return None if len(got_rows) == len(want_rows) else f"{len(got_rows)} rows were fetched, expected {len(want_rows)}"
 
 

@@ -25,7 +25,7 @@ def _prepared(session: Session, query: Query, sql: str) -> Iterator[str]:
 
 
 def ask(session: Session, query: Query, sql: str) -> Answer:
-    """A cursor's answer holds the rows of all its steps, each after the number of its step."""
+    """Returns the answer. For a cursor it holds the rows of all steps, each preceded by the number of its step."""
     with _prepared(session, query, sql) as statement:
         if not query.steps:
             return session.answer(statement)
@@ -50,6 +50,6 @@ def analyzed_plan(session: Session, query: Query) -> Plan:
 
 
 def transcript(query: Query) -> list[str]:
-    """The statements with which psql does what `ask` does."""
+    """Returns the statements with which psql can repeat the query."""
     before, statement = query.statements(query.sql)
     return [*before, statement, *query.steps, *(["ROLLBACK"] if query.in_transaction else [])]

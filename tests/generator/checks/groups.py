@@ -1,8 +1,8 @@
-"""The ways in which two right answers to an aggregate query may differ.
+"""Compares two answers to an aggregate query, which may rightly differ for two reasons.
 
-A group key, min, max, mode, percentile or element of a distinct list may be any of the equal values among the group's
-rows (1.0 or 1.00), and a float sum or statistic may be off by the rounding error of adding in another order. PostgreSQL
-is asked for the spellings and the magnitudes that each group holds, and for its rank, since ties may come in any order.
+A group key, min, max, mode, percentile or element of a distinct list may be any spelling of the equal values in the
+group, such as 1.0 or 1.00. A float sum or statistic may be off by the rounding error of adding in another order.
+PostgreSQL is asked for each group's spellings and magnitudes, and for its rank, since ties may come in any order.
 """
 
 import itertools
@@ -27,11 +27,11 @@ SELECTIONS = ("min", "max", "mode", "percentile_disc", "percentile_cont", "array
 
 
 def group_difference(query: Query, got: Answer, ask: Ask) -> str | None:
-    """The first difference from PostgreSQL's answer that neither freedom explains."""
+    """The first difference from PostgreSQL's answer that neither reason explains."""
     width = len(query.keys)
     types = got.types[width:]
     outputs = [*query.keys, *map(str, query.calls), *map(_spellings, query.keys)]
-    outputs += map(_evidence, query.calls, types)
+    outputs += map(_reference_sql, query.calls, types)
     outputs.append(f"rank() OVER ({query.order})")
     groups = ask(f"{query.with_clause}SELECT {', '.join(outputs)} {query.source}").rows
     if len(groups) != len(got.rows):
@@ -45,9 +45,9 @@ def group_difference(query: Query, got: Answer, ask: Ask) -> str | None:
             by_key[spelling].append(number)
 
     def fault(row: TextRow, group: TextRow) -> str | None:
-        wanted, evidence = group[width:], group[len(got.types) + width :]
-        for call, oid, cell, want, fact in zip(query.calls, types, row[width:], wanted, evidence, strict=False):
-            if not _acceptable(call, oid, cell, want, fact, ask):
+        wanted, reference = group[width:], group[len(got.types) + width :]
+        for call, oid, cell, want, known in zip(query.calls, types, row[width:], wanted, reference, strict=False):
+            if not _acceptable(call, oid, cell, want, known, ask):
                 return f"{call} is {cell!s:.1000}, expected {want!s:.1000}, in the group {row[:width]}"
         return None
 
@@ -73,20 +73,20 @@ def _spellings(expression: str) -> str:
     return f"""json_agg(DISTINCT format('%s', {expression}) COLLATE "C")"""
 
 
-def _evidence(call: Call, oid: int) -> str:
+def _reference_sql(call: Call, oid: int) -> str:
     if call.function in SELECTIONS:
         return call.over(_spellings(call.argument))
     if oid not in PRECISION:
         return "NULL"
     if call.function in STATISTICS:
-        return rounding.evidence(call.argument, call.regressor or call.argument, call.over)
+        return rounding.reference_sql(call.argument, call.regressor or call.argument, call.over)
     count = call.over(f"count({call.argument})")
     magnitude = call.over(f"sum(abs(({call.argument})::float8))")
     return f"json_build_array({count}, {magnitude})"
 
 
 def _elements(call: Call, text: str) -> tuple[str, list[Value]]:
-    """The values in a result, and what stands around them."""
+    """Returns a result's text without its values, and the values."""
     if call.function == "string_agg":
         return "," * text.count(","), list(text.split(","))
     return split_array(text) if call.gives_array else ("", [text])
@@ -103,18 +103,18 @@ def _is_respelled(call: Call, got: str, want: str, spellings: list[str], ask: As
     return ask(f"SELECT {' AND '.join(tests)}").rows == [("t",)]
 
 
-def _acceptable(call: Call, oid: int, got: Value, want: Value, evidence: Value, ask: Ask) -> bool:
+def _acceptable(call: Call, oid: int, got: Value, want: Value, reference: Value, ask: Ask) -> bool:
     if got == want:
         return True
-    if evidence is not None and call.function in STATISTICS:
-        return rounding.is_rounded(call.function, got, want, evidence)
-    if got is None or want is None or evidence is None:
+    if reference is not None and call.function in STATISTICS:
+        return rounding.is_rounded(call.function, got, want, reference)
+    if got is None or want is None or reference is None:
         return False
     if call.function in SELECTIONS:
-        return _is_respelled(call, got, want, json.loads(evidence), ask)
+        return _is_respelled(call, got, want, json.loads(reference), ask)
     if not (math.isfinite(float(got)) and math.isfinite(float(want))):
         return False
-    count, magnitude = json.loads(evidence)
+    count, magnitude = json.loads(reference)
     epsilon, tiny = PRECISION[oid]
     error: float = (count + 2) * epsilon * float(magnitude) / (count if call.function == "avg" else 1)
     return abs(float(got) - float(want)) <= error + tiny

@@ -16,8 +16,8 @@ from tests.generator.sql.statistics import QUOTIENTS, STATISTICS, Moments
 EPSILON = 2.0**-52
 
 
-def evidence(y: str, x: str, over: Callable[[str], str]) -> str:
-    """What `is_rounded` needs to know of a group. `over` gives an aggregate call the statistic's FILTER."""
+def reference_sql(y: str, x: str, over: Callable[[str], str]) -> str:
+    """Writes an expression for the figures that `is_rounded` needs. `over` adds the statistic's FILTER to a call."""
     calls = [f"regr_{name}({y}, {x})" for name in ("count", "avgx", "avgy", "sxx", "syy", "sxy")]
     for value, other in ((x, y), (y, x)):
         calls += [f"{end}(CASE WHEN ({other}) IS NOT NULL THEN ({value})::float8 END)" for end in ("min", "max")]
@@ -40,15 +40,15 @@ class Variable:
 
     def error_with(self, other: "Variable") -> float:
         """The bound for the sum of the products of the two variables' deviations."""
-        mine, theirs = self.deviation_error, other.deviation_error
-        return mine * other.deviation + theirs * self.deviation + mine * theirs
+        error, other_error = self.deviation_error, other.deviation_error
+        return error * other.deviation + other_error * self.deviation + error * other_error
 
 
-def is_rounded(function: str, got: Value, want: Value, facts: str) -> bool:
+def is_rounded(function: str, got: Value, want: Value, reference: str) -> bool:
     """Whether rounding explains the difference between two results."""
-    if json.loads(facts)[0] == 0:
+    if json.loads(reference)[0] == 0:
         return False
-    numbers = [float(number) for number in json.loads(facts)]
+    numbers = [float(number) for number in json.loads(reference)]
     seen = Moments(*numbers[:6])
     x, y = Variable(seen.n, seen.x, seen.xx, *numbers[6:8]), Variable(seen.n, seen.y, seen.yy, *numbers[8:])
     if function in QUOTIENTS and (x.may_be_zero or (y.may_be_zero and function in ("corr", "regr_r2"))):

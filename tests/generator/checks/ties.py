@@ -1,4 +1,4 @@
-"""The check for answers in which a row may stand in for another: one that is equal to it, or that ties with it."""
+"""Compares answers in which a row may stand in for another, because the two are equal or tie in the sort order."""
 
 from collections import Counter
 from decimal import Decimal
@@ -11,7 +11,11 @@ SPELLED_TYPES = (700, 701, 1700)
 
 
 def alternatives_difference(alternatives: Alternatives, got: Answer, want: Answer, classified: Answer) -> str | None:
-    """The answers must hold the same classes of rows. Columns beyond those that were classified must be the same."""
+    """Describes the first difference that ties do not explain, if there is one.
+
+    `classified` is the answer to `alternatives.sql`, which puts rows that tie into one class. Both answers must hold
+    the same classes. Any columns beyond the classified ones must be the same.
+    """
     if got.types != want.types or len(got.rows) != len(want.rows):
         return f"{len(got.rows)} rows of {got.types}, expected {len(want.rows)} of {want.types}"
     width = len(classified.types) - 1
@@ -24,16 +28,19 @@ def alternatives_difference(alternatives: Alternatives, got: Answer, want: Answe
         return (classes[row[:width]], *row[width:])
 
     if alternatives.is_ordered:
-        for place, (row, wanted) in enumerate(zip(got.rows, want.rows, strict=True)):
+        for position, (row, wanted) in enumerate(zip(got.rows, want.rows, strict=True)):
             if class_of(row) != class_of(wanted):
-                return f"place {place} holds {row!s:.1000}, expected a row like {wanted!s:.1000}"
+                return f"position {position} holds {row!s:.1000}, expected a row like {wanted!s:.1000}"
     elif surplus := Counter(map(class_of, got.rows)) - Counter(map(class_of, want.rows)):
         return f"too many rows are like these: {[row for row in got.rows if class_of(row) in surplus]!s:.1000}"
     return None
 
 
 def limit_difference(got: Answer, want: Answer, ranked: Answer) -> str | None:
-    """Each place must hold a different row, of the rank that PostgreSQL's answer has there."""
+    """Describes the first difference between two answers under a limit that ties do not explain, if there is one.
+
+    Each position must hold a different row of `ranked`, with the rank that PostgreSQL's answer has at that position.
+    """
 
     def plain(row: TextRow) -> list[object]:
         cells = zip(row, got.types, strict=False)
@@ -44,9 +51,9 @@ def limit_difference(got: Answer, want: Answer, ranked: Answer) -> str | None:
     if extra := Counter(row[0] for row in got.rows) - Counter(row[0] for row in ranked.rows):
         return f"these rows come more often than they qualify: {list(extra)!s:.1000}"
     known = {row[0]: row for row in ranked.rows}
-    for place, (row, wanted) in enumerate(zip(got.rows, want.rows, strict=True)):
+    for position, (row, wanted) in enumerate(zip(got.rows, want.rows, strict=True)):
         if plain(row) != plain(known[row[0]]):
             return f"the row {row} is not among those that qualify"
         if known[row[0]][-1] != known[wanted[0]][-1]:
-            return f"place {place} holds {known[row[0]]}, expected a row of the rank of {known[wanted[0]]}"
+            return f"position {position} holds {known[row[0]]}, expected a row of the rank of {known[wanted[0]]}"
     return None

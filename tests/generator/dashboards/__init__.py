@@ -1,1 +1,1 @@
-"""The SQL that analysts and their tools write, in families that are tallied apart."""
+"""The SQL that analysts and their tools write, in families that are counted apart."""

@@ -6,11 +6,11 @@ from functools import partial
 from tests.generator.dashboards import first_rows, panels, rollups, set_operations
 from tests.generator.dashboards.formulas import Formula, Formulas
 from tests.generator.dashboards.measures import Measures
-from tests.generator.data.dimensions import Side
+from tests.generator.data.dimensions import Dimension
 from tests.generator.sql.predicates import Predicates
 from tests.generator.sql.query import Query
 
-Writer = Callable[[str, Predicates, list[Side]], Query]
+Writer = Callable[[str, Predicates, list[Dimension]], Query]
 
 
 def _computed(*writers: Callable[[Formulas], Formula]) -> Writer:
@@ -37,6 +37,6 @@ FAMILIES: dict[str, tuple[Writer, float]] = {
 }
 
 
-def any_family(predicates: Predicates, sides: list[Side], names: Sequence[str]) -> Query:
+def any_family(predicates: Predicates, dimensions: list[Dimension], names: Sequence[str]) -> Query:
     [name] = predicates.rng.choices(names, [FAMILIES[name][1] for name in names])
-    return FAMILIES[name][0](name, predicates, sides)
+    return FAMILIES[name][0](name, predicates, dimensions)

@@ -2,8 +2,8 @@
 
 from tests.generator.dashboards.inputs import Inputs
 from tests.generator.dashboards.sources import Source
-from tests.generator.dashboards.time_buckets import grain
-from tests.generator.data.dimensions import Side
+from tests.generator.dashboards.time_buckets import time_bucket
+from tests.generator.data.dimensions import Dimension
 from tests.generator.sql.clauses import direction
 from tests.generator.sql.predicates import Predicates
 from tests.generator.sql.query import Alternatives, Query
@@ -12,14 +12,14 @@ RANK_FILTERS = ["n = 1", "n = 1", "n <= {}", "n <= {}", "n < {}", "{} >= n", "n 
 
 
 class Ordering:
-    """The keys, the order within each key, and the outputs, from which a row's place in that order follows."""
+    """Draws the keys, the order within each key, and outputs that determine a row's position in that order."""
 
     def __init__(self, source: Source, key_counts: list[int], term_counts: list[int]) -> None:
         rng, inputs = source.rng, Inputs(source)
         self.keys = [
             rng.choice([inputs.any(), inputs.any(), inputs.small()]).ref for _ in range(rng.choice(key_counts))
         ]
-        if self.keys and rng.random() < 0.1 and not (bucket := grain(source)).fallible:
+        if self.keys and rng.random() < 0.1 and not (bucket := time_bucket(source)).fallible:
             self.keys[0] = str(bucket)
         self.keys = list(dict.fromkeys(self.keys))
         terms = [rng.choice([inputs.any(), inputs.moment()]).ref for _ in range(rng.choice(term_counts))]
@@ -42,13 +42,13 @@ class Ordering:
 
 
 def _summary(source: Source, inner: str, *conditions: str) -> str:
-    """The condition on `serial` must not be tested before the first rows are chosen."""
+    """Aggregates the first rows, perhaps under a condition that must not be tested before those rows are chosen."""
     tests = [*conditions, *source.rng.choice([[], ["serial % 2 = 0"], ["serial > 20"]])]
     return f"SELECT count(*), sum(serial) FROM ({inner}) f{' WHERE ' if tests else ''}{' AND '.join(tests)}"
 
 
-def distinct_on(shape: str, predicates: Predicates, sides: list[Side]) -> Query:
-    rng, source = predicates.rng, Source(predicates, sides)
+def distinct_on(shape: str, predicates: Predicates, dimensions: list[Dimension]) -> Query:
+    rng, source = predicates.rng, Source(predicates, dimensions)
     ordering = Ordering(source, [1, 1, 1, 2], [0, 1, 1, 1, 1, 2])
     start = f"SELECT DISTINCT ON ({', '.join(ordering.keys)})"
     terms = [*(" ".join([key, *direction(rng)]) for key in ordering.keys), *ordering.order]
@@ -62,8 +62,8 @@ def distinct_on(shape: str, predicates: Predicates, sides: list[Side]) -> Query:
     return source.finish(query, ordering.feature)
 
 
-def ranked(shape: str, predicates: Predicates, sides: list[Side]) -> Query:
-    rng, source = predicates.rng, Source(predicates, sides)
+def ranked(shape: str, predicates: Predicates, dimensions: list[Dimension]) -> Query:
+    rng, source = predicates.rng, Source(predicates, dimensions)
     ordering = Ordering(source, [0, 1, 1, 1, 1, 2], [1, 1, 1, 2])
     function = rng.choice(["row_number", "row_number", "rank", "dense_rank"])
     clauses = (("PARTITION BY", ordering.keys), ("ORDER BY", ordering.order))

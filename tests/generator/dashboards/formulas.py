@@ -27,9 +27,10 @@ SPANS = ["0", "90 minutes", "2 days", "-1 day", "1 mon"]
 
 @dataclass(frozen=True)
 class Formula:
-    """The `values` of its `result` are worth comparing it with. A `fallible` one may raise an error on some rows.
+    """An expression of several columns.
 
-    One that `raises_alone` has only one error, with a context, so no other error may compete with it.
+    The `values` of its `result` are worth comparing it with. A `fallible` formula may raise an error on some rows. If
+    it `raises_alone`, its error has a context, so the query must not be able to raise any other error.
     """
 
     result: Column
@@ -42,7 +43,7 @@ class Formula:
 
 
 def _number(sql: str, kind: Kind = NUMERIC, fallible: bool = False) -> Formula:
-    """A formula of integers passes for numeric, since its results compare in the same way."""
+    """A formula of integers is treated as numeric, since its results compare in the same way."""
     return Formula(expression(f"({sql})", kind, NUMBERS), fallible, summable=True)
 
 
@@ -142,7 +143,7 @@ class Formulas:
         return _text(f"CASE WHEN {first} THEN 'high' WHEN {second} THEN 'b'{otherwise} END", *inputs)
 
     def made_date(self) -> Formula:
-        """Not every month has 31 days."""
+        """Writes a call of make_date, which is fallible if the day can be the 31st."""
         days = self.rng.choice([28, 28, 28, 31])
         year, month, day = (f"abs({self.inputs.integer().ref} % {count})::int" for count in (3, 12, days))
         sql = f"make_date(2019 + {year}, 1 + {month}, {self.rng.choice(['1', f'1 + {day}', f'1 + {day}'])})"
@@ -164,7 +165,7 @@ class Formulas:
         )
 
     def spelled(self) -> Formula:
-        """These tell apart values that are equal, such as 1.0 and 1.00."""
+        """Writes a formula that tells apart values that are equal, such as 1.0 and 1.00."""
         rng, inputs = self.rng, self.inputs
         columns = self.source.columns
         several = [c for c in columns if not has_one_spelling(c.kind)]

@@ -1,4 +1,4 @@
-"""Columns that suit a purpose. Where a source has none, an expression of another column stands in."""
+"""Chooses columns of a wanted type. If the source has none, an expression of another column stands in."""
 
 import re
 from dataclasses import replace
@@ -53,7 +53,7 @@ class Inputs:
         return [column for column in self.source.columns if column.kind.family == family]
 
     def any(self) -> Column:
-        """More often one whose equal values may look different."""
+        """Prefers the columns whose equal values may have different spellings."""
         columns = self.source.columns
         return self.rng.choices(columns, [1 if has_one_spelling(column.kind) else 2 for column in columns])[0]
 
@@ -65,7 +65,10 @@ class Inputs:
         return self.rng.choice([column for column in self.source.columns if column.kind in INTEGERS])
 
     def exact(self) -> Column:
-        """An integer or a numeric. The latter are rarer, and have more ways to go wrong."""
+        """Returns an integer or a numeric column.
+
+        It prefers numerics, which are rarer and have more ways to go wrong.
+        """
         columns = [column for column in self.of_family("number") if column.kind not in FLOATS]
         return self.rng.choices(columns, [1 if column.kind in INTEGERS else 4 for column in columns])[0]
 
@@ -84,7 +87,7 @@ class Inputs:
         return replace(column, ref=f"{column.ref}::float8", kind=DOUBLE)
 
     def text(self, beside: Column | None = None) -> Column:
-        """Its collation does not conflict with that of `beside`."""
+        """Returns a text column whose collation does not conflict with that of `beside`."""
         columns = [
             column
             for column in self.of_family("text")
@@ -96,7 +99,7 @@ class Inputs:
         return replace(column, ref=f"{column.ref}::text", kind=TEXT)
 
     def moment(self, beside: Column | None = None) -> Column:
-        """Mostly a timestamp, and of the type of `beside` if there is such a column."""
+        """Returns a date or, more often, a timestamp. It has the type of `beside` if another column has that type."""
         columns = [column for column in self.of_family("moment") if column is not beside]
         columns = [column for column in columns if beside and column.kind is beside.kind] or columns
         if columns:
@@ -105,7 +108,7 @@ class Inputs:
         return expression(sql, TIMESTAMP, ["2021-03-13 00:01:10", "2021-03-13 02:00", "2021-03-14 02:30"])
 
     def ordinary_moment(self, beside: Column | None = None, chance: float = 1) -> Column:
-        """With this chance, the values that make arithmetic raise an error are replaced by NULL."""
+        """Like `moment`, but with the given chance the values on which arithmetic fails are replaced by NULL."""
         column = self.moment(beside)
         if is_ordinary_moment(column) or self.rng.random() >= chance:
             return column
@@ -121,6 +124,6 @@ class Inputs:
         return expression(f"({end.ref}{cast} - {start.ref})", INTERVAL, ["0", "1 hour", "-2 days", "900 days"])
 
     def interval(self) -> Column:
-        """Whether a sum of its values overflows does not depend on their order."""
+        """Returns an interval column whose sum overflows either in every order of the rows or in none."""
         columns = [c for c in self.of_family("interval") if not any("178000000 y" in value for value in c.values)]
         return self.rng.choice(columns) if columns and self.rng.random() < 0.8 else self.duration()

@@ -10,7 +10,7 @@ from tests.generator.data.literals import Value, array_text
 from tests.generator.data.tables import Column
 from tests.generator.sql.aggregates import Call
 from tests.generator.sql.clauses import direction
-from tests.generator.sql.statistics import OF_ONE, OF_TWO, QUOTIENTS
+from tests.generator.sql.statistics import BIVARIATE, QUOTIENTS, UNIVARIATE
 
 # Some of these, times a count of rows, are a whole number only before they are rounded to a float.
 FRACTIONS = ["0", "1", "0.5", "0.5", "0.5", "0.25", "0.9", "0.95", "0.99", "0.1", "0.07", "0.3333333333333333", "1e-20"]
@@ -35,7 +35,7 @@ class Measures:
         return self.rng.choice(writers)()
 
     def simple(self) -> Call:
-        """Its result has one spelling."""
+        """Writes a call whose result has only one spelling."""
         serial, column = self.source.serial, self.inputs.any().ref
         calls = [("count", "*"), ("count", "*"), ("count", column), ("count", f"DISTINCT {column}")]
         return Call(*self.rng.choice([*calls, ("sum", serial), ("avg", serial), ("max", serial)]))
@@ -63,7 +63,7 @@ class Measures:
         return self._ordered("mode", "", column or self.inputs.any())
 
     def spread(self) -> Call:
-        rng, function = self.rng, self.rng.choice(list(OF_ONE))
+        rng, function = self.rng, self.rng.choice(list(UNIVARIATE))
         column = self.inputs.floating(rng.choice([10, 10, 70])) if rng.random() < 0.35 else self.inputs.exact()
         if column.kind in FLOATS:
             self.features.add("of floats")
@@ -73,14 +73,14 @@ class Measures:
         return Call(function, distinct + column.ref, self._filter())
 
     def regression(self) -> Call:
-        """A quotient gets numbers of moderate size, whose differences a float holds well."""
-        function = self.rng.choice([*OF_TWO, "corr", "corr", "regr_slope", "regr_count"])
+        """A statistic that divides gets numbers of moderate size, whose differences a float represents well."""
+        function = self.rng.choice([*BIVARIATE, "corr", "corr", "regr_slope", "regr_count"])
         self.features.add(function.partition("_")[0])
         y, x = (self.inputs.number(10 if function in QUOTIENTS else 70).ref for _ in range(2))
         return Call(function, y, self._filter(), DOUBLE.base, f"{function}({y}, {x})", regressor=x)
 
     def interval_sum(self) -> Call:
-        """It may overflow."""
+        """Writes a sum or an average of intervals, which may overflow."""
         function, column = self.rng.choice(["sum", "avg"]), self.inputs.interval()
         self.features.add(function)
         distinct = "DISTINCT " if self.rng.random() < 0.1 and not has_equal_intervals(column) else ""

@@ -6,8 +6,8 @@ from tests.generator.dashboards.formulas import Formula, Formulas
 from tests.generator.dashboards.inputs import has_far_moments
 from tests.generator.dashboards.measures import Measures, compared_as
 from tests.generator.dashboards.sources import Source
-from tests.generator.dashboards.time_buckets import grain
-from tests.generator.data.dimensions import Side
+from tests.generator.dashboards.time_buckets import time_bucket
+from tests.generator.data.dimensions import Dimension
 from tests.generator.data.kinds import BOOLEAN
 from tests.generator.data.literals import quote
 from tests.generator.sql.aggregates import Aggregates, Call
@@ -25,15 +25,17 @@ def _keys(measures: Measures) -> list[str]:
     few = [column.ref for column in source.columns if len(column.values) < 40] or [inputs.small().ref]
 
     def key() -> str:
-        if rng.random() < 0.12 and not (bucket := grain(source)).fallible:
+        if rng.random() < 0.12 and not (bucket := time_bucket(source)).fallible:
             return str(bucket)
         return rng.choice([rng.choice(few), rng.choice(few), inputs.small().ref, inputs.any().ref])
 
     return [key() for _ in range(rng.choice([0, 0, 1, 1, 1, 2]))]
 
 
-def measured(shape: str, predicates: Predicates, sides: list[Side], write: Callable[[Measures], Call]) -> Query:
-    rng, source = predicates.rng, Source(predicates, sides, may_be_tree=True)
+def measured(
+    shape: str, predicates: Predicates, dimensions: list[Dimension], write: Callable[[Measures], Call]
+) -> Query:
+    rng, source = predicates.rng, Source(predicates, dimensions, may_be_tree=True)
     measures = Measures(source)
     calls = [write(measures) for _ in range(rng.choice([1, 1, 2, 3]))]
     calls += rng.choice([[], [], [measures.simple()], [Aggregates(source.predicates).call()]])
@@ -42,10 +44,10 @@ def measured(shape: str, predicates: Predicates, sides: list[Side], write: Calla
     return source.finish(query, *measures.features)
 
 
-def percentiles(shape: str, predicates: Predicates, sides: list[Side]) -> Query:
+def percentiles(shape: str, predicates: Predicates, dimensions: list[Dimension]) -> Query:
     if predicates.rng.random() >= 0.06:
-        return measured(shape, predicates, sides, Measures.percentile)
-    source = Source(predicates, sides)
+        return measured(shape, predicates, dimensions, Measures.percentile)
+    source = Source(predicates, dimensions)
     measures = Measures(source)
     query = grouped(shape, predicates, _keys(measures), [measures.percentile(invalid=True)], source.rows())
     query.raises = (OUT_OF_RANGE,)
@@ -53,11 +55,11 @@ def percentiles(shape: str, predicates: Predicates, sides: list[Side]) -> Query:
 
 
 def _filtered(shape: str, source: Source, test: str, fallible: bool) -> Query:
-    """Any index may spare a fallible condition the rows that fail the others."""
+    """Filters by the test. An index may skip a fallible test for rows that fail the other conditions."""
     start, others = f"SELECT {source.rng.choice(['id', 'count(*), sum(id)'])}", source.conditions()
     query = Query(shape, f"{start} {source.filtered(f'{others} AND {test}')}")
     if fallible:
-        query.cautious_sql = f"{start} {source.filtered(f'CASE WHEN {others} THEN {test} END')}"
+        query.guarded_sql = f"{start} {source.filtered(f'CASE WHEN {others} THEN {test} END')}"
     return query
 
 
@@ -80,40 +82,40 @@ def _over(measures: Measures, formula: Formula) -> Call:
 
 
 def computed(
-    shape: str, predicates: Predicates, sides: list[Side], writers: Sequence[Callable[[Formulas], Formula]]
+    shape: str, predicates: Predicates, dimensions: list[Dimension], writers: Sequence[Callable[[Formulas], Formula]]
 ) -> Query:
     rng, write = predicates.rng, predicates.rng.choice(writers)
-    place = rng.choice(["condition", "key", "key", "argument", "argument", "FILTER"])
-    source = Source(predicates, sides, may_be_tree=place != "condition")
+    clause = rng.choice(["condition", "key", "key", "argument", "argument", "FILTER"])
+    source = Source(predicates, dimensions, may_be_tree=clause != "condition")
     formulas, measures = Formulas(source), Measures(source)
     formula = write(formulas)
-    if place == "condition" and formula.fallible and source.is_joined:
+    if clause == "condition" and formula.fallible and source.is_joined:
         # Which rows reach the conditions of a join depends on its plan.
-        place = "FILTER"
+        clause = "FILTER"
 
-    if place == "condition":
+    if clause == "condition":
         query = _filtered(shape, source, formulas.test(formula), formula.fallible)
     else:
         keys, calls = _keys(measures), [measures.simple()]
-        if place == "key":
+        if clause == "key":
             keys = rng.sample([str(formula), *keys[:1]], 1 + len(keys[:1]))
-        elif place == "argument":
+        elif clause == "argument":
             calls = [_over(measures, formula), *rng.choice([[], calls, [_over(measures, formula)]])]
         else:
             calls.append(Call(*rng.choice([("count", "*"), ("sum", source.serial)]), formulas.test(formula)))
         query = grouped(shape, predicates, keys, calls, source.rows())
     query.fallible = formula.fallible
     query.raises = (DATA_ERRORS,) if formula.raises_alone else ()
-    return source.finish(query, f"as {place}", *([write.__name__] if len(writers) > 1 else []))
+    return source.finish(query, f"as {clause}", *([write.__name__] if len(writers) > 1 else []))
 
 
-def time_buckets(shape: str, predicates: Predicates, sides: list[Side]) -> Query:
-    rng, source = predicates.rng, Source(predicates, sides)
-    bucket, measures = grain(source), Measures(source)
+def time_buckets(shape: str, predicates: Predicates, dimensions: list[Dimension]) -> Query:
+    rng, source = predicates.rng, Source(predicates, dimensions)
+    bucket, measures = time_bucket(source), Measures(source)
     column = bucket.column
     if rng.random() < 0.2 and not (bucket.fallible and source.is_joined):
         query = _filtered(shape, source, predicates.expressions.condition(bucket), bucket.fallible)
-        place = "as condition"
+        clause = "as condition"
     else:
         test = source.conditions(0.3)
         if rng.random() < 0.4 and not has_far_moments(column):
@@ -122,6 +124,6 @@ def time_buckets(shape: str, predicates: Predicates, sides: list[Side]) -> Query
         writers = [measures.simple, measures.percentile, Aggregates(source.predicates).call]
         calls = [write() for write in rng.choices(writers, [3, 1, 2], k=rng.randint(1, 2))]
         keys = [str(bucket), *rng.choice([[], _keys(measures)[:1]])]
-        query, place = grouped(shape, predicates, keys, calls, source.filtered(test)), "as key"
+        query, clause = grouped(shape, predicates, keys, calls, source.filtered(test)), "as key"
     query.fallible = bucket.fallible
-    return source.finish(query, bucket.name, place)
+    return source.finish(query, bucket.name, clause)

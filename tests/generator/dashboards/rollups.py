@@ -4,8 +4,8 @@ from random import Random
 
 from tests.generator.dashboards.measures import Measures
 from tests.generator.dashboards.sources import Source
-from tests.generator.dashboards.time_buckets import grain
-from tests.generator.data.dimensions import Side
+from tests.generator.dashboards.time_buckets import time_bucket
+from tests.generator.data.dimensions import Dimension
 from tests.generator.data.kinds import has_one_spelling
 from tests.generator.data.tables import MANY_GROUPS
 from tests.generator.sql.aggregates import Aggregates, Call
@@ -50,16 +50,16 @@ def _having(rng: Random, keys: list[str]) -> str:
     return rng.choice([" AND ", " OR "]).join(rng.sample(tests, rng.choice([1, 1, 2])))
 
 
-def grouping_sets(shape: str, predicates: Predicates, sides: list[Side]) -> Query:
+def grouping_sets(shape: str, predicates: Predicates, dimensions: list[Dimension]) -> Query:
     """Without grouping(), a total looks like the group of NULL, so then every value has exactly one spelling."""
-    rng, source = predicates.rng, Source(predicates, sides)
+    rng, source = predicates.rng, Source(predicates, dimensions)
     measures, features = Measures(source), set()
     is_labelled = rng.random() < 0.7
     columns = [column for column in source.columns if is_labelled or has_one_spelling(column.kind)]
     count = rng.choice([1, 2, 2] if predicates.table.size >= MANY_GROUPS else [1, 2, 2, 2, 3, 3, 4])
     keys = [c.ref for c in rng.choices(columns, [4 if len(c.values) < 40 else 1 for c in columns], k=count)]
     if rng.random() < 0.3:
-        bucket = grain(source)
+        bucket = time_bucket(source)
         keys[0] = measures.inputs.small().ref if bucket.fallible or rng.random() < 0.4 else str(bucket)
     keys = list(dict.fromkeys(keys))
 

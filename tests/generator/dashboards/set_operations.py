@@ -2,7 +2,7 @@
 
 from tests.generator.dashboards.inputs import has_far_moments, is_within
 from tests.generator.dashboards.sources import Source
-from tests.generator.data.dimensions import Side
+from tests.generator.data.dimensions import Dimension
 from tests.generator.data.kinds import has_one_spelling
 from tests.generator.data.tables import Column
 from tests.generator.sql.clauses import direction
@@ -26,8 +26,8 @@ def _are_compatible(a: Column, b: Column) -> bool:
 class Branches:
     """Writes the inputs of one query. Each has columns like those of `model`."""
 
-    def __init__(self, source: Source, sides: list[Side]) -> None:
-        self.source, self.sides, self.rng = source, sides, source.rng
+    def __init__(self, source: Source, dimensions: list[Dimension]) -> None:
+        self.source, self.dimensions, self.rng = source, dimensions, source.rng
         self.features: set[str] = set()
         self.model = self.rng.sample(source.columns, self.rng.choice([1, 1, 1, 2, 2, 3]))
         self._is_counted = self.rng.random() < 0.12 and all(has_one_spelling(c.kind) for c in self.model)
@@ -48,10 +48,14 @@ class Branches:
 
     def _leaf(self) -> str:
         rng = self.rng
-        sides = [side for side in self.sides if all(self._like(column, side.columns) for column in self.model)]
-        if sides and rng.random() < 0.3:
-            side = rng.choice(sides)
-            columns, rows = side.columns, f"FROM {side.name}"
+        dimensions = [
+            dimension
+            for dimension in self.dimensions
+            if all(self._like(column, dimension.columns) for column in self.model)
+        ]
+        if dimensions and rng.random() < 0.3:
+            dimension = rng.choice(dimensions)
+            columns, rows = dimension.columns, f"FROM {dimension.name}"
         else:
             # Inputs that overlap in part leave rows under every operator.
             share = rng.choice(["true", "true", f"id % {rng.randint(2, 5)} <> 1", f"id % {rng.randint(2, 9)} = 0"])
@@ -73,9 +77,9 @@ class Branches:
         return column
 
 
-def set_operation(shape: str, predicates: Predicates, sides: list[Side]) -> Query:
-    rng, source = predicates.rng, Source(predicates, sides)
-    branches = Branches(source, sides)
+def set_operation(shape: str, predicates: Predicates, dimensions: list[Dimension]) -> Query:
+    rng, source = predicates.rng, Source(predicates, dimensions)
+    branches = Branches(source, dimensions)
     sql, every_row = branches.tree(rng.choice([2, 2, 2, 3, 3, 4]))
     if rng.random() < 0.15:
         return source.finish(Query(shape, f"SELECT count(*) FROM ({sql}) u"), *branches.features, "counted")

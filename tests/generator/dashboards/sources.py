@@ -1,6 +1,6 @@
 """The rows that a dashboard's query reads: `t` alone or joined, sometimes under row security."""
 
-from tests.generator.data.dimensions import Side
+from tests.generator.data.dimensions import Dimension
 from tests.generator.data.literals import quote
 from tests.generator.data.tables import MANY_GROUPS
 from tests.generator.shapes import joins, roles
@@ -13,12 +13,13 @@ from tests.support.plans import Plan
 
 
 class Source:
-    """`serial` is a small integer. The values of all `serials` together name a row, unless the source is a tree.
+    """The FROM and WHERE of a query: `t` alone, `t` with some dimensions, or a random tree of joins.
 
-    A tree is a random tree of joins and subqueries, which brings its own conditions.
+    `serial` is a small integer column. The `serials` together identify a row, except in a tree. A tree brings its own
+    conditions.
     """
 
-    def __init__(self, predicates: Predicates, sides: list[Side], may_be_tree: bool = False) -> None:
+    def __init__(self, predicates: Predicates, dimensions: list[Dimension], may_be_tree: bool = False) -> None:
         self.rng = rng = predicates.rng
         self.features = {"partitioned"} if predicates.table.partitioned else set()
         self.columns = list(predicates.columns)
@@ -29,13 +30,13 @@ class Source:
 
         roll = rng.random()
         if may_be_tree and roll < 0.07:
-            self._grow_tree(Trees(predicates, sides))
-        elif roll < (0.7 if predicates.table.has_large_sides else 0.22):
+            self._grow_tree(Trees(predicates, dimensions))
+        elif roll < (0.7 if predicates.table.has_large_dimensions else 0.22):
             count = 1 if predicates.table.size >= MANY_GROUPS else rng.choice([1, 1, 2])
-            self._join(rng.sample(sides, count), predicates.table.size)
+            self._join(rng.sample(dimensions, count), predicates.table.size)
         self.predicates = predicates.over(self.columns)
         if rng.random() < 0.12:
-            self._secure(predicates, sides)
+            self._secure(predicates, dimensions)
 
     @property
     def is_joined(self) -> bool:
@@ -48,21 +49,21 @@ class Source:
         self._with_clause = trees.with_clause
         self._setup += joins.planner_settings(trees)
 
-    def _join(self, sides: list[Side], size: int) -> None:
+    def _join(self, dimensions: list[Dimension], size: int) -> None:
         self.features.add("join")
-        for side in sides:
+        for dimension in dimensions:
             join = self.rng.choice(["JOIN", "JOIN", "LEFT JOIN"])
-            self._tables += f" {join} {side.name} ON {side.foreign_key.ref} = {side.key.name}"
-            self.columns += [side.key, *side.attributes, serial_column(side.serial, side.rows)]
-            self.serials.append(side.serial)
-        if max(size, *(side.rows for side in sides)) > joins.MOST_FOR_NESTED_LOOP:
+            self._tables += f" {join} {dimension.name} ON {dimension.join_condition}"
+            self.columns += [dimension.key, *dimension.attributes, serial_column(dimension.serial, dimension.rows)]
+            self.serials.append(dimension.serial)
+        if max(size, *(dimension.rows for dimension in dimensions)) > joins.MOST_FOR_NESTED_LOOP:
             self._setup += joins.NO_NESTED_LOOP
 
-    def _secure(self, predicates: Predicates, sides: list[Side]) -> None:
+    def _secure(self, predicates: Predicates, dimensions: list[Dimension]) -> None:
         rng = self.rng
         self.features.add("row security")
         hides_thirds = not self._tree and rng.random() < 0.25
-        self._setup += roles.tenant(predicates, sides, hides_thirds)
+        self._setup += roles.tenant(predicates, dimensions, hides_thirds)
         if hides_thirds:
             # This raises an error on exactly the rows that a policy hides.
             self._required.append("checked(id % 3, '0') > 0")
@@ -73,7 +74,7 @@ class Source:
             self._required.append(f"{column.ref} {rng.choice(['=', '=', '<>'])} {quote(rng.choice(column.values))}")
 
     def conditions(self, chance: float = 0.4) -> str:
-        """What WHERE holds, which is `true` if there is nothing to test."""
+        """Returns the condition for WHERE, which is `true` if there is nothing to test."""
         drawn = [condition(self.predicates, self.columns, self.rng.choice([0, 0, 1]))]
         conditions = [*self._required, *(drawn if self.rng.random() < chance else [])]
         return where(self.predicates, *conditions).removeprefix(" WHERE ") or "true"
@@ -83,7 +84,7 @@ class Source:
         return f"FROM {self._tables}" + ("" if test == "true" else f" WHERE {test}")
 
     def rows(self, chance: float = 0.4) -> str:
-        """All from FROM to the end of WHERE. Each call draws other conditions."""
+        """Returns the text from FROM to the end of WHERE. Each call draws new conditions."""
         return self._tree or self.filtered(self.conditions(chance))
 
     def finish(self, query: Query, *features: str) -> Query:

@@ -33,8 +33,8 @@ FORMATS = [
 ]
 
 
-def grain(source: Source) -> Expression:
-    """Its name is that of the tool or the function."""
+def time_bucket(source: Source) -> Expression:
+    """Returns a bucket of some column, named after the tool or the function that it comes from."""
     rng, column = source.rng, Inputs(source).ordinary_moment(chance=0.3)
     origin = f"{'timestamp' if column.kind.base == 'timestamp' else 'timestamptz'} '{rng.choice(ORIGINS)}'"
     templates = {

@@ -1,4 +1,4 @@
-"""The other tables that `t` is joined to, as the statements that make them."""
+"""The dimension tables `s0` to `s4`, to which the fact table `t` is joined, as the statements that make them."""
 
 from dataclasses import dataclass
 from random import Random
@@ -6,19 +6,22 @@ from random import Random
 from tests.generator.data.kinds import CASELESS, INTEGERS, JOIN_KEYS, KINDS, MOMENTS, NUMBERS, TEXT, Kind
 from tests.generator.data.literals import Value, array_text, quote
 from tests.generator.data.operands import Operands
-from tests.generator.data.tables import DEVICE_BITS, Column, Table, commonest_share
+from tests.generator.data.tables import DEVICE_BITS, Column, Table, max_frequency
 
-SIDES = 5
+DIMENSIONS = 5
 MOST_KEYS = 1500
-# Enough for a side to be read from its own opencl index alone. For each type, keys that few rows of `t` have.
+# With so many added rows a dimension is read from its opencl index alone. Few rows of `t` match their keys.
 PADDING = 13_000
 PADDING_KEYS = {"text": "'padding ' || g", "date": "date '2100-01-01' + g"} | {k.base: "2000 + g" for k in INTEGERS}
 LOCAL_MOMENTS = [kind for kind in MOMENTS if kind.base != "timestamptz"]
 
 
 @dataclass
-class Side:
-    """Its `key` matches the `foreign_key` of `t`. `rows` is an upper estimate. No two tables share a column name."""
+class Dimension:
+    """A table whose `key` matches the `foreign_key` of `t`.
+
+    `rows` is an upper estimate. No two tables share a column name.
+    """
 
     name: str
     foreign_key: Column
@@ -35,15 +38,19 @@ class Side:
         return self.name.replace("s", "row")
 
     @property
+    def join_condition(self) -> str:
+        return f"{self.foreign_key.ref} = {self.key.name}"
+
+    @property
     def columns(self) -> list[Column]:
         return [self.key, *self.attributes, *self.attributes]
 
 
-def random_sides(rng: Random, table: Table) -> list[Side]:
-    return [_side(rng, table, number, table.has_large_sides) for number in range(SIDES)]
+def random_dimensions(rng: Random, table: Table) -> list[Dimension]:
+    return [_dimension(rng, table, number, table.has_large_dimensions) for number in range(DIMENSIONS)]
 
 
-def _side(rng: Random, table: Table, number: int, large: bool) -> Side:
+def _dimension(rng: Random, table: Table, number: int, large: bool) -> Dimension:
     name = f"s{number}"
     usual = [column for column in table.columns if column.kind in JOIN_KEYS]
     foreign_key = rng.choice(usual if rng.random() < 0.5 else table.columns)
@@ -81,7 +88,7 @@ def _side(rng: Random, table: Table, number: int, large: bool) -> Side:
         padding = f"SELECT {PADDING_KEYS[key_kind.base]}, {', '.join(cycles)} FROM generate_series(1, {PADDING}) g"
         statements.append(f"INSERT INTO {name}\n{padding} ON CONFLICT DO NOTHING")
         count += PADDING
-    key.origin, key.commonest = foreign_key.origin, copies / max(copies, count)
+    key.origin, key.max_frequency = foreign_key.origin, copies / max(copies, count)
     [index] = ["whole"] if large else rng.choices(["whole", "without serial", "none"], [15, 1, 4])
     if index != "none":
         serial = f", row{number}" if index == "whole" else ""
@@ -93,13 +100,16 @@ def _side(rng: Random, table: Table, number: int, large: bool) -> Side:
         statements.append(f"DELETE FROM {name} WHERE row{number} % 13 < {rng.randint(1, 4)}")
         statements.append(f"UPDATE {name} SET a{number} = NULL WHERE row{number} % 7 = 0")
     statements += rng.choice([[], [f"ANALYZE {name}"], [f"VACUUM ANALYZE {name}"], [f"VACUUM ANALYZE {name}"]])
-    return Side(name, foreign_key, key, attributes, count, uniqueness == "PRIMARY KEY", index == "whole", statements)
+    return Dimension(
+        name, foreign_key, key, attributes, count, uniqueness == "PRIMARY KEY", index == "whole", statements
+    )
 
 
 def _key_kind(rng: Random, kind: Kind) -> Kind:
-    """Mostly a type of the same operator family. A text key has the default collation, so that of `t` decides.
+    """Chooses the type of a key, mostly from the operator family of the foreign key's `kind`.
 
-    `relations.are_joinable` says why a caseless key and a timestamptz keep their type.
+    A text key has the default collation, so that the collation in `t` decides. `relations.are_joinable` says why a
+    caseless key and a timestamptz keep their type.
     """
     if kind is CASELESS:
         return kind
@@ -128,7 +138,7 @@ def _attribute(rng: Random, name: str) -> Column:
 
 
 def _second_key(rng: Random, name: str, original: Column) -> Column:
-    """It repeats some values of a column of `t`, to which the other sides' keys may refer too."""
+    """Returns a column that repeats some values of a column of `t`, to which other dimensions may refer too."""
     column = _column(name, original.kind, rng.choices(original.values, k=rng.choice([2, 5, 40])))
     column.origin, column.null_share = original.origin, rng.choice([0, 0.2])
     return column
@@ -136,5 +146,5 @@ def _second_key(rng: Random, name: str, original: Column) -> Column:
 
 def _column(name: str, kind: Kind, values: list[str]) -> Column:
     column = Column(name, kind, values, kind.declaration, kind.base, name, name, origin=name)
-    column.commonest = commonest_share(values)
+    column.max_frequency = max_frequency(values)
     return column

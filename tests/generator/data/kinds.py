@@ -33,7 +33,10 @@ CLOCK_CHANGES = [day for days in ZONE_CHANGES.values() for day in days]
 
 @dataclass(frozen=True)
 class Kind:
-    """Kinds of one `family` can be compared. A sum of `extremes` overflows in some orders only."""
+    """A column type with its test values.
+
+    Kinds of one `family` can be compared with each other. A sum of the `extremes` overflows in some orders only.
+    """
 
     base: str
     family: str
@@ -100,7 +103,7 @@ def moment(rng: Random) -> datetime.datetime:
 
 
 def near_day(day: str, kind: Kind) -> Source:
-    """Moments so close together that small buckets hold several, many of them at or just before a boundary."""
+    """Returns a source of times so close together that small buckets hold several, often at or just before a bound."""
 
     def source(rng: Random) -> str:
         nudge = rng.choice([0, 0, -1, rng.randrange(900 * 10**6)])

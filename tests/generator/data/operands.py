@@ -1,4 +1,4 @@
-"""What a column is compared with: values from its data and from the edges, in several guises."""
+"""The operands that a column is compared with: its values and its type's edge values, as constants or parameters."""
 
 from collections.abc import Callable
 from decimal import Decimal
@@ -32,20 +32,20 @@ class Operands:
         return f"${len(self.parameters)}"
 
     def drawn(self, draw: Callable[[], Value], type_name: str) -> str:
-        """An operand for which any value from `draw` will do."""
+        """Writes an operand that may have any value that `draw` returns."""
         return self.write(draw(), type_name)
 
-    def own_value(self, column: Column) -> Value:
+    def value_of(self, column: Column) -> Value:
         roll = self.rng.random()
         if roll < 0.02:
             return None
         return self.rng.choice(column.values) if roll < 0.75 else column.kind.any_value(self.rng)
 
-    def own(self, column: Column) -> str:
+    def same_type(self, column: Column) -> str:
         """An operand of the column's type, or an untyped literal."""
         if self.rng.random() < 0.2:
-            return quote(self.own_value(column))
-        return self.drawn(lambda: self.own_value(column), column.kind.base)
+            return quote(self.value_of(column))
+        return self.drawn(lambda: self.value_of(column), column.kind.base)
 
     def any(self, column: Column) -> str:
         """An operand of any type that PostgreSQL compares with the column."""
@@ -55,7 +55,7 @@ class Operands:
         if kind.family == "moment" and self.rng.random() < 0.05:
             days = self.rng.randint(0, 12000)
             return self.rng.choice([f"(now() - interval '{days} days')", f"(current_date - {days})"])
-        return self.own(column)
+        return self.same_type(column)
 
     def comparable_kind(self, column: Column) -> Kind:
         relatives = RELATIVES.get(column.kind.family)
@@ -63,7 +63,7 @@ class Operands:
 
     def value_as(self, column: Column, kind: Kind) -> Value:
         """A value of `kind`, mostly at or just beside one of the column's."""
-        value = self.own_value(column)
+        value = self.value_of(column)
         if value is None or kind.base == column.kind.base:
             return value
         if self.rng.random() < 0.8:

@@ -20,11 +20,11 @@ from tests.generator.data.kinds import (
 )
 from tests.generator.data.literals import Value, array_text, quote
 
-# Enough for three segments under the smallest maintenance_work_mem.
+# So many rows make three segments under the smallest maintenance_work_mem.
 LARGE = 35_000
-# Somewhat more than a large side has.
+# This is somewhat more than a large dimension has.
 MEDIUM = 16_000
-# More groups than one table of them holds under the smallest opencl.memory_limit.
+# This is more groups than a hash table holds under the smallest opencl.memory_limit.
 MANY_GROUPS = 3000
 COMPACT = """SELECT cl_compact(c.oid::regclass) FROM pg_class c JOIN pg_am a ON a.oid = c.relam
 WHERE a.amname = 'opencl' AND c.relkind = 'i'
@@ -40,15 +40,16 @@ PLANNERS: list[tuple[dict[str, object], float]] = [
     ({}, 0.15),
 ]
 # Beside a disabled method's cost all joins look alike, and the planner may take a nested loop over two large tables.
-LARGE_SIDES_PLANNER: dict[str, object] = {"enable_nestloop": "off", "cpu_tuple_cost": 10, "enable_seqscan": "on"}
+LARGE_DIMENSIONS_PLANNER: dict[str, object] = {"enable_nestloop": "off", "cpu_tuple_cost": 10, "enable_seqscan": "on"}
 USUAL_PLANNER = {name: "DEFAULT" for settings, _ in PLANNERS for name in settings} | {"enable_seqscan": "off"}
 
 
 @dataclass
 class Column:
-    """`key` is what the index holds, and `ref` is how a query says it.
+    """A column of a table, or an expression that is used like one.
 
-    Columns of one `origin` have values in common. `commonest` is about the share of the rows that one value can have.
+    `key` is the expression that the index holds, and `ref` is how a query refers to it. Columns of the same `origin`
+    have values in common. `max_frequency` estimates the share of the rows that have the most common value.
     """
 
     name: str
@@ -61,7 +62,7 @@ class Column:
     null_share: float = 0
     indexed: bool = True
     origin: str = ""
-    commonest: float = 1
+    max_frequency: float = 1
     is_serial: bool = False
 
     @property
@@ -77,28 +78,28 @@ def expression(sql: str, kind: Kind, values: list[str]) -> Column:
     return Column(sql, kind, values, kind.declaration, kind.base, sql, sql)
 
 
-def commonest_share(values: list[str]) -> float:
+def max_frequency(values: list[str]) -> float:
     return max(Counter(values).values()) / len(values)
 
 
 class Table:
-    def __init__(self, rng: Random, large: bool, has_large_sides: bool, has_many_groups: bool) -> None:
+    def __init__(self, rng: Random, large: bool, has_large_dimensions: bool, has_many_groups: bool) -> None:
         self._rng = rng
         self._inserted = 0
         self.partitioned = rng.random() < 0.2
         self.size = LARGE if large else rng.choice([0, 1, 7, 33, 65, 130, 130, 260, 260, 520, 1100])
-        self.has_large_sides = has_large_sides
-        if has_large_sides:
+        self.has_large_dimensions = has_large_dimensions
+        if has_large_dimensions:
             self.size = MEDIUM
         self.has_many_groups = has_many_groups
         if has_many_groups:
             self.size = MANY_GROUPS
         self.time_zone = rng.choice(TIME_ZONES)
         limit_kb = rng.choice(TIGHT_LIMITS_KB if large else [0, 0, 1024, rng.randint(1024, 20_000)])
-        limit_kb = 0 if has_large_sides or has_many_groups else limit_kb
+        limit_kb = 0 if has_large_dimensions or has_many_groups else limit_kb
         self.statements = [f"SET opencl.memory_limit = {limit_kb}"]
         [(planner, _)] = rng.choices(PLANNERS, [share for _, share in PLANNERS])
-        planner = LARGE_SIDES_PLANNER if self.has_large_sides else planner
+        planner = LARGE_DIMENSIONS_PLANNER if self.has_large_dimensions else planner
         self.statements.append("; ".join(f"SET {name} = {value}" for name, value in (USUAL_PLANNER | planner).items()))
         self.index_predicate = rng.choice([None] * 7 + ["id % 4 <> 0"])
 
@@ -113,7 +114,7 @@ class Table:
         self.columns = [*self.data_columns, Column("id", INTEGER, ids, "int", "int", "id", "id", origin="id")]
         if rng.random() < 0.15:
             rng.choice(self.data_columns).indexed = False
-        self._live_a_life(self._create())
+        self._write_history(self._create())
 
     def _column(self, name: str, kind: Kind) -> Column:
         rng = self._rng
@@ -129,20 +130,20 @@ class Table:
         if rng.random() < 0.04:
             values = values[-1:]
         column = Column(name, kind, values, kind.declaration, kind.base, name, name, origin=name)
-        column.commonest = commonest_share(values)
+        column.max_frequency = max_frequency(values)
         column.null_share = rng.choices([0, 0.02, 0.2, 0.9, 1], [8, 4, 6, 1, 0.5])[0]
 
-        disguise = rng.random()
-        if disguise < 0.15:
+        roll = rng.random()
+        if roll < 0.15:
             self.statements.append(f"CREATE DOMAIN {name}_domain AS {kind.declaration}")
             column.declaration = f"{name}_domain"
             if kind.family == "mood":
                 # PostgreSQL finds no operator for a domain over an enum.
                 column.ref = f"{name}::mood"
-        elif disguise < 0.25 and kind.family == "number":
+        elif roll < 0.25 and kind.family == "number":
             column.declaration = column.stored_as = "text"
             column.key = column.ref = f"({name}::{kind.base})"
-        elif disguise < 0.25 and kind.base == "text":
+        elif roll < 0.25 and kind.base == "text":
             column.key = column.ref = f"lower({name})"
         return column
 
@@ -164,7 +165,7 @@ class Table:
             self.statements.append(f"CREATE TABLE t{number} PARTITION OF t {bound} {storage}")
         return rng.choice([["t"], ["t"], ["t0", "t2"]])
 
-    def _live_a_life(self, indexed: list[str]) -> None:
+    def _write_history(self, indexed: list[str]) -> None:
         rng = self._rng
         first = self.size if self.size >= MEDIUM else rng.choice([0, self.size // 2, self.size])
         self._insert(first)
@@ -227,7 +228,7 @@ class Table:
 
         def update() -> str:
             column = rng.choice(self.data_columns)
-            column.commonest = max(column.commonest, 0.2)
+            column.max_frequency = max(column.max_frequency, 0.2)
             value = f"{quote(column.draw(rng))}::{column.stored_as}"
             return f"UPDATE t SET {column.name} = {value} {some()}"
 

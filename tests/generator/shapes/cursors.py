@@ -1,8 +1,8 @@
-"""Cursors, and the check that allows for rows that come in another order."""
+"""Queries that are read through a cursor, and writes WHERE CURRENT OF."""
 
 from random import Random
 
-from tests.generator.data.dimensions import Side
+from tests.generator.data.dimensions import Dimension
 from tests.generator.sql.clauses import maybe_condition, where
 from tests.generator.sql.deterministic import Selects
 from tests.generator.sql.predicates import Predicates
@@ -28,11 +28,11 @@ def _scrolling(rng: Random) -> list[str]:
     return [*_forward(rng), *(step() for _ in range(rng.randint(1, 4)))]
 
 
-def cursor(predicates: Predicates, sides: list[Side]) -> Query:
+def cursor(predicates: Predicates, dimensions: list[Dimension]) -> Query:
     """Every row is fetched in the end. Only a cursor that is declared SCROLL moves backward."""
     rng = predicates.rng
     predicates.operands.prepared = False
-    select = Selects(predicates, sides).any()
+    select = Selects(predicates, dimensions).any()
     # A join may repeat a row, and the check needs an order to tell the copies apart.
     ordered = bool(select.window) or " JOIN " in select.source or rng.random() < 0.2
     scroll, hold = rng.choice(["", "NO SCROLL", "SCROLL", "SCROLL"]), rng.random() < 0.3

@@ -10,7 +10,7 @@ from tests.support.plans import SCAN, Plan
 
 
 def _expression(predicates: Predicates) -> Expression:
-    """Moments have the most kinds of expression."""
+    """Prefers the columns of dates and timestamps, because they have the most kinds of expression."""
     columns = predicates.columns
     [column] = predicates.rng.choices(columns, [4 if column.kind.family == "moment" else 1 for column in columns])
     return predicates.expressions.any(column)
@@ -46,7 +46,7 @@ def _unfiltered(plan: Plan) -> bool:
 
 
 def expression_filter(predicates: Predicates) -> Query:
-    """Any index may spare a fallible condition the rows that fail the others."""
+    """Filters by an expression. An index may skip a fallible condition for rows that fail the other conditions."""
     expression = _expression(predicates)
     condition = predicates.expressions.condition(expression)
     others = where(predicates, *maybe_condition(predicates, 0.4)).removeprefix(" WHERE ") or "true"
@@ -54,7 +54,7 @@ def expression_filter(predicates: Predicates) -> Query:
     query = Query("filter", f"{start} {others} AND {condition}", _unfiltered, features={expression.name})
     if expression.fallible:
         query.fallible = True
-        query.cautious_sql = f"{start} CASE WHEN {others} THEN {condition} END"
+        query.guarded_sql = f"{start} CASE WHEN {others} THEN {condition} END"
     return query
 
 

@@ -7,7 +7,7 @@ from tests.generator.sql.query import Query
 
 
 def function_test(predicates: Predicates, column: Column, subject: str) -> tuple[str, str, str]:
-    """A function's suffix and last arguments, and the condition on `subject` that they mean."""
+    """Draws a test. Returns the function name's suffix, its last arguments, and the same test of `subject` in SQL."""
     rng, operands = predicates.rng, predicates.operands
     if rng.random() < 0.5:
         op, operand = rng.choice([*COMPARISONS, "!="]), operands.any(column)

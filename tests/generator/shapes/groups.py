@@ -55,7 +55,10 @@ class Grouping:
         return keys
 
     def measure(self) -> Column:
-        """An aggregate, as a column whose `values` are near its own. Groups are small, so their rows' values are."""
+        """Returns an aggregate as a column.
+
+        Groups are small, so the `values` of its argument are close to its results.
+        """
         rng, columns = self.rng, self.predicates.columns
         column, function = rng.choice(columns), rng.choice(["count", "count", "sum", "avg", "min", "max"])
         condition = self.predicates.tree(0) if rng.random() < 0.1 else None
@@ -125,7 +128,10 @@ def having(predicates: Predicates) -> Query:
 
 
 def _first(shape: str, grouping: Grouping, source: str, terms: list[Column]) -> Query:
-    """A group is named by its keys or, if they have several spellings, by its first row."""
+    """Writes a top-N of groups.
+
+    An output identifies each: its keys or, if those have several spellings, its least id.
+    """
     is_plain = all(has_one_spelling(key.kind) for key in grouping.keys)
     shown = [term.ref for term in [*terms, grouping.measure()] if has_one_spelling(term.kind) or term.kind is NUMERIC]
     outputs = [f"ROW({', '.join(grouping.refs)})" if is_plain else "min(id)", *shown]
@@ -198,7 +204,7 @@ WEIGHTS: dict[Callable[[Predicates], Query], float] = {
 
 
 def any_shape(predicates: Predicates) -> Query:
-    """On a table with few rows the device has nothing to narrow down, so such queries are tallied apart."""
+    """On a small table the device has no groups to discard, so such queries are counted as a shape of their own."""
     rng = predicates.rng
     [write] = rng.choices(list(WEIGHTS), list(WEIGHTS.values()))
     query = write(predicates)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tests.generator.data.dimensions import Side
+from tests.generator.data.dimensions import Dimension
 from tests.generator.data.kinds import INTEGERS
 from tests.generator.data.routines import REFUSED
 from tests.generator.sql.clauses import maybe_condition, where
@@ -16,15 +16,15 @@ RAISED = ("22", "21000", "23514", REFUSED)
 SERIAL = "SET LOCAL max_parallel_workers_per_gather = 0"
 OF_THE_ROW = ["refuse(id)", "id::negative"]
 CONDITIONS = ["WHERE", "AND", "OR", "CASE", "COALESCE", "FILTER", "HAVING", "join"]
-PLACES = [*CONDITIONS, "argument", "key", "output", "subquery"]
+CLAUSES = [*CONDITIONS, "argument", "key", "output", "subquery"]
 
 
 def _failing(predicates: Predicates) -> str:
-    """An integer expression. Its error is the same for every row."""
+    """Writes an integer expression that raises the same error for every row."""
     rng, operands = predicates.rng, predicates.operands
 
     def hidden(value: str, type_name: str) -> str:
-        """The planner would evaluate an expression of constants itself."""
+        """Hides a value from the planner, which would otherwise evaluate the expression itself."""
         return operands.parameter(value, type_name) if rng.random() < 0.7 else f"(SELECT '{value}'::{type_name})"
 
     writers: list[Callable[[], str]] = [
@@ -48,11 +48,11 @@ def _never(predicates: Predicates) -> str:
     return rng.choice(["id < 0", "id % 7 > 7", "id + id = 1", "id > 1000000", "(SELECT count(*) FROM nothing) > 0"])
 
 
-def guarded(predicates: Predicates, sides: list[Side]) -> Query:
+def guarded(predicates: Predicates, dimensions: list[Dimension]) -> Query:
     rng, failing = predicates.rng, _failing(predicates)
-    place = rng.choice(PLACES)
+    clause = rng.choice(CLAUSES)
     # Which rows reach a join's conditions depends on its plan, so none may pass the guard.
-    guard = f"({_never(predicates) if place == 'join' or rng.random() < 0.65 else predicates.tree(0)})"
+    guard = f"({_never(predicates) if clause == 'join' or rng.random() < 0.65 else predicates.tree(0)})"
     subject = rng.choice([column.ref for column in predicates.columns if column.kind in INTEGERS])
     compared = f"{subject} {rng.choice(COMPARISONS)}"
     test = f"{compared} {failing}"
@@ -60,35 +60,35 @@ def guarded(predicates: Predicates, sides: list[Side]) -> Query:
     start = f"SELECT {rng.choice(['id', 'count(*), sum(id)'])} FROM t"
     amount = f"id {rng.choice('+*')} {failing}"
 
-    def filtered(condition: str, cautious: str = "") -> tuple[str, str]:
-        """Any index may spare the condition the rows that the others, or its own other arms, decide."""
+    def filtered(condition: str, guarded_condition: str = "") -> tuple[str, str]:
+        """Also returns the query in which the condition is tested last, since an index may skip it for decided rows."""
         return (
             f"{start} WHERE {others} AND ({condition})",
-            f"{start} WHERE CASE WHEN {others} THEN {cautious or condition} END",
+            f"{start} WHERE CASE WHEN {others} THEN {guarded_condition or condition} END",
         )
 
-    cautious_sql = ""
-    match place:
+    guarded_sql = ""
+    match clause:
         case "WHERE":
-            sql, cautious_sql = filtered(test)
+            sql, guarded_sql = filtered(test)
         case "AND":
             condition = " AND ".join(rng.choice([(guard, test)] * 3 + [(test, guard)]))
-            sql, cautious_sql = filtered(condition, f"CASE WHEN {guard} THEN {test} END")
+            sql, guarded_sql = filtered(condition, f"CASE WHEN {guard} THEN {test} END")
         case "OR":
             condition = " OR ".join(rng.choice([(f"NOT {guard}", test)] * 3 + [(test, f"NOT {guard}")]))
-            sql, cautious_sql = filtered(condition, f"CASE WHEN NOT {guard} THEN true ELSE {test} END")
+            sql, guarded_sql = filtered(condition, f"CASE WHEN NOT {guard} THEN true ELSE {test} END")
         case "CASE":
             whole = f"CASE WHEN {guard} THEN {test} ELSE {predicates.tree(0)} END"
-            sql, cautious_sql = filtered(rng.choice([whole, f"{compared} CASE WHEN {guard} THEN {failing} ELSE 3 END"]))
+            sql, guarded_sql = filtered(rng.choice([whole, f"{compared} CASE WHEN {guard} THEN {failing} ELSE 3 END"]))
         case "COALESCE":
             first = rng.choice(["id", subject, predicates.operands.write("3", "integer"), "(SELECT 3)"])
-            sql, cautious_sql = filtered(f"id {rng.choice(COMPARISONS)} coalesce({first}, {failing})")
+            sql, guarded_sql = filtered(f"id {rng.choice(COMPARISONS)} coalesce({first}, {failing})")
         case "FILTER":
             template = "SELECT count(*), sum({}) FILTER (WHERE {}) FROM t WHERE"
             sql = f"{template.format(amount, guard)} {others}"
             if rng.random() < 0.4:
                 sql = f"{template.format('id', f'{guard} AND {test}')} {others}"
-                cautious_sql = f"{template.format('id', f'CASE WHEN {guard} THEN {test} END')} {others}"
+                guarded_sql = f"{template.format('id', f'CASE WHEN {guard} THEN {test} END')} {others}"
         case "argument":
             behind_where = f"SELECT sum({amount}) FROM t WHERE {others} AND {guard}"
             in_case = f"SELECT sum(CASE WHEN {guard} THEN {amount} ELSE id END) FROM t WHERE {others}"
@@ -109,11 +109,11 @@ def guarded(predicates: Predicates, sides: list[Side]) -> Query:
             if failing not in OF_THE_ROW and rng.random() < 0.5:
                 inner = f"SELECT id::bigint FROM t WHERE {others} ORDER BY t.id LIMIT {failing}"
             sql = f"SELECT CASE WHEN (SELECT count(*) FROM nothing) > 0 THEN ({inner}) END"
-            cautious_sql = "SELECT NULL::bigint"
+            guarded_sql = "SELECT NULL::bigint"
         case _:
-            side = rng.choice(sides)
-            arm = f"CASE WHEN {guard} THEN {rng.choice(['id', side.serial])} > {failing} ELSE true END"
-            sql = f"{start} JOIN {side.name} ON {side.foreign_key.ref} = {side.key.name} AND {arm} WHERE {others}"
-    query = Query("guarded", sql, Plan.uses_device, features={place}, cautious_sql=cautious_sql)
+            dimension = rng.choice(dimensions)
+            arm = f"CASE WHEN {guard} THEN {rng.choice(['id', dimension.serial])} > {failing} ELSE true END"
+            sql = f"{start} JOIN {dimension.name} ON {dimension.join_condition} AND {arm} WHERE {others}"
+    query = Query("guarded", sql, Plan.uses_device, features={clause}, guarded_sql=guarded_sql)
     query.setup, query.raises = [SERIAL], RAISED
     return query

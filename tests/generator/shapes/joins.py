@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tests.generator.data.dimensions import Side
+from tests.generator.data.dimensions import Dimension
 from tests.generator.shapes.guards import SERIAL
 from tests.generator.shapes.parameters import OUTER_ROWS, OuterOperands
 from tests.generator.shapes.top_n import limited
@@ -41,7 +41,7 @@ def _has_join_above_device(node: Node) -> bool:
 
 
 def planner_settings(trees: Trees) -> list[str]:
-    """What keeps PostgreSQL from the plans that would be too slow for these relations."""
+    """Returns the settings that keep PostgreSQL from plans that would be too slow for these relations."""
     settings = NO_NESTED_LOOP if trees.most_rows > MOST_FOR_NESTED_LOOP else []
     return [*settings, *([SERIAL] if trees.most_runs > MOST_PARALLEL_RUNS else [])]
 
@@ -73,8 +73,8 @@ def _has_aggregate(plan: Plan) -> bool:
     return bool(plan.all(AGGREGATE))
 
 
-def rows(predicates: Predicates, sides: list[Side]) -> Query:
-    trees = Trees(predicates, sides)
+def rows(predicates: Predicates, dimensions: list[Dimension]) -> Query:
+    trees = Trees(predicates, dimensions)
     relation, source = trees.top()
     return _finish(trees, Query("join rows", f"SELECT {', '.join(_outputs(predicates, relation))} {source}"))
 
@@ -92,8 +92,8 @@ def _call(trees: Trees, relation: Relation) -> Call:
     return Aggregates(trees.predicates.over(relation.columns)).call()
 
 
-def groups(predicates: Predicates, sides: list[Side]) -> Query:
-    rng, trees = predicates.rng, Trees(predicates, sides)
+def groups(predicates: Predicates, dimensions: list[Dimension]) -> Query:
+    rng, trees = predicates.rng, Trees(predicates, dimensions)
     relation, source = trees.top()
     keys, implied = _refs(predicates, relation, rng.choice([0, 0, 1, 1, 1, 2, 3])), []
     if rng.random() < 0.1:
@@ -106,8 +106,8 @@ def groups(predicates: Predicates, sides: list[Side]) -> Query:
     return _finish(trees, grouped("join groups", predicates, keys, calls, source, implied), _has_aggregate)
 
 
-def distinct(predicates: Predicates, sides: list[Side]) -> Query:
-    trees = Trees(predicates, sides)
+def distinct(predicates: Predicates, dimensions: list[Dimension]) -> Query:
+    trees = Trees(predicates, dimensions)
     relation, source = trees.top()
     keys = _refs(predicates, relation, predicates.rng.randint(1, 3))
     listed = ", ".join(keys)
@@ -117,9 +117,9 @@ def distinct(predicates: Predicates, sides: list[Side]) -> Query:
     return _finish(trees, sort_groups(predicates.rng, query), _has_aggregate)
 
 
-def top_rows(predicates: Predicates, sides: list[Side]) -> Query:
-    """Rows may repeat, so each is named by all that it shows or is sorted by."""
-    trees = Trees(predicates, sides)
+def top_rows(predicates: Predicates, dimensions: list[Dimension]) -> Query:
+    """Rows may repeat, so the output holds all columns that are shown or sorted by, and thereby identifies its row."""
+    trees = Trees(predicates, dimensions)
     relation, source = trees.top()
     terms = _refs(predicates, relation, predicates.rng.choice([0, 1, 1, 1, 2, 3]))
     name = f"ROW({', '.join(_outputs(predicates, relation) + terms)})"
@@ -127,11 +127,11 @@ def top_rows(predicates: Predicates, sides: list[Side]) -> Query:
     return _finish(trees, query, query.on_device or bool)
 
 
-def rescan(predicates: Predicates, sides: list[Side]) -> Query:
+def rescan(predicates: Predicates, dimensions: list[Dimension]) -> Query:
     """Most operands, wherever they stand in the tree, are values of the outer row."""
     rng, operands = predicates.rng, OuterOperands(predicates.operands)
     predicates = Predicates(predicates.table, operands)
-    trees = Trees(predicates, sides)
+    trees = Trees(predicates, dimensions)
     relation, source = trees.top(OUTER_ROWS, outer="o.n")
     measures = [derived.measure(predicates, relation).ref for _ in range(2)]
     inner = f"SELECT {', '.join(rng.choice([measures, _outputs(predicates, relation)]))} {source} OFFSET 0"
@@ -143,6 +143,6 @@ def rescan(predicates: Predicates, sides: list[Side]) -> Query:
 WEIGHTS = {rows: 9, groups: 11, distinct: 2, top_rows: 3, rescan: 2}
 
 
-def any_shape(predicates: Predicates, sides: list[Side]) -> Query:
+def any_shape(predicates: Predicates, dimensions: list[Dimension]) -> Query:
     [write] = predicates.rng.choices(list(WEIGHTS), list(WEIGHTS.values()))
-    return write(predicates, sides)
+    return write(predicates, dimensions)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tests.generator.data.dimensions import Side
+from tests.generator.data.dimensions import Dimension
 from tests.generator.data.literals import Value, quote
 from tests.generator.data.operands import Operands
 from tests.generator.sql.deterministic import Selects
@@ -27,7 +27,7 @@ class OuterOperands(Operands):
         return self._column([draw() for _ in range(OUTER_ROWS)], type_name)
 
     def write(self, value: Value, type_name: str) -> str:
-        """NULL is the only other value that is sure to be valid wherever this one stands."""
+        """Some outer rows get NULL, which is the only other value that is sure to be valid wherever this one stands."""
         if self.rng.random() < 0.5:
             return super().write(value, type_name)
         return self._column([value if self.rng.random() < 0.8 else None for _ in range(OUTER_ROWS)], type_name)
@@ -42,9 +42,9 @@ class OuterOperands(Operands):
         return f"o.{name}"
 
 
-def correlated(predicates: Predicates, sides: list[Side]) -> Query:
+def correlated(predicates: Predicates, dimensions: list[Dimension]) -> Query:
     rng, operands = predicates.rng, OuterOperands(predicates.operands)
-    selects = Selects(Predicates(predicates.table, operands), sides)
+    selects = Selects(Predicates(predicates.table, operands), dimensions)
     inner = selects.any()
     outer, row = operands.relation(), f"ROW({', '.join(inner.outputs)})::text"
     form = rng.choice(["LATERAL"] * 4 + ["ARRAY", "ARRAY", "scalar", "EXISTS", "IN"])
@@ -65,7 +65,7 @@ def correlated(predicates: Predicates, sides: list[Side]) -> Query:
     return Query("correlated", sql, Plan.uses_device, features={form, *selects.features})
 
 
-def parameterised(predicates: Predicates, sides: list[Side]) -> Query:
+def parameterised(predicates: Predicates, dimensions: list[Dimension]) -> Query:
     predicates.operands.prepared = True
-    selects = Selects(predicates, sides)
+    selects = Selects(predicates, dimensions)
     return Query("parameters", str(selects.any()), Plan.uses_device, features=selects.features)

@@ -3,7 +3,7 @@
 Each role is created in the query's own transaction, which is rolled back, so nothing of it outlasts the query.
 """
 
-from tests.generator.data.dimensions import Side
+from tests.generator.data.dimensions import Dimension
 from tests.generator.data.literals import quote
 from tests.generator.data.operands import Operands
 from tests.generator.sql.aggregates import Aggregates
@@ -51,23 +51,23 @@ AGGREGATES = {
 }
 
 
-def _privileges(predicates: Predicates, sides: list[Side], role: str) -> tuple[list[str], str]:
+def _privileges(predicates: Predicates, dimensions: list[Dimension], role: str) -> tuple[list[str], str]:
     """The role may read all but one table or column. It needs no privilege on a partition."""
     rng = predicates.rng
     columns = [column.name for column in predicates.columns]
     columns.remove(rng.choice(columns))
-    tables = [side.name for side in rng.sample(sides, len(sides) - 1)]
+    tables = [dimension.name for dimension in rng.sample(dimensions, len(dimensions) - 1)]
     grants = [f"GRANT SELECT ON {', '.join(tables)} TO {role}"]
     if rng.random() < 0.9:
         grants.append(f"GRANT SELECT {rng.choice(['', '(' + ', '.join(columns) + ')'])} ON t TO {role}")
-    return grants, str(Selects(predicates, sides).any())
+    return grants, str(Selects(predicates, dimensions).any())
 
 
-def _policies(predicates: Predicates, sides: list[Side], role: str) -> tuple[list[str], str]:
+def _policies(predicates: Predicates, dimensions: list[Dimension], role: str) -> tuple[list[str], str]:
     rng = predicates.rng
     constant = Predicates(predicates.table, Operands(rng, prepared=False))
     setup = [
-        f"GRANT SELECT ON t, {', '.join(side.name for side in sides)} TO {role}",
+        f"GRANT SELECT ON t, {', '.join(dimension.name for dimension in dimensions)} TO {role}",
         "ALTER TABLE t ENABLE ROW LEVEL SECURITY",
         f"CREATE POLICY shown ON t TO {role} USING ({constant.tree(rng.randint(0, 1))})",
     ]
@@ -77,18 +77,20 @@ def _policies(predicates: Predicates, sides: list[Side], role: str) -> tuple[lis
         setup.append("CREATE POLICY hidden ON t AS RESTRICTIVE USING (id % 3 > 0)")
         conditions.append(rng.choice(["10 / (id % 3) > 5", "CASE WHEN id % 3 = 0 THEN refuse(id) END IS NULL"]))
     if rng.random() < 0.4:
-        sides = [rng.choice(sides)]
-        setup.append(f"ALTER TABLE {sides[0].name} ENABLE ROW LEVEL SECURITY")
-        setup.append(f"CREATE POLICY shown ON {sides[0].name} USING ({constant.over(sides[0].columns).tree(0)})")
-    return setup, str(Selects(predicates, sides).any(*conditions))
+        dimensions = [rng.choice(dimensions)]
+        setup.append(f"ALTER TABLE {dimensions[0].name} ENABLE ROW LEVEL SECURITY")
+        setup.append(
+            f"CREATE POLICY shown ON {dimensions[0].name} USING ({constant.over(dimensions[0].columns).tree(0)})"
+        )
+    return setup, str(Selects(predicates, dimensions).any(*conditions))
 
 
-def _revoked(predicates: Predicates, sides: list[Side], role: str) -> tuple[list[str], str]:
+def _revoked(predicates: Predicates, dimensions: list[Dimension], role: str) -> tuple[list[str], str]:
     """There is no join, since the functions that one calls depend on its method."""
     rng = predicates.rng
     column, symbol = rng.choice(predicates.columns), rng.choice(list(OPERATORS))
     comparison = PREFIXES.get(column.kind.base, f"{column.kind.base}_") + OPERATORS[symbol]
-    test = f"{column.ref} {symbol} {predicates.operands.own(column)}"
+    test = f"{column.ref} {symbol} {predicates.operands.same_type(column)}"
     function, aggregate = rng.choice(list(FUNCTIONS)), rng.choice(list(AGGREGATES))
     value = FUNCTIONS[function]
 
@@ -115,7 +117,7 @@ def _revoked(predicates: Predicates, sides: list[Side], role: str) -> tuple[list
     return setup, sql
 
 
-def _any_revoked(predicates: Predicates, sides: list[Side], role: str) -> tuple[list[str], str]:
+def _any_revoked(predicates: Predicates, dimensions: list[Dimension], role: str) -> tuple[list[str], str]:
     """The role may not execute one of the functions that a random query calls."""
     rng = predicates.rng
     predicates.operands.prepared = False
@@ -138,8 +140,11 @@ def _new_role(predicates: Predicates) -> str:
     return f"opencl_generator_{predicates.rng.getrandbits(64):016x}"
 
 
-def tenant(predicates: Predicates, sides: list[Side], hides_thirds: bool) -> list[str]:
-    """The statements that become a role which sees one tenant's rows of `t`, and perhaps no id divisible by 3."""
+def tenant(predicates: Predicates, dimensions: list[Dimension], hides_thirds: bool) -> list[str]:
+    """Returns statements that switch to a role which sees only one tenant's rows of `t`.
+
+    With `hides_thirds`, a second policy also hides each row whose id is divisible by 3.
+    """
     rng, role = predicates.rng, _new_role(predicates)
     constant = Predicates(predicates.table, Operands(rng, prepared=False))
     column = min(rng.sample(predicates.columns, 3), key=lambda column: len(column.values))
@@ -147,7 +152,7 @@ def tenant(predicates: Predicates, sides: list[Side], hides_thirds: bool) -> lis
     owned = f"{column.ref} {rng.choice(['=', '=', '<>'])} {setting.format(column.kind.base)}"
     return [
         f"CREATE ROLE {role}",
-        f"GRANT SELECT ON t, {', '.join(side.name for side in sides)} TO {role}",
+        f"GRANT SELECT ON t, {', '.join(dimension.name for dimension in dimensions)} TO {role}",
         "ALTER TABLE t ENABLE ROW LEVEL SECURITY",
         f"CREATE POLICY shown ON t USING ({owned if rng.random() < 0.7 else constant.tree(0)})",
         *(["CREATE POLICY hidden ON t AS RESTRICTIVE USING (id % 3 > 0)"] if hides_thirds else []),
@@ -156,9 +161,9 @@ def tenant(predicates: Predicates, sides: list[Side], hides_thirds: bool) -> lis
     ]
 
 
-def as_role(predicates: Predicates, sides: list[Side]) -> Query:
+def as_role(predicates: Predicates, dimensions: list[Dimension]) -> Query:
     rng, role = predicates.rng, _new_role(predicates)
     [feature] = rng.choices(list(WRITERS), [1, 2, 1, 2])
-    setup, sql = WRITERS[feature](predicates, sides, role)
+    setup, sql = WRITERS[feature](predicates, dimensions, role)
     setup = [f"CREATE ROLE {role}", *setup, f"SET LOCAL ROLE {role}"]
     return Query("role", sql, Plan.uses_device, features={feature}, setup=setup, raises=("42501",))

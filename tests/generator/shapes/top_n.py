@@ -1,4 +1,4 @@
-"""Queries for the first few rows or groups, and the check that allows for ties."""
+"""Queries for the first few rows or groups."""
 
 from tests.generator.data.kinds import FLOATS, JOIN_KEYS
 from tests.generator.sql.aggregates import Aggregates
@@ -9,7 +9,7 @@ from tests.support.pushdown import device_limits
 
 
 def limited(shape: str, predicates: Predicates, outputs: list[str], source: str, terms: list[str]) -> Query:
-    """`terms` are what the rows are sorted by. Without any, all rows tie."""
+    """Writes a query with a limit, sorted by the `terms`. Without any terms, all rows tie."""
     rng = predicates.rng
     features = {"several terms"} if len(terms) > 1 else set()
     directions = [direction(rng) for _ in terms]

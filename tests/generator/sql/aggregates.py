@@ -13,8 +13,9 @@ COUNTS = ["0", "1", "1", "2", "2", "3", "4", "7"]
 
 @dataclass(frozen=True)
 class Call:
-    """`compared_as` is a type, with its collation, in which equal results of min or max are so.
+    """A call of an aggregate function.
 
+    `compared_as` is the type, with its collation, under which two results of min or max are tested for equality.
     `written` is the call without its FILTER, if it has more than the `argument`. `regressor` is the x of corr(y, x).
     """
 
@@ -33,7 +34,7 @@ class Call:
         return not is_sum or all(self.compared_as != kind.base for kind in FLOATS)
 
     def over(self, call: str) -> str:
-        """Another aggregate call, over the same rows as this one."""
+        """Adds this call's FILTER to another aggregate call."""
         return f"{call} FILTER (WHERE {self.condition})" if self.condition else call
 
     def __str__(self) -> str:
@@ -80,7 +81,7 @@ class Aggregates:
         return functions
 
     def _expression(self, columns: list[Column], depth: int) -> str:
-        """Arithmetic that may well overflow on some row, as it then must on the device."""
+        """Writes arithmetic that may overflow on some row, in which case the device must raise the error too."""
         rng = self.rng
         if depth == 0:
             return self._widened(rng.choice(columns))

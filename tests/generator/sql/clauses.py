@@ -38,7 +38,10 @@ def grouped(
     implied: Collection[str] = (),
     having: str = "",
 ) -> Query:
-    """An aggregate over `source`, which runs from FROM to the end of WHERE. `implied` keys are not grouped by."""
+    """Writes an aggregate query over `source`, which is the text from FROM to the end of WHERE.
+
+    The `implied` keys depend on a primary key, so they are selected but left out of GROUP BY.
+    """
     rng = predicates.rng
     if keys:
         source += f" GROUP BY {', '.join(key for key in keys if key not in implied)}"
@@ -52,11 +55,13 @@ def grouped(
 
 def sort_groups(rng: Random, query: Query) -> Query:
     """Sometimes orders the groups by some of their keys and exact aggregates."""
-    outputs, places = [*query.keys, *query.calls], list(range(len(query.keys)))
-    if places and rng.random() < 0.45:
+    outputs, positions = [*query.keys, *query.calls], list(range(len(query.keys)))
+    if positions and rng.random() < 0.45:
         if rng.random() < 0.35:
-            places += [place for place, call in enumerate(query.calls, len(places)) if call.is_exact]
-        terms = {place: " ".join(direction(rng)) for place in rng.sample(places, rng.randint(1, len(places)))}
-        query.sql += f" ORDER BY {', '.join(f'{place + 1} {words}' for place, words in terms.items())}"
-        query.order = f"ORDER BY {', '.join(f'{outputs[place]} {words}' for place, words in terms.items())}"
+            positions += [position for position, call in enumerate(query.calls, len(positions)) if call.is_exact]
+        terms = {
+            position: " ".join(direction(rng)) for position in rng.sample(positions, rng.randint(1, len(positions)))
+        }
+        query.sql += f" ORDER BY {', '.join(f'{position + 1} {words}' for position, words in terms.items())}"
+        query.order = f"ORDER BY {', '.join(f'{outputs[position]} {words}' for position, words in terms.items())}"
     return query

@@ -1,4 +1,4 @@
-"""Subqueries that stand in FROM or WITH. Every row of theirs has exactly one right spelling."""
+"""Subqueries that stand in FROM or WITH. Each of their rows has exactly one right text."""
 
 from dataclasses import dataclass, replace
 
@@ -12,14 +12,14 @@ from tests.generator.sql.relations import Relation, condition, merged, qualified
 
 @dataclass
 class Derived:
-    """Its columns are named by their position, whatever `sql` calls them."""
+    """A subquery. Its columns are renamed by their position, whatever `sql` calls them."""
 
     sql: str
     columns: list[Column]
     rows: float
 
     def named(self, alias: str, item: str = "") -> Relation:
-        """`item` is the name that WITH has given it."""
+        """Returns the subquery as an item of FROM. If it stands in WITH, `item` is its name there."""
         columns = [replace(column, name=f"d{n}", ref=f"d{n}") for n, column in enumerate(self.columns)]
         sql = f"{item or f'({self.sql})'} {alias} ({', '.join(column.name for column in columns)})"
         return Relation(sql, qualified(alias, columns), self.rows)
@@ -56,7 +56,10 @@ def _spelled_once(relation: Relation) -> list[Column]:
 
 
 def _computed(predicates: Predicates, relation: Relation) -> Column:
-    """Most of these have a value where their columns are NULL, so an outer join above must not compute them."""
+    """Writes an output expression.
+
+    Most of these have a value where their columns are NULL, so they must be computed below an outer join, not above it.
+    """
     rng, serial = predicates.rng, predicates.rng.choice(relation.serials)
     column, test = rng.choice(relation.columns), condition(predicates, relation.columns)
     kind = NUMERIC if column.kind.base == NUMERIC.base else column.kind
@@ -64,8 +67,8 @@ def _computed(predicates: Predicates, relation: Relation) -> Column:
     like_column = [f"coalesce({column.ref}, {value})", f"CASE WHEN {test} THEN {column.ref} ELSE {value} END"]
     return rng.choice(
         [
-            *(replace(column, ref=sql, kind=kind, commonest=1) for sql in like_column),
-            replace(column, ref=f"({value}{kind.collate})", kind=kind, commonest=1),
+            *(replace(column, ref=sql, kind=kind, max_frequency=1) for sql in like_column),
+            replace(column, ref=f"({value}{kind.collate})", kind=kind, max_frequency=1),
             replace(serial, ref=f"({serial.ref} + {rng.randint(1, 3)})"),
             expression(f"coalesce({serial.ref} % 4, 1)", INTEGER, ["0", "1", "2", "3"]),
             expression(rng.choice([test, f"({column.ref} IS NULL)"]), BOOLEAN, ["t", "f"]),
@@ -93,7 +96,7 @@ def grouping(predicates: Predicates, relation: Relation, source: str) -> Derived
 
 def distinct(predicates: Predicates, relation: Relation, source: str) -> Derived:
     serial = relation.serial
-    thinned = replace(serial, ref=f"({serial.ref} / 3)", commonest=min(1, 3 * serial.commonest))
+    thinned = replace(serial, ref=f"({serial.ref} / 3)", max_frequency=min(1, 3 * serial.max_frequency))
     columns = [thinned, *_some(predicates, _spelled_once(relation), 2)]
     return Derived(_select(columns, source).replace("SELECT", "SELECT DISTINCT", 1), columns, relation.rows)
 
@@ -102,7 +105,7 @@ def first_rows(predicates: Predicates, relation: Relation, source: str) -> Deriv
     columns = [*_some(predicates, _spelled_once(relation), 3), relation.serial]
     order, count = ", ".join(str(n + 1) for n in range(len(columns))), predicates.rng.choice([1, 10, 100])
     sql = f"{_select(columns, source)} ORDER BY {order} LIMIT {count}"
-    return Derived(sql, [replace(column, commonest=1) for column in columns], min(count, relation.rows))
+    return Derived(sql, [replace(column, max_frequency=1) for column in columns], min(count, relation.rows))
 
 
 def union(predicates: Predicates, branches: list[tuple[Relation, str]]) -> Derived:

@@ -5,7 +5,7 @@ A few small numbers recur all over such a query. Each is a constant, a parameter
 
 from dataclasses import dataclass
 
-from tests.generator.data.dimensions import Side
+from tests.generator.data.dimensions import Dimension
 from tests.generator.data.kinds import INTEGERS, JOIN_KEYS, NUMERIC
 from tests.generator.data.tables import Column
 from tests.generator.sql.clauses import direction, maybe_condition, where
@@ -17,7 +17,10 @@ LONGEST_IN_DICTIONARY = 240
 
 @dataclass
 class Select:
-    """The first of the `outputs` is an integer. `order` leaves no ties between rows that differ."""
+    """A SELECT in parts.
+
+    The first of the `outputs` is an integer, and `order` leaves no ties between different rows.
+    """
 
     outputs: list[str]
     source: str
@@ -42,9 +45,9 @@ def _is_rechecked(column: Column) -> bool:
 class Selects:
     """Writes one query, noting in `features` where its numbers stand."""
 
-    def __init__(self, predicates: Predicates, sides: list[Side]) -> None:
+    def __init__(self, predicates: Predicates, dimensions: list[Dimension]) -> None:
         self.predicates = predicates
-        self.sides = sides
+        self.dimensions = dimensions
         self.rng = rng = predicates.rng
         self.features: set[str] = set()
         self._numbers = [
@@ -84,22 +87,28 @@ class Selects:
     def _source(self, *required: str) -> str:
         rng, predicates = self.rng, self.predicates
         conditions = [*required, *maybe_condition(predicates, 0.6)]
-        join = self._join() if self.sides and rng.random() < 0.2 else ""
-        if self.sides and rng.random() < 0.2:
+        join = self._join() if self.dimensions and rng.random() < 0.2 else ""
+        if self.dimensions and rng.random() < 0.2:
             conditions += self._hashed_subplan()
         return f"FROM t{join}{where(predicates, *conditions)}"
 
     def _join(self) -> str:
-        rng, side, number = self.rng, self.rng.choice(self.sides), self.number("join")
-        own = self.predicates.over(side.columns).tree(0)
-        extra = rng.choice([own, f"{side.serial} > {number}", f"{side.serial} + {number} < id", f"{number} > 1"])
-        return f" JOIN {side.name} ON {side.foreign_key.ref} = {side.key.name} AND ({extra})"
+        rng, dimension, number = self.rng, self.rng.choice(self.dimensions), self.number("join")
+        local = self.predicates.over(dimension.columns).tree(0)
+        extra = rng.choice(
+            [local, f"{dimension.serial} > {number}", f"{dimension.serial} + {number} < id", f"{number} > 1"]
+        )
+        return f" JOIN {dimension.name} ON {dimension.join_condition} AND ({extra})"
 
     def _hashed_subplan(self) -> list[str]:
         """PostgreSQL builds the hash table again when the number changes, also for the rows that are rechecked."""
-        rng, side = self.rng, self.rng.choice(self.sides)
-        rows = f"FROM {side.name} WHERE {side.serial} % 3 {rng.choice(['=', '<>'])} {self.number('NOT IN')} % 3"
-        subject, output = rng.choice([(side.foreign_key.ref, side.key.name), *[("id % 5", f"{side.serial} % 6")] * 2])
+        rng, dimension = self.rng, self.rng.choice(self.dimensions)
+        rows = (
+            f"FROM {dimension.name} WHERE {dimension.serial} % 3 {rng.choice(['=', '<>'])} {self.number('NOT IN')} % 3"
+        )
+        subject, output = rng.choice(
+            [(dimension.foreign_key.ref, dimension.key.name), *[("id % 5", f"{dimension.serial} % 6")] * 2]
+        )
         columns = [column for column in self.predicates.columns if _is_rechecked(column)] or self.predicates.columns
         return [self.predicates.comparison(rng.choice(columns)), f"{subject} NOT IN (SELECT {output} {rows})"]
 
@@ -107,7 +116,7 @@ class Selects:
         return f"CASE WHEN {self.predicates.tree(0)} THEN {self.number('CASE')} ELSE {otherwise} END"
 
     def _key(self) -> str:
-        """Values of these types have one spelling."""
+        """Writes a group key of a type whose equal values have the same text."""
         roll = self.rng.random()
         if roll < 0.5:
             return self.rng.choice([column.ref for column in self.predicates.columns if column.kind in JOIN_KEYS])

@@ -23,7 +23,10 @@ PARTS = {
 
 @dataclass(frozen=True)
 class Expression:
-    """`template` has a ? for each use of the column. A `fallible` one may raise an error on some of its values."""
+    """An expression whose `template` has a ? for each use of the column.
+
+    A `fallible` expression may raise an error on some of the column's values.
+    """
 
     name: str
     column: Column
@@ -41,7 +44,7 @@ Writer = Callable[[Column], tuple[str, bool]]
 
 
 class Expressions:
-    """Each writer returns a template, and whether it is fallible."""
+    """Writes expressions. Each method that takes a column returns a template, and whether it is fallible."""
 
     def __init__(self, operands: Operands) -> None:
         self.operands = operands
@@ -60,14 +63,14 @@ class Expressions:
         return expression
 
     def condition(self, expression: Expression) -> str:
-        """Its operands raise no error."""
+        """Writes a condition on the expression, with operands that raise no error."""
         rng = self.rng
-        first, second = self._image(expression), self._image(expression)
+        first, second = self._applied_to_constant(expression), self._applied_to_constant(expression)
         tests = [f"{op} {first}" for op in ("=", "=", "=", "<>", "<", "<=", ">", ">=", "IS DISTINCT FROM")]
         tests += [f"BETWEEN SYMMETRIC {first} AND {second}", f"IN ({first}, {second})", f"NOT IN ({first}, {second})"]
         return f"({expression}) {rng.choice([*tests, 'IS NULL', 'IS NOT NULL'])}"
 
-    def _image(self, expression: Expression) -> str:
+    def _applied_to_constant(self, expression: Expression) -> str:
         column = expression.column
         if expression.fallible and column.kind.family != "moment":
             return str(self.rng.randint(-1, 5))
@@ -96,8 +99,8 @@ class Expressions:
     def _constant(self, choices: list[str] | list[int], type_name: str) -> str:
         return self.operands.write(str(self.rng.choice(choices)), type_name)
 
-    def _own(self, column: Column) -> str:
-        return self.operands.write(self.operands.own_value(column), column.kind.base)
+    def _operand(self, column: Column) -> str:
+        return self.operands.write(self.operands.value_of(column), column.kind.base)
 
     def date_trunc(self, column: Column) -> tuple[str, bool]:
         zone = f", '{self.rng.choice(list(ZONE_CHANGES))}'" if self.rng.random() < 0.15 else ""
@@ -187,15 +190,15 @@ class Expressions:
         )
         otherwise = rng.choice(["", f" ELSE {results[2]}"])
         if rng.random() < 0.3:
-            arms = f"? WHEN {self._own(column)} THEN {results[0]} WHEN {self._own(column)} THEN {results[1]}"
+            arms = f"? WHEN {self._operand(column)} THEN {results[0]} WHEN {self._operand(column)} THEN {results[1]}"
         else:
-            second = rng.choice(["? IS NULL", f"? <= {self._own(column)}"])
-            arms = f"WHEN ? < {self._own(column)} THEN {results[0]} WHEN {second} THEN {results[1]}"
+            second = rng.choice(["? IS NULL", f"? <= {self._operand(column)}"])
+            arms = f"WHEN ? < {self._operand(column)} THEN {results[0]} WHEN {second} THEN {results[1]}"
         return f"CASE {arms}{otherwise} END", False
 
     def coalesce(self, column: Column) -> tuple[str, bool]:
         function = self.rng.choice(["coalesce"] * 3 + ["nullif", "least", "greatest"])
-        return f"{function}(?, {self._own(column)})", False
+        return f"{function}(?, {self._operand(column)})", False
 
     def as_text(self, column: Column) -> tuple[str, bool]:
         """These tell apart values that are equal, such as 1.0 and 1.00."""

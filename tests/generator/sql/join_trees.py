@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tests.generator.data.dimensions import Side
+from tests.generator.data.dimensions import Dimension
 from tests.generator.data.tables import Column
 from tests.generator.sql import derived
 from tests.generator.sql.clauses import ONE_TIME_FILTERS
@@ -24,13 +24,13 @@ class Trees:
     `planned` holds the aliases of the inputs that may be left to PostgreSQL's plan.
     """
 
-    def __init__(self, predicates: Predicates, sides: list[Side]) -> None:
+    def __init__(self, predicates: Predicates, dimensions: list[Dimension]) -> None:
         self.predicates = predicates
         self.rng = predicates.rng
         self.features: set[str] = set()
         self.planned: set[str] = set()
         self.most_rows = self.most_runs = 0.0
-        self._sides = sides
+        self._dimensions = dimensions
         self._aliases = 0
         self._tables: list[str] = []
         self._common: list[tuple[str, Derived]] = []
@@ -41,7 +41,10 @@ class Trees:
         return f"WITH {', '.join(items)} " if items else ""
 
     def top(self, runs: float = 1, outer: str = "") -> tuple[Relation, str]:
-        """A relation and its FROM and WHERE, with at least one join or subquery. `outer` is an integer to read."""
+        """Returns a relation with at least one join or subquery, and its text from FROM to the end of WHERE.
+
+        `outer` names an integer of an outer query, which WHERE then reads.
+        """
         [size] = self.rng.choices([1, 2, 3, 4, 5, 8], [5, 10, 6, 3, 1, 0.3])
         relation = self._tree(size, runs, first=True)
         required = [f"coalesce({self.rng.choice(relation.serials).ref} % 4, 1) <> {outer}"] if outer else []
@@ -62,7 +65,7 @@ class Trees:
             # The device computes an aggregate for all outer rows at once only if equalities alone correlate it.
             conditions = link.complete(residual_chance=0.05) if rng.random() < 0.85 else []
         source = self._source(inner, runs, 0.05, *conditions)
-        return replace(value, ref=f"(SELECT {value.ref} {source})", commonest=1, origin="")
+        return replace(value, ref=f"(SELECT {value.ref} {source})", max_frequency=1, origin="")
 
     def _draw(self, weights: dict[str, float]) -> str:
         [choice] = self.rng.choices(list(weights), list(weights.values()))
@@ -85,7 +88,7 @@ class Trees:
         return f"FROM {relation.sql}" + (f" WHERE {' AND '.join(conditions)}" if conditions else "")
 
     def _tree(self, size: int, runs: float, first: bool = False) -> Relation:
-        """The `first` input of a query is mostly `t`, which has the index."""
+        """Joins `size` inputs. The `first` input of a query is mostly `t`, which has the index."""
         if size == 1:
             return self._input(runs, first)
         on_right = self.rng.choice([1, self.rng.randint(1, size - 1)])
@@ -151,16 +154,16 @@ class Trees:
 
     def _table(self, runs: float, first: bool = False) -> Relation:
         rng, table = self.rng, self.predicates.table
-        sides = [side for side in self._sides if runs <= 3 or side.rows * runs <= MOST_READS]
+        dimensions = [dimension for dimension in self._dimensions if runs <= 3 or dimension.rows * runs <= MOST_READS]
         may_be_t = runs <= 3 or table.size * runs <= MOST_READS
-        if not (sides or may_be_t):
+        if not (dimensions or may_be_t):
             return self._series(runs)
         alias = self._alias()
-        if may_be_t and (not sides or rng.random() < (0.85 if first else 0.25)):
+        if may_be_t and (not dimensions or rng.random() < (0.85 if first else 0.25)):
             name, relation = "t", self._t(alias)
         else:
-            side = rng.choice(sides)
-            name, relation = side.name, self._side(alias, side)
+            dimension = rng.choice(dimensions)
+            name, relation = dimension.name, self._dimension(alias, dimension)
         if name in self._tables:
             self.features.add("self-join")
         self._tables.append(name)
@@ -177,13 +180,15 @@ class Trees:
         item = f"(SELECT * FROM t WHERE {table.index_predicate})" if table.index_predicate else "t"
         return Relation(f"{item} {alias}", columns, table.size, [f"{alias}.spare", f"{alias}.spare", alias])
 
-    def _side(self, alias: str, side: Side) -> Relation:
-        key, *others = qualified(alias, [side.key, *side.attributes, serial_column(side.serial, side.rows)])
-        if not side.is_indexed:
+    def _dimension(self, alias: str, dimension: Dimension) -> Relation:
+        key, *others = qualified(
+            alias, [dimension.key, *dimension.attributes, serial_column(dimension.serial, dimension.rows)]
+        )
+        if not dimension.is_indexed:
             self.features.add("no index")
             self.planned.add(alias)
-        implied = [(key.ref, others[0].ref)] if side.has_primary_key else []
-        return Relation(f"{side.name} {alias}", [key, *others], side.rows, [f"{alias}.ctid"], implied)
+        implied = [(key.ref, others[0].ref)] if dimension.has_primary_key else []
+        return Relation(f"{dimension.name} {alias}", [key, *others], dimension.rows, [f"{alias}.ctid"], implied)
 
     def _subquery_test(self, outer: Relation, runs: float) -> str:
         rng, form = self.rng, self._draw(SUBQUERIES)
@@ -191,7 +196,7 @@ class Trees:
         if form == "scalar":
             value = self.scalar(outer, runs)
             peers = [column.ref for column in outer.columns if are_joinable(column, value)]
-            operand = rng.choice(peers) if peers and rng.random() < 0.5 else self.predicates.operands.own(value)
+            operand = rng.choice(peers) if peers and rng.random() < 0.5 else self.predicates.operands.same_type(value)
             test = f"{value.ref} {rng.choice([f'{rng.choice(COMPARISONS)} {operand}'] * 4 + ['IS NULL'])}"
         else:
             test = self._membership(form, outer, runs, is_join=is_alone and form != "NOT IN")

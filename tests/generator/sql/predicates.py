@@ -72,7 +72,7 @@ class Predicates:
         return f"{column.ref} IS {self._maybe_not()}DISTINCT FROM {self.operands.any(column)}"
 
     def in_list(self, column: Column) -> str:
-        items = [self.operands.own(column) for _ in range(self.rng.choice([1, 2, 3, 5, 12]))]
+        items = [self.operands.same_type(column) for _ in range(self.rng.choice([1, 2, 3, 5, 12]))]
         return f"{column.ref} {self._maybe_not()}IN ({', '.join(items)})"
 
     def quantified(self, column: Column) -> str:
@@ -99,7 +99,7 @@ class Predicates:
 
     def collated(self, column: Column) -> str:
         collation, op = self.rng.choice(COLLATIONS), self.rng.choice(COMPARISONS)
-        return f"{column.ref} COLLATE {collation} {op} {self.operands.own(column)}"
+        return f"{column.ref} COLLATE {collation} {op} {self.operands.same_type(column)}"
 
     def like(self, column: Column) -> str:
         rng = self.rng

@@ -10,9 +10,10 @@ from tests.support.plans import Plan
 
 @dataclass(frozen=True)
 class Alternatives:
-    """`sql` gives each row that an answer may hold, followed by a number that it shares with those that may replace it.
+    """Describes the rows that tie, so that any of them may stand in an answer.
 
-    If `may_repeat`, one row may replace several, as in INTERSECT ALL.
+    `sql` returns each row that an answer may hold, followed by a number that it shares with the rows that may replace
+    it. If `may_repeat` is set, one row may replace several, as in INTERSECT ALL.
     """
 
     sql: str
@@ -22,33 +23,33 @@ class Alternatives:
 
 @dataclass
 class Query:
-    """`plain_sql` asks PostgreSQL the same; an aggregate's `source` is all from FROM up to its `order`.
-
-    `on_device` says whether a plan gives the device what this shape of query is about. `features` are tallied too.
-    `fallible` says that rows may raise various errors, and `cautious_sql` tests such a condition after all others.
-    For a query with a limit, `ranking_sql` gives all rows, each named by its first column and followed by its rank.
-    `raises` holds the SQLSTATEs of an error that is the same whichever row or plan comes first.
-
-    `setup` runs before the query, in a transaction that is rolled back. `steps` use the cursor that `sql` declares.
-    """
-
     shape: str
     sql: str
+    # Tells whether a plan gives the device the work that this shape is meant to test.
     on_device: Callable[[Plan], object] | None = None
+    # The same query for PostgreSQL alone, which differs where `sql` calls a function of the extension.
     plain_sql: str = ""
     parameters: list[tuple[str, Value]] = field(default_factory=list)
+    # Coverage is counted for each feature, as well as for the shape.
     features: set[str] = field(default_factory=set)
+    # The next five are the parts of an aggregate query. `source` is the text from FROM up to ORDER BY.
     keys: list[str] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     source: str = ""
     with_clause: str = ""
     order: str = ""
+    # Whether different rows may raise different errors.
     fallible: bool = False
-    cautious_sql: str = ""
+    # The same query, but with a condition that may raise an error tested after all the others.
+    guarded_sql: str = ""
+    # For a query with a limit, this returns all rows. The first column identifies a row, and the last is its rank.
     ranking_sql: str = ""
     alternatives: Alternatives | None = None
+    # The SQLSTATEs of an error that is the same whichever row raises it.
     raises: tuple[str, ...] = ()
+    # These statements run before the query, in a transaction that is rolled back.
     setup: list[str] = field(default_factory=list)
+    # These statements use the cursor that `sql` declares.
     steps: list[str] = field(default_factory=list)
 
     @property
@@ -56,7 +57,7 @@ class Query:
         return bool(self.setup or self.steps)
 
     def statements(self, sql: str) -> tuple[list[str], str]:
-        """What sets up the transaction and prepares `sql` for this query's parameters, and what then runs it."""
+        """Returns the statements that begin the transaction and prepare `sql`, and the statement that runs it."""
         before = ["BEGIN", *self.setup] if self.in_transaction else []
         if not self.parameters:
             return before, sql

@@ -20,9 +20,10 @@ SERIAL = "id"
 
 @dataclass
 class Relation:
-    """Some of its `columns` are serials, which are integers too small for a sum of two to overflow.
+    """An item of FROM.
 
-    `shown` are further outputs, which no index has. `implied` pairs a primary key with a column that depends on it.
+    Some of its `columns` are serials, which are integers too small for a sum of two to overflow. `shown` are further
+    outputs, which no index has. `implied` pairs a primary key with a column that depends on it.
     """
 
     sql: str
@@ -37,13 +38,13 @@ class Relation:
 
     @property
     def serial(self) -> Column:
-        return min(self.serials, key=lambda column: column.commonest)
+        return min(self.serials, key=lambda column: column.max_frequency)
 
 
 def serial_column(name: str, count: int) -> Column:
     values = [str(number) for number in range(0, count + 1, count // 200 + 1)]
     column = Column(name, INTEGER, values, "int", "int", name, name, origin=SERIAL)
-    return replace(column, commonest=1 / max(1, count), is_serial=True)
+    return replace(column, max_frequency=1 / max(1, count), is_serial=True)
 
 
 def merged(ref: str, parts: Sequence[Column]) -> Column:
@@ -52,7 +53,7 @@ def merged(ref: str, parts: Sequence[Column]) -> Column:
         parts[0],
         ref=ref,
         values=[value for part in parts for value in part.values],
-        commonest=max(part.commonest for part in parts),
+        max_frequency=max(part.max_frequency for part in parts),
         is_serial=all(part.is_serial for part in parts),
     )
 
@@ -101,11 +102,14 @@ class Link:
         self._is_hashable = False
 
     def add_key(self) -> None:
-        """Columns that have the same origin have values in common. A further key must leave some pairs."""
+        """Adds an equality, mostly of columns that have values in common.
+
+        A further key should still leave some pairs.
+        """
 
         def weight(a: Column, b: Column) -> float:
-            kinship = 0.03 if a.origin != b.origin else 0.3 if a.origin == SERIAL else 1
-            return kinship * (min(a.commonest, b.commonest) if self.keys else 1)
+            affinity = 0.03 if a.origin != b.origin else 0.3 if a.origin == SERIAL else 1
+            return affinity * (min(a.max_frequency, b.max_frequency) if self.keys else 1)
 
         rng = self._rng
         [(a, b)] = rng.choices(self._candidates, [weight(*pair) for pair in self._candidates])
@@ -118,13 +122,13 @@ class Link:
         self.keys.append((a.ref, b.ref))
         self.columns.append((a, b))
         # A second key may well depend on the first.
-        self.pairs = min(self.pairs, self._left.rows * self._right.rows * min(a.commonest, b.commonest))
+        self.pairs = min(self.pairs, self._left.rows * self._right.rows * min(a.max_frequency, b.max_frequency))
         self._is_hashable |= a.kind.family != "money" and (a.kind.family != "moment" or a.kind is b.kind)
 
     def add_serial_key(self, divisor: int) -> None:
         a, b = self._left.serial, self._right.serial
         self.keys.append((f"{a.ref} % {divisor}", f"{b.ref} % {divisor}"))
-        self.pairs *= max(1 / divisor, min(a.commonest, b.commonest))
+        self.pairs *= max(1 / divisor, min(a.max_frequency, b.max_frequency))
         self._is_hashable = True
 
     def complete(self, needs_hash: bool = False, residual_chance: float = 0.25) -> list[str]:

@@ -15,7 +15,7 @@ class Moments(NamedTuple):
 
 
 Statistic = Callable[[Moments], float]
-OF_ONE: dict[str, Statistic] = {
+UNIVARIATE: dict[str, Statistic] = {
     "var_pop": lambda m: m.xx / m.n,
     "var_samp": lambda m: m.xx / (m.n - 1),
     "variance": lambda m: m.xx / (m.n - 1),
@@ -29,7 +29,7 @@ QUOTIENTS: dict[str, Statistic] = {
     "regr_slope": lambda m: m.xy / m.xx,
     "regr_intercept": lambda m: m.y - m.x * m.xy / m.xx,
 }
-OF_TWO: dict[str, Statistic] = {
+BIVARIATE: dict[str, Statistic] = {
     **QUOTIENTS,
     "covar_pop": lambda m: m.xy / m.n,
     "covar_samp": lambda m: m.xy / (m.n - 1),
@@ -39,4 +39,4 @@ OF_TWO: dict[str, Statistic] = {
     "regr_syy": lambda m: m.yy,
     "regr_sxy": lambda m: m.xy,
 }
-STATISTICS = OF_ONE | OF_TWO
+STATISTICS = UNIVARIATE | BIVARIATE
