@@ -9,6 +9,7 @@ import psycopg
 import pytest
 
 from tests.support.cluster import Cluster, NewCluster, kernel_cache
+from tests.support.dashboards import create_partitioned_visits, create_visits
 from tests.support.installation import UNDER_TEST
 from tests.support.live import end_follower
 from tests.support.session import Session
@@ -119,6 +120,12 @@ def fresh(server: Cluster) -> Iterator[Session]:
     """A backend that has no worker yet, and has not loaded the library."""
     with server.connect() as session:
         yield session
+
+
+@pytest.fixture(params=[create_visits, create_partitioned_visits])
+def visits(db: Session, request: pytest.FixtureRequest) -> None:
+    """Runs a test twice on the table of `support.dashboards`: as a plain table, and as a partitioned one."""
+    request.param(db)
 
 
 @pytest.fixture

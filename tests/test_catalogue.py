@@ -49,7 +49,9 @@ def device(session: Session, condition: str) -> tuple[dict, dict]:
 
 def test_two_platforms_agree_with_clinfo(side_by_side: Cluster) -> None:
     listing = clinfo.run_clinfo(side_by_side.environment)
-    assert {"Oclgrind", "Portable Computing Language"} <= {own["CL_PLATFORM_NAME"] for own in listing.platforms}
+    assert {"Oclgrind", "Portable Computing Language"} <= {
+        platform["CL_PLATFORM_NAME"] for platform in listing.platforms
+    }
     with side_by_side.connect() as session:
         result = clinfo.compare(session, listing)
         assert result.differences == []

@@ -20,7 +20,7 @@ def tables(db: Session) -> None:
 
 
 def delete_after(db: Session, query: str, fetches: int, table: str = "p") -> list[tuple[int]] | Report:
-    """The keys that are deleted once so many rows have been fetched, or the error."""
+    """Fetches some rows and deletes WHERE CURRENT OF. Returns the deleted keys, or the error."""
     db.run(f"BEGIN; DECLARE c CURSOR FOR {query}")
     fetched = [db.rows("FETCH c") for _ in range(fetches)]
     delete = f"DELETE FROM {table} WHERE CURRENT OF c RETURNING k"

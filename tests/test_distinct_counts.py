@@ -5,7 +5,7 @@ import pytest
 from tests.support.oracle import check_aggregate, check_answer, check_device
 from tests.support.plans import AGGREGATE
 from tests.support.session import Session
-from tests.support.tables import create_items, insert_items
+from tests.support.tables import create_items, create_partly_indexed_items
 
 COUNTS = "SELECT label, count(DISTINCT k), count(*), sum(amount) FROM items WHERE id > 3 GROUP BY label"
 
@@ -77,15 +77,7 @@ def test_dead_rows_and_few_device_bits(db: Session, other: Session) -> None:
 
 
 def test_a_value_in_several_partitions_counts_once(db: Session) -> None:
-    db.run_each(
-        """CREATE TABLE items (id int, k int, amount numeric(10, 2), label text) PARTITION BY RANGE (id);
-           CREATE TABLE low PARTITION OF items FOR VALUES FROM (0) TO (2000);
-           CREATE TABLE middle PARTITION OF items FOR VALUES FROM (2000) TO (4000);
-           CREATE TABLE unindexed PARTITION OF items DEFAULT""",
-        insert_items(1, 4200),
-        *(f"CREATE INDEX ON {name} USING opencl (id, k, amount, label)" for name in ("low", "middle")),
-        "VACUUM ANALYZE items",
-    )
+    create_partly_indexed_items(db)
     check_aggregate(db, COUNTS)
 
 

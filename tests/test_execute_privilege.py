@@ -10,7 +10,7 @@ from tests.support.session import Report, Session
 
 @pytest.fixture(autouse=True)
 def tables(db: Session) -> None:
-    """Nothing is committed, since the built-in functions are everybody's."""
+    """Nothing is committed, because revoking a built-in function would affect the other tests."""
     db.run("""
         BEGIN;
         CREATE FUNCTION twice(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN 2 * $1; END';

@@ -13,7 +13,7 @@ from tests.support.oracle import (
 )
 from tests.support.plans import AGGREGATE, SCAN, analyze
 from tests.support.session import Session
-from tests.support.tables import create_items, insert_items
+from tests.support.tables import create_items, create_partly_indexed_items
 
 # Each with a condition on it that keeps some of the trips.
 EXPRESSIONS = {
@@ -233,16 +233,8 @@ def test_a_volatile_expression_is_computed_for_each_row(db: Session) -> None:
 
 @pytest.mark.parametrize("storage", ["", "WITH (device_bits = 3)"])
 def test_partitions_changes_and_few_device_bits(db: Session, storage: str) -> None:
-    db.run_each(
-        """CREATE TABLE items (id int, k int, amount numeric(10, 2), label text) PARTITION BY RANGE (id);
-           CREATE TABLE low PARTITION OF items FOR VALUES FROM (0) TO (2000);
-           CREATE TABLE middle PARTITION OF items FOR VALUES FROM (2000) TO (4000);
-           CREATE TABLE unindexed PARTITION OF items DEFAULT""",
-        insert_items(1, 4200),
-        *(f"CREATE INDEX ON {name} USING opencl (id, k, amount, label) {storage}" for name in ("low", "middle")),
-        "VACUUM ANALYZE items",
-        "UPDATE items SET amount = -amount, label = upper(label) WHERE k % 9 = 0",
-    )
+    create_partly_indexed_items(db, storage)
+    db.run("UPDATE items SET amount = -amount, label = upper(label) WHERE k % 9 = 0")
     check_aggregate(db, "SELECT round(amount, -1), lower(label), count(*) FROM items WHERE k % 3 <> 0 GROUP BY 1, 2")
     check_scan(db, "SELECT id FROM items WHERE width_bucket(amount, -100, 100, 8) = 3")
 

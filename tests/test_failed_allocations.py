@@ -50,7 +50,7 @@ class Server:
         return session
 
     def points(self, sql: str, count: int | None) -> range:
-        """So many of the statement's allocations in a new backend, evenly spread."""
+        """Returns evenly spread positions among the allocations that the statement makes in a new backend."""
         with self.connect() as session, self.allocations.limited(session.pid):
             session.run(sql)
         made = self.allocations.made

@@ -62,10 +62,10 @@ def outline(root: Node) -> list[tuple[object, ...]]:
 )
 def test_the_fallback_is_postgresqls_own_plan(failing: Session, sql: str) -> None:
     with failing.settings({"opencl.enabled": "off"}):
-        own = explain(failing, sql).root
+        plain = explain(failing, sql).root
     root = analyze(failing, sql).root
     assert "Fallback" in root, root
-    assert outline(root["Plans"][-1]) == outline(own)
+    assert outline(root["Plans"][-1]) == outline(plain)
     assert "FULL" in sql or any(node.get("Workers Launched") for node in Plan(root).nodes())
     check_answer(failing, sql)
 

@@ -1,8 +1,6 @@
 """The first rows of each group: DISTINCT ON, and a limit on a row's rank."""
 
-import pytest
-
-from tests.support.dashboards import create_partitioned_visits, create_visits
+from tests.support.dashboards import create_visits
 from tests.support.oracle import check_answer, check_scan
 from tests.support.plans import SCAN, Plan, analyze
 from tests.support.pushdown import operator_names
@@ -15,11 +13,6 @@ def candidates(plan: Plan) -> int:
     scans = [scan for scan in plan.all(SCAN) if "First Rows" in operator_names(scan)]
     assert scans, plan
     return sum(scan["Actual Rows"] for scan in scans)
-
-
-@pytest.fixture(params=[create_visits, create_partitioned_visits])
-def visits(db: Session, request: pytest.FixtureRequest) -> None:
-    request.param(db)
 
 
 def test_distinct_on(db: Session, visits: None) -> None:

@@ -7,9 +7,9 @@ import pytest
 from tests.generator.strings import Strings
 from tests.support import effort
 from tests.support.cluster import Cluster
+from tests.support.distinct_strings import COLUMNS, UNICODE_WORDS, WORDS, create_visits, table, visits
 from tests.support.oracle import difference, expected
 from tests.support.session import Session
-from tests.support.visits import COLUMNS, UNICODE_WORDS, WORDS, create_visits, table, visits
 
 QUERIES = effort.GENERATED_QUERIES // 30
 

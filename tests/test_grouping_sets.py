@@ -2,10 +2,12 @@
 
 import pytest
 
-from tests.support.dashboards import check_regrouped, create_partitioned_visits, create_visits
+from tests.support.dashboards import check_regrouped
 from tests.support.joins import force_joins
 from tests.support.oracle import check_answer
 from tests.support.session import Session
+
+pytestmark = pytest.mark.usefixtures("visits")
 
 RESULTS = "site, browser, grouping(site, browser), grouping(browser), count(*), sum(price), avg(ms), max(source)"
 GROUPINGS = [
@@ -17,11 +19,6 @@ GROUPINGS = [
     "GROUPING SETS ((site, browser, id), (browser))",
     "site, browser",
 ]
-
-
-@pytest.fixture(autouse=True, params=[create_visits, create_partitioned_visits])
-def visits(db: Session, request: pytest.FixtureRequest) -> None:
-    request.param(db)
 
 
 def test_each_way_to_write_them(db: Session) -> None:

@@ -184,7 +184,7 @@ def check_orphans_are_reused(before: int, held_at: list[int]) -> None:
 
 
 def prepare_for(session: Session, point: str) -> int:
-    """Leaves cl_compact only the one step, and gives the index's pages."""
+    """Sets the index up so that cl_compact has only this step left to do. Returns the index's count of pages."""
     create_items(session, 30_000)
     if point == "seal":
         session.run(insert_items(30_001, 50_000))

@@ -58,7 +58,7 @@ def reuse_pages(session: Session) -> None:
 
 
 def counters(explained: Answer, provider: str) -> Node:
-    """The scan, which has the counters of an aggregate above it too."""
+    """Returns the scan node, which also holds the counters of an aggregate above it."""
     plan = Plan(json.loads(explained.rows[0][0])[0]["Plan"])
     assert not plan.fallbacks()
     plan.one(provider)

@@ -22,29 +22,31 @@ FUNCTIONS = """
 def test_every_function_has_a_comment(db: Session) -> None:
     functions = db.records(FUNCTIONS)
     assert len(functions) > 20
-    assert [own["signature"] for own in functions if not own["comment"]] == []
+    assert [function["signature"] for function in functions if not function["comment"]] == []
 
 
 def test_every_callable_function_has_named_arguments_and_safe_labels(db: Session) -> None:
     """`cl_columns` and its type's functions serve only as an index's key."""
     functions = db.records(f"{FUNCTIONS} AND NOT 'internal'::regtype = ANY (proargtypes) AND proname !~ '^cl_column'")
     assert len(functions) > 20
-    for own in functions:
-        names = (own["proargnames"] or [])[: own["pronargs"]]
-        assert len([name for name in names if name]) == own["pronargs"], own
-        assert own["provolatile"] != "i", own
-        assert own["proparallel"] != "s", own
+    for function in functions:
+        names = (function["proargnames"] or [])[: function["pronargs"]]
+        assert len([name for name in names if name]) == function["pronargs"], function
+        assert function["provolatile"] != "i", function
+        assert function["proparallel"] != "s", function
 
 
 def test_every_setting_has_a_description_and_every_amount_a_unit(db: Session) -> None:
     db.run("LOAD 'opencl_ext'")
-    settings = {own["name"]: own for own in db.records("SELECT * FROM pg_settings WHERE name LIKE 'opencl.%'")}
+    settings = {
+        setting["name"]: setting for setting in db.records("SELECT * FROM pg_settings WHERE name LIKE 'opencl.%'")
+    }
     assert {"opencl.enabled", "opencl.device", "opencl.memory_limit", "opencl.worker_timeout"} <= settings.keys()
-    for name, own in settings.items():
-        assert own["short_desc"].endswith("."), name
+    for name, setting in settings.items():
+        assert setting["short_desc"].endswith("."), name
         if name.endswith(("_limit", "_timeout")):
-            assert own["unit"], name
-            assert 0 <= int(own["min_val"]) < int(own["max_val"]), name
+            assert setting["unit"], name
+            assert 0 <= int(setting["min_val"]) < int(setting["max_val"]), name
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ LIMITS = pytest.mark.parametrize("limit", ["0", "1MB"], ids=["ample", "least"])
 
 
 def create_keys(session: Session, key: str, rows: int, n_distinct: int) -> None:
-    """A table `t` of whose `k` the planner believes `n_distinct`."""
+    """Creates a table `t`, and makes the planner believe that `k` has `n_distinct` values."""
     session.run_each(
         f"""CREATE TABLE t AS SELECT ({key})::bigint * 1000003 AS k, g % 10 AS v FROM generate_series(1, {rows}) g;
             ALTER TABLE t ALTER k SET (n_distinct = {n_distinct});

@@ -15,17 +15,17 @@ def classes(db: Session) -> None:
         CREATE FUNCTION reversed(e, e) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT enum_cmp($2, $1)';
         CREATE FUNCTION folded(varchar, varchar) RETURNS int IMMUTABLE LANGUAGE sql
             AS 'SELECT bttextcmp(lower($1), lower($2))'""")
-    for own, compare in (("e", "reversed"), ("varchar", "folded")):
+    for base, compare in (("e", "reversed"), ("varchar", "folded")):
         members = ""
         for strategy, symbol in enumerate(["<", "<=", "=", ">=", ">"], 1):
             db.run(f"""
-                CREATE FUNCTION {compare}{strategy}({own}, {own}) RETURNS bool IMMUTABLE STRICT LANGUAGE sql
+                CREATE FUNCTION {compare}{strategy}({base}, {base}) RETURNS bool IMMUTABLE STRICT LANGUAGE sql
                     AS 'SELECT scratch.{compare}($1, $2) {symbol} 0';
-                CREATE OPERATOR #{symbol}# (LEFTARG = {own}, RIGHTARG = {own}, FUNCTION = {compare}{strategy})""")
+                CREATE OPERATOR #{symbol}# (LEFTARG = {base}, RIGHTARG = {base}, FUNCTION = {compare}{strategy})""")
             members += f"OPERATOR {strategy} #{symbol}#, "
         db.run(f"""
-            CREATE OPERATOR CLASS {compare}_ops DEFAULT FOR TYPE {own} USING btree
-                AS {members} FUNCTION 1 {compare}({own}, {own})""")
+            CREATE OPERATOR CLASS {compare}_ops DEFAULT FOR TYPE {base} USING btree
+                AS {members} FUNCTION 1 {compare}({base}, {base})""")
     db.run("""
         CREATE TABLE t AS
         SELECT g AS k, (enum_range(NULL::e))[g % 3 + 1] AS v, ('{a, A, b, B, C}'::varchar[])[g % 5 + 1] AS s

@@ -33,17 +33,17 @@ def test_the_last_timestamp_rounded(db: Session) -> None:
 
 @pytest.mark.parametrize("sealed", [True, False])
 @pytest.mark.parametrize(
-    ("own", "odd", "edge"),
+    ("type_name", "odd", "edge"),
     [
         ("date", TOO_EARLY, "4714-11-24 BC"),
         ("timestamp", TOO_LATE, "294276-12-31 23:59:59.999999"),
         ("timestamptz", "(timestamptz '294276-12-31 23:59:59.9Z')::timestamptz(0)", "294276-12-31 23:59:59.999999Z"),
     ],
 )
-def test_stored_values(db: Session, own: str, odd: str, edge: str, sealed: bool) -> None:
+def test_stored_values(db: Session, type_name: str, odd: str, edge: str, sealed: bool) -> None:
     values = f"ARRAY[{odd}, {odd}, '{edge}', '-infinity', 'infinity', '2000-01-01', '2020-01-01', NULL]"
     db.run(f"""
-        CREATE TABLE t (v {own}, k int);
+        CREATE TABLE t (v {type_name}, k int);
         CREATE INDEX ON t USING opencl (v, k);
         INSERT INTO t SELECT v, row_number() OVER () FROM unnest({values}) v, generate_series(1, 30);
         CREATE TABLE side AS SELECT DISTINCT v, v::text AS name FROM t""")

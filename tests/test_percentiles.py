@@ -1,8 +1,6 @@
 """`percentile_cont`, `percentile_disc` and `mode`."""
 
-import pytest
-
-from tests.support.dashboards import check_regrouped, create_partitioned_visits, create_visits
+from tests.support.dashboards import check_regrouped, create_visits
 from tests.support.joins import force_joins
 from tests.support.oracle import check_answer, check_error
 from tests.support.session import Session
@@ -11,12 +9,7 @@ FRACTIONS = ["0", "0.5", "0.95", "1", "ARRAY[0.99, NULL, 0.001, 0.25]", "'[0:1][
 
 
 def percentiles(kind: str, order: str, after: str = "") -> str:
-    return ", ".join(f"percentile_{kind}({own}) WITHIN GROUP (ORDER BY {order}) {after}" for own in FRACTIONS)
-
-
-@pytest.fixture(params=[create_visits, create_partitioned_visits])
-def visits(db: Session, request: pytest.FixtureRequest) -> None:
-    request.param(db)
+    return ", ".join(f"percentile_{kind}({at}) WITHIN GROUP (ORDER BY {order}) {after}" for at in FRACTIONS)
 
 
 def test_each_kind_of_number(db: Session, visits: None) -> None:

@@ -2,18 +2,14 @@
 
 import pytest
 
-from tests.support.dashboards import create_partitioned_visits, create_visits
 from tests.support.oracle import check_answer, check_node
 from tests.support.plans import AGGREGATE, JOIN, analyze
 from tests.support.session import Session
 
+pytestmark = pytest.mark.usefixtures("visits")
+
 SITES = "generate_series(1, 3) g"
 A, B, C = (f"SELECT ms, browser FROM visits WHERE {condition}" for condition in ("site < 3", "price > 40", "flags = 9"))
-
-
-@pytest.fixture(autouse=True, params=[create_visits, create_partitioned_visits])
-def visits(db: Session, request: pytest.FixtureRequest) -> None:
-    request.param(db)
 
 
 def check_wholly(db: Session, sql: str, provider: str = JOIN) -> None:

@@ -3,9 +3,7 @@
 import math
 import statistics
 
-import pytest
-
-from tests.support.dashboards import check_regrouped, create_partitioned_visits, create_visits
+from tests.support.dashboards import check_regrouped, create_visits
 from tests.support.oracle import check_answer, check_error
 from tests.support.session import Session
 
@@ -16,11 +14,6 @@ REGRESSIONS += ["regr_sxy", "regr_slope", "regr_intercept", "regr_r2"]
 
 def calls(functions: list[str], arguments: str, after: str = "") -> str:
     return ", ".join(f"{function}({arguments}) {after}" for function in functions)
-
-
-@pytest.fixture(params=[create_visits, create_partitioned_visits])
-def visits(db: Session, request: pytest.FixtureRequest) -> None:
-    request.param(db)
 
 
 def test_exact_numbers_give_postgresqls_digits(db: Session, visits: None) -> None:

@@ -57,7 +57,7 @@ def bloat(session: Session) -> int:
 
 
 def summon_autovacuum(session: Session) -> None:
-    """It then comes every second."""
+    """Lets autovacuum process the table as soon as it has a dead row. It looks every second."""
     session.run("""
         ALTER TABLE items SET (
             autovacuum_enabled = on, autovacuum_vacuum_threshold = 0, autovacuum_vacuum_scale_factor = 0,

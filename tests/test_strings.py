@@ -3,12 +3,12 @@
 import pytest
 
 from tests.support.cluster import Cluster
+from tests.support.distinct_strings import MOST_UNDECIDED, create_visits, visits
 from tests.support.oracle import check_aggregate, check_answer, check_error, check_join, check_scan
 from tests.support.plans import AGGREGATE, SCAN, Plan, analyze
 from tests.support.pushdown import device_limits, groups_fetched
 from tests.support.session import Session
 from tests.support.tables import check_index, index_info
-from tests.support.visits import MOST_UNDECIDED, create_visits, visits
 from tests.support.workers import MODES
 
 

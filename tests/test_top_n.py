@@ -15,7 +15,7 @@ BEST_GROUPS = "SELECT k, sum(amount) FROM items GROUP BY k ORDER BY 2 DESC, k LI
 
 
 def check_top(db: Session, provider: str, sql: str) -> Plan:
-    """For queries whose order leaves no choice."""
+    """Checks a query whose order has no ties."""
     plan = check_node(db, provider, sql)
     assert db.answer(sql) == expected(db, sql)
     assert {node["Custom Plan Provider"] for node in device_limits(plan)} == {provider}, plan

@@ -1,4 +1,4 @@
-"""Queries on the strings of `tests.support.visits`, whose dictionaries the device reads."""
+"""Queries on the strings of `tests.support.distinct_strings`, whose dictionaries the device reads."""
 
 from collections.abc import Callable
 from random import Random

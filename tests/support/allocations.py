@@ -13,7 +13,7 @@ PLENTY = 2**62
 
 
 class Allocations:
-    """The allocations of the libraries in a cluster, which has not started yet."""
+    """Controls the libraries' allocations in a cluster. It must be made before the cluster starts."""
 
     def __init__(self, cluster: Cluster) -> None:
         folder = new_folder(cluster, "allocations")
@@ -27,7 +27,7 @@ class Allocations:
 
     @contextmanager
     def limited(self, pid: int, allowed: int = PLENTY) -> Iterator[None]:
-        """The process runs out of memory after so many. Afterwards `made` tells how many it came to."""
+        """Lets the process make `allowed` allocations, and fails the rest. Afterwards `made` holds how many it made."""
         # The file is mapped, so it must never be truncated.
         with self._control.open("r+b") as file:
             os.pwrite(file.fileno(), CONTROL.pack(pid, allowed, 0), 0)

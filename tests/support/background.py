@@ -16,9 +16,9 @@ Step = Callable[[Session], object]
 
 @contextmanager
 def repeating(cluster: Cluster, *steps: Step, until_killed: bool = False) -> Iterator[list[int]]:
-    """Repeats each step in a session of its own while the block runs; yields their round counts.
+    """Repeats each step in a session of its own while the block runs, and yields their counts of rounds.
 
-    A step's failure is raised when the block ends. With `until_killed`, losing the server is none.
+    A step's failure is raised when the block ends. With `until_killed`, losing the server does not count as a failure.
     """
     stop = threading.Event()
     rounds = [0] * len(steps)

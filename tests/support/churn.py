@@ -17,7 +17,7 @@ _BOTH = f"SELECT ({_TOTALS}), totals_by_heap()"
 
 
 def create_events(session: Session) -> None:
-    """A stable function has the snapshot of the statement that calls it, at any isolation level."""
+    """Also creates `totals_by_heap`. It is stable, so it has its caller's snapshot at any isolation level."""
     live.create_events(session)
     session.run(f"""
         CREATE FUNCTION totals_by_heap() RETURNS text STABLE LANGUAGE sql
@@ -41,7 +41,7 @@ def _change(rng: Random) -> str:
 
 
 def _statements(rng: Random) -> list[str]:
-    """The inside of a transaction."""
+    """Returns the statements of one transaction, without its BEGIN and its end."""
     statements = []
     for _ in range(rng.choice([1, 1, 1, 4])):
         statements += rng.choice(
@@ -68,7 +68,7 @@ def _compare(session: Session, seen: Counter[str]) -> None:
 
 
 def writer(name: str, seed: int, seen: Counter[str]) -> Step:
-    """Now and then it reads its own writes."""
+    """Returns a step that runs one random transaction, which now and then reads its own writes."""
     rng = Random(f"{seed}/{name}")
 
     def step(session: Session) -> None:

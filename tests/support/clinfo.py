@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from tests.support.session import Session
 
 LINE = re.compile(r"(?:\[[^/\]]*/\s*(?P<device>\d+|\*)\])?\s*(?P<name>CL_\w+)\s*(?P<value>.*)")
-VENDORS_OWN = re.compile(r"_(KHR|EXT|NV|AMD|INTEL|ARM|QCOM|ALTERA|IMG)$")
+VENDOR_EXTENSION = re.compile(r"_(KHR|EXT|NV|AMD|INTEL|ARM|QCOM|ALTERA|IMG)$")
 # These can change between two looks, so only their presence is compared.
 CHANGING = {"CL_DEVICE_MAX_CLOCK_FREQUENCY", "CL_DEVICE_GLOBAL_FREE_MEMORY_AMD", "CL_DEVICE_PROFILING_TIMER_OFFSET_AMD"}
 PLATFORM_COLUMNS = {
@@ -149,7 +149,9 @@ def compare(session: Session, listing: Listing) -> Comparison:
             result.add(f"cl_device_info {platform}:{device}", name, devices[platform, device][column], printed)
         for name in printed:
             value = properties.get((platform, device, name))
-            if value is not None or (name.startswith(("CL_DEVICE_", "CL_DRIVER_")) and not VENDORS_OWN.search(name)):
+            if value is not None or (
+                name.startswith(("CL_DEVICE_", "CL_DRIVER_")) and not VENDOR_EXTENSION.search(name)
+            ):
                 result.add(f"cl_device_properties {platform}:{device}", name, value, printed)
     return result
 

@@ -37,7 +37,7 @@ def create_visits(db: Session, rows: int = 6000) -> None:
 
 
 def create_partitioned_visits(db: Session, rows: int = 6000) -> None:
-    """Of its partitions, one has no index and one is empty."""
+    """Creates the same table with four partitions, of which one has no index and one is empty."""
     db.run_each(
         f"""CREATE TABLE model AS {visits(1, 0)};
             CREATE TABLE visits (LIKE model) PARTITION BY RANGE (id);
@@ -54,7 +54,7 @@ def create_partitioned_visits(db: Session, rows: int = 6000) -> None:
 
 
 def check_regrouped(db: Session, sql: str, streams: str | None = None, tolerance: float = 0) -> Node:
-    """Asserts that the backend has regrouped the device's groups, and rightly. Returns the node."""
+    """Asserts that the backend has regrouped the device's groups, and that the answer is right. Returns the node."""
     node = check_aggregate(db, sql, tolerance=tolerance).one(AGGREGATE)
     assert "Regrouped From" in node, node
     assert streams in (None, node["Regrouped From"]), node

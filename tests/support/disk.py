@@ -9,7 +9,7 @@ from tests.support.platforms import compile_library, new_folder
 
 
 class Disk:
-    """The disk that holds the relations of a cluster, which has not started yet."""
+    """Controls the disk that holds a cluster's relations. It must be made before the cluster starts."""
 
     def __init__(self, cluster: Cluster) -> None:
         folder = new_folder(cluster, "disk")
@@ -20,7 +20,7 @@ class Disk:
 
     @contextmanager
     def full(self, but_for_pages: int = 0) -> Iterator[None]:
-        """The room that a truncation frees stays out of reach."""
+        """Fills the disk for the length of the block. Space that a truncation frees cannot be used again."""
         self._room.write_bytes(bytes(but_for_pages * PAGE))
         self._room.chmod(0o666)
         try:

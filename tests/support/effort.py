@@ -1,4 +1,4 @@
-"""How long the randomised tests run. The defaults suit CI; the environment raises them."""
+"""The seed and the length of the randomised tests. The defaults suit CI, and environment variables override them."""
 
 import os
 

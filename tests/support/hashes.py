@@ -4,7 +4,7 @@ from tests.support.session import Session
 
 
 def create_hashes(session: Session, name: str, rows: int, columns: str = "a") -> None:
-    """Each column takes eight bytes a row, in the index `name`_cl."""
+    """Creates a table with the index `name`_cl, in which each column takes eight bytes a row."""
     values = ", ".join(f"hashint8extended(g, {seed}) AS {column}" for seed, column in enumerate(columns))
     session.run_each(
         f"CREATE UNLOGGED TABLE {name} AS SELECT {values} FROM generate_series(1, {rows}) g",

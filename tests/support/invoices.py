@@ -12,7 +12,7 @@ from tests.support.session import Session
 from tests.support.tables import check_index
 
 INVOICES = 4000
-# Each read has the answer that it must always give.
+# Each query maps to the answer that it must give under any snapshot.
 READS = {
     """SELECT count(*), count(i.id), count(l.invoice), sum(total) - 3 * sum(amount)
        FROM invoices i FULL JOIN lines l ON l.invoice = i.id""": [(3 * INVOICES, 3 * INVOICES, 3 * INVOICES, 0)],
@@ -37,7 +37,7 @@ def create_invoices(session: Session) -> None:
 
 
 def writer(number: int, writers: int, seed: int) -> Step:
-    """One transaction that changes both tables in this writer's share of the invoices, or only one and rolls back."""
+    """Returns a step that changes both tables in this writer's share of the invoices, or changes one and rolls back."""
     rng = Random(f"{seed}/{number}")
     share = INVOICES // writers
 
@@ -80,7 +80,7 @@ def maintain(session: Session) -> None:
 
 
 def check_invoices(session: Session) -> None:
-    """For tables at rest."""
+    """Checks the indexes and the answers. No writer may be running."""
     check_index(session, "invoices_cl")
     check_index(session, "lines_cl")
     for sql, answer in READS.items():

@@ -30,7 +30,7 @@ def create_ledger(session: Session) -> None:
 
 
 def writer(number: int, writers: int, seed: int) -> Step:
-    """One transaction in this writer's share of the accounts, rolled back a quarter of the time."""
+    """Returns a step that runs one transaction in this writer's share of the accounts. A quarter are rolled back."""
     rng = Random(f"{seed}/{number}")
     share = ACCOUNTS // writers
 
@@ -67,7 +67,7 @@ def compact(session: Session) -> None:
 
 
 def check_ledger(session: Session) -> None:
-    """For a table at rest."""
+    """Checks the index and the answers. No writer may be running."""
     check_index(session, "ledger_cl")
     for sql in READS:
         assert session.rows(sql) == INVARIANT, sql

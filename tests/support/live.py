@@ -43,7 +43,7 @@ def create_events(session: Session) -> None:
 
 
 def allow(*sessions: Session) -> None:
-    """For a cluster without `SETTINGS`."""
+    """Lets these sessions use a follower, in a cluster that was not started with `SETTINGS`."""
     for session in sessions:
         session.set("opencl.follow_changes", "on")
 
@@ -72,7 +72,7 @@ def settle(session: Session, sql: str = TOTALS) -> None:
 
 
 def check_followed(session: Session, sql: str = TOTALS) -> Plan:
-    """Asserts that the device answered rightly, with the follower's help. Returns the analysed plan."""
+    """Asserts that the device gave the right answer with the follower's help. Returns the analysed plan."""
     with on_device(session):
         got = session.answer(sql)
     plan = analyze(session, sql)
@@ -123,7 +123,7 @@ def wait_until_held(session: Session) -> None:
 
 @contextmanager
 def wal_writer_stopped(session: Session) -> Iterator[None]:
-    """Only a backend that asks for it then flushes the WAL."""
+    """Stops the WAL writer, so that WAL is flushed only when a backend asks for it."""
     idle = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter' AND wait_event = 'WalWriterMain'"
     wait_until(lambda: session.rows(idle), "the WAL writer to rest")
     pid = session.value("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")

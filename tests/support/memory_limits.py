@@ -16,7 +16,7 @@ def _set_soft_limit(pid: int, limit: int | str) -> None:
 
 @contextmanager
 def room_to_grow(pid: int, kilobytes: int) -> Iterator[None]:
-    """Within the block, the process can map only so much more than it has now. A child would inherit the limit."""
+    """Within the block, the process can map only so many more kilobytes. A child would inherit the limit."""
     ask = ["prlimit", f"--pid={pid}", "--as", "--output=SOFT", "--noheadings"]
     before = subprocess.check_output(ask, text=True, **server_account()).strip()
     _set_soft_limit(pid, (int(status(pid)["VmSize"].split()[0]) + kilobytes) * 1024)
@@ -27,9 +27,9 @@ def room_to_grow(pid: int, kilobytes: int) -> Iterator[None]:
             _set_soft_limit(pid, before)
 
 
-# Its look-up tables are larger than anything that a worker's allocator can have in reserve.
+# This query's look-up tables are larger than anything that a worker's allocator can have in reserve.
 LARGE_LISTS = "SELECT count(*) FROM wide WHERE " + " OR ".join(f"a = ANY (sparse({n}))" for n in range(24))
-# Its sides need a buffer that large.
+# This join's inputs need a buffer that is as large.
 LARGE_JOIN = "SELECT count(*) FROM wide x JOIN wide y USING (b) WHERE x.a < 1e8::int AND x.a + y.a > 5"
 
 

@@ -37,12 +37,12 @@ def _at_spare_pages(file: Path) -> BytesIO:
 
 
 def spare_pages(file: Path) -> list[int]:
-    """As of the last checkpoint."""
+    """Reads the list as the last checkpoint wrote it."""
     return _read_extents(_at_spare_pages(file))
 
 
 def set_spare_pages(file: Path, blocks: Iterable[int]) -> None:
-    """The server is stopped, and has no page checksums."""
+    """Overwrites the list. The server must be stopped, and must have no page checksums."""
     stream, runs = _at_spare_pages(file), [_varint(block) + _varint(1) for block in blocks]
     page = bytearray(stream.getvalue()[: stream.tell()] + _varint(len(runs)) + b"".join(runs))
     page[LOWER : LOWER + 2] = len(page).to_bytes(2, "little")

@@ -1,4 +1,4 @@
-"""Comparing the extension's answers with those of PostgreSQL alone, in the same session."""
+"""Compares the extension's answers with those of the test oracle: PostgreSQL alone, in the same session."""
 
 import math
 from collections import Counter
@@ -20,7 +20,7 @@ def expected(session: Session, sql: str, params: Params = None) -> Answer:
 
 
 def difference(got: Answer, want: Answer) -> str | None:
-    """How two answers differ as multisets of text, if they do."""
+    """Describes how two answers differ as multisets of text, or returns None if they do not."""
     if got.types != want.types:
         return f"column types {got.types}, expected {want.types}"
     if got.rows == want.rows:
@@ -36,7 +36,7 @@ def difference(got: Answer, want: Answer) -> str | None:
 
 
 def assert_same(got: Answer, want: Answer, tolerance: float = 0) -> None:
-    """With a relative `tolerance` for float columns, the other columns must identify each row."""
+    """Asserts that the answers agree. If floats have a relative `tolerance`, other columns must identify each row."""
     found = difference(got, want)
     if found and tolerance and got.types == want.types and len(got.rows) == len(want.rows):
         got_floats, want_floats = _floats_by_key(got), _floats_by_key(want)
@@ -93,9 +93,9 @@ def check_node(
     tolerance: float = 0,
     may_skip: bool = False,
 ) -> Plan:
-    """Asserts that the node answered, and rightly. Returns the analysed plan.
+    """Asserts that the node gave the right answer. Returns the analysed plan.
 
-    `may_skip` is for queries that minimums and maximums could answer without a launch.
+    `may_skip` is for queries that the segments' minimums and maximums could answer without a launch.
     """
     before = session.launches()
     check_answer(session, sql, params, tolerance)
@@ -116,9 +116,9 @@ def check_aggregate(session: Session, sql: str, *, tolerance: float = 0, may_ski
 
 
 def check_join(session: Session, sql: str, *aliases: str, may_skip: bool = False) -> Plan:
-    """Asserts that the device joined, and rightly, with PostgreSQL's joins disabled. Returns the analysed plan.
+    """Asserts that the device joined and gave the right answer, with PostgreSQL's joins disabled.
 
-    `aliases`, if there are any, are all the relations that it must have joined.
+    Returns the analysed plan. `aliases`, if there are any, are all the relations that the device must have joined.
     """
     before = session.launches()
     with session.settings(DEVICE_JOINS):

@@ -41,7 +41,7 @@ class Hold:
         return self._statement.result()
 
     def failure(self) -> BaseException | None:
-        """What ends the statement while it is still held."""
+        """Waits for the statement to fail while it is still held, and returns its error."""
         return self._statement.exception(60)
 
     def _arrive(self) -> None:

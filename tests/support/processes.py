@@ -23,7 +23,10 @@ def status(pid: int) -> dict[str, str]:
 
 
 def is_running(pid: int) -> bool:
-    """A zombie does not count: in a container, PID 1 may never reap it. But its last thread has its sockets."""
+    """A zombie has exited, though in a container PID 1 may never reap it.
+
+    It counts while a thread holds its sockets.
+    """
     fields = status(pid)
     return fields.get("State", "Z")[0] not in "ZX" or int(fields.get("Threads", 0)) > 1
 

@@ -61,7 +61,7 @@ def groups_fetched(node: Node) -> int:
 
 
 def is_narrowed(node: Node) -> bool:
-    """Whether the operators above an aggregate's groups have kept some of them from the backend."""
+    """Whether HAVING or a limit on the device has discarded some groups before they reached the backend."""
     rows = [operator.get("Rows", 0) for operator in operators(node) if operator["Operator"] != "Aggregate"]
     return bool(rows) and rows[0] < rows[-1]
 

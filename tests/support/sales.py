@@ -58,7 +58,7 @@ def check_order(session: Session, sql: str) -> None:
 
 
 def check_narrowed(session: Session, sql: str, most: int) -> Node:
-    """Asserts also that the backend finished no more than so many groups."""
+    """Like `check_groups`, and also asserts that at most `most` groups reached the backend."""
     node = check_groups(session, sql)
     assert groups_fetched(node) <= most, node
     return node

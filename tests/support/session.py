@@ -45,7 +45,7 @@ class Answer:
 
 
 class Session:
-    """Autocommits, and prepares nothing by itself, so every statement is planned afresh."""
+    """A connection in autocommit mode. It prepares no statement by itself, so each is planned afresh."""
 
     def __init__(self, conninfo: str = "") -> None:
         self.connection = psycopg.connect(conninfo, autocommit=True, prepare_threshold=None, client_encoding="UTF8")
@@ -92,7 +92,7 @@ class Session:
         return Answer(types, reader.load_rows(0, result.ntuples, tuple))
 
     def error(self, sql: str, params: Params = None) -> Report:
-        """The error that the statement must raise, without losing the connection."""
+        """Returns the error that the statement must raise. The connection must survive it."""
         try:
             self.run(sql, params)
         except psycopg.Error as error:

@@ -28,7 +28,10 @@ TRIPS = """
 
 
 def create_trips(session: Session) -> None:
-    """samples.trips, not to be changed: several segments and a tail, `note` unindexed."""
+    """Creates samples.trips, which tests must not change.
+
+    Its index has several segments and a tail, and lacks `note`.
+    """
     session.run_each(
         "CREATE SCHEMA samples",
         TRIPS,
@@ -67,6 +70,19 @@ def create_partitioned_items(session: Session) -> None:
         CREATE TABLE high0 PARTITION OF high FOR VALUES WITH (MODULUS 2, REMAINDER 0);
         CREATE TABLE high1 PARTITION OF high FOR VALUES WITH (MODULUS 2, REMAINDER 1)""")
     session.run(insert_items(1, 6000))
+
+
+def create_partly_indexed_items(session: Session, storage: str = "") -> None:
+    """Creates `items` with three partitions, of which the last has no index. `storage` is the indexes' WITH clause."""
+    session.run_each(
+        """CREATE TABLE items (id int, k int, amount numeric(10, 2), label text) PARTITION BY RANGE (id);
+           CREATE TABLE low PARTITION OF items FOR VALUES FROM (0) TO (2000);
+           CREATE TABLE middle PARTITION OF items FOR VALUES FROM (2000) TO (4000);
+           CREATE TABLE unindexed PARTITION OF items DEFAULT""",
+        insert_items(1, 4200),
+        *(f"CREATE INDEX ON {name} USING opencl (id, k, amount, label) {storage}" for name in ("low", "middle")),
+        "VACUUM ANALYZE items",
+    )
 
 
 ITEM_SCAN = "SELECT * FROM items WHERE k < 7 OR amount > 245"

@@ -1,4 +1,7 @@
-"""A table whose strings are too many for the host: two sealed segments with deleted rows, and a tail."""
+"""A table `visits` with so many distinct strings that the device reads their dictionaries.
+
+Its index has two sealed segments with deleted rows, and a tail.
+"""
 
 from tests.support.session import Session
 from tests.support.tables import index_info

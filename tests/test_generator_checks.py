@@ -1,12 +1,17 @@
-"""The generator accepts the answers that PostgreSQL might give in another order of the rows, and no others."""
+"""The generator accepts the answers and errors that PostgreSQL might give in another order of rows, and no others."""
+
+from dataclasses import fields, replace
 
 import pytest
 
+from tests.generator.checks import errors
 from tests.generator.checks.comparison import MismatchError, compare
+from tests.generator.checks.cursors import cursor_difference
+from tests.generator.checks.errors import Error
 from tests.generator.data.literals import array_text, split_array
 from tests.generator.sql.aggregates import Call
 from tests.generator.sql.query import Alternatives, Query
-from tests.support.session import Session
+from tests.support.session import Answer, Session
 
 
 def is_accepted(session: Session, query: Query) -> bool:
@@ -92,3 +97,31 @@ def test_rows_that_tie(db: Session, rows: str, is_ordered: bool, may_repeat: boo
 def test_the_elements_of_an_array_are_read_back(db: Session) -> None:
     values = ["", "NULL", None, 'a "b", {c}', "\\", "plain"]
     assert split_array(db.value("SELECT %s::text[]::text", (array_text(values),))) == ("{?,?,?,?,?,?}", values)
+
+
+def test_every_field_of_an_error_counts() -> None:
+    want = Error("22012", "division by zero")
+    single, varied = Query("", "", raises=("22",)), Query("", "", fallible=True)
+    assert errors.is_same(single, want, want)
+    for field in fields(Error):
+        got = replace(want, **{field.name: "other"})
+        assert not errors.is_same(single, got, want)
+        assert errors.is_same(varied, got, want) == (field.name == "message")
+
+
+def test_the_error_of_another_row_keeps_its_context() -> None:
+    varied, want = Query("", "", fallible=True), Error("22012", "division by zero")
+    assert errors.is_same(varied, Error("22003", "integer out of range"), want)
+    assert not errors.is_same(varied, Error("22003", "integer out of range", context=("ours",)), want)
+    assert not errors.is_same(varied, Error("XX000", "integer out of range"), want)
+
+
+def test_a_cursor_may_choose_its_order_but_must_keep_it() -> None:
+    def fetched(rows: str) -> Answer:
+        return Answer((), [(str(step), row) for step, row in enumerate(rows)])
+
+    unordered, want = Query("", ""), fetched("abcb")
+    assert cursor_difference(unordered, fetched("cbab"), want) is None
+    assert cursor_difference(Query("", "", order="ORDER BY 1"), fetched("cbab"), want)
+    for wrong in ("abca", "abdb", "abc", "abcbb"):
+        assert cursor_difference(unordered, fetched(wrong), want)

@@ -8,7 +8,7 @@ from tests.support.session import Session
 from tests.support.tables import check_index, check_items, create_items, insert_items
 
 # A join that shows a system column stays with PostgreSQL.
-PLACES = {
+POSITIONS = {
     "cte": "WITH dear AS MATERIALIZED (SELECT id, tip FROM trips WHERE fare > 498) "
     "SELECT * FROM dear a JOIN dear b USING (tip)",
     "recursive cte": "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL "
@@ -31,9 +31,9 @@ PLACES = {
 }
 
 
-@pytest.mark.parametrize("place", PLACES)
-def test_within_a_larger_query(db: Session, place: str) -> None:
-    check_scan(db, PLACES[place])
+@pytest.mark.parametrize("position", POSITIONS)
+def test_within_a_larger_query(db: Session, position: str) -> None:
+    check_scan(db, POSITIONS[position])
 
 
 def test_a_false_gating_condition(db: Session) -> None:
@@ -58,7 +58,7 @@ def test_in_a_forced_parallel_plan(db: Session) -> None:
         SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0;
         SELECT set_config(name, 'on', false) FROM pg_settings
         WHERE name IN ('force_parallel_mode', 'debug_parallel_query')""")
-    check_answer(db, PLACES["self-join"])
+    check_answer(db, POSITIONS["self-join"])
     check_answer(db, "SELECT zone, sum(fare) FROM trips WHERE tip > 3 GROUP BY zone")
 
 
