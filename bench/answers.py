@@ -1,6 +1,5 @@
 """Checks that two engines gave the same rows, in any order."""
 
-import math
 from collections import Counter
 from collections.abc import Collection
 from datetime import date
@@ -8,8 +7,7 @@ from decimal import Decimal
 
 from bench.engines import Rows
 from bench.errors import BenchError
-
-_FLOAT_TOLERANCE = 1e-9
+from bench.values import DOUBLE_TOLERANCE, unmatched
 
 
 def check_identical(expected: Rows, actual: Rows, what: str) -> None:
@@ -37,9 +35,9 @@ def check_typed(expected: Rows, text: Rows, what: str) -> None:
         raise BenchError(f"{what}: {len(text)} rows instead of {len(expected)}")
     samples = [next((value for value in column if value is not None), None) for column in zip(*expected, strict=True)]
     actual = [tuple(_read_like(sample, value) for sample, value in zip(samples, row, strict=True)) for row in text]
-    for left, right in zip(sorted(expected, key=_order), sorted(actual, key=_order), strict=True):
-        if not all(map(_equal, left, right)):
-            raise BenchError(f"{what}: {right} instead of {left}")
+    if wrong := unmatched(_unpadded(actual), _unpadded(expected), DOUBLE_TOLERANCE):
+        missing = unmatched(_unpadded(expected), _unpadded(actual), DOUBLE_TOLERANCE)
+        raise BenchError(f"{what}: {wrong[0]} instead of {next(iter(missing), None)}")
 
 
 def _read_like(sample: object, text: object) -> object:
@@ -55,18 +53,6 @@ def _read_like(sample: object, text: object) -> object:
     return text
 
 
-def _unpadded(value: object) -> object:
+def _unpadded(rows: Rows) -> Rows:
     """DuckDB does not pad char(n)."""
-    return value.rstrip(" ") if isinstance(value, str) else value
-
-
-def _order(row: tuple[object, ...]) -> list[tuple[bool, bool, object]]:
-    """Floats come last, so that their rounding cannot pair the wrong rows."""
-    cells = [(isinstance(value, float), value is None, _unpadded(value)) for value in row]
-    return sorted(cells, key=lambda cell: cell[0])
-
-
-def _equal(left: object, right: object) -> bool:
-    if isinstance(left, float) and isinstance(right, float):
-        return math.isclose(left, right, rel_tol=_FLOAT_TOLERANCE)
-    return _unpadded(left) == _unpadded(right)
+    return [tuple(value.rstrip(" ") if isinstance(value, str) else value for value in row) for row in rows]

@@ -7,9 +7,9 @@ from typing import Protocol
 
 import duckdb
 
-from bench.datasets import Dataset, WithTypes
+from bench.dataset import Dataset, WithTypes
 from bench.errors import CancelledError
-from bench.table import in_shares
+from bench.parallel import in_parallel
 
 Rows = Sequence[tuple[object, ...]]
 
@@ -44,7 +44,7 @@ class DuckDB:
                 for name, definition in dataset.duckdb_types.items():
                     cursor.execute(f"CREATE TYPE IF NOT EXISTS {name} AS {definition}")
             cursor.execute(f"CREATE OR REPLACE TABLE {dataset.table} ({dataset.columns})")
-        in_shares(fill, parts)
+        in_parallel(fill, parts)
         self._loaded.add(dataset.table)
 
     @contextmanager

@@ -7,11 +7,11 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from bench.datasets import Dataset
+from bench.dataset import Columns, Dataset
 from bench.engines import DuckDB
 from bench.options import Options
 from bench.report import Report
-from bench.table import Columns, Table
+from bench.table import Table
 
 
 @dataclass(frozen=True)

@@ -2,34 +2,22 @@
 
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from bench.datasets import Dataset, Partitioned, WithTypes
+from bench.dataset import Columns, Dataset, Partitioned, WithTypes, column_names
 from bench.errors import BenchError
 from bench.libpq import literal
 from bench.options import Options
+from bench.parallel import in_parallel
 from bench.sessions import SCHEMA, connect_plain
-
-Columns = tuple[str, ...]
 
 # Left to itself, a session reports its changes to the statistics some time later.
 _FLUSH_STATISTICS = "SELECT pg_stat_force_next_flush()"
 # Each process of a build gets the memory for full segments of 25 columns, and leaves one segment that is not full.
 _MOST_INDEX_WORKERS, _SEGMENT_MEGABYTES = 8, 800
 _MOST_NAMED_COLUMNS = 16
-
-
-def column_names(definitions: str) -> Columns:
-    """The names in a data set's column definitions, which have a line each."""
-    return tuple(line.split()[0] for line in definitions.strip().splitlines())
-
-
-def in_shares(work: Callable[[int, int], object], parts: int) -> None:
-    """Calls `work(part, parts)` for all parts at once."""
-    with ThreadPoolExecutor(parts) as pool:
-        list(pool.map(work, range(parts), [parts] * parts))
 
 
 def _tree(relation: str) -> str:
@@ -67,7 +55,7 @@ class Table:
 
     def load(self, connections: int, is_logged: bool) -> None:
         self._value("; ".join(self._definition(is_logged)))
-        in_shares(self._fill_part, connections)
+        in_parallel(self._fill_part, connections)
 
     def vacuum(self) -> None:
         """Finishes a load. VACUUM has one process, so a parallel scan first does what it can: setting hint bits."""
@@ -108,7 +96,7 @@ class Table:
             self._value(f"SELECT {schema}.pg_prewarm('{leaf}', 'buffer', 'main', {first}, {last})")
 
         if blocks > 0:
-            in_shares(read, min(self._options.cores, 1 + blocks // 50_000))
+            in_parallel(read, min(self._options.cores, 1 + blocks // 50_000))
 
     def modify(self, sql: str) -> None:
         """Runs a statement after which a later run must load the table again. Only the chosen index is kept."""

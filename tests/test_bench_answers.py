@@ -9,7 +9,7 @@ import pytest
 from bench.engines import Rows
 from bench.libpq import Column
 from bench.suite.checking import WrongAnswerError, check_answer
-from bench.suite.values import from_text
+from bench.values import from_text
 
 TOP = "SELECT name, score FROM scores ORDER BY score DESC NULLS LAST LIMIT 3"
 PAGE = "SELECT name, score FROM scores ORDER BY 2 DESC LIMIT 2 OFFSET 2"

@@ -11,7 +11,7 @@ from bench.cases.dashboard.analyst_queries import DUCKDB_FUNCTION
 from bench.datasets.events import Events
 from bench.engines import DuckDB
 from bench.suite.definition import DUCKDB, POSTGRES
-from bench.suite.values import same_rows
+from bench.values import same_rows
 
 SCALE = 0.02
 

@@ -5,9 +5,9 @@ from random import Random
 
 from bench.cases.lineitem import Q1_INDEX, Q6_INDEX, SUPPLIER_INDEX, prepare
 from bench.comparison import Comparison, compare
+from bench.dataset import Columns
 from bench.profile import first_query, profile
 from bench.run import Run
-from bench.table import Columns
 from bench.targets import Target
 
 _Q6_RANGES = {"year": (1993, 1997), "discount": (2, 9), "quantity": (24, 25)}

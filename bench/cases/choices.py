@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from bench.cases import dashboard, lineitem, ssb, ssb_queries, sweep, tpch, tpch_queries, weblog
 from bench.cases.hazard_queries import QUERIES as HAZARDS
+from bench.dataset import column_names
 from bench.datasets.shipments import Shipments
 from bench.errors import BenchError, CancelledError
 from bench.libpq import Connection
@@ -16,7 +17,6 @@ from bench.run import Run
 from bench.sessions import connect
 from bench.stock import Need
 from bench.suite.definition import SuiteQuery
-from bench.table import column_names
 from bench.targets import at_most
 
 # A query counts as slower once it takes more than this factor of PostgreSQL's time, plus these milliseconds.

@@ -1,9 +1,10 @@
 """The opencl indexes that the cases put on lineitem, and the set-up that they share."""
 
+from bench.dataset import Columns
 from bench.datasets.tpch import Lineitem
 from bench.run import Run
 from bench.stock import Need
-from bench.table import Columns, Table
+from bench.table import Table
 
 Q6_INDEX = ("l_shipdate", "l_discount", "l_quantity", "l_extendedprice")
 Q1_INDEX = (*Q6_INDEX, "l_tax", "l_returnflag", "l_linestatus")

@@ -4,13 +4,8 @@ import calendar
 from dataclasses import dataclass
 from random import Random
 
-_NATIONS = {
-    "AFRICA": ("ALGERIA", "ETHIOPIA", "KENYA", "MOROCCO", "MOZAMBIQUE"),
-    "AMERICA": ("ARGENTINA", "BRAZIL", "CANADA", "PERU", "UNITED STATES"),
-    "ASIA": ("CHINA", "INDIA", "INDONESIA", "JAPAN", "VIETNAM"),
-    "EUROPE": ("FRANCE", "GERMANY", "ROMANIA", "RUSSIA", "UNITED KINGDOM"),
-    "MIDDLE EAST": ("EGYPT", "IRAN", "IRAQ", "JORDAN", "SAUDI ARABIA"),
-}
+from bench.cases.tpch_domains import REGIONS
+
 _JOINS = {
     "ssb_date": "lo_orderdate = d_datekey",
     "ssb_customer": "lo_custkey = c_custkey",
@@ -45,8 +40,8 @@ class StarQuery:
 
 
 def _constants(random: Random) -> dict[str, object]:
-    region = random.choice(list(_NATIONS))
-    nation = random.choice(_NATIONS[region])
+    region = random.choice(list(REGIONS))
+    nation = random.choice(REGIONS[region])
     maker, other_maker = random.sample(range(1, 6), 2)
     category = f"MFGR#{maker}{random.randint(1, 5)}"
     city, other_city = (f"{nation:9.9}{digit}" for digit in random.sample(range(10), 2))
@@ -73,7 +68,7 @@ def _constants(random: Random) -> dict[str, object]:
 
 _DISCOUNTS = Flight(("ssb_date",), "sum(lo_extendedprice * lo_discount) AS revenue")
 _BRANDS = Flight(("ssb_date", "ssb_part", "ssb_supplier"), "sum(lo_revenue) AS revenue")
-_PLACES = Flight(("ssb_customer", "ssb_supplier", "ssb_date"), "sum(lo_revenue) AS revenue")
+_GEOGRAPHY = Flight(("ssb_customer", "ssb_supplier", "ssb_date"), "sum(lo_revenue) AS revenue")
 _PROFITS = Flight(tuple(_JOINS), "sum(lo_revenue - lo_supplycost) AS profit")
 
 _SIX_YEARS = "d_year >= 1992 AND d_year <= 1997"
@@ -89,10 +84,12 @@ QUERIES = {
     "Q2.1": StarQuery(_BRANDS, "p_category = {category} AND s_region = {region}", _BY_BRAND),
     "Q2.2": StarQuery(_BRANDS, "p_brand1 BETWEEN {brand} AND {eighth_brand} AND s_region = {region}", _BY_BRAND),
     "Q2.3": StarQuery(_BRANDS, "p_brand1 = {brand} AND s_region = {region}", _BY_BRAND),
-    "Q3.1": StarQuery(_PLACES, f"{_ONE_REGION} AND {_SIX_YEARS}", "c_nation, s_nation, d_year", _BEST_FIRST),
-    "Q3.2": StarQuery(_PLACES, "c_nation = {nation} AND s_nation = {nation} AND " + _SIX_YEARS, _BY_CITY, _BEST_FIRST),
-    "Q3.3": StarQuery(_PLACES, "{cities} AND " + _SIX_YEARS, _BY_CITY, _BEST_FIRST),
-    "Q3.4": StarQuery(_PLACES, "{cities} AND d_yearmonth = {month}", _BY_CITY, _BEST_FIRST),
+    "Q3.1": StarQuery(_GEOGRAPHY, f"{_ONE_REGION} AND {_SIX_YEARS}", "c_nation, s_nation, d_year", _BEST_FIRST),
+    "Q3.2": StarQuery(
+        _GEOGRAPHY, "c_nation = {nation} AND s_nation = {nation} AND " + _SIX_YEARS, _BY_CITY, _BEST_FIRST
+    ),
+    "Q3.3": StarQuery(_GEOGRAPHY, "{cities} AND " + _SIX_YEARS, _BY_CITY, _BEST_FIRST),
+    "Q3.4": StarQuery(_GEOGRAPHY, "{cities} AND d_yearmonth = {month}", _BY_CITY, _BEST_FIRST),
     "Q4.1": StarQuery(_PROFITS, _ONE_REGION + " AND {makers}", "d_year, c_nation"),
     "Q4.2": StarQuery(_PROFITS, _ONE_REGION + " AND {two_years} AND {makers}", "d_year, s_nation, p_category"),
     "Q4.3": StarQuery(

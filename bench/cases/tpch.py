@@ -1,12 +1,12 @@
 """All 22 queries of TPC-H, on tables with their primary keys and one opencl index on all columns of each."""
 
 from bench.cases.tpch_queries import queries
+from bench.dataset import column_names
 from bench.datasets.tpch import Customer, Lineitem, Nation, Orders, Part, Partsupp, Region, Supplier
 from bench.run import Run
 from bench.stock import Need
 from bench.suite.definition import DUCKDB, POSTGRES, Subset, Suite, SuiteQuery
 from bench.suite.runner import run_suite
-from bench.table import column_names
 from bench.targets import Target, at_least
 
 NEEDS = (

@@ -8,7 +8,7 @@ from bench.engines import Rows
 from bench.errors import BenchError
 from bench.libpq import Column
 from bench.suite.sql import Ordering
-from bench.suite.values import same_rows, tolerance, unmatched
+from bench.values import same_rows, tolerance, unmatched
 
 # Runs a query on the engine that is taken to be right.
 Ask = Callable[[str], Rows]

@@ -7,7 +7,7 @@ from bench.engines import DuckDB, Engine, Rows
 from bench.libpq import Connection
 from bench.run import Run
 from bench.suite.definition import DUCKDB, OPENCL, POSTGRES
-from bench.suite.values import from_text
+from bench.values import from_text
 
 
 class _Typed:

@@ -5,13 +5,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from bench.cases.dashboard import analyst_queries, tenant_queries, tool_queries
+from bench.dataset import column_names
 from bench.datasets.application import Items, Orders, Users
 from bench.datasets.events import Events
 from bench.run import Run
 from bench.stock import Need
 from bench.suite.definition import DUCKDB, Subset, Suite, SuiteQuery
 from bench.suite.runner import run_suite
-from bench.table import column_names
 from bench.targets import Target
 
 # The index holds two paths into the JSON documents in place of the documents themselves.

@@ -16,7 +16,7 @@ Row = tuple[object, ...]
 
 _PADDED, _REAL = postgres.types["bpchar"].oid, postgres.types["float4"].oid
 _JSON = (postgres.types["json"].oid, postgres.types["jsonb"].oid)
-_DOUBLE_TOLERANCE, _REAL_TOLERANCE = 1e-9, 1e-4
+DOUBLE_TOLERANCE, _REAL_TOLERANCE = 1e-9, 1e-4
 
 
 def from_text(rows: Sequence[TextRow], columns: Sequence[Column]) -> list[Row]:
@@ -39,7 +39,7 @@ def from_text(rows: Sequence[TextRow], columns: Sequence[Column]) -> list[Row]:
 
 def tolerance(columns: Sequence[Column]) -> float:
     """How far floats may differ, relative to their size, as sums do when the order of addition changes."""
-    return _REAL_TOLERANCE if any(column.type_oid == _REAL for column in columns) else _DOUBLE_TOLERANCE
+    return _REAL_TOLERANCE if any(column.type_oid == _REAL for column in columns) else DOUBLE_TOLERANCE
 
 
 def same_rows(left: Rows, right: Rows, tolerance: float) -> bool:
