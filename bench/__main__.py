@@ -15,14 +15,14 @@ from bench.run import Run
 
 
 def set_up(run: Run) -> None:
-    run.stock.provide([need for name in run.options.cases for need in CASES[name].needs])
-    heaps = sum(table.heap_bytes() for table in run.stock.tables.values())
+    run.provisioner.provide([need for name in run.options.cases for need in CASES[name].needs])
+    heaps = sum(table.heap_bytes() for table in run.provisioner.tables.values())
     if heaps > run.admin.integer("SELECT pg_size_bytes(current_setting('shared_buffers'))"):
         run.report.note("warning", f"shared_buffers is less than the tables' {heaps / 1e9:.1f} GB")
 
 
 def attempt(run: Run, name: str, step: Callable[[Run], None]) -> bool:
-    """Whatever goes wrong in one step, the others still run."""
+    """Runs one step, and returns whether it succeeded. A failure is reported, so that the other steps can still run."""
     started = time.perf_counter()
     run.report.begin(name)
     try:

@@ -11,7 +11,7 @@ from bench.values import DOUBLE_TOLERANCE, unmatched
 
 
 def check_identical(expected: Rows, actual: Rows, what: str) -> None:
-    """For two answers from PostgreSQL, which must agree character for character."""
+    """Compares two answers from PostgreSQL, which must agree character for character."""
     missing, extra = Counter(expected) - Counter(actual), Counter(actual) - Counter(expected)
     if missing or extra:
         raise BenchError(
@@ -21,7 +21,7 @@ def check_identical(expected: Rows, actual: Rows, what: str) -> None:
 
 
 def check_close(expected: Rows, actual: Rows, what: str, float_columns: Collection[int]) -> None:
-    """For two answers from PostgreSQL with sums of floats, which depend on the order of addition."""
+    """Compares two answers from PostgreSQL that have sums of floats, which depend on the order of addition."""
     typed = [
         tuple(_read_like(0.0, value) if column in float_columns else value for column, value in enumerate(row))
         for row in expected
@@ -54,5 +54,5 @@ def _read_like(sample: object, text: object) -> object:
 
 
 def _unpadded(rows: Rows) -> Rows:
-    """DuckDB does not pad char(n)."""
+    """Strips trailing blanks, because DuckDB does not pad char(n)."""
     return [tuple(value.rstrip(" ") if isinstance(value, str) else value for value in row) for row in rows]

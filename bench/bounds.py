@@ -1,4 +1,4 @@
-"""What a figure is worth when a time-out has cut one of its times short."""
+"""Marks a figure as a lower or an upper bound, when a query that it depends on has timed out."""
 
 from enum import StrEnum
 
@@ -21,7 +21,7 @@ class Bound(StrEnum):
 
     @property
     def sign(self) -> str:
-        """Stands before the figure in a table."""
+        """The character that precedes the figure in a table or a chart."""
         return {Bound.LOWER: ">", Bound.UPPER: "<", Bound.NEITHER: "?"}.get(self, "")
 
     @property

@@ -19,7 +19,11 @@ WARM_UPS = 3
 
 @dataclass(frozen=True)
 class Comparison:
-    """`query` writes SQL with fresh constants; `plain_query`, from the same draws, where the others need their own."""
+    """One query to time on each engine, and its targets.
+
+    `query` writes the SQL with fresh constants. If the other engines need different SQL, `plain_query` writes that from
+    the same random draws.
+    """
 
     query: Query
     plain_query: Query | None = None
@@ -79,10 +83,10 @@ def time_plain(run: Run, queries: list[str], comparison: Comparison) -> dict[str
     """
     batches = {}
     if run.postgres is not None:
-        batches["PostgreSQL"] = time_batch(run.postgres, queries[WARM_UPS:], comparison.pace, run.options.patience)
+        batches["PostgreSQL"] = time_batch(run.postgres, queries[WARM_UPS:], comparison.pace, run.options.query_budget)
     if run.duckdb is not None and comparison.with_duckdb:
         warm_up(run.duckdb, queries[:WARM_UPS])
-        batches["DuckDB"] = time_batch(run.duckdb, queries[WARM_UPS:], comparison.pace, run.options.patience)
+        batches["DuckDB"] = time_batch(run.duckdb, queries[WARM_UPS:], comparison.pace, run.options.query_budget)
     return batches
 
 
@@ -91,7 +95,7 @@ def time_device(run: Run, session: Connection, queries: list[str], comparison: C
     session.execute(queries[0])
     warm_up(session, queries[1:WARM_UPS])
     before = read_context(session)
-    batch = time_batch(session, queries[WARM_UPS:], comparison.pace, run.options.patience)
+    batch = time_batch(session, queries[WARM_UPS:], comparison.pace, run.options.query_budget)
     after = read_context(session)
     if comparison.needs_device:
         check_warm_runs(before, after, len(batch.answers), comparison.may_upload)

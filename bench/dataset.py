@@ -1,4 +1,4 @@
-"""What a data set must offer to be loaded into PostgreSQL and DuckDB. Each one is in a module of this package."""
+"""What a data set must offer to be loaded into PostgreSQL and DuckDB. The data sets are in `bench.datasets`."""
 
 from collections.abc import Mapping
 from typing import Protocol, runtime_checkable
@@ -24,13 +24,13 @@ class Dataset(Protocol):
 
     @property
     def identity(self) -> str:
-        """Equal for two data sets only if their rows are."""
+        """A text that is equal for two data sets only if their rows are."""
 
     def fill_postgres(self, connection: Connection, part: int, parts: int) -> None:
         """Adds one share of the rows, counted from 0, to the table."""
 
     def fill_duckdb(self, connection: DuckDBPyConnection, part: int, parts: int) -> None:
-        """The same for DuckDB."""
+        """Adds one share of the rows to the table in DuckDB."""
 
 
 @runtime_checkable

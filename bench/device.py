@@ -21,7 +21,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Memory:
-    """Bytes on the device: of columns, and of all buffers."""
+    """The bytes on the device: `resident` counts the columns, and `allocated` all buffers."""
 
     resident: int
     allocated: int
@@ -46,7 +46,7 @@ def read_context(connection: Connection) -> Context:
 
 
 def check_warm_runs(before: Context, after: Context, queries: int, may_upload: bool) -> None:
-    """Between the two readings each query must have run on the device, with what was already there."""
+    """Checks that the queries between two readings ran on the device, with its context, programs and columns reused."""
     if after.worker_pid != before.worker_pid:
         raise BenchError("a warm query created a new context")
     if (launches := after.kernel_launches - before.kernel_launches) < queries:

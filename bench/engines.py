@@ -1,4 +1,4 @@
-"""The things that are timed. Each answers SQL with the seconds that it took and its rows."""
+"""The engines that are timed. Each runs SQL, and returns the seconds that it took and the rows."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The benchmark's own failure."""
+"""The errors that fail a case of the benchmark."""
 
 
 class BenchError(Exception):

@@ -65,7 +65,7 @@ class Connection:
         return rows[0][0] if rows else None
 
     def integer(self, sql: str) -> int:
-        """The same as a number, with 0 for none."""
+        """The first column of the first row as a number, or 0 if there is none."""
         return int(self.value(sql) or 0)
 
     def describe(self, sql: str) -> list[Column]:
@@ -76,7 +76,7 @@ class Connection:
 
     @contextmanager
     def settings(self, settings: Mapping[str, str]) -> Iterator[None]:
-        """Changes settings of the session for the length of a block. One that was not defined is left empty."""
+        """Changes settings of the session for the length of a block. A setting that was undefined is left empty."""
         before = {name: self.value(f"SELECT current_setting({literal(name)}, true)") or "" for name in settings}
         self._configure(settings)
         try:

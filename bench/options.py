@@ -16,7 +16,7 @@ class Options:
     cases: list[str]
     engines: list[str]
     repeats: int
-    patience: float
+    query_budget: float
     timeout: float
     cutoff: float
     duration: int
@@ -47,7 +47,14 @@ def parse_options(cases: list[str]) -> Options:
     add("--only", nargs="+", action="extend", default=[], metavar="QUERY", help="of a suite's queries, such as q7")
     add("--engines", default=",".join(ENGINES), help="the engines to time (%(default)s)")
     add("--repeats", type=int, default=51, help="most timed runs of a query; slow engines stop sooner (%(default)s)")
-    add("--patience", type=float, default=10, help="seconds after which a query is not repeated at all (%(default)s)")
+    add(
+        "--query-budget",
+        "--patience",
+        type=float,
+        default=10,
+        metavar="SECONDS",
+        help="seconds after which a query is not repeated at all (%(default)s)",
+    )
     add("--timeout", type=float, default=300, help="seconds after which a query fails its case (%(default)s)")
     add("--cutoff", type=float, default=15, help="seconds after which a suite's query is timed out (%(default)s)")
     add("--duration", type=int, default=300, help="seconds of steady writes in the case `live` (%(default)s)")
@@ -69,9 +76,9 @@ def parse_options(cases: list[str]) -> Options:
         if chosen != {FILE_CASE}:
             parser.error("--scale is required, unless --file alone is run")
         arguments.scale = 1.0
-    for name in ("scale", "repeats", "patience", "timeout", "cutoff", "duration", "cores"):
+    for name in ("scale", "repeats", "query_budget", "timeout", "cutoff", "duration", "cores"):
         if not getattr(arguments, name) > 0:
-            parser.error(f"--{name} must be positive")
+            parser.error(f"--{name.replace('_', '-')} must be positive")
     engines = arguments.engines.split(",")
     for engine in engines:
         if engine not in ENGINES:

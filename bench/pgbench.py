@@ -16,7 +16,10 @@ from bench.programs import find_program
 
 @dataclass(frozen=True)
 class Outcome:
-    """The times leave out each client's first transaction, in which its backend loads libraries and catalogues."""
+    """The throughput and the latencies of a run.
+
+    The latencies leave out each client's first transaction, in which its backend loads libraries and catalogues.
+    """
 
     per_second: float
     milliseconds: list[float]
@@ -24,7 +27,10 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Load:
-    """`seconds` is for scale 1 and above; a smaller scale runs for less. Without a `rate` it runs at top speed."""
+    """A script and how to run it.
+
+    `seconds` holds for scale 1 and above, and a smaller scale runs for less. Without a `rate` it runs at top speed.
+    """
 
     script: str
     clients: int

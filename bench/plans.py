@@ -47,7 +47,7 @@ class Plan:
         return {leaf["Detail"].split()[1] for leaf in leaves}
 
     def values(self, key: str) -> list[Any]:
-        """That property of each node that has it."""
+        """Returns the value of this property for each node that has it."""
         return [node[key] for node in self.nodes() if key in node]
 
     def nodes(self) -> Iterator[Node]:

@@ -22,7 +22,7 @@ class Report:
         self.is_gpu = False
 
     def fact(self, name: str, value: object) -> None:
-        """Something true of the whole run."""
+        """Records something that is true of the whole run, such as the device."""
         self._facts[name] = value
         print(f"{name}: {value}", flush=True)
 
@@ -85,7 +85,7 @@ class Report:
         bound: Bound = Bound.EXACT,
         **fields: object,
     ) -> None:
-        """A figure that a time-out may have flattered meets no target."""
+        """A bound meets a target only if the true value must then meet it too."""
         if bound is not Bound.EXACT:
             fields |= {"bound": bound}
         if (aim := target.bound(self.is_gpu)) is not None:

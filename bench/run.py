@@ -11,9 +11,9 @@ from bench.engines import DuckDB
 from bench.errors import BenchError
 from bench.libpq import Connection
 from bench.options import Options
+from bench.provisioning import Need, Provisioner
 from bench.report import Report
 from bench.sessions import SCHEMA, connect, connect_plain, enable_device
-from bench.stock import Need, Stock
 from bench.table import Table
 
 _SHOWN_SETTINGS = (
@@ -28,13 +28,17 @@ _SHOWN_SETTINGS = (
 
 
 class Run:
-    """`admin` prepares data. The engines are `opencl`, `postgres` and `duckdb`, each None if it was left out."""
+    """The state of one run.
+
+    The session `admin` prepares data. The engines are `opencl`, `postgres` and `duckdb`, and each is None if it was
+    left out.
+    """
 
     def __init__(self, options: Options) -> None:
         self.options = options
         self.report = Report(options.json)
         self.duckdb = DuckDB(options.cores) if "duckdb" in options.engines else None
-        self.stock = Stock(options, self.report, self.duckdb)
+        self.provisioner = Provisioner(options, self.report, self.duckdb)
         self._connect()
         with suppress(BenchError):
             self.admin.execute(f"CREATE EXTENSION IF NOT EXISTS pg_prewarm SCHEMA {SCHEMA}")
@@ -48,26 +52,26 @@ class Run:
             self.duckdb.close()
 
     def recover(self) -> None:
-        """A failed case may have left a session or a table in any state."""
+        """Reconnects and forgets the tables, since a failed case may have left them in any state."""
         self._disconnect()
-        self.stock.tables.clear()
+        self.provisioner.tables.clear()
         self._connect()
 
     def random(self) -> random.Random:
-        """Starts from the seed each time, so that a case has the same constants alone as in company."""
+        """Returns a freshly seeded generator, so that a case's constants do not depend on the cases before it."""
         return random.Random(self.options.seed)
 
     def table(self, need: Need) -> Table:
-        """The table in PostgreSQL, where the planner now sees no opencl index but the needed one."""
-        self.stock.provide([need])
-        table = self.stock.tables[need.dataset(self.options.scale).table]
+        """Provides the table in PostgreSQL, and hides all its opencl indexes from the planner but the needed one."""
+        self.provisioner.provide([need])
+        table = self.provisioner.tables[need.dataset(self.options.scale).table]
         table.show_key(need.key is not None)
         if self.opencl is not None and need.index is not None:
             table.choose_index(need.index)
         return table
 
     def prepare(self, need: Need) -> Table:
-        """The same, with the index resident."""
+        """Provides the table as `table` does, and makes its index resident."""
         table = self.table(need)
         if self.opencl is not None and need.index is not None:
             self.report.note("index", f"{table.describe(need.index)}; {table.index_bytes('opencl') / 1e6:,.1f} MB")
@@ -82,7 +86,7 @@ class Run:
 
     @contextmanager
     def scratch_table(self, name: str) -> Iterator[str]:
-        """A name in the benchmark's schema that is free now and is freed again afterwards."""
+        """Yields a name for a table in the benchmark's schema, and drops any such table before and after the block."""
         table = f"{SCHEMA}.{name}"
         self.admin.execute(f"DROP TABLE IF EXISTS {table}")
         try:

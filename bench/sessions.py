@@ -17,7 +17,7 @@ def connect_with(settings: Mapping[str, str]) -> Connection:
 
 
 def device_settings(options: Options) -> dict[str, str]:
-    """The least that a session needs to run the benchmark's queries on the chosen device."""
+    """Returns the fewest settings with which a session runs the benchmark's queries on the chosen device."""
     settings = {"search_path": SCHEMA, "jit": "off"}
     if options.force_device:
         settings["enable_seqscan"] = "off"

@@ -15,7 +15,8 @@ from bench.sessions import SCHEMA, connect_plain
 
 # Left to itself, a session reports its changes to the statistics some time later.
 _FLUSH_STATISTICS = "SELECT pg_stat_force_next_flush()"
-# Each process of a build gets the memory for full segments of 25 columns, and leaves one segment that is not full.
+# Each process of a build gets enough memory for a full segment of 25 columns. The workers are few, because each one
+# leaves a last segment that is not full.
 _MOST_INDEX_WORKERS, _SEGMENT_MEGABYTES = 8, 800
 _MOST_NAMED_COLUMNS = 16
 
@@ -26,12 +27,12 @@ def _tree(relation: str) -> str:
 
 
 def _is_leaf_of(relation: str) -> str:
-    """A condition on pg_class."""
+    """Returns a condition on pg_class that selects the leaves of a table or an index."""
     return f"oid IN {_tree(relation)} AND relkind IN ('r', 'i')"
 
 
 class Table:
-    """Each step has a connection of its own, so that steps can run side by side.
+    """Each method opens its own connection, so that several can run at once.
 
     The leaves are the tables that hold the rows: the partitions, or else the table itself.
     """
@@ -58,7 +59,7 @@ class Table:
         in_parallel(self._fill_part, connections)
 
     def vacuum(self) -> None:
-        """Finishes a load. VACUUM has one process, so a parallel scan first does what it can: setting hint bits."""
+        """Finishes a load. VACUUM has only one process, so a parallel scan sets the hint bits first."""
         self._value(f"SET max_parallel_workers = 1024; SELECT count(*) FROM {self.name}")
         if self._dataset.key is not None:
             self._value(f"ALTER TABLE {self.name} ADD PRIMARY KEY ({self._dataset.key})")
@@ -71,7 +72,7 @@ class Table:
         self._value(f"COMMENT ON TABLE {self.name} IS {literal(self._stamp())}")
 
     def reset(self) -> None:
-        """Undoes what an earlier run, perhaps on other cores, may have left."""
+        """Drops a B-tree that an earlier run may have left, and sets the parallel workers for this run's cores."""
         self._value(f"DROP INDEX IF EXISTS {self.index_name('btree')}")
         if self._dataset.key is None:
             for leaf in self._leaves:
@@ -173,7 +174,7 @@ class Table:
         self._value(f"DROP INDEX IF EXISTS {self.index_name(method)}")
 
     def choose_index(self, columns: Columns) -> None:
-        """Hides the other cases' opencl indexes from the planner, so that a case runs the same alone as in company."""
+        """Hides the other cases' opencl indexes from the planner, so that they cannot affect this case."""
         self.indexed_columns = columns
         chosen = f"(indexrelid IN {_tree(self.index_name('opencl'))})"
         self._value(f"""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Target:
-    """A bound for each kind of device; None where there is no target for that kind."""
+    """A bound for each kind of device, or None where that kind has no target."""
 
     gpu: float | None = None
     cpu: float | None = None

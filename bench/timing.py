@@ -24,7 +24,7 @@ class Batch:
 
 
 def percentile(samples: Sequence[float], share: float) -> float:
-    """The least sample that this share of all are no greater than."""
+    """Returns the smallest sample such that this share of all samples are no greater."""
     return sorted(samples)[math.ceil(share * len(samples)) - 1]
 
 
@@ -35,14 +35,14 @@ def warm_up(engine: Engine, queries: Sequence[str]) -> None:
             break
 
 
-def time_batch(engine: Engine, queries: Sequence[str], pace: Pace, patience: float) -> Batch:
-    """Whatever the pace, no query starts after `patience` seconds."""
+def time_batch(engine: Engine, queries: Sequence[str], pace: Pace, query_budget: float) -> Batch:
+    """Times the queries in turn. Whatever the pace, no query starts after `query_budget` seconds."""
     batch = Batch()
     for sql in queries:
         seconds, rows = engine.timed(sql)
         batch.milliseconds.append(1000 * seconds)
         batch.answers.append(rows)
         spent = sum(batch.milliseconds) / 1000
-        if spent > patience or (len(batch.answers) >= pace.fewest and spent > pace.seconds):
+        if spent > query_budget or (len(batch.answers) >= pace.fewest and spent > pace.seconds):
             break
     return batch

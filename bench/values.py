@@ -48,7 +48,7 @@ def same_rows(left: Rows, right: Rows, tolerance: float) -> bool:
 
 
 def unmatched(rows: Rows, pool: Rows, tolerance: float) -> list[Row]:
-    """The rows that find no equal in the pool, whose rows can each be taken once."""
+    """Returns the rows that have no equal in the pool. Each row of the pool can be matched only once."""
     inexact = {index for row in (*rows, *pool) for index, value in enumerate(row) if isinstance(value, float)}
 
     def exact_part(row: Row) -> Row:

@@ -20,7 +20,7 @@ FLOATS = "SELECT score, avg(score / 3) FROM scores WHERE score > 4 GROUP BY scor
 
 
 @pytest.fixture(scope="module")
-def judge() -> Iterator[duckdb.DuckDBPyConnection]:
+def reference() -> Iterator[duckdb.DuckDBPyConnection]:
     with duckdb.connect() as connection:
         connection.execute("""
             CREATE TABLE scores AS FROM
@@ -28,9 +28,9 @@ def judge() -> Iterator[duckdb.DuckDBPyConnection]:
         yield connection
 
 
-def check(judge: duckdb.DuckDBPyConnection, sql: str, answer: Rows) -> None:
-    columns = [Column(name, 0) for name in judge.sql(sql).columns]
-    check_answer(sql, columns, answer, judge.execute(sql).fetchall(), lambda sql: judge.execute(sql).fetchall())
+def check(reference: duckdb.DuckDBPyConnection, sql: str, answer: Rows) -> None:
+    columns = [Column(name, 0) for name in reference.sql(sql).columns]
+    check_answer(sql, columns, answer, reference.execute(sql).fetchall(), lambda sql: reference.execute(sql).fetchall())
 
 
 @pytest.mark.parametrize(
@@ -47,8 +47,8 @@ def check(judge: duckdb.DuckDBPyConnection, sql: str, answer: Rows) -> None:
         (FLOATS, [(5, Decimal("1.6666666666666667")), (9, 3.0000000000001)]),
     ],
 )
-def test_a_right_answer_passes(judge: duckdb.DuckDBPyConnection, sql: str, answer: Rows) -> None:
-    check(judge, sql, answer)
+def test_a_right_answer_passes(reference: duckdb.DuckDBPyConnection, sql: str, answer: Rows) -> None:
+    check(reference, sql, answer)
 
 
 @pytest.mark.parametrize(
@@ -67,9 +67,9 @@ def test_a_right_answer_passes(judge: duckdb.DuckDBPyConnection, sql: str, answe
         pytest.param(FLOATS, [(5, 1.6667), (9, 3.0)], id="a float too far off"),
     ],
 )
-def test_a_wrong_answer_fails(judge: duckdb.DuckDBPyConnection, sql: str, answer: Rows) -> None:
+def test_a_wrong_answer_fails(reference: duckdb.DuckDBPyConnection, sql: str, answer: Rows) -> None:
     with pytest.raises(WrongAnswerError):
-        check(judge, sql, answer)
+        check(reference, sql, answer)
 
 
 def test_text_is_read_by_its_type() -> None:

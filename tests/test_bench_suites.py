@@ -16,7 +16,7 @@ from bench.suite.definition import DUCKDB, OPENCL, Subset
 from bench.suite.query_file import read_queries
 from bench.suite.render import render
 from bench.suite.results import QueryResult, Time, as_json
-from bench.suite.where import Place, Where, locate
+from bench.suite.where import Placement, Where, locate
 from bench.targets import at_least
 
 
@@ -83,19 +83,19 @@ def node(name: str, *children: Node, rows: int = 10, loops: int = 1, **more: obj
 @pytest.mark.parametrize(
     ("root", "place", "reasons"),
     [
-        (node("Limit", node("Sort", node("OpenCLAggregate", node("Seq Scan", loops=0)))), Place.WHOLLY, ()),
-        (node("Limit", node("Sort", node("OpenCLAggregate", rows=9000))), Place.PARTLY, ("sorting 9,000 rows",)),
-        (node("WindowAgg", node("Sort", node("WindowAgg", node("OpenCLAggregate")))), Place.WHOLLY, ()),
-        (node("WindowAgg", node("Sort", node("OpenCLScan"))), Place.PARTLY, ("WindowAgg",)),
-        (node("WindowAgg", node("Unique", node("OpenCLAggregate"))), Place.PARTLY, ("WindowAgg", "Unique")),
-        (node("Aggregate", node("OpenCLScan")), Place.PARTLY, ("Aggregate",)),
-        (node("Result", node("OpenCLScan", loops=7)), Place.PARTLY, ("running OpenCLScan 7 times",)),
-        (node("OpenCLScan", Fallback="too many groups"), Place.FELL_BACK, ("too many groups",)),
-        ({"Node Type": "Custom Scan", "Custom Plan Provider": "OpenCLScan"}, Place.CUT_OFF, ()),
-        (node("Seq Scan"), Place.NOT_AT_ALL, ("it costs more",)),
+        (node("Limit", node("Sort", node("OpenCLAggregate", node("Seq Scan", loops=0)))), Placement.WHOLLY, ()),
+        (node("Limit", node("Sort", node("OpenCLAggregate", rows=9000))), Placement.PARTLY, ("sorting 9,000 rows",)),
+        (node("WindowAgg", node("Sort", node("WindowAgg", node("OpenCLAggregate")))), Placement.WHOLLY, ()),
+        (node("WindowAgg", node("Sort", node("OpenCLScan"))), Placement.PARTLY, ("WindowAgg",)),
+        (node("WindowAgg", node("Unique", node("OpenCLAggregate"))), Placement.PARTLY, ("WindowAgg", "Unique")),
+        (node("Aggregate", node("OpenCLScan")), Placement.PARTLY, ("Aggregate",)),
+        (node("Result", node("OpenCLScan", loops=7)), Placement.PARTLY, ("running OpenCLScan 7 times",)),
+        (node("OpenCLScan", Fallback="too many groups"), Placement.FELL_BACK, ("too many groups",)),
+        ({"Node Type": "Custom Scan", "Custom Plan Provider": "OpenCLScan"}, Placement.CUT_OFF, ()),
+        (node("Seq Scan"), Placement.NOT_AT_ALL, ("it costs more",)),
     ],
 )
-def test_a_plan_tells_where_a_query_ran(root: Node, place: Place, reasons: tuple[str, ...]) -> None:
+def test_a_plan_tells_where_a_query_ran(root: Node, place: Placement, reasons: tuple[str, ...]) -> None:
     assert locate(Plan({"Plan": root}), ["it costs more"]) == Where(place, reasons)
 
 
@@ -111,6 +111,8 @@ def test_a_time_out_makes_the_mean_a_bound_and_a_failure_is_left_out_of_it() -> 
 
 
 @pytest.mark.parametrize(("bound", "verdict"), [(Bound.LOWER, "met"), (Bound.UPPER, "MISSED")])
-def test_a_flattered_figure_meets_no_target(capsys: pytest.CaptureFixture[str], bound: Bound, verdict: str) -> None:
+def test_a_bound_meets_a_target_only_from_the_safe_side(
+    capsys: pytest.CaptureFixture[str], bound: Bound, verdict: str
+) -> None:
     Report(None).figure("speed-up", 3, "x", at_least(2), bound)
     assert f"target >= 2: {verdict}" in capsys.readouterr().out

@@ -26,14 +26,14 @@ from bench.cases import (
     top_ten,
     tpch,
     transactions,
-    upkeep,
     weblog,
+    write_overhead,
     writes,
 )
 from bench.cases.lineitem import Q1_INDEX, Q6_INDEX, RANKING_INDEX, SHIPPING_INDEX, SUPPLIER_INDEX, need
 from bench.options import FILE_CASE
+from bench.provisioning import Need
 from bench.run import Run
-from bench.stock import Need
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Case:
     needs: tuple[Need, ...] = ()
 
 
-# In running order: `dirty` comes last because it spoils the table.
+# The cases run in this order. `dirty` comes last because it changes lineitem.
 CASES = {
     "build": Case(build.build, (need(None, with_duckdb=False),)),
     "select": Case(select.select, (need(Q6_INDEX),)),
@@ -72,7 +72,7 @@ CASES = {
     "points": Case(points.points, (points.NEED,)),
     "writes": Case(writes.writes),
     "transactions": Case(transactions.transactions),
-    "upkeep": Case(upkeep.upkeep),
+    "upkeep": Case(write_overhead.write_overhead),
     "live": Case(live.live, (live.NEED,)),
     "cancel": Case(cancel.cancel),
     "dirty": Case(dirty.dirty, (dirty.NEED,)),

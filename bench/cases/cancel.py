@@ -1,4 +1,4 @@
-"""How long a statement goes on after statement_timeout has struck, at worst, in each phase of the extension's work."""
+"""Measures how long a statement goes on after statement_timeout, at worst, in each phase of the extension's work."""
 
 import time
 import uuid
@@ -17,10 +17,10 @@ _MOST_ROWS = 1_040_000
 _FEWEST_ROWS = 100_000
 _FIRST_TIMEOUT_MS = 3
 _GROWTH = 1.4
-# What a phase may spend on its attempts.
+# A phase may spend this long on its attempts.
 _PHASE_SECONDS = 2.5
 
-# A limit below what the context has taken empties it.
+# A memory limit below the context's current use evicts all its columns.
 _EVICT = "SET opencl.memory_limit = '1MB'; SELECT cl_filter(ARRAY[1, 2], '>', 1); RESET opencl.memory_limit"
 
 
@@ -88,7 +88,7 @@ def _overrun(session: Connection, sql: str, timeout_ms: int) -> tuple[float, boo
 
 
 def _measure(run: Run, session: Connection, phase: _Phase) -> None:
-    """Strikes later and later, until the statement gets to its end."""
+    """Lengthens the timeout with each attempt, until the statement finishes before it."""
     session.execute(phase.first)
     timeout_ms, overruns, cancelled = _FIRST_TIMEOUT_MS, [], True
     deadline = time.monotonic() + _PHASE_SECONDS * min(1.0, 10 * run.options.scale)

@@ -12,10 +12,10 @@ from bench.datasets.shipments import Shipments
 from bench.errors import BenchError, CancelledError
 from bench.libpq import Connection
 from bench.plans import Plan, explain
+from bench.provisioning import Need
 from bench.report import markdown_table, number
 from bench.run import Run
 from bench.sessions import connect
-from bench.stock import Need
 from bench.suite.definition import SuiteQuery
 from bench.targets import at_most
 
@@ -23,9 +23,11 @@ from bench.targets import at_most
 _FACTOR, _GRACE = 1.2, 2
 # A query counts as missed if the device would be so many times as quick.
 _WORTHWHILE = 3
-# Each time is the least of a few, which noise cannot lower. A verdict against the extension takes further runs.
+# Each time is the least of a few runs, since noise only adds time. A query that seems slower gets all the runs.
 _MOST_RUNS, _SECONDS_OF_RUNS = 5, 0.3
 _MOST_LOADS = 3
+_FORCING = {f"enable_{scan}": "off" for scan in ("seqscan", "indexscan", "bitmapscan")}
+_COLUMNS = ("PostgreSQL", "warm", "forced", "PostgreSQL, new", "new", "PostgreSQL's cost", "cost", "plan")
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class _Choice:
             with suppress(CancelledError):
                 session.execute("SELECT")
 
-    def _time_anew(self, is_enabled: bool) -> float:
+    def _time_new_connection(self, is_enabled: bool) -> float:
         settings = {"opencl.enabled": "on" if is_enabled else "off"}
         settings |= {"opencl.device": self._run.options.device} if self._run.options.device else {}
         with closing(connect(self._run.options, settings)) as session, session.settings(self._settings):
@@ -113,7 +115,7 @@ class _Choice:
             time.sleep(0.01)
 
     def _warm_plan(self) -> Plan:
-        """Runs the query as a user would, until the device no longer counts as cold."""
+        """Runs the query as a user would, until the device no longer counts as cold. Returns its plan then."""
         plan = explain(self._opencl, self._sql)
         for _ in range(_MOST_LOADS if plan.uses_device else 0):
             try:
@@ -126,14 +128,14 @@ class _Choice:
         return plan
 
     @staticmethod
-    def _compare(own: Callable[[], float], plain: Callable[[], float]) -> tuple[float, float]:
-        times = [(own(), plain())]
+    def _compare(opencl: Callable[[], float], plain: Callable[[], float]) -> tuple[float, float]:
+        times = [(opencl(), plain())]
         while True:
-            best, theirs = (min(side) for side in zip(*times, strict=True))
+            best, best_plain = (min(side) for side in zip(*times, strict=True))
             is_cheap = sum(map(sum, times)) < 1000 * _SECONDS_OF_RUNS
-            if len(times) == _MOST_RUNS or not (is_cheap or _is_slower(best, theirs)):
-                return best, theirs
-            times.append((own(), plain()))
+            if len(times) == _MOST_RUNS or not (is_cheap or _is_slower(best, best_plain)):
+                return best, best_plain
+            times.append((opencl(), plain()))
 
     def measure(self) -> dict[str, float | str]:
         with ExitStack() as stack:
@@ -150,17 +152,13 @@ class _Choice:
                         row["forced"] = min(self._time(self._opencl), self._time(self._opencl))
         if postgres < float("inf"):
             row["new"], row["PostgreSQL, new"] = self._compare(
-                lambda: self._time_anew(True), lambda: self._time_anew(False)
+                lambda: self._time_new_connection(True), lambda: self._time_new_connection(False)
             )
         return row
 
 
-_FORCING = {f"enable_{scan}": "off" for scan in ("seqscan", "indexscan", "bitmapscan")}
-_COLUMNS = ("PostgreSQL", "warm", "forced", "PostgreSQL, new", "new", "PostgreSQL's cost", "cost", "plan")
-
-
-def _is_slower(own: float, postgres: float) -> bool:
-    return own > _FACTOR * postgres + _GRACE
+def _is_slower(opencl: float, postgres: float) -> bool:
+    return opencl > _FACTOR * postgres + _GRACE
 
 
 def _excess(row: Mapping[str, float | str], greater: str, less: str) -> float:
@@ -168,8 +166,8 @@ def _excess(row: Mapping[str, float | str], greater: str, less: str) -> float:
 
 
 def _report(run: Run, rows: Mapping[str, Mapping[str, float | str]]) -> None:
-    def pairs(own: str, other: str) -> dict[str, tuple[float, float]]:
-        return {name: (float(row[own]), float(row[other])) for name, row in rows.items() if own in row}
+    def pairs(column: str, other: str) -> dict[str, tuple[float, float]]:
+        return {name: (float(row[column]), float(row[other])) for name, row in rows.items() if column in row}
 
     verdicts = {
         "slower when warm": [name for name, times in pairs("warm", "PostgreSQL").items() if _is_slower(*times)],
@@ -209,7 +207,7 @@ def choices(run: Run) -> None:
             continue
         run.report.section(title)
         needs = [replace(need, with_duckdb=False) for need in workload.needs]
-        run.stock.provide(needs)
+        run.provisioner.provide(needs)
         for need in needs:
             run.table(need)
         queries = [query for query in workload.queries(run) if wanted & {"", query.name}]

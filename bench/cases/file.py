@@ -23,7 +23,7 @@ def _query(name: str, variants: Sequence[str]) -> SuiteQuery:
 
 
 def _fill(run: Run, peer: DuckDB, tables: Sequence[UserTable]) -> None:
-    """A table that DuckDB cannot take costs it only the queries that read that table."""
+    """Copies the tables into DuckDB. If one cannot be copied, DuckDB misses only the queries that read it."""
     imitate(run.admin, peer)
     for table in tables:
         started = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Queries on which an index of this kind could lose: a B-tree rivals it, or much is left to one backend."""
+"""Queries that the index could slow down, because a B-tree is as good or because much work is left to one backend."""
 
 _HOURS = "sent BETWEEN '2026-01-02 00:00Z' AND '2026-01-02 06:00Z'"
 _WEEK = "sent BETWEEN '2026-01-02 00:00Z' AND '2026-01-09 00:00Z'"

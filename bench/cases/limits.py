@@ -2,11 +2,11 @@
 
 from bench.cases.aggregates import q6_query
 from bench.cases.lineitem import Q6_INDEX, prepare
-from bench.chart import Chart
 from bench.comparison import WARM_UPS, Comparison, check_answers, draw, time_device, time_plain
 from bench.device import read_memory, release_context
 from bench.errors import BenchError
 from bench.libpq import Connection
+from bench.line_chart import LineChart
 from bench.plans import explain
 from bench.run import Run
 from bench.targets import NO_TARGET, Target
@@ -65,7 +65,7 @@ def limits(run: Run) -> None:
         release_context(run.opencl)
 
     if run.options.chart is not None:
-        chart = Chart(
+        chart = LineChart(
             title=f"TPC-H Q6 at scale {run.options.scale:g}",
             x_label=f"opencl.memory_limit, in % of the {needed / 1e6:,.0f} MB that the columns need",
             y_label="median time, in ms",

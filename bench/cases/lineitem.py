@@ -2,8 +2,8 @@
 
 from bench.dataset import Columns
 from bench.datasets.tpch import Lineitem
+from bench.provisioning import Need
 from bench.run import Run
-from bench.stock import Need
 from bench.table import Table
 
 Q6_INDEX = ("l_shipdate", "l_discount", "l_quantity", "l_extendedprice")
@@ -19,5 +19,5 @@ def need(index: Columns | None, with_duckdb: bool = True) -> Need:
 
 
 def prepare(run: Run, index: Columns, with_duckdb: bool = True) -> Table:
-    """Lineitem with that index, which is made resident."""
+    """Provides lineitem with this index, and makes the index resident."""
     return run.prepare(need(index, with_duckdb))

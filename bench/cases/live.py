@@ -14,8 +14,8 @@ from bench.errors import BenchError
 from bench.libpq import Connection
 from bench.pgbench import Load, Outcome
 from bench.plans import explain
+from bench.provisioning import Need
 from bench.run import Run
-from bench.stock import Need
 from bench.targets import Target, at_most
 from bench.timing import percentile
 
@@ -56,7 +56,7 @@ def _query(random: Random) -> str:
 
 
 def _poll(session: Connection, random: Random, pause: float, is_over: Callable[[], bool]) -> list[float]:
-    """The milliseconds of a query after each pause."""
+    """Runs a query after each pause until `is_over`, and returns the milliseconds of each."""
     before, times = read_context(session), list[float]()
     while not times or not is_over():
         time.sleep(pause)
@@ -65,13 +65,13 @@ def _poll(session: Connection, random: Random, pause: float, is_over: Callable[[
     return times
 
 
-def _poll_beside(run: Run, session: Connection, load: Load, pause: float) -> tuple[list[float], Outcome]:
+def _poll_under_load(run: Run, session: Connection, load: Load, pause: float) -> tuple[list[float], Outcome]:
     with ThreadPoolExecutor(1) as pool:
         outcome = pool.submit(load.run, run.options)
         return _poll(session, run.random(), pause, outcome.done), outcome.result()
 
 
-def _check_beside(run: Run, session: Connection, load: Load) -> None:
+def _check_under_load(run: Run, session: Connection, load: Load) -> None:
     """Under one snapshot, and while the table changes, the device and PostgreSQL must agree."""
     with ThreadPoolExecutor(1) as pool:
         outcome = pool.submit(replace(load, seconds=2).run, run.options)
@@ -96,25 +96,25 @@ def _queries(run: Run, session: Connection, mix: Load) -> None:
 
     rate = 2000 if report.is_gpu else 500
     report.section(f"{rate:,} transactions a second")
-    times, outcome = _poll_beside(run, session, replace(mix, rate=rate, seconds=seconds), _PAUSE_SECONDS)
+    times, outcome = _poll_under_load(run, session, replace(mix, rate=rate, seconds=seconds), _PAUSE_SECONDS)
     report.figure("transactions", outcome.per_second, "/s")
     fifth = max(1, len(times) // 5)
     for label, part in (("first", times[:fifth]), ("last", times[-fifth:])):
         median = report.median(f"query in the {label} fifth", part, "ms", Target(gpu=3, is_ceiling=True))
         report.figure("over its time at rest", median / at_rest, "x", Target(cpu=2, is_ceiling=True))
     report.figure("99% of queries within", percentile(times, 0.99), "ms", Target(gpu=15, is_ceiling=True))
-    _check_beside(run, session, replace(mix, rate=rate))
+    _check_under_load(run, session, replace(mix, rate=rate))
 
     report.section(f"{5 * rate:,} transactions a second")
-    times, outcome = _poll_beside(run, session, replace(mix, rate=5 * rate, seconds=seconds // 10), _PAUSE_SECONDS)
+    times, outcome = _poll_under_load(run, session, replace(mix, rate=5 * rate, seconds=seconds // 10), _PAUSE_SECONDS)
     report.figure("transactions", outcome.per_second, "/s")
     report.median("query", times, "ms", Target(gpu=6, is_ceiling=True))
     report.figure("99% of queries within", percentile(times, 0.99), "ms")
 
 
 def _end_follower(run: Run) -> None:
-    mine = "backend_type = 'opencl follower' AND datname = current_database()"
-    run.admin.execute(f"SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE {mine}")
+    is_follower = "backend_type = 'opencl follower' AND datname = current_database()"
+    run.admin.execute(f"SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE {is_follower}")
 
 
 def _await_follower(run: Run, session: Connection) -> None:
@@ -134,7 +134,7 @@ def _throughput(run: Run, session: Connection, mix: Load) -> None:
         for is_polled in (True, False, False, True, False, True, True, False)[: 2 * run.options.repeats]:
             if is_polled:
                 _await_follower(run, session)
-                more, outcome = _poll_beside(run, session, load, min(1, run.options.scale))
+                more, outcome = _poll_under_load(run, session, load, min(1, run.options.scale))
                 times += more
                 polled.append(outcome.per_second)
             else:

@@ -5,9 +5,9 @@ from random import Random
 
 from bench.comparison import Comparison
 from bench.datasets.readings import HOSTS, SPAN, START, Readings
-from bench.placement import aggregation, compare_placed
+from bench.provisioning import Need
+from bench.pushdown import aggregation, compare_pushdown
 from bench.run import Run
-from bench.stock import Need
 from bench.targets import Target
 
 NEED = Need(Readings, ("taken", "host", "usage"))
@@ -28,4 +28,4 @@ def panel(run: Run) -> None:
     comparison = Comparison(
         _query, over_postgres=Target(gpu=300), over_duckdb=Target(gpu=10), float_columns=(2,), most_repeats=11
     )
-    compare_placed(run, comparison, aggregation)
+    compare_pushdown(run, comparison, aggregation)

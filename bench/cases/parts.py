@@ -5,9 +5,9 @@ from random import Random
 from bench.cases.lineitem import PARTS_INDEX, need
 from bench.comparison import Comparison, Query
 from bench.datasets.tpch import Part
-from bench.placement import compare_placed, joins
+from bench.provisioning import Need
+from bench.pushdown import compare_pushdown, joins
 from bench.run import Run
-from bench.stock import Need
 from bench.targets import Target
 
 NEEDS = (need(PARTS_INDEX), Need(Part, ("p_partkey", "p_type", "p_brand", "p_container", "p_size")))
@@ -44,7 +44,7 @@ def q19_query(random: Random) -> str:
 def _measure(run: Run, query: Query) -> None:
     for table in NEEDS:
         run.prepare(table)
-    compare_placed(run, Comparison(query, over_postgres=Target(gpu=4)), joins("part"))
+    compare_pushdown(run, Comparison(query, over_postgres=Target(gpu=4)), joins("part"))
 
 
 def q14(run: Run) -> None:

@@ -6,8 +6,8 @@ from bench.comparison import Comparison, compare
 from bench.datasets.points import LATITUDE, LONGITUDE, TOWNS, Axis, Points
 from bench.device import read_memory, release_context
 from bench.profile import profile
+from bench.provisioning import Need
 from bench.run import Run
-from bench.stock import Need
 from bench.targets import Target
 
 NEED = Need(Points, ("latitude", "longitude"))
@@ -15,7 +15,7 @@ NEED = Need(Points, ("latitude", "longitude"))
 _DEVICE_BITS = 16
 
 
-def _side(axis: Axis, town: int, random: Random) -> str:
+def _range(axis: Axis, town: int, random: Random) -> str:
     """Quoted, so that DuckDB does not read the bounds as decimals and round them twice."""
     low, high = axis.centre(town) - random.uniform(0.1, 5), axis.centre(town) + random.uniform(0.1, 5)
     return f"BETWEEN '{low:.6f}'::float8 AND '{high:.6f}'::float8"
@@ -25,7 +25,7 @@ def _query(random: Random) -> str:
     town = random.randrange(TOWNS // 2)
     return f"""
         SELECT count(*) FROM points
-        WHERE latitude {_side(LATITUDE, town, random)} AND longitude {_side(LONGITUDE, town, random)}"""
+        WHERE latitude {_range(LATITUDE, town, random)} AND longitude {_range(LONGITUDE, town, random)}"""
 
 
 def points(run: Run) -> None:

@@ -6,9 +6,9 @@ from bench.cases.ssb_queries import QUERIES
 from bench.comparison import Comparison, report_speed_ups
 from bench.datasets.ssb import Customers, Dates, Lineorder, Parts, Suppliers
 from bench.errors import BenchError
-from bench.placement import compare_placed, joins
+from bench.provisioning import Need
+from bench.pushdown import compare_pushdown, joins
 from bench.run import Run
-from bench.stock import Need
 from bench.targets import Target
 from bench.timing import Pace
 
@@ -34,7 +34,7 @@ def ssb(run: Run) -> None:
         run.report.section(name)
         try:
             comparison = Comparison(query, pace=_PACE, most_repeats=21)
-            results.append(compare_placed(run, comparison, joins(*query.flight.sides)))
+            results.append(compare_pushdown(run, comparison, joins(*query.flight.dimensions)))
         except BenchError as error:
             run.report.failure(str(error))
     if len(results) < len(QUERIES):

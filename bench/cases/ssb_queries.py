@@ -18,7 +18,7 @@ _JOINS = {
 class Flight:
     """Queries with the same joins and measure."""
 
-    sides: tuple[str, ...]
+    dimensions: tuple[str, ...]
     measure: str
 
 
@@ -30,9 +30,9 @@ class StarQuery:
     order: str = ""
 
     def __call__(self, random: Random) -> str:
-        sides = self.flight.sides
-        conditions = [*(_JOINS[side] for side in sides), self.condition.format_map(_constants(random))]
-        source = f"FROM lineorder, {', '.join(sides)} WHERE {' AND '.join(conditions)}"
+        dimensions = self.flight.dimensions
+        conditions = [*(_JOINS[dimension] for dimension in dimensions), self.condition.format_map(_constants(random))]
+        source = f"FROM lineorder, {', '.join(dimensions)} WHERE {' AND '.join(conditions)}"
         if not self.keys:
             return f"SELECT {self.flight.measure} {source}"
         source += f" GROUP BY {self.keys} ORDER BY {self.order or self.keys}"

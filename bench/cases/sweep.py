@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from random import Random
 
-from bench.cases.bystanders import primary_key_lookup, unindexed_planning
 from bench.cases.lineitem import Q6_INDEX, prepare
+from bench.cases.unaffected_queries import primary_key_lookup, unindexed_planning
 from bench.comparison import Query, check_answers, draw
 from bench.device import check_warm_runs, read_context
 from bench.libpq import TextRow
@@ -57,7 +57,7 @@ def queries(run: Run) -> list[SuiteQuery]:
 
 
 def _measure(run: Run, queries: list[str]) -> None:
-    """Where the planner keeps PostgreSQL's own plan, there are not two things to time."""
+    """Times both plans, unless the planner keeps PostgreSQL's own."""
     batches = {}
     if run.opencl is not None:
         chosen = explain(run.opencl, queries[0])
@@ -69,11 +69,11 @@ def _measure(run: Run, queries: list[str]) -> None:
         queries = [sql for sql in queries if explain(run.opencl, sql).outline == chosen.outline]
         run.opencl.execute(queries[0])
         before = read_context(run.opencl)
-        batches["opencl_ext"] = batch = time_batch(run.opencl, queries, _PACE, run.options.patience)
+        batches["opencl_ext"] = batch = time_batch(run.opencl, queries, _PACE, run.options.query_budget)
         if chosen.uses_device:
             check_warm_runs(before, read_context(run.opencl), len(batch.answers), may_upload=False)
     if run.postgres is not None:
-        batches["PostgreSQL"] = time_batch(run.postgres, queries, _PACE, run.options.patience)
+        batches["PostgreSQL"] = time_batch(run.postgres, queries, _PACE, run.options.query_budget)
     check_answers(batches, queries)
     medians = [run.report.median(name, batch.milliseconds, "ms") for name, batch in batches.items()]
     if len(medians) == 2:

@@ -5,7 +5,7 @@ from random import Random
 from bench.cases.filters import SHIP_MODES
 from bench.cases.lineitem import RANKING_INDEX, prepare
 from bench.comparison import Comparison
-from bench.placement import compare_placed, limit
+from bench.pushdown import compare_pushdown, limit
 from bench.run import Run
 from bench.targets import Target
 
@@ -22,4 +22,4 @@ def _query(random: Random) -> str:
 
 def top_ten(run: Run) -> None:
     prepare(run, RANKING_INDEX)
-    compare_placed(run, Comparison(_query, over_postgres=Target(gpu=200), over_duckdb=Target(gpu=5)), limit)
+    compare_pushdown(run, Comparison(_query, over_postgres=Target(gpu=200), over_duckdb=Target(gpu=5)), limit)

@@ -3,8 +3,8 @@
 from bench.cases.tpch_queries import queries
 from bench.dataset import column_names
 from bench.datasets.tpch import Customer, Lineitem, Nation, Orders, Part, Partsupp, Region, Supplier
+from bench.provisioning import Need
 from bench.run import Run
-from bench.stock import Need
 from bench.suite.definition import DUCKDB, POSTGRES, Subset, Suite, SuiteQuery
 from bench.suite.runner import run_suite
 from bench.targets import Target, at_least

@@ -41,7 +41,7 @@ def in_year(column: str, random: Random) -> str:
 
 
 def in_quarter(column: str, random: Random, first: int, last: int) -> str:
-    """The same for three months, which start between two months that are counted from January 1993 as 0."""
+    """A condition that the date lies in three months that start from month `first` to `last`. January 1993 is 0."""
     year, month = divmod(random.randint(first, last), 12)
     start = f"date '{1993 + year}-{1 + month:02}-01'"
     return f"{column} >= {start} AND {column} < {start} + interval '3' month"

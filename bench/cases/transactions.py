@@ -53,7 +53,7 @@ def transactions(run: Run) -> None:
 
 
 def _compare(run: Run, script: str) -> None:
-    """They take turns, so that a drift in the machine's speed touches all alike."""
+    """The variants take turns, so that a drift in the machine's speed affects all alike."""
 
     def rate(method: str) -> float:
         settings = {"search_path": f"{SCHEMA}_{method}", "synchronous_commit": "off"}

@@ -5,8 +5,8 @@ import re
 from bench.cases.weblog_queries import QUERIES, writer
 from bench.dataset import column_names
 from bench.datasets.weblog import Weblog
+from bench.provisioning import Need
 from bench.run import Run
-from bench.stock import Need
 from bench.suite.definition import DUCKDB, POSTGRES, Subset, Suite, SuiteQuery
 from bench.suite.runner import run_suite
 from bench.targets import NO_TARGET, Target, at_least, at_most

@@ -42,7 +42,7 @@ def _inserts_per_second(run: Run, table: str) -> float:
 
 
 def _check_index(run: Run, table: str) -> None:
-    """An index that dropped its writes would be fast."""
+    """Checks that the index holds the new rows, since one that dropped its writes would be fast."""
     assert run.opencl is not None
     totals = "SELECT count(*), sum(l_extendedprice) FROM"
     check_identical(

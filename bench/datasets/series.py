@@ -1,4 +1,4 @@
-"""What the tables share that both engines fill by the same INSERT from a series of numbers."""
+"""The base class of tables that both engines fill with the same INSERT from a series of numbers."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

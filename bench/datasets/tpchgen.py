@@ -25,7 +25,7 @@ def csv(table: str, scale: float, part: int, parts: int) -> Iterator[IO[bytes]]:
 
 
 def parquet(table: str, scale: float) -> str:
-    """What DuckDB can select from, until this process ends."""
+    """Returns an item of FROM for DuckDB, whose file lasts until this process ends."""
     tables = table if table in _LOCKS else _OTHERS
     with _LOCKS[tables]:
         folder = _parquet_folder(tables, scale).name.replace("'", "''")

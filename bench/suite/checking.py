@@ -19,10 +19,10 @@ class WrongAnswerError(BenchError):
 
 
 def check_answer(sql: str, columns: Sequence[Column], answer: Rows, expected: Rows, ask: Ask) -> None:
-    """Ties decide which rows an answer has, but not its sort keys.
+    """Raises WrongAnswerError unless the answer is the expected one, or differs from it only in rows that tie.
 
-    So an answer that is not the expected one is still right if each of its rows is a row of the query without its
-    LIMIT, and has there the sort keys that the expected answer has at the same position.
+    Such an answer is right if each of its rows is a row of the query without its LIMIT, and has the sort keys that the
+    expected answer has at the same position.
     """
     slack = tolerance(columns)
     if same_rows(answer, expected, slack):
@@ -59,7 +59,7 @@ def _candidates(ordering: Ordering, rows: Rows) -> str:
 
 
 def _is_exact(value: object) -> bool:
-    """A decimal with a fraction may be a float in the other engine, and text in brackets may be JSON."""
+    """Whether both engines read the value's text alike. A fraction may be a float in one, and brackets may be JSON."""
     if isinstance(value, str):
         return not value.startswith(("{", "["))
     return isinstance(value, int | date) or (isinstance(value, Decimal) and value.as_tuple().exponent == 0)

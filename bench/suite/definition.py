@@ -25,7 +25,7 @@ class SuiteQuery:
     settings: Mapping[str, str] = field(default_factory=dict)
 
     def spell(self, sql: str, engine: str) -> str:
-        """One of the query's statements in that engine's dialect."""
+        """Translates one of the query's statements into that engine's dialect."""
         if engine == DUCKDB:
             for piece, spelling in self.in_duckdb.items():
                 sql = sql.replace(piece, spelling)
@@ -43,7 +43,11 @@ class Subset:
 
 @dataclass(frozen=True)
 class Suite:
-    """`is_portable` says that each query means the same in DuckDB, so that an error or other answer there fails it."""
+    """Queries and their means.
+
+    `is_portable` says that each query means the same in DuckDB, so that an error or a different answer there fails the
+    query.
+    """
 
     queries: Sequence[SuiteQuery]
     subsets: Sequence[Subset]

@@ -21,7 +21,7 @@ from bench.targets import NO_TARGET
 from bench.timing import Pace, time_batch
 
 _MOST_REPEATS = 21
-# Settling a tie takes a query of its own, so only the first answers are compared.
+# Checking rows that tie takes a query of its own, so only the first answers are compared.
 _CHECKED_ANSWERS = 4
 _QUICK_MS = 200
 _PACE = Pace(fewest=4, seconds=0.5)
@@ -83,10 +83,10 @@ class Measurement:
         """The first run is a warm-up, unless it takes so long that there is no second."""
         options = self._run.options
         is_tiny = options.scale < _TINY_SCALE
-        pace, patience = (_TINY_PACE, min(options.patience, 0.2)) if is_tiny else (_PACE, options.patience)
+        pace, query_budget = (_TINY_PACE, min(options.query_budget, 0.2)) if is_tiny else (_PACE, options.query_budget)
         statements = [self._query.spell(sql, name) for sql in self._statements]
         try:
-            batch = time_batch(self._engines[name], statements, pace, patience)
+            batch = time_batch(self._engines[name], statements, pace, query_budget)
         except CancelledError:
             self._mark_timed_out(name)
         except duckdb.Error as error:
@@ -103,32 +103,34 @@ class Measurement:
         self._report.figure(name, limit, "ms", self._query.time if name == OPENCL else NO_TARGET, Bound.LOWER)
 
     def _check(self) -> None:
-        """DuckDB settles ties sooner, but only PostgreSQL knows what a query that is not portable means."""
-        judges = (DUCKDB, POSTGRES) if self._is_portable else (POSTGRES, DUCKDB)
-        judge = next((name for name in judges if name in self._answers), None)
+        """DuckDB is the reference because it is quicker, unless the query may mean something else there."""
+        candidates = (DUCKDB, POSTGRES) if self._is_portable else (POSTGRES, DUCKDB)
+        reference = next((name for name in candidates if name in self._answers), None)
         for name in self._answers:
-            if judge is not None and name != judge:
+            if reference is not None and name != reference:
                 try:
-                    self._compare(name, judge)
+                    self._compare(name, reference)
                 except WrongAnswerError as error:
                     if name != DUCKDB:
                         raise
                     self._give_up_on_duckdb(error)
                 else:
-                    self._result.checked_against = judge
+                    self._result.checked_against = reference
         if self._result.checked_against is None:
             self._report.note("NOT CHECKED", "fewer than two engines gave an answer")
 
-    def _compare(self, name: str, judge: str) -> None:
+    def _compare(self, name: str, reference: str) -> None:
         @functools.cache
         def ask(sql: str) -> Rows:
-            return self._engines[judge].timed(sql)[1]
+            return self._engines[reference].timed(sql)[1]
 
-        for sql, answer, expected in zip(self._statements, self._answers[name], self._answers[judge], strict=False):
+        for sql, answer, expected in zip(self._statements, self._answers[name], self._answers[reference], strict=False):
             try:
-                check_answer(self._query.spell(sql, judge), self._run.admin.describe(sql), answer, expected, ask)
+                check_answer(self._query.spell(sql, reference), self._run.admin.describe(sql), answer, expected, ask)
             except WrongAnswerError as error:
-                raise WrongAnswerError(f"{name} differs from {judge} on {' '.join(sql.split())}: {error}") from error
+                raise WrongAnswerError(
+                    f"{name} differs from {reference} on {' '.join(sql.split())}: {error}"
+                ) from error
 
     def _give_up_on_duckdb(self, error: BenchError) -> None:
         if self._is_portable:

@@ -1,4 +1,4 @@
-"""Reads a file of queries. Semicolons part them, and a comment `-- name: NAME` before a query names it."""
+"""Reads a file of queries. Semicolons separate them, and a comment `-- name: NAME` before a query names it."""
 
 import re
 from collections import defaultdict

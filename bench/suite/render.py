@@ -5,7 +5,7 @@ from typing import Any
 from bench.bounds import Bound
 from bench.report import markdown_table, number
 from bench.suite.definition import OPENCL, PEERS
-from bench.suite.where import Place, Where
+from bench.suite.where import Placement, Where
 
 
 def render(suite: dict[str, Any]) -> str:
@@ -37,5 +37,5 @@ def _factor(speed_up: dict[str, Any]) -> str:
 def _remark(query: dict[str, Any]) -> str:
     if query["failure"] is not None:
         return "FAILED"
-    where = str(Where(Place(query["where"]["place"]), query["where"]["reasons"])) if query["where"] else ""
+    where = str(Where(Placement(query["where"]["place"]), query["where"]["reasons"])) if query["where"] else ""
     return where if query["checked_against"] else f"{where} (answer not checked)".lstrip()

@@ -7,7 +7,7 @@ from typing import Any
 
 from bench.bounds import Bound
 from bench.suite.definition import OPENCL, PEERS, Subset
-from bench.suite.where import Place, Where
+from bench.suite.where import Placement, Where
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class SpeedUp:
     bound: Bound
 
     @classmethod
-    def of(cls, own: Time, peer: Time) -> "SpeedUp":
-        return cls(peer.milliseconds / own.milliseconds, Bound.of_ratio(peer.timed_out, own.timed_out))
+    def of(cls, opencl: Time, peer: Time) -> "SpeedUp":
+        return cls(peer.milliseconds / opencl.milliseconds, Bound.of_ratio(peer.timed_out, opencl.timed_out))
 
 
 @dataclass
@@ -40,8 +40,8 @@ class QueryResult:
 
     @property
     def speed_ups(self) -> dict[str, SpeedUp]:
-        own = self.times.get(OPENCL)
-        return {peer: SpeedUp.of(own, self.times[peer]) for peer in PEERS if own and peer in self.times}
+        opencl = self.times.get(OPENCL)
+        return {peer: SpeedUp.of(opencl, self.times[peer]) for peer in PEERS if opencl and peer in self.times}
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Mean:
 
 
 def mean(subset: Subset, results: Sequence[QueryResult]) -> Mean | None:
-    """Failed queries are left out. An engine has a mean only if it has a time for all the others."""
+    """Failed queries are left out. An engine has a mean only if it has a time for each remaining query."""
     members = [result for result in results if result.name in subset.names and result.failure is None]
     if not members:
         return None
@@ -70,12 +70,12 @@ def mean(subset: Subset, results: Sequence[QueryResult]) -> Mean | None:
 
 
 def losses(results: Sequence[QueryResult]) -> list[tuple[str, str, SpeedUp]]:
-    """Each query, peer and speed-up where opencl_ext was the slower, the worst first."""
+    """Returns the query, the other engine and the speed-up wherever opencl_ext was slower, the worst first."""
     found = [(result.name, peer, speed_up) for result in results for peer, speed_up in result.speed_ups.items()]
     return sorted((loss for loss in found if loss[2].factor < 1), key=lambda loss: loss[2].factor)
 
 
-def names_at(place: Place, results: Sequence[QueryResult]) -> list[str]:
+def names_at(place: Placement, results: Sequence[QueryResult]) -> list[str]:
     return [result.name for result in results if result.where is not None and result.where.place is place]
 
 
@@ -86,6 +86,6 @@ def as_json(subsets: Sequence[Subset], results: Sequence[QueryResult]) -> dict[s
             for result in results
         ],
         "means": [asdict(found) for subset in subsets if (found := mean(subset, results))],
-        "places": {place: names_at(place, results) for place in Place},
+        "places": {place: names_at(place, results) for place in Placement},
         "losses": [{"query": name, "to": peer, **asdict(speed_up)} for name, peer, speed_up in losses(results)],
     }

@@ -13,7 +13,7 @@ from bench.suite.definition import DUCKDB, Subset, Suite, SuiteQuery
 from bench.suite.measurement import Measurement
 from bench.suite.render import render
 from bench.suite.results import QueryResult, as_json, mean, names_at
-from bench.suite.where import Place
+from bench.suite.where import Placement
 from bench.targets import NO_TARGET
 
 
@@ -36,8 +36,8 @@ def run_suite(run: Run, suite: Suite, peer: DuckDB | None) -> None:
         _report_mean(run.report, subset, results)
     if run.opencl is not None:
         run.report.section("what ran where")
-        for place in Place:
-            is_judged = place is Place.WHOLLY and len(results) == len(suite.queries)
+        for place in Placement:
+            is_judged = place is Placement.WHOLLY and len(results) == len(suite.queries)
             target = suite.wholly_on_device if is_judged else NO_TARGET
             run.report.figure(place, len(names_at(place, results)), "", target)
     record = as_json(subsets, results)

@@ -28,10 +28,10 @@ class UserTable:
 
 
 def tables_named_in(session: Connection, statements: Iterable[str]) -> list[UserTable]:
-    """PostgreSQL resolves the names, as it records what a view depends on.
+    """Finds the tables by making a view of each statement, and reading the view's dependencies.
 
-    Views are not among them: a copy of a view's rows would spare DuckDB the view's work. A statement with an error is
-    passed over, and fails when it is run.
+    Views are left out, because a copy of a view's rows would spare DuckDB the view's work. A statement with an error is
+    skipped here, and fails when it is run.
     """
     tables = set()
     for sql in statements:
@@ -50,7 +50,7 @@ def tables_named_in(session: Connection, statements: Iterable[str]) -> list[User
 
 
 def opencl_indexes(session: Connection, table: UserTable) -> list[str]:
-    """Those of the table and of its partitions."""
+    """Returns the valid opencl indexes of the table and of its partitions."""
     rows = session.execute(f"""
         SELECT indexrelid FROM pg_index JOIN pg_class ON pg_class.oid = indexrelid JOIN pg_am ON pg_am.oid = relam
         WHERE amname = 'opencl' AND relkind = 'i' AND indisvalid
@@ -59,7 +59,7 @@ def opencl_indexes(session: Connection, table: UserTable) -> list[str]:
 
 
 def imitate(session: Connection, duckdb: DuckDB) -> None:
-    """Makes DuckDB find names, divide, sort NULLs and tell the time as the session does."""
+    """Gives DuckDB the session's search path and time zone, and PostgreSQL's division and order of NULLs."""
     schemas = [name or "" for (name,) in session.execute("SELECT quote_ident(unnest(current_schemas(false)))")]
     for schema in schemas:
         duckdb.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}")

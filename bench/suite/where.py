@@ -7,7 +7,7 @@ from enum import StrEnum
 from bench.libpq import Connection
 from bench.plans import Node, Plan, explain, is_device_node, node_name
 
-# These nodes only hand rows on. What makes the rows is judged on its own.
+# These nodes only pass rows on, so only the nodes below them count.
 _PASSING = {
     *("Limit", "Result", "Subquery Scan", "CTE Scan", "Append", "Merge Append"),
     *("Gather", "Gather Merge", "Hash", "Materialize", "Memoize"),
@@ -22,7 +22,7 @@ _ROW_COUNTERS = {
 }
 
 
-class Place(StrEnum):
+class Placement(StrEnum):
     WHOLLY = "wholly on the device"
     PARTLY = "partly on the device"
     CUT_OFF = "planned on the device, and cut off"
@@ -34,11 +34,11 @@ class Place(StrEnum):
 class Where:
     """`reasons` are the steps left to PostgreSQL, or why the query fell back, or why no index was used."""
 
-    place: Place
+    place: Placement
     reasons: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        joint = ", and left to PostgreSQL: " if self.place is Place.PARTLY else ": "
+        joint = ", and left to PostgreSQL: " if self.place is Placement.PARTLY else ": "
         return joint.join(filter(None, (self.place, "; ".join(self.reasons))))
 
 
@@ -51,18 +51,18 @@ def plan_with_reasons(session: Connection, sql: str) -> tuple[Plan, list[str]]:
 
 
 def locate(plan: Plan, declined: list[str]) -> Where:
-    """A plan that was not run shows neither fallbacks nor counts of rows, so it never counts as wholly there."""
+    """A plan that was not run shows no fallbacks or counts of rows, so it never counts as wholly on the device."""
     if fallbacks := plan.values("Fallback"):
-        return Where(Place.FELL_BACK, tuple(dict.fromkeys(fallbacks)))
+        return Where(Placement.FELL_BACK, tuple(dict.fromkeys(fallbacks)))
     if not plan.uses_device:
-        return Where(Place.NOT_AT_ALL, tuple(dict.fromkeys(declined)))
+        return Where(Placement.NOT_AT_ALL, tuple(dict.fromkeys(declined)))
     nodes = [node for node in plan.nodes() if node.get("Actual Loops") != 0]
     if not any(map(is_device_node, nodes)):
-        return Where(Place.NOT_AT_ALL, ("the device's nodes were never executed",))
+        return Where(Placement.NOT_AT_ALL, ("the device's nodes were never executed",))
     left = tuple(dict.fromkeys(step for node in nodes for step in _left_to_postgres(node)))
     if left:
-        return Where(Place.PARTLY, left)
-    return Where(Place.WHOLLY if "Actual Loops" in nodes[0] else Place.CUT_OFF)
+        return Where(Placement.PARTLY, left)
+    return Where(Placement.WHOLLY if "Actual Loops" in nodes[0] else Placement.CUT_OFF)
 
 
 def _left_to_postgres(node: Node) -> Iterator[str]:

@@ -8,8 +8,8 @@ from bench.cases.dashboard import analyst_queries, tenant_queries, tool_queries
 from bench.dataset import column_names
 from bench.datasets.application import Items, Orders, Users
 from bench.datasets.events import Events
+from bench.provisioning import Need
 from bench.run import Run
-from bench.stock import Need
 from bench.suite.definition import DUCKDB, Subset, Suite, SuiteQuery
 from bench.suite.runner import run_suite
 from bench.targets import Target

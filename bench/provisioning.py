@@ -1,4 +1,4 @@
-"""The tables and indexes that the cases need, made side by side before anything is timed."""
+"""Makes the tables and indexes that the cases need, in parallel, before anything is timed."""
 
 import time
 from collections import defaultdict
@@ -16,10 +16,10 @@ from bench.table import Table
 
 @dataclass(frozen=True)
 class Need:
-    """A data set in PostgreSQL, perhaps with an opencl index on some columns, and perhaps in DuckDB too.
+    """A data set that a case needs in PostgreSQL, perhaps with an opencl index, and perhaps in DuckDB too.
 
-    `key` is a primary key for a large table. `weight` is that table's claim on the cores while tables are loaded.
-    A table is unlogged, which makes it quicker to load, unless a need says otherwise.
+    `key` is a primary key for a large table. `weight` sets that table's share of the cores while tables are loaded. A
+    table is unlogged, which makes it quicker to load, unless `is_logged` is set.
     """
 
     dataset: Callable[[float], Dataset]
@@ -30,7 +30,7 @@ class Need:
     is_logged: bool = False
 
 
-class Stock:
+class Provisioner:
     def __init__(self, options: Options, report: Report, duckdb: DuckDB | None) -> None:
         self._options = options
         self._report = report
@@ -75,7 +75,7 @@ class Stock:
             step.result()
 
     def _load(self, dataset: Dataset, connections: int, is_logged: bool) -> bool:
-        """Returns whether it had to."""
+        """Loads the table unless it is current. Returns whether it was loaded."""
         table = Table(dataset, self._options)
         if dataset.table in self.tables or (table.is_current() and table.is_logged() >= is_logged):
             return False
@@ -104,7 +104,7 @@ class Stock:
             self._report.figure(f"indexing {table.describe(columns)}", seconds, "s")
 
     def _build_key(self, opened: Future[Table], key: str) -> bool:
-        """Returns whether it had to."""
+        """Builds the primary key's index unless it exists. Returns whether it was built."""
         table = opened.result()
         if table.has_key():
             return False

@@ -1,4 +1,4 @@
-"""A line chart as plain SVG: one curve and some level lines to compare it with, on a logarithmic y axis."""
+"""A line chart as plain SVG: one curve and some horizontal lines to compare it with, on a logarithmic y axis."""
 
 import math
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _CURVE, _LEVEL = "#0b62a4", "#a4480b"
 
 
 @dataclass(frozen=True)
-class Chart:
+class LineChart:
     title: str
     x_label: str
     y_label: str
@@ -40,12 +40,12 @@ class Chart:
         for name, level in self.levels.items():
             yield line(_LEFT, self._y(level), _RIGHT, self._y(level), _LEVEL)
             yield text(_RIGHT + 8, self._y(level) + 4, name, "start", _LEVEL)
-        places = [(self._x(x), self._y(y)) for x, y in sorted(self.curve)]
-        path = " ".join(f"{x:.1f},{y:.1f}" for x, y in places)
+        points = [(self._x(x), self._y(y)) for x, y in sorted(self.curve)]
+        path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
         yield f'<polyline points="{path}" fill="none" stroke="{_CURVE}" stroke-width="2"/>'
-        for x, y in places:
+        for x, y in points:
             yield f'<circle cx="{x:.1f}" cy="{y:.1f}" r="3.5" fill="{_CURVE}"/>'
-        yield text(_RIGHT + 8, places[-1][1] + 4, self.name, "start", _CURVE)
+        yield text(_RIGHT + 8, points[-1][1] + 4, self.name, "start", _CURVE)
 
     def _x_ticks(self) -> range:
         largest = max(1, round(max(x for x, _ in self.curve)))

@@ -1,4 +1,4 @@
-"""What an index on 4 and on 32 columns adds to each write: time, WAL, and updates that are no longer HOT."""
+"""The case `upkeep`: what an index on 4 and on 32 columns adds to each write, in time, WAL and lost HOT updates."""
 
 from dataclasses import dataclass
 
@@ -44,8 +44,8 @@ def _update_each_column(run: Run, table: str, rows: int) -> None:
     run.report.figure("updates that are HOT", 100 * hot / (share * count), "%")
 
 
-def upkeep(run: Run) -> None:
-    """The inserting statement seals, so that the figures include that work."""
+def write_overhead(run: Run) -> None:
+    """The inserting statement seals the tail itself, so that the figures include that work."""
     rows = max(4 * len(_COLUMNS), round(_ROWS_PER_SCALE * min(1.0, run.options.scale)))
     values = ", ".join(f"(n::int8 * {7919 + 2 * number}) % {10 ** (1 + number % 6)}" for number in range(len(_COLUMNS)))
     for indexed in (0, 4, 32) if run.opencl is not None else (0,):

@@ -1,4 +1,4 @@
-"""Queries that the extension must leave as they were."""
+"""Checks that the extension neither takes over a primary-key lookup nor slows planning. `sweep` runs these."""
 
 from contextlib import closing
 
@@ -13,7 +13,7 @@ _PLANNINGS = 500
 
 
 def primary_key_lookup(run: Run) -> None:
-    """On a table of its own, where the resident opencl index holds the key too and so could be chosen."""
+    """The lookup must use its B-tree, although a resident opencl index holds the key too."""
     if run.opencl is None:
         return
     run.report.section("primary-key lookup")

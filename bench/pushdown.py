@@ -1,4 +1,4 @@
-"""Comparisons of whole queries, where the planner could leave the part that matters to PostgreSQL."""
+"""Times a query, and reports any part of it that the planner did not push down to the device."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,10 +9,10 @@ from bench.run import Run
 from bench.targets import at_most
 
 # Names the parts of a query that its plan does not give to the device.
-Shortfall = Callable[[Plan], list[str]]
+PlanCheck = Callable[[Plan], list[str]]
 
 
-def joins(*aliases: str) -> Shortfall:
+def joins(*aliases: str) -> PlanCheck:
     def missing(plan: Plan) -> list[str]:
         return [f"the join to {alias}" for alias in aliases if alias not in plan.joined] + aggregation(plan)
 
@@ -27,12 +27,12 @@ def limit(plan: Plan) -> list[str]:
     return [] if plan.values("Device Limit") else ["the limit"]
 
 
-def compare_placed(run: Run, comparison: Comparison, shortfall: Shortfall) -> dict[str, float]:
-    """Like `compare`, but what stayed with PostgreSQL is a missed target, and the times are still taken."""
+def compare_pushdown(run: Run, comparison: Comparison, missing: PlanCheck) -> dict[str, float]:
+    """Like `compare`, but a part that stayed with PostgreSQL only misses a target, and the times are still taken."""
     if run.opencl is None:
         return compare(run, comparison)
     [sql] = draw(run, comparison.query, 1)
-    planned = not shortfall(explain(run.opencl, sql))
+    planned = not missing(explain(run.opencl, sql))
     medians = compare(run, replace(comparison, may_upload=True, needs_device=planned))
 
     plan = explain(run.opencl, sql, analyze=planned)
@@ -41,7 +41,7 @@ def compare_placed(run: Run, comparison: Comparison, shortfall: Shortfall) -> di
     if kernel_times := plan.values("Kernel Time"):
         run.report.figure("kernel time", sum(kernel_times), "ms")
         run.report.figure("heap fetches", sum(plan.values("Heap Fetches")), "")
-    left = shortfall(plan) + [f"all, after a fallback: {reason}" for reason in plan.values("Fallback")]
+    left = missing(plan) + [f"all, after a fallback: {reason}" for reason in plan.values("Fallback")]
     run.report.figure("parts left to PostgreSQL", len(left), "", at_most(0))
     if left:
         run.report.note("NOT ON THE DEVICE", "; ".join(left))
