@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bench.svg import GRID, document, line, text
+from bench.svg import GRID, LogAxis, circle, document, line, text
 
 _WIDTH, _HEIGHT = 720, 420
 _LEFT, _RIGHT, _TOP, _BOTTOM = 70, 610, 45, 360
@@ -32,7 +32,7 @@ class LineChart:
         for tick in self._x_ticks():
             yield line(self._x(tick), _TOP, self._x(tick), _BOTTOM, GRID)
             yield text(self._x(tick), _BOTTOM + 20, str(tick), "middle")
-        for tick_value in (10.0**decade for decade in self._decades()):
+        for tick_value in self._y_axis().ticks:
             yield line(_LEFT, self._y(tick_value), _RIGHT, self._y(tick_value), GRID)
             yield text(_LEFT - 8, self._y(tick_value) + 4, f"{tick_value:g}", "end")
 
@@ -44,7 +44,7 @@ class LineChart:
         path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
         yield f'<polyline points="{path}" fill="none" stroke="{_CURVE}" stroke-width="2"/>'
         for x, y in points:
-            yield f'<circle cx="{x:.1f}" cy="{y:.1f}" r="3.5" fill="{_CURVE}"/>'
+            yield circle(x, y, 3.5, _CURVE)
         yield text(_RIGHT + 8, points[-1][1] + 4, self.name, "start", _CURVE)
 
     def _x_ticks(self) -> range:
@@ -52,13 +52,12 @@ class LineChart:
         step = _X_STEP * math.ceil(largest / (10 * _X_STEP))
         return range(0, largest + step, step)
 
-    def _decades(self) -> range:
-        logarithms = [math.log10(y) for y in (*(y for _, y in self.curve), *self.levels.values())]
-        return range(math.floor(min(logarithms)), math.floor(max(logarithms)) + 2)
+    def _y_axis(self) -> LogAxis:
+        values = [*(y for _, y in self.curve), *self.levels.values()]
+        return LogAxis.spanning(min(values), max(values), _BOTTOM, _TOP)
 
     def _x(self, value: float) -> float:
         return _LEFT + (_RIGHT - _LEFT) * value / self._x_ticks()[-1]
 
     def _y(self, value: float) -> float:
-        decades = self._decades()
-        return _BOTTOM - (_BOTTOM - _TOP) * (math.log10(value) - decades[0]) / (decades[-1] - decades[0])
+        return self._y_axis().at(value)

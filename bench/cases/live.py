@@ -1,4 +1,7 @@
-"""A dashboard's query on a logged table while an application writes to it, and what that costs the writers."""
+"""A dashboard's query on a logged table while an application writes to it, and what that costs the writers.
+
+`bench.summary.headline` finds these figures by their labels.
+"""
 
 import statistics
 import time

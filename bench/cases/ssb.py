@@ -12,7 +12,7 @@ from bench.run import Run
 from bench.targets import Target
 from bench.timing import Pace
 
-MEAN = "geometric mean"
+_MEAN = "geometric mean"
 
 _KEYS = ("lo_orderdate", "lo_custkey", "lo_suppkey", "lo_partkey")
 NEEDS = (
@@ -40,7 +40,7 @@ def ssb(run: Run) -> None:
     if len(results) < len(QUERIES):
         raise BenchError(f"{len(QUERIES) - len(results)} of the queries failed")
 
-    run.report.section(MEAN)
+    run.report.section(_MEAN)
     means = {engine: geometric_mean(medians[engine] for medians in results) for engine in results[0]}
     for engine, mean in means.items():
         run.report.figure(engine, mean, "ms")

@@ -3,8 +3,9 @@
 from typing import Any
 
 from bench.bounds import Bound
-from bench.report import markdown_table, number
+from bench.report import markdown_table
 from bench.suite.definition import OPENCL, PEERS
+from bench.suite.results import SpeedUp, Time
 from bench.suite.where import Placement, Where
 
 
@@ -25,13 +26,13 @@ def _cells(row: dict[str, Any], engines: list[str]) -> list[str]:
     cells = []
     for engine in engines:
         time, speed_up = row["times"].get(engine), row["speed_ups"].get(engine)
-        cell = Bound.of_time(time["timed_out"]).sign + number(time["milliseconds"]) if time else ""
+        cell = str(Time(**time)) if time else ""
         cells.append(f"{cell} ({_factor(speed_up)})" if speed_up else cell)
     return cells
 
 
 def _factor(speed_up: dict[str, Any]) -> str:
-    return Bound(speed_up["bound"]).sign + number(speed_up["factor"])
+    return str(SpeedUp(speed_up["factor"], Bound(speed_up["bound"])))
 
 
 def _remark(query: dict[str, Any]) -> str:

@@ -6,6 +6,7 @@ from statistics import geometric_mean
 from typing import Any
 
 from bench.bounds import Bound
+from bench.report import number
 from bench.suite.definition import OPENCL, PEERS, Subset
 from bench.suite.where import Placement, Where
 
@@ -17,15 +18,21 @@ class Time:
     milliseconds: float
     timed_out: bool = False
 
+    def __str__(self) -> str:
+        return Bound.of_time(self.timed_out).sign + number(self.milliseconds)
+
 
 @dataclass(frozen=True)
 class SpeedUp:
     factor: float
     bound: Bound
 
+    def __str__(self) -> str:
+        return self.bound.sign + number(self.factor)
+
     @classmethod
-    def of(cls, opencl: Time, peer: Time) -> "SpeedUp":
-        return cls(peer.milliseconds / opencl.milliseconds, Bound.of_ratio(peer.timed_out, opencl.timed_out))
+    def of(cls, time: Time, baseline: Time) -> "SpeedUp":
+        return cls(baseline.milliseconds / time.milliseconds, Bound.of_ratio(baseline.timed_out, time.timed_out))
 
 
 @dataclass
