@@ -1,4 +1,4 @@
-"""The benchmark's suites accept every answer that ties allow, and no other."""
+"""The benchmark accepts every answer that ties and rounding allow, and no other."""
 
 from collections.abc import Iterator
 from decimal import Decimal
@@ -6,7 +6,9 @@ from decimal import Decimal
 import duckdb
 import pytest
 
+from bench.answers import check_typed
 from bench.engines import Rows
+from bench.errors import BenchError
 from bench.libpq import Column
 from bench.suite.checking import WrongAnswerError, check_answer
 from bench.values import from_text
@@ -75,3 +77,11 @@ def test_a_wrong_answer_fails(reference: duckdb.DuckDBPyConnection, sql: str, an
 def test_text_is_read_by_its_type() -> None:
     columns = [Column("padded", 1042), Column("text", 25), Column("numeric", 1700), Column("date", 1082)]
     assert from_text([("a  ", "a ", "1.50", "infinity")], columns) == [("a", "a ", Decimal("1.5"), "infinity")]
+
+
+@pytest.mark.parametrize("wrong", [("b", "2", "0.5001"), ("b", "3", "0.5"), ("b", "2", None), ("a", "1", "0.25")])
+def test_a_single_query_may_differ_only_in_order_padding_and_rounding(wrong: tuple[str | None, ...]) -> None:
+    expected = [("a", 1, 0.25), ("b", 2, 0.5)]
+    check_typed(expected, [("b  ", "2", "0.5000000000001"), ("a", "1", "0.25")], "right")
+    with pytest.raises(BenchError, match="instead of"):
+        check_typed(expected, [("a", "1", "0.25"), wrong], "wrong")
