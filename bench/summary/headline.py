@@ -64,7 +64,7 @@ class Live:
     @property
     def cost_to_writers(self) -> str:
         shares = " and ".join(f"{percent:.0f}% with {commits}" for commits, percent in self.kept.items())
-        return shares and f"Beside a reader, writers keep this share of their top speed: {shares}."
+        return shares and f"Top write throughput with a reader: {shares}."
 
 
 @dataclass(frozen=True)
