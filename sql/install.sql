@@ -379,3 +379,10 @@ RETURNS TABLE (relation regclass, statement text, reason text)
 AS 'MODULE_PATHNAME', 'cl_advise_declined' LANGUAGE c VOLATILE PARALLEL UNSAFE ROWS 2;
 COMMENT ON FUNCTION cl_advise()
 IS 'the opencl indexes that would serve the queries which have lacked columns';
+
+CREATE FUNCTION cl_self_test()
+RETURNS TABLE (test text, result text, detail text)
+AS 'MODULE_PATHNAME' LANGUAGE c VOLATILE PARALLEL UNSAFE ROWS 20
+SET search_path = pg_catalog, pg_temp;
+COMMENT ON FUNCTION cl_self_test()
+IS 'compares the device''s answers with PostgreSQL''s, on temporary tables';

@@ -51,3 +51,21 @@ def test_a_long_scan_is_started_in_slices(lesser: Lesser) -> None:
         check_device(session, "SELECT few, sum(amount * id) FROM t GROUP BY few")
     assert launches[0].first_group == 0 and len(launches) > 1
     assert all(last.first_group + last.groups == launch.first_group for last, launch in pairwise(launches))
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT min(spread), max(spread), min(amount), max(amount), min(day), max(day) FROM t",
+        "SELECT few, min(spread), max(spread), max(id) FILTER (WHERE few = 2) FROM t GROUP BY few",
+        "SELECT many, min(spread), max(amount) FROM t GROUP BY many",
+        "SELECT many, min(spread) FROM t GROUP BY many HAVING max(day) > '2022-01-01' ORDER BY 2 DESC, 1 LIMIT 5",
+    ],
+)
+def test_extremes_of_32_bits_need_no_wider_atomics(lesser: Lesser, sql: str) -> None:
+    assert check_device(lesser[0], sql).rows
+
+
+def test_the_self_test_says_what_the_device_lacks(lesser: Lesser) -> None:
+    outcomes = lesser[0].rows("SELECT DISTINCT result, detail FROM cl_self_test()")
+    assert sorted(outcomes) == [("not on the device", "the device lacks 64-bit atomics"), ("passed", None)]

@@ -9,6 +9,7 @@ mod index_argument;
 mod index_info;
 mod indexes;
 mod select;
+mod self_test;
 mod stat_queries;
 mod workers;
 
@@ -81,6 +82,7 @@ export! {
     cl_index_info => |call| index_info::info(call, 12);
     cl_index_info_0_2 => |call| index_info::info(call, 13);
     cl_index_check => indexes::check;
+    cl_self_test => self_test::self_test;
     cl_advise => advise::for_query;
     cl_advise_declined => advise::for_declined;
     cl_stat_queries => stat_queries::queries;

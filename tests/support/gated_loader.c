@@ -79,6 +79,8 @@ int clEnqueueNDRangeKernel(void *queue, void *kernel, unsigned dimensions, size_
         usleep(1000);
     if (*local > limit("work_group_size"))
         return INVALID_WORK_GROUP_SIZE;
+    if (*global / *local > limit("work_groups"))
+        *global = limit("work_groups") * *local;
     if (access(path(name, "launches", ""), F_OK) == 0) {
         FILE *log = fopen(name, "a");
         fprintf(log, "%zu %zu %zu\n", (size_t)queue, *offset / *local, *global / *local);

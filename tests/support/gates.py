@@ -80,6 +80,10 @@ class Gates:
         """Allows the kernels only so many work-items in a work-group, whatever the device allows."""
         return self._file("work_group_size", str(size))
 
+    def losing_work_groups(self) -> AbstractContextManager[Path]:
+        """Runs only the first work-group of each launch, and reports no error."""
+        return self._file("work_groups", "1")
+
     def without_wide_atomics(self) -> AbstractContextManager[Path]:
         return self._file("atomic_bits", "32")
 

@@ -20,6 +20,8 @@ pub enum Cell {
     /// The low half of a signed sum of 128 bits; the high half follows.
     Sum,
     SumHigh,
+    /// An unsigned maximum that is known to fit in 32 bits, and so needs no wider atomics.
+    NarrowMax,
     /// An unsigned maximum.
     Max,
     FloatSum,
@@ -28,6 +30,11 @@ pub enum Cell {
 }
 
 impl Cell {
+    /// The cell for a maximum of numbers of so many bytes.
+    pub fn max_of(width: u8) -> Self {
+        if width <= 4 { Self::NarrowMax } else { Self::Max }
+    }
+
     /// The instruction that adds to it.
     pub fn op(self) -> Option<Op> {
         match self {
@@ -35,6 +42,7 @@ impl Cell {
             Self::NarrowSum => Some(Op::NarrowSum),
             Self::Sum => Some(Op::Sum),
             Self::SumHigh => None,
+            Self::NarrowMax => Some(Op::NarrowMax),
             Self::Max => Some(Op::Max),
             Self::FloatSum => Some(Op::FloatSum),
             Self::Bits => Some(Op::Mark),

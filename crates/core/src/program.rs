@@ -142,10 +142,12 @@ numbered! {
         Distinct,
         /// Sets bit `x` of the table of groups.
         Mark,
-        /// These five add `x` to the row's slot, at the cell numbered `argument`.
+        /// These six add `x` to the row's slot, at the cell numbered `argument`.
         Count,
         NarrowSum,
         Sum,
+        /// A maximum of numbers that fit in 32 bits.
+        NarrowMax,
         Max,
         FloatSum,
     }

@@ -38,7 +38,15 @@
 #define FLOAT_SUM(a, b) 0
 #endif
 
+#define DEFINE_NARROW_MAX(name, space)                   \
+    INLINE void name(space ulong *cell, ulong x)         \
+    {                                                    \
+        if (PEEK32((space uint *)cell) < (uint)x)        \
+            atomic_max((space uint *)cell, (uint)x);     \
+    }
+
 DEFINE_ADD(add_global, __global)
+DEFINE_NARROW_MAX(narrow_max_global, __global)
 DEFINE_MAX(max_global, __global, CLK_GLOBAL_MEM_FENCE)
 
 #ifdef WIDE_ATOMICS
@@ -58,6 +66,7 @@ DEFINE_FLOAT_ADD(float_add_global, __global)
 
 #if GROUP_SIZE > 1
 DEFINE_ADD(add_local, __local)
+DEFINE_NARROW_MAX(narrow_max_local, __local)
 DEFINE_MAX(max_local, __local, CLK_LOCAL_MEM_FENCE)
 DEFINE_FLOAT_ADD(float_add_local, __local)
 /* A work-group sees fewer than 2^32 rows. */
@@ -77,6 +86,7 @@ INLINE uint claim_local(__local uint *tag, uint wanted)
 }
 #else
 INLINE void max_local(__local ulong *cell, ulong x) { *cell = max(*cell, x); }
+#define narrow_max_local max_local
 INLINE void float_add_local(__local ulong *cell, ulong x) { *cell = FLOAT_SUM(*cell, x); }
 INLINE void count_local(__local ulong *cell, ulong x) { *cell += x; }
 INLINE void narrow_local(__local ulong *cell, ulong x) { *cell += x; }
@@ -143,7 +153,7 @@ INLINE void flush_groups(const Machine *m)
         __local const ulong *copies = m->groups + i * replicas;
         ulong low = 0, high = 0;
         for (uint r = 0; r < replicas; r++) {
-            if (fold == OP_MAX) {
+            if (fold == OP_MAX || fold == OP_NARROW_MAX) {
                 low = max(low, copies[r]);
             } else if (fold == OP_FLOAT_SUM) {
                 low = FLOAT_SUM(low, copies[r]);
@@ -162,6 +172,8 @@ INLINE void flush_groups(const Machine *m)
             add_global(cell, 1, 0, 4, (uint)low);
             add_global(cell, 1, 1, 4, low >> 32);
             add_global(cell, 1, 2, 4, high);
+        } else if (fold == OP_NARROW_MAX) {
+            narrow_max_global(cell, low);
         } else if (fold == OP_MAX) {
             max_global(cell, low);
         } else if (fold == OP_FLOAT_SUM) {

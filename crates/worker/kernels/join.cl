@@ -70,12 +70,6 @@ INLINE uint reserve(__global ulong *total, __local uint *partial, uint count)
 #endif
 }
 
-INLINE void raise_to(__global ulong *total, uint number)
-{
-    if (PEEK32((__global uint *)total) < number)
-        atomic_max((__global uint *)total, number);
-}
-
 __kernel void clear_space(__global uchar *space, uint share, ulong address, uint vectors)
 {
     EACH_ROW(vectors) ((__global uint4 *)(space + address))[row] = 0;
@@ -98,8 +92,8 @@ __kernel void filter_keys(__global uchar *space, uint share, Numbers keys, uint 
         if (!(PEEK32(word) >> bit % 32 & 1))
             set += ~atomic_or(word, 1u << bit % 32) >> bit % 32 & 1;
     }
-    raise_to(TOTAL(totals, 1), not_least);
-    raise_to(TOTAL(totals, 2), greatest);
+    narrow_max_global(TOTAL(totals, 1), not_least);
+    narrow_max_global(TOTAL(totals, 2), greatest);
     add_total(TOTAL(totals, 0), &partial, set);
 }
 

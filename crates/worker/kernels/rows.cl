@@ -315,6 +315,9 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
                 break;
             }
             ACCUMULATE(sum_local(cell, spacing, x[l]), add_global(cell, 1, 0, 4, x[l]));
+        case OP_NARROW_MAX:
+            ACCUMULATE_LANES(max, narrow_max_local);
+            ACCUMULATE(narrow_max_local(cell, x[l]), narrow_max_global(cell, x[l]));
         case OP_MAX:
             ACCUMULATE_LANES(max, max_local);
             ACCUMULATE(max_local(cell, x[l]), max_global(cell, x[l]));

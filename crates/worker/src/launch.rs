@@ -366,7 +366,7 @@ fn check(
         Op::Key => argument % KEY_SHIFT < MAX_KEY_WORDS && argument / KEY_SHIFT < 64,
         Op::Probe => run.sink.groups.is_hashed(),
         Op::Distinct => (argument as usize) < run.sink.sets.len(),
-        Op::Mark | Op::Count | Op::NarrowSum | Op::Sum | Op::Max | Op::FloatSum => {
+        Op::Mark | Op::Count | Op::NarrowSum | Op::Sum | Op::NarrowMax | Op::Max | Op::FloatSum => {
             run.sink.groups.cells.get(argument as usize).is_some_and(|cell| cell.op() == Some(op))
         }
         _ => true,

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::formula::{Codes, FEW_RANGES, Formula, Member};
 use super::tables::Tables;
 use super::term::{Atom, Chunk, Inputs, Node, Term};
+use crate::group_table::Cell;
 use crate::program::{Instruction, MAX_INSTRUCTIONS, Op, Source, TEMPORARIES, ZERO_PASSES};
 use crate::protocol::{ALIGNMENT, workspace};
 use crate::{Error, Result};
@@ -137,7 +138,12 @@ impl Writer {
     pub fn write(&mut self, term: &Term, (address, width): (u64, u8), maximum: Option<u32>) -> Result<()> {
         self.load(term)?;
         self.push(Instruction { bits: width * 8, ..Instruction::new(Op::Write, Source::Output, address) })?;
-        maximum.map_or(Ok(()), |cell| self.sink(Op::Max, &Term::source(Source::Accumulator, 0), cell))
+        maximum.map_or(Ok(()), |cell| self.raise(&Term::source(Source::Accumulator, 0), width, cell))
+    }
+
+    /// Raises a cell of the kind that [`Cell::max_of`] gives for `width` to `term`.
+    pub fn raise(&mut self, term: &Term, width: u8, cell: u32) -> Result<()> {
+        self.sink(Cell::max_of(width).op().expect("a maximum has an instruction"), term, cell)
     }
 
     /// Writes `term` to an array of the output, at the position that [`Op::Append`] has given the row.

@@ -1,7 +1,8 @@
 //! Chooses the cells of a group's slot, and what each row adds to them.
 
+use super::fields::uniform_display;
 use super::layout::{Accumulator, Display, Reading};
-use super::part::{DISPLAY_BITS, Inputs, uniform_display};
+use super::part::{DISPLAY_BITS, Inputs};
 use crate::bind::compile::Writer;
 use crate::bind::formula::Formula;
 use crate::bind::scalar::Bound;
@@ -80,14 +81,21 @@ impl Cells {
                 let sum = cell(kind, &|value| Some(value.term.clone().plus(-base.unwrap_or(0))))?;
                 let display = match uniform {
                     Some(display) => Display::Uniform(display as u16),
-                    None => Display::Cell(cell(Cell::Max, &|value| Some(value.display.clone()))?),
+                    None => Display::Cell(cell(Cell::NarrowMax, &|value| Some(value.display.clone()))?),
                 };
                 Reading::Sum { cell: sum, base, scale, display }
             }
             _ => {
                 let least = function == AggregateFunction::Min;
-                let cell = cell(Cell::Max, &|value| extreme(value, least, float, uniform.is_none()))?;
-                Reading::Extreme { cell, least, float, scale, display: uniform.map(|display| display as u16) }
+                // Where the keys lie close together, the cell has their distance from the worst of them.
+                let is_narrow = !float && uniform.is_some() && high - low <= u32::MAX.into();
+                let worst = if least { !(high as i64) } else { low as i64 } ^ i64::MIN;
+                let (kind, base) = if is_narrow { (Cell::NarrowMax, worst) } else { (Cell::Max, 0) };
+                let distance = |value: &Bound| {
+                    Some(extreme(value, least, float, uniform.is_none())?.plus(base.wrapping_neg()))
+                };
+                let (cell, display) = (cell(kind, &distance)?, uniform.map(|display| display as u16));
+                Reading::Extreme { cell, base, least, float, scale, display }
             }
         };
         Some(Accumulator { count, reading, bounds: (low, high), distinct: None })

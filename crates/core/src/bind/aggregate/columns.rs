@@ -179,8 +179,9 @@ impl Pass {
                 );
                 Bound { scale, display: display_term(display), ..total }.rechecking(wide)
             }
-            Reading::Extreme { cell: extreme, least, float: is_float, scale, display } => {
-                let unsigned = if least { cell(extreme).complement() } else { cell(extreme) };
+            Reading::Extreme { cell: extreme, base, least, float: is_float, scale, display } => {
+                let unsigned = cell(extreme).plus(base);
+                let unsigned = if least { unsigned.complement() } else { unsigned };
                 let (key, display) = match display {
                     _ if is_float => return float(unsigned.plus(i64::MIN).unary(Op::Reflect), class),
                     Some(display) => (unsigned.plus(i64::MIN), Term::constant(display.into())),

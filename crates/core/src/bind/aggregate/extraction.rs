@@ -114,7 +114,7 @@ impl Extraction {
 
     /// The table of one slot that its programs fill.
     pub fn totals(&self) -> GroupTable {
-        let maxima = std::iter::repeat_n(Cell::Max, self.arrays.len());
+        let maxima = self.arrays.iter().map(|&(_, width)| Cell::max_of(width));
         GroupTable::direct(1, std::iter::once(Cell::Count).chain(maxima).collect())
     }
 
@@ -149,7 +149,7 @@ impl Extraction {
                 if number == 0 {
                     writer.sink(Op::Keep, term, 0)?;
                     writer.sink(Op::Count, &Term::constant(1), GROUPS as u32)?;
-                    writer.sink(Op::Max, term, MAXIMA as u32)?;
+                    writer.raise(term, *width, MAXIMA as u32)?;
                 }
             }
             Ok((slots, writer.finish()))

@@ -43,6 +43,8 @@ pub(super) enum Reading {
     /// Without `display`, the display scale is in the key's low bits.
     Extreme {
         cell: usize,
+        /// What the cell's value is counted from.
+        base: i64,
         least: bool,
         float: bool,
         scale: u8,
@@ -266,8 +268,9 @@ impl<'a> Group<'a> {
                     display: self.display(display),
                 })
             }
-            Reading::Extreme { cell, least, float, scale, display } => {
-                let key = if least { !cells[cell] } else { cells[cell] } as i64 ^ i64::MIN;
+            Reading::Extreme { cell, base, least, float, scale, display } => {
+                let unsigned = cells[cell].wrapping_add_signed(base);
+                let key = if least { !unsigned } else { unsigned } as i64 ^ i64::MIN;
                 Some(match display {
                     _ if float => Accumulated::Float(Number::integer(key).to_f64()),
                     Some(display) => Accumulated::Exact { key: key.into(), scale, display },

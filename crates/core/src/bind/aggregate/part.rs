@@ -1,7 +1,7 @@
 //! Binds an aggregation to the segments of one scan.
 
 use super::fields::Fields;
-pub(super) use super::fields::uniform_display;
+use super::fields::uniform_display;
 use crate::Result;
 use crate::bind::formula::Formula;
 use crate::bind::scalar::{Bound, MAX_FLOAT};

@@ -229,7 +229,7 @@ impl Builder {
         let digits = self.packing.add(values.collect(), domain.len() + u128::from(nullable))?;
         let display = display.map(|display| Display::Uniform(display.into())).unwrap_or_else(|| {
             let displays = segments.iter().map(|field| masked(field.display.clone(), &field.present));
-            Display::Cell(self.cells.cell(Cell::Max, displays.collect(), None))
+            Display::Cell(self.cells.cell(Cell::NarrowMax, displays.collect(), None))
         });
         Ok(PackedKey { domain: domain.clone(), nullable, digits, display, rank: None })
     }

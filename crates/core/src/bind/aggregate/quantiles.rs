@@ -161,7 +161,7 @@ impl Selection<'_> {
         });
         let uniform = uniform_display(&self.values);
         let displays = || self.values.iter().map(|value| value.display.clone()).collect();
-        let display = uniform.is_none().then(|| cells.cell(Cell::Max, displays(), None));
+        let display = uniform.is_none().then(|| cells.cell(Cell::NarrowMax, displays(), None));
         let key = |(number, position): (&Term, &Term)| {
             let bucket = shifted(position, self.shift).binary(Op::And, Term::constant((1 << width) - 1));
             number.clone().times(1 << width).binary(Op::Add, bucket)
