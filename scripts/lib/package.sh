@@ -1,6 +1,15 @@
 # shellcheck shell=bash
 # A .deb and a tarball, with the files at the paths that the original installation's pg_config gives.
 
+notices_file() { echo "$("$PG_CONFIG" --sharedir)/extension/opencl_ext.NOTICES"; }
+
+# The licence notices of the crates and of the standard library that are linked in. Fails if one cannot be made.
+install_notices() {
+  command -v python3 >/dev/null || ensure_packages python3
+  say "Collecting the licence notices of the dependencies"
+  env -C "$REPO" python3 -B -m scripts.notices "$PG_FEATURE" >"$(notices_file)"
+}
+
 # It has no entries for folders, so that unpacking it at / changes no folder's owner or mode.
 make_tarball() {
   find_extension -printf '%P\n' | sort |
@@ -21,6 +30,7 @@ make_deb() {
   depends=$(library_dependencies "$root")
   if [[ -d $root/usr/lib/postgresql/$major ]]; then depends="postgresql-$major, $depends"; fi
   install -D -m 644 "$REPO/LICENSE" "$root/usr/share/doc/$name/copyright"
+  { echo && cat "$(notices_file)"; } >>"$root/usr/share/doc/$name/copyright"
   gzip -9n <"$REPO/CHANGELOG.md" >"$root/usr/share/doc/$name/changelog.gz"
   cat >"$root/DEBIAN/control" <<CONTROL
 Package: $name
@@ -48,6 +58,7 @@ build_packages() {
   TARBALL=$file.tar.gz DEB=$file.deb
   mkdir -p "$1" "$stage/root"
   install_extension "$PG_FEATURE"
+  install_notices
   make_tarball "$TARBALL"
   tar --extract --file "$TARBALL" --directory "$stage/root"
   make_deb "$stage/root" "$name" "$DEB"

@@ -1,0 +1,1 @@
+"""The licence notices of the code that is linked into the library and the worker."""
