@@ -1,18 +1,8 @@
--- Shows the plan, answer and time of :query without the device and with it. EXPLAIN ANALYZE is also the warm-up.
+-- Shows the plan and the answer of :query, and measures it under the name :label.
 
+\echo '===' :label
+\echo :query
 \echo
-\echo '=== Without the device:' :query
-SET opencl.enabled = off;
-EXPLAIN (ANALYZE, COSTS OFF, TIMING OFF, SUMMARY OFF) :query;
-\timing on
+EXPLAIN (COSTS OFF) :query;
 :query;
-\timing off
-
-\echo
-\echo '=== With the device:' :query
-SET opencl.enabled = on;
-EXPLAIN (ANALYZE, COSTS OFF, TIMING OFF, SUMMARY OFF) :query;
-\timing on
-:query;
-\timing off
-\echo
+CALL measure(:'label', :'query');
