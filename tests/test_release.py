@@ -9,11 +9,10 @@ from tests.support import sample
 from tests.support.cluster import Cluster, NewCluster
 from tests.support.installation import UNDER_TEST, Installation
 from tests.support.oracle import assert_same, check_aggregate, check_scan
+from tests.support.releases import RELEASED, install_release, version_of
 from tests.support.session import Session
 from tests.support.tables import ITEM_TOTALS, check_index, check_items, create_items, index_info, insert_items
 from tests.support.workers import MODES
-
-RELEASED = sorted((Path(__file__).parents[1] / "sql" / "released").glob("opencl_ext--*.sql"))
 
 # Each object of the extension, with its comment and all that defines it.
 OBJECTS = """
@@ -38,10 +37,6 @@ OBJECTS = """
            END
     FROM pg_depend
     WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'opencl_ext')"""
-# What a script has made in an empty database; 16384 is the first OID that initdb does not use.
-MADE = """
-    SELECT DISTINCT type, identity FROM pg_depend, pg_identify_object(classid, objid, 0)
-    WHERE objid >= 16384 AND deptype = 'n' AND type NOT LIKE '% of access method'"""
 
 
 def objects(session: Session) -> set[tuple[str, str, str]]:
@@ -55,22 +50,9 @@ def differences_after_update(server: Cluster, version: str, script: str) -> set[
     with server.connect() as fresh:
         fresh.run_each("DROP DATABASE IF EXISTS updated", "CREATE DATABASE updated")
         with server.connect("updated") as old:
-            # The script cannot be put among the installed ones, so the extension is put together as pg_upgrade does.
-            old.run(script.replace("MODULE_PATHNAME", "opencl_ext"))
-            made = old.rows(MADE)
-            old.run(
-                """INSERT INTO pg_extension
-                   VALUES (pg_nextoid('pg_extension', 'oid', 'pg_extension_oid_index'), 'opencl_ext',
-                           current_user::regrole, 'public'::regnamespace, false, %s)""",
-                (version,),
-            )
-            old.run_each(*(f"ALTER EXTENSION opencl_ext ADD {kind} {identity}" for kind, identity in made))
+            install_release(old, version, script)
             old.run("ALTER EXTENSION opencl_ext UPDATE")
             return {name for name, _, _ in objects(old) ^ objects(fresh)}
-
-
-def version_of(script: Path) -> str:
-    return script.stem.removeprefix("opencl_ext--")
 
 
 @pytest.mark.parametrize("script", RELEASED, ids=version_of)
