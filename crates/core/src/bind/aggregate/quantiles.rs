@@ -6,10 +6,11 @@
 
 use std::ops::Range;
 
+use super::fields::uniform_display;
 use super::follow_up::{FollowUp, Run, inputs_of};
 use super::layout::{Accumulated, Group};
 use super::listing::Digit;
-use super::part::{Part, uniform_display};
+use super::part::Part;
 use super::pass::Pass;
 use crate::Error;
 use crate::bind::scalar::Bound;
