@@ -12,8 +12,7 @@ const WITHOUT_DEVICE: &str = "SET LOCAL opencl.enabled = off; SET LOCAL enable_s
 const WITH_DEVICE: &str =
     "SET LOCAL opencl.enabled = on; SET LOCAL opencl.fallback = on; SET LOCAL enable_seqscan = off";
 const DIFFERENCES: &str = "
-    WITH expected AS (SELECT answer::text FROM cl_self_test_expected answer),
-         got AS (SELECT answer::text FROM cl_self_test_got answer)
+    WITH expected AS (TABLE cl_self_test_expected), got AS (TABLE cl_self_test_got)
     SELECT 'PostgreSQL alone gives ' || answer FROM (TABLE expected EXCEPT ALL TABLE got) missing
     UNION ALL SELECT 'the device alone gives ' || answer FROM (TABLE got EXCEPT ALL TABLE expected) surplus
     UNION ALL SELECT NULL ORDER BY 1 LIMIT 1";
@@ -44,6 +43,7 @@ fn run(sql: &str) {
 
 /// EXPLAIN tells where the very execution ran whose rows are compared.
 fn compare(query: &str) -> (&'static str, Option<String>) {
+    let query = format!("SELECT answer::text FROM ({query}) answer");
     run(&format!("CREATE TEMPORARY TABLE cl_self_test_expected AS {query}; {WITH_DEVICE}"));
     let explain =
         format!("EXPLAIN (ANALYZE, FORMAT JSON) CREATE TEMPORARY TABLE cl_self_test_got AS {query}");
