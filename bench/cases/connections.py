@@ -71,7 +71,7 @@ def _throughput(run: Run, observer: Connection) -> None:
     alone = _under_load(run, observer, Load(Q6_SCRIPT, 1, seconds=3, settings=settings), NO_TARGET, NO_TARGET)
     run.report.section(f"{_CLIENTS} connections, shared mode")
     load = Load(Q6_SCRIPT, _CLIENTS, seconds=10, settings=settings)
-    together = _under_load(run, observer, load, Target(gpu=3000), Target(gpu=50, is_ceiling=True))
+    together = _under_load(run, observer, load, Target(gpu=10_000), Target(gpu=50, is_ceiling=True))
     run.report.figure("device memory over one connection's", together / alone, "x", Target(gpu=1.2, is_ceiling=True))
 
 

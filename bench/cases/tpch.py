@@ -25,7 +25,7 @@ def tpch(run: Run) -> None:
     writers = queries(run.options.scale)
     suite = Suite(
         [SuiteQuery(name, write, _EACH) for name, write in writers.items()],
-        [Subset("all 22", writers, {DUCKDB: Target(gpu=8, cpu=0.7)})],
+        [Subset("all 22", writers, {DUCKDB: Target(gpu=15, cpu=0.7)})],
         wholly_on_device=at_least(22),
     )
     run_suite(run, suite, run.duckdb)

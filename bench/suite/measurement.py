@@ -28,6 +28,7 @@ _PACE = Pace(fewest=4, seconds=0.5)
 # Below this scale a run is a check of the answers, and its times say little.
 _TINY_SCALE = 0.1
 _TINY_PACE = Pace(fewest=2, seconds=0.05)
+_COLD = "not ready yet"
 
 
 class Measurement:
@@ -65,6 +66,11 @@ class Measurement:
         plan, declined = plan_with_reasons(session, sql)
         try:
             if plan.uses_device:
+                plan = explain(session, sql, analyze=True, timing=False)
+            if any(_COLD in reason for reason in plan.texts("Fallback")):
+                # With this setting a query waits for the device.
+                with session.settings({"enable_seqscan": "off"}):
+                    session.execute(sql)
                 plan = explain(session, sql, analyze=True, timing=False)
         except CancelledError:
             self._mark_timed_out(OPENCL)

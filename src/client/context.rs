@@ -10,6 +10,7 @@ use opencl_ext_core::protocol::{
 
 use super::channel::{Channel, unexpected};
 use super::profile::{learn, profile};
+use super::shared;
 use crate::error::{Error, Result};
 use crate::pg::background;
 use crate::pg::executor::privileges;
@@ -103,12 +104,14 @@ impl Context {
     /// Whether the first reply is likely to come in time. A worker that hangs must be waited for at last, or nobody would notice.
     pub(super) fn is_worth_waiting(&self, wait_limit: WaitLimit) -> bool {
         let (opening, elapsed) = (profile().opening, self.asked_at.elapsed());
-        let greeting =
-            if self.channel.own_pid().is_some() { Duration::ZERO } else { GREETING.saturating_sub(elapsed) };
+        let is_shared = self.channel.own_pid().is_none();
+        let greeting = if is_shared { GREETING.saturating_sub(elapsed) } else { Duration::ZERO };
         !self.channel.is_waiting()
             || wait_limit.allows(opening.saturating_sub(elapsed).max(opening / 4))
             || settings::worker_timeout().is_some_and(|limit| elapsed > limit)
             || self.channel.is_answered_within(greeting)
+            // Where many connect at once the reply is late, and their fallbacks would take the cores that it needs.
+            || (is_shared && shared::is_open(&settings::device()))
     }
 
     fn await_build(&mut self, building: Building, may_wait: bool) -> Result<()> {

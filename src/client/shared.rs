@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use opencl_ext_core::format::to_bytes;
 use opencl_ext_core::protocol::Mode;
 use opencl_ext_core::protocol::choice::choose;
-use opencl_ext_core::protocol::socket::{connect, listen};
+use opencl_ext_core::protocol::socket::{connect, listen, share_file};
 use pgrx::pg_sys;
 
 use super::channel::{catalogue, failed_to_start};
@@ -33,9 +33,14 @@ fn socket_file(folder: &Path, address: Address) -> PathBuf {
     folder.join(format!("{:08x}-device-{}-{}", identity(), address.0, address.1))
 }
 
-/// The device that a file records as chosen, and a connection to its worker.
+/// The device that a file records as chosen.
+fn chosen(choice: &Path) -> Option<Address> {
+    postcard::from_bytes(&std::fs::read(choice).ok()?).ok()
+}
+
+/// That device, and a connection to its worker.
 fn follow(folder: &Path, choice: &Path) -> Option<(Address, Option<UnixStream>)> {
-    let address = postcard::from_bytes(&std::fs::read(choice).ok()?).ok()?;
+    let address = chosen(choice)?;
     Some((address, connect(&socket_file(folder, address)).ok()))
 }
 
@@ -43,6 +48,15 @@ fn follow(folder: &Path, choice: &Path) -> Option<(Address, Option<UnixStream>)>
 pub fn find_running(wanted: &str) -> Option<(UnixStream, String)> {
     let (address, socket) = follow(&folder().ok()?, &file_for_device(CHOICE, wanted).ok()?)?;
     Some((socket?, helper::device_setting(address)))
+}
+
+/// Whether the shared worker of a device has its context, and so answers a new client as quickly as any request.
+pub fn is_open(wanted: &str) -> bool {
+    let share = || {
+        let address = chosen(&file_for_device(CHOICE, wanted).ok()?)?;
+        std::fs::File::open(share_file(&status_file(&socket_file(&folder().ok()?, address)))).ok()
+    };
+    share().is_some_and(|file| file.try_lock_shared().is_err())
 }
 
 /// A connection to the worker of the device that `wanted` means, and that device as `platform:device`.

@@ -90,7 +90,8 @@ impl<'a> Layout<'a> {
 
     /// Lays out `batch`, and fills in the lists of `run`. All slices have the same kind of inputs.
     fn new(batch: &[MorselSlice<'a>], run: &mut Run) -> Self {
-        let mut layout = Self::default();
+        let instructions = Vec::with_capacity(batch.iter().map(|slice| slice.instructions.len() + 1).sum());
+        let mut layout = Self { instructions, ..Self::default() };
         for slice in batch {
             let (start, first_chunk) = (
                 layout.instructions.len(),

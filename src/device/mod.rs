@@ -13,6 +13,7 @@ mod readiness;
 mod recent;
 pub mod residence;
 mod run;
+mod runs;
 mod strings;
 mod upload;
 mod workspace;
@@ -20,7 +21,6 @@ mod workspace;
 use std::rc::Rc;
 
 use opencl_ext_core::bind::Room;
-use opencl_ext_core::protocol::catalogue::DeviceKind;
 use opencl_ext_core::protocol::{Budget, Failure, MAX_INLINE_BYTES, Mode, Owner, Reply, Request};
 use pgrx::pg_sys::Oid;
 
@@ -176,7 +176,7 @@ impl<'a> Device<'a> {
     }
 
     pub fn is_cpu(&self) -> bool {
-        self.context.opened().device.kind != DeviceKind::Gpu
+        self.context.opened().for_cpu
     }
 
     pub fn budget(&self) -> Budget {

@@ -69,11 +69,15 @@ impl Residence {
                 morsel.program.instructions.iter().filter(|instruction| op_of(instruction) == Op::Member);
             members.any(|instruction| instruction.chunk() == Some(chunk))
         };
+        let holds_all_bits = configured.iter().all(|&bits| bits == ALL_BITS);
         let hold = |(number, &input): (usize, &bind::Chunk)| {
             if let Some(chunk) = derived_chunk(morsel.source, input, tables) {
                 return Some(Held { chunk, lossy: false });
             }
             let limit = |column| configured.get(column).copied().unwrap_or(ALL_BITS);
+            if step == ALL_BITS && holds_all_bits {
+                return Some(Held { chunk: morsel.source.segment.chunk(input.span), lossy: false });
+            }
             let step =
                 if step < ALL_BITS && !reads(number, false) && !is_key(number) { step } else { ALL_BITS };
             Some(held(morsel.source.segment, input.span, |column| limit(column).min(step)))

@@ -158,7 +158,7 @@ impl Device<'_> {
         launches.make_room(possible.sum());
         launches.may_refine = residences.iter().flatten().any(Residence::is_approximate);
 
-        let mut resident = Vec::new();
+        let mut resident = Vec::with_capacity(morsels.len());
         for (index, (morsel, residence)) in morsels.iter().zip(&residences).enumerate() {
             if let Some(residence) = residence {
                 let inputs = Inputs::Resident {

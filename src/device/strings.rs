@@ -82,7 +82,7 @@ impl Device<'_> {
     }
 
     /// Runs a task, whose input `write` puts in the bulk area. Its output is there afterwards.
-    fn run_task(
+    pub(super) fn run_task(
         &mut self,
         links: &[Link],
         task: Task,

@@ -153,6 +153,10 @@ impl bind::Host for HostEvaluator<'_> {
         starts.chain([entry.len()]).nth(characters).filter(|&end| !entry[..end].ends_with(b" "))
     }
 
+    fn delimited(&self, lookup: usize) -> Option<bind::Delimited> {
+        self.plan.lookups[lookup].delimited
+    }
+
     fn bucket_length(&self, lookup: usize, (low, high): (i64, i64)) -> Option<u64> {
         let buckets = self.plan.lookups[lookup].buckets.as_ref()?;
         (USUAL_TIMES.contains(&low) && USUAL_TIMES.contains(&high)).then_some(buckets.microseconds as u64)

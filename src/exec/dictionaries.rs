@@ -47,6 +47,20 @@ pub(super) fn mark(
     Ok(())
 }
 
+pub(super) fn find_runs(device: &mut Device, binder: &mut Binder, sources: &[Source]) -> Result<()> {
+    for wanted in binder.wanted_runs() {
+        match device.runs(
+            wanted.link,
+            (wanted.fields, wanted.most),
+            sources.first().and_then(|source| source.store),
+        ) {
+            Err(Error::Device(Failure::Full)) | Ok(None) => {}
+            runs => runs?.into_iter().for_each(|runs| binder.add_runs(&wanted, runs)),
+        }
+    }
+    Ok(())
+}
+
 /// Streams the dictionaries that do not fit on the device, where PostgreSQL would otherwise match much of them.
 pub(super) fn stream(device: &mut Device, binder: &mut Binder, sources: &[Source]) -> Result<()> {
     for search in binder.searches() {

@@ -43,11 +43,12 @@ pub(super) fn prune<'a>(
         if !crowded.is_empty() {
             dictionaries::mark(device, binder, &crowded, &sources)?;
             dictionaries::stream(device, binder, &sources)?;
+            dictionaries::find_runs(device, binder, &sources)?;
             binder.abandon_crowded_tests();
         }
         narrow_lookups(device, binder, &sources)?;
     }
-    let mut survivors = Vec::new();
+    let mut survivors = Vec::with_capacity(sources.len());
     for (position, source) in sources.into_iter().enumerate() {
         check_for_interrupts();
         let is_possible = !has_scope || binder.is_in_scope(position);

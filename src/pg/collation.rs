@@ -37,3 +37,9 @@ pub fn folds_as_c(collation: Oid) -> bool {
             is_c
         }
 }
+
+/// Whether strings are equal only if their bytes are.
+pub fn is_deterministic(collation: Oid) -> bool {
+    // SAFETY: it raises for an unknown collation.
+    collation != Oid::INVALID && unsafe { pg_sys::get_collation_isdeterministic(collation) }
+}

@@ -108,6 +108,7 @@ impl Translator {
             keys,
             aggregates,
             estimated_groups: outline.estimated_groups,
+            estimated_rows: self.statistics.as_ref().map_or(u64::MAX, |rows| rows.passing_rows() as u64),
             completes: outline.completes,
             is_viewed: outline.regrouped.is_some(),
         })

@@ -1,5 +1,6 @@
 //! The expression of a look-up, in a form that survives copies of a plan.
 
+use opencl_ext_core::bind::Delimited;
 use serde::{Deserialize, Serialize};
 
 use super::breakpoints::Breakpoint;
@@ -14,6 +15,8 @@ pub struct Expression {
     pub column_type: Type,
     /// If it reads only the first characters of a string, how many.
     pub prefix: Option<u32>,
+    /// Otherwise, if it reads only the string's leading fields, which.
+    pub delimited: Option<Delimited>,
     pub operands: Vec<usize>,
     pub result: Type,
     /// This field and `divides` are copied from [`super::breakpoints::Breakpoints`].

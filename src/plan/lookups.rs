@@ -7,7 +7,7 @@ use super::breakpoints::Breakpoints;
 use super::buckets::Buckets;
 use super::expression::Expression;
 use super::operators::type_of;
-use super::prefixes::prefix_length;
+use super::prefixes::{delimited, prefix_length, replaced_fields};
 use super::purity::is_pure;
 use super::translate::Translator;
 use crate::pg::nodes::node::{Kind, Node};
@@ -21,6 +21,8 @@ const ROWS_PER_VALUE: f64 = 8.0;
 const MAX_VALUES: f64 = 250_000.0;
 /// How many values each character of a prefix is taken to have.
 const PREFIX_SPREAD: f64 = 20.0;
+/// How many values the leading fields of a string are taken to have.
+const USUAL_RUNS: f64 = FEW_VALUES;
 /// How many steps a rounding expression is taken to have.
 const USUAL_STEPS: f64 = 1000.0;
 /// The most nodes in one look-up. Each breakpoint repeats a part of the expression, so their total size grows
@@ -51,6 +53,12 @@ impl Translator {
             let values =
                 statistics.distinct_values((position, column), column_type.is_opaque() && !self.in_clause);
             let values = prefix.map_or(values, |length| values.min(PREFIX_SPREAD.powi(length.min(8) as i32)));
+            let delimited = delimited(template)
+                .filter(|_| prefix.is_none() && column_type.is_string() && statistics.has_sorted_strings());
+            // Whether a space is the padding of a `char(n)` depends on what follows.
+            let delimited =
+                delimited.filter(|read| column_type != Type::Bpchar || read.fields.delimiter != b' ');
+            let values = delimited.map_or(values, |_| values.min(USUAL_RUNS));
             let each = breakpoints.enumerates || column_type.is_opaque();
             if !wanted(&breakpoints)
                 || (each && values > (statistics.rows() / ROWS_PER_VALUE).clamp(FEW_VALUES, MAX_VALUES))
@@ -66,6 +74,7 @@ impl Translator {
                 column: position,
                 column_type,
                 prefix,
+                delimited,
                 operands,
                 result,
                 breakpoints: breakpoints.breakpoints,
@@ -128,7 +137,7 @@ impl Translator {
                     return Some(part.column_like(0));
                 }
                 let Some(operand) = this.operand(part, type_of(part).unwrap_or(Type::Bool)) else {
-                    sound = is_pure(part);
+                    sound = is_pure(part) || (part == node && replaced_fields(part).is_some());
                     return None;
                 };
                 operands.push(operand);

@@ -20,6 +20,13 @@ impl Statistics {
         }
     }
 
+    pub fn passing_rows(&self) -> f64 {
+        match self {
+            Self::Table(rel) => rel.rows(),
+            Self::Joined { rows, .. } => *rows,
+        }
+    }
+
     pub fn has_sorted_strings(&self) -> bool {
         matches!(self, Self::Table(_))
     }

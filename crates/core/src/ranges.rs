@@ -16,7 +16,7 @@ pub const HIGHEST: i128 = 1 << 80;
 
 impl Ranges {
     pub fn between(low: i128, high: i128) -> Self {
-        Self((low <= high).then_some((low, high)).into_iter().collect())
+        Self(List::from_buf_and_len([(low, high)], usize::from(low <= high)))
     }
 
     pub fn as_slice(&self) -> &[(i128, i128)] {
@@ -43,6 +43,9 @@ impl Ranges {
     }
 
     pub fn intersection(&self, other: &Self) -> Self {
+        if let ([a], [b]) = (self.as_slice(), other.as_slice()) {
+            return Self::between(a.0.max(b.0), a.1.min(b.1));
+        }
         let overlaps = self.0.iter().flat_map(|&(low, high)| {
             other.touching(low, high).iter().map(move |range| (range.0.max(low), range.1.min(high)))
         });
@@ -60,7 +63,10 @@ impl Ranges {
 
 impl FromIterator<(i128, i128)> for Ranges {
     fn from_iter<I: IntoIterator<Item = (i128, i128)>>(ranges: I) -> Self {
-        let mut ranges: List = ranges.into_iter().filter(|(low, high)| low <= high).collect();
+        let mut ranges = ranges.into_iter().filter(|(low, high)| low <= high);
+        let Some((low, high)) = ranges.next() else { return Self::default() };
+        let Some(second) = ranges.next() else { return Self::between(low, high) };
+        let mut ranges: List = [(low, high), second].into_iter().chain(ranges).collect();
         ranges.sort_unstable();
         ranges.dedup_by(|next, kept| {
             let joins = next.0 <= kept.1 + 1;

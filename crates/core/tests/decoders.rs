@@ -211,6 +211,7 @@ fn response() -> impl Strategy<Value = Response> {
     };
     prop::sample::select(vec![
         Ok(Reply::Opened(Opened {
+            for_cpu: false,
             opening_time: Some(Duration::from_millis(90)),
             device,
             created_at: SystemTime::UNIX_EPOCH,

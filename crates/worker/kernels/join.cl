@@ -82,6 +82,7 @@ __kernel void filter_keys(__global uchar *space, uint share, Numbers keys, uint 
     __local ulong partial;
     uint set = 0, not_least = 0, greatest = 0;
     EACH_ROW(rows) {
+        reconverge(warp_below(end, row));
         const ulong code = code_at(space + keys.address, keys.width, row);
         const ulong bit = ((keys.base + keys.step * code) * factor + addend) >> shift;
         if (code < keys.first_code || bit >= bits)
@@ -135,6 +136,7 @@ __kernel void build_table(__global uchar *space, uint share, JoinTable table, Jo
     __local ulong partial;
     uint followers = 0;
     EACH_ROW(build.rows) {
+        reconverge(warp_below(end, row));
         const uint leader = leader_of(space, &table, &build, &build, row, true);
         if (table.counts_followers) {
             const bool follows = leader != 0 && leader != row + 1;

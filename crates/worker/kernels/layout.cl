@@ -15,8 +15,8 @@
  * same columns meet in the device's cache.
  *
  * The host defines OP_* and SOURCE_* (see program.rs in the core for their meaning), GROUP_SIZE, TILE_WORDS, the
- * core's constants, and what the device has: DOUBLES, WIDE_ATOMICS, WIDE_MAXIMUM and NVIDIA's extensions. It has
- * checked every address and argument; only numbers that come from the data need a check here.
+ * core's constants, and what the device has: DOUBLES, WIDE_ATOMICS, WIDE_MAXIMUM, NVIDIA and INDEPENDENT_THREADS.
+ * It has checked every address and argument; only numbers that come from the data need a check here.
  */
 
 #pragma OPENCL FP_CONTRACT OFF

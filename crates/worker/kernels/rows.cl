@@ -18,6 +18,9 @@
 #define ADJACENT (row[count - 1] - row[0] == count - 1)
 #endif
 
+/* The work-items that have rows are the first `stride` of their work-group. */
+#define WITH_ROWS warp_below(stride, get_local_id(0))
+
 #define SIGN 0x8000000000000000ul
 #define NAN_BITS 0x7ff8000000000000ul
 
@@ -101,6 +104,8 @@ INLINE ulong float_product(double a, double b)
 #define COMPUTE(value) EACH a[l] = (value); break
 #define FETCH_FIELD(type) FETCH(*(__global const type *)(m->records + (size_t)(program->first_record + row[l]) * m->launch->record_bytes + in.address))
 #define WRITE(type) EACH if (live[l]) ((__global type *)(m->output + in.address))[in.argument ? slot[l] : row[l]] = a[l]
+/* The number of replicas is a power of two. */
+#define REPLICA ((uint)get_local_id(0) & (replicas - 1))
 #define PLUS(a, b) ((a) + (b))
 /* Where there is one group, the lanes are folded in a register first. */
 #define ACCUMULATE_LANES(combine, in_local)                                \
@@ -112,7 +117,7 @@ INLINE ulong float_product(double a, double b)
     }
 #define ACCUMULATE(in_local, in_global)                                                           \
     if (replicas > 0) {                                                                           \
-        __local ulong *cells = m->groups + in.argument * replicas + get_local_id(0) % replicas;   \
+        __local ulong *cells = m->groups + in.argument * replicas + REPLICA;                      \
         const uint spacing = replicas;                                                            \
         EACH if (live[l]) { __local ulong *cell = cells + slot[l]; in_local; }                    \
     } else {                                                                                      \
@@ -129,24 +134,29 @@ INLINE ulong float_product(double a, double b)
     }                                                                                             \
     break
 
-/* Runs a program on rows of the tile at `tile_row`: those at list[0], list[stride] and so on, below
- * list[count]. `reserved` is where the first goes in the output, or NOT_FOUND if it has no place there yet. */
+/* Runs a program on rows of the tile at `tile_row`: those at list[0], list[stride] and so on, below list[count]. If
+ * `unlisted` is not NOT_FOUND, the rows are counted from there instead, and `list` has a bit for each that takes part.
+ * `reserved` is where the first goes in the output, or NOT_FOUND if it has no place there yet. */
 INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __local const ushort *list,
-                     uint stride, uint count, uint reserved)
+                     uint unlisted, uint stride, uint count, uint reserved)
 {
     ulong a[LANES], x[LANES], temporary[TEMPORARIES][LANES];
     uint row[LANES], slot[LANES], key[MAX_KEY_WORDS * LANES];
     bool live[LANES];
     const uint slots = m->launch->slots, replicas = m->launch->replicas;
-    __local ulong *const lone = slots == 1 && replicas > 0 ? m->groups + get_local_id(0) % replicas : 0;
+    __local ulong *const lone = slots == 1 && replicas > 0 ? m->groups + REPLICA : 0;
 
     EACH {
         live[l] = l * stride < count;
-        row[l] = tile_row + list[live[l] ? l * stride : 0];
+        const uint at = live[l] ? l * stride : 0;
+        const uint within = unlisted == NOT_FOUND ? list[at] : unlisted + at;
+        live[l] &= unlisted == NOT_FOUND || list[within / WORD_ROWS] >> within % WORD_ROWS & 1;
+        row[l] = tile_row + within;
         slot[l] = 0;
         a[l] = 0;
     }
     for (uint next = program->prefilter_end; next < program->end; next++) {
+        reconverge(WITH_ROWS);
         const Instruction in = m->instructions[next];
         __global const ulong *table = m->tables + (in.source == SOURCE_TABLE ? in.address : 0);
         uint kept = 0;
@@ -208,7 +218,7 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
             }
             count = kept;
 #endif
-            if (kept == 0)
+            if (!any_in_warp(kept != 0, WITH_ROWS))
                 return;
             break;
         case OP_DEFER:
@@ -269,7 +279,7 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
             const HashTable t = ((__global const HashTable *)((__global const ulong *)m->launch + m->launch->hashed_at))[number];
             __global uint *keys = (groups ? (__global uint *)m->table : (__global uint *)m->output) + t.first;
             __local uint *sketch = local_sketches(m) + number * SKETCH_REGISTERS;
-            bool full = PEEK32((volatile __global uint *)&outcome(m)->overflowed) >> number & 1;
+            bool full = any_in_warp(PEEK32((volatile __global uint *)&outcome(m)->overflowed) >> number & 1, WITH_ROWS);
             EACH hash[l] = 0;
             for (uint w = 0; w < t.key_words; w++)
                 EACH hash[l] = hash_word(hash[l], key[w * LANES + l]);
@@ -292,12 +302,14 @@ INLINE void run_rows(const Machine *m, const Program *program, uint tile_row, __
                         full = true;
                     }
                 }
+                reconverge(WITH_ROWS);
                 if (x[l] && (is_new || full))
                     sketch_key(sketch, hash[l]);
                 if (!groups)
                     temporary[0][l] = is_new;
                 else if ((live[l] = found < t.slots))
                     slot[l] = locate_group(m, found);
+                reconverge(WITH_ROWS);
             }
             break;
         }

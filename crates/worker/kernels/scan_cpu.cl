@@ -154,7 +154,7 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void scan(PARAMETERS)
             count = list_rows(bits, words, list);
         }
         for (uint at = 0; at < count; at += LANES)
-            run_rows(&m, &program, tile_row, list + at, 1, min(count - at, (uint)LANES), NOT_FOUND);
+            run_rows(&m, &program, tile_row, list + at, NOT_FOUND, 1, min(count - at, (uint)LANES), NOT_FOUND);
         write_selection(&m, number, tile_row, words);
     }
     flush_groups(&m);

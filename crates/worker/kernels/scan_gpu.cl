@@ -3,7 +3,8 @@
  * Work-groups stride over the tiles of all segments. A tile has PARTS parts, and each work-item prefilters
  * one word of each, so that neighbours read neighbouring memory and several loads are under way at
  * once: the scan is bound by their latency. The rows that pass are packed into a list in local memory,
- * as many parts at a time as fit, which the work-items share out evenly for the row instructions.
+ * as many parts at a time as fit, which the work-items share out evenly for the row instructions. Where
+ * most rows pass, packing costs more than it saves, and the list has only a bit for each row.
  *
  * Few tiles would leave most compute units idle. Several work-groups then take each, and only some of each one's
  * work-items prefilter.
@@ -70,17 +71,24 @@ INLINE void run_passing(const Machine *m, const Program *program, uint tile_row,
                         __local uint *listed, __local ushort *list)
 {
     const uint item = get_local_id(0);
+    const bool appends_all = program->prefilter_end < program->end && m->instructions[program->prefilter_end].op == OP_APPEND;
     ulong places = 0, counts = 0;
     EACH_PART places |= OF_PART(passing) ? IN_PART(atomic_add(listed + p, popcount(OF_PART(passing)))) : 0;
     barrier(CLK_LOCAL_MEM_FENCE);
     EACH_PART counts |= IN_PART(listed[p]);
-    uint p = 0;
+    const uint rows = min(program->rows - tile_row, (uint)TILE_ROWS);
+    uint p = 0, total = 0;
+    EACH_PART total += OF_PART(counts);
+    const bool is_dense = !appends_all && total >= rows - rows / 4;
     do {
         uint count = 0;
+        if (is_dense) {
+            EACH_PART list[item + p * GROUP_SIZE] = OF_PART(passing);
+            count = rows, p = PARTS;
+        }
         for (; p < PARTS && count + OF_PART(counts) <= PART_ROWS; count += OF_PART(counts), p++)
             for (uint at = count + OF_PART(places), bits = OF_PART(passing); bits; bits &= bits - 1)
                 list[at++] = p * PART_ROWS + item * WORD_ROWS + lowest_bit(bits);
-        const bool appends_all = program->prefilter_end < program->end && m->instructions[program->prefilter_end].op == OP_APPEND;
         if (item == 0 && appends_all && count > 0)
             listed[PARTS] = atomic_add(&outcome(m)->appended, count);
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -91,7 +99,7 @@ INLINE void run_passing(const Machine *m, const Program *program, uint tile_row,
         for (uint at = 0; at < count; at += GROUP_SIZE * LANES) {
             const uint left = count - at, items = min((left + LANES - 1) / LANES, (uint)GROUP_SIZE);
             if (item < items)
-                run_rows(m, program, tile_row, list + at + item, items, left - item,
+                run_rows(m, program, tile_row, list + (is_dense ? 0 : at + item), is_dense ? at + item : NOT_FOUND, items, left - item,
                          appends_all ? listed[PARTS] + at + item : NOT_FOUND);
         }
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -187,6 +187,27 @@ __kernel void match_entries(STRING_PARAMETERS, uint from, uint dictionaries, uin
     }
 }
 
+/* Sets the bit of each entry unless the one before it has the same first `fields` fields, with their delimiters. */
+__kernel void mark_runs(STRING_PARAMETERS, uint dictionaries, uint delimiter, uint fields)
+{
+    Bytes slabs[SLABS];
+    GATHER_SLABS(slabs);
+    for (uint bit = get_global_id(0) * share; bit < SHARE_END; bit++) {
+        __global const Dictionary *d = work + dictionary_of(work, dictionaries, bit);
+        const Entries e = entries_of(slabs, d);
+        const uint key = bit - d->first;
+        if (key >= e.entries)
+            continue;
+        const String s = entry(&e, key), last = entry(&e, key - (key > 0));
+        const uint shared = key > 0 ? min(s.end - s.start, last.end - last.start) : 0;
+        uint left = fields;
+        for (uint at = 0; at < shared && left > 0 && byte_at(&s, s.start + at) == byte_at(&last, last.start + at); at++)
+            left -= byte_at(&s, s.start + at) == delimiter;
+        if (left > 0)
+            atomic_or(out + bit / 32, 1u << bit % 32);
+    }
+}
+
 /* `input` is a dictionary of `strings` entries, in any order. Gives the key of each in each dictionary. */
 __kernel void locate_strings(STRING_PARAMETERS, uint strings, uint bytes)
 {

@@ -2,8 +2,9 @@
 
 use std::ptr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use opencl_ext_core::protocol::ALIGNMENT;
 use opencl3::command_queue::{self as cl, CommandQueue};
 use opencl3::error_codes::ClError;
 use opencl3::event::{CL_COMPLETE, Event};
@@ -23,10 +24,14 @@ const LAUNCH: &str = "clEnqueueNDRangeKernel";
 const SCRATCH_STEP: usize = 16 << 10;
 const STAGE_BYTES: usize = 2 << 20;
 
+/// A GPU copies so many zeros sooner than it starts the kernel that would fill a buffer with them.
+static ZEROS: [u8; 64 << 10] = [0; _];
+
 /// Host memory that copies go through. It is pinned, which makes them several times faster.
 struct Stage {
     memory: &'static mut [u8],
-    /// The copy that still reads it.
+    /// How many bytes copies may still be reading, and the last of those copies.
+    used: usize,
     busy: Option<Event>,
     _buffer: Buffer<u8>,
 }
@@ -78,6 +83,9 @@ pub struct Commands {
     unchecked: Vec<(Event, &'static str)>,
     /// The kernels whose end has not been seen.
     kernels: Vec<Event>,
+    has_timers: bool,
+    /// Since when those kernels have been under way, which stands for their time where the driver has no timers.
+    launched: Option<Instant>,
 }
 
 impl Commands {
@@ -96,10 +104,11 @@ impl Commands {
                     .during("clEnqueueMapBuffer")?;
                 std::slice::from_raw_parts_mut(mapped.cast(), STAGE_BYTES)
             };
-            Ok(Stage { memory, busy: None, _buffer: buffer })
+            Ok(Stage { memory, used: 0, busy: None, _buffer: buffer })
         };
         let stages = (0..if context.is_cpu() { 0 } else { 2 }).map(stage).collect::<Result<_>>()?;
-        Ok(Self { queue, stages, borrowing: false, unchecked: Vec::new(), kernels: Vec::new() })
+        let (borrowing, unchecked, kernels, launched) = Default::default();
+        Ok(Self { queue, stages, borrowing, unchecked, kernels, has_timers: context.has_timers, launched })
     }
 
     /// Fills each block with its bytes, and waits until that is done.
@@ -115,7 +124,9 @@ impl Commands {
     fn check_copies(&mut self) -> Result<()> {
         let staged = self.stages.iter_mut().filter_map(|stage| Some((stage.busy.take()?, WRITE)));
         self.unchecked.extend(staged);
-        self.unchecked.drain(..).try_for_each(|(event, call)| outcome(&event).during(call))
+        self.unchecked.drain(..).try_for_each(|(event, call)| outcome(&event).during(call))?;
+        self.stages.iter_mut().for_each(|stage| stage.used = 0);
+        Ok(())
     }
 
     /// The copies and fills that have not ended. Fails if one has failed: PoCL would wait for it for ever.
@@ -136,7 +147,11 @@ impl Commands {
     pub fn check(&mut self) -> Result<Duration> {
         self.check_copies()?;
         self.borrowing = false;
-        self.kernels.drain(..).map(|kernel| kernel_time(&kernel)).sum()
+        if self.has_timers {
+            return self.kernels.drain(..).map(|kernel| kernel_time(&kernel)).sum();
+        }
+        self.kernels.drain(..).try_for_each(|kernel| outcome(&kernel)).during(LAUNCH)?;
+        Ok(self.launched.take().map_or(Duration::ZERO, |launched| launched.elapsed()))
     }
 
     /// Waits for the commands that nobody has waited for.
@@ -158,6 +173,10 @@ impl Commands {
 
     /// Fills the first `bytes` of a buffer with zeros.
     pub fn clear(&mut self, buffer: cl_mem, bytes: u64) -> Result<()> {
+        if let Some(zeros) = ZEROS.get(..bytes as usize).filter(|_| !self.stages.is_empty()) {
+            // SAFETY: the bytes are static.
+            return unsafe { self.write(buffer, 0, zeros) };
+        }
         // Some drivers fill a pattern at a time, so it is as long as the size allows.
         let (zeros, pattern) = ([0u64; 16], 1 << bytes.trailing_zeros().min(7));
         // SAFETY: the driver copies the pattern and checks the range.
@@ -215,6 +234,7 @@ impl Commands {
                 )
             };
             let event = self.kernels.push_mut(event.during(LAUNCH)?);
+            self.launched.get_or_insert_with(Instant::now);
             if slice.end == grid.groups {
                 return Ok(());
             }
@@ -247,9 +267,12 @@ impl Commands {
             return start(offset, bytes).map(|event| self.unchecked.push((event, WRITE)));
         }
         for (number, piece) in bytes.chunks(STAGE_BYTES).enumerate() {
-            let stage = self.next_stage()?;
-            stage.memory[..piece.len()].copy_from_slice(piece);
-            stage.busy = Some(start(offset + number * STAGE_BYTES, &stage.memory[..piece.len()])?);
+            let stage = self.stage_for(piece.len())?;
+            let staged = &mut stage.memory[stage.used..][..piece.len()];
+            staged.copy_from_slice(piece);
+            stage.used += piece.len().next_multiple_of(ALIGNMENT as usize);
+            let earlier = stage.busy.replace(start(offset + number * STAGE_BYTES, staged)?);
+            self.unchecked.extend(earlier.map(|event| (event, WRITE)));
             if bytes.len() >= STAGE_BYTES / 4 {
                 self.queue.flush().during("clFlush")?;
             }
@@ -284,10 +307,13 @@ impl Commands {
         Ok(())
     }
 
-    fn next_stage(&mut self) -> Result<&mut Stage> {
-        self.stages.rotate_left(1);
-        let stage = &mut self.stages[0];
-        stage.busy.take().map_or(Ok(()), |event| outcome(&event)).during(WRITE)?;
-        Ok(stage)
+    /// A stage that has room for so many bytes. If the current one has not, it waits for the other.
+    fn stage_for(&mut self, bytes: usize) -> Result<&mut Stage> {
+        if self.stages[0].used + bytes > STAGE_BYTES {
+            self.stages.rotate_left(1);
+            self.stages[0].busy.take().map_or(Ok(()), |event| outcome(&event)).during(WRITE)?;
+            self.stages[0].used = 0;
+        }
+        Ok(&mut self.stages[0])
     }
 }

@@ -38,6 +38,8 @@ pub struct Context {
     pub turns: Turns<batch::Member, batch::Output>,
     /// All clients share it. OpenCL leaves undefined what happens if one queue writes to a slab while another reads it.
     pub command_queue: Arc<CommandQueue>,
+    /// Whether the driver times each command.
+    pub has_timers: bool,
     pub built: BuiltProgram,
     pub program: Program,
     pub handle: opencl3::context::Context,
@@ -58,9 +60,12 @@ impl Context {
         let (platform, ids) = &platforms[device.platform as usize];
         let handle = opencl3::context::Context::from_device(&ids[device.number as usize].into());
         let handle = handle.during("clCreateContext")?;
-        let command_queue = CommandQueue::create_default(&handle, CL_QUEUE_PROFILING_ENABLE);
-        let command_queue = Arc::new(command_queue.during("clCreateCommandQueue")?);
         let mut shape = Shape::of(device);
+        // NVIDIA's timers double the time of a small request. Where the device is one client's, the host's clock does as well.
+        let has_timers = !shape.is_dedicated_gpu() || mode == Mode::Shared;
+        let command_queue =
+            CommandQueue::create_default(&handle, if has_timers { CL_QUEUE_PROFILING_ENABLE } else { 0 });
+        let command_queue = Arc::new(command_queue.during("clCreateCommandQueue")?);
         building((device.platform, device.number), LOAD_PATIENCE);
         let (build, program) = loop {
             let mut build = Build::new(&shape, device, platform.version.as_deref().unwrap_or(""), cache);
@@ -81,6 +86,7 @@ impl Context {
             device: device.clone(),
             created_at: SystemTime::now(),
             opening_time: None,
+            for_cpu: shape.for_cpu(),
             default_memory_limit,
             worker_pid: std::process::id(),
             mode,
@@ -96,6 +102,7 @@ impl Context {
             idle_queues,
             turns,
             command_queue,
+            has_timers,
             built,
             program,
             handle,
@@ -106,7 +113,9 @@ impl Context {
 
     /// Some drivers, such as PoCL, leave much of their compiling to a kernel's first launch.
     fn launch_once(&self) -> Result<()> {
-        let (buffer, budget, bulk) = (BufferId(0), Budget::new(MIN_MEMORY_LIMIT), &mut [0; 4096]);
+        let mut words = [0u64; 512];
+        let (buffer, budget, bulk) =
+            (BufferId(0), Budget::new(MIN_MEMORY_LIMIT), bytemuck::cast_slice_mut(&mut words));
         let table = GroupTable { key_words: 1, ..GroupTable::direct(MAX_PROBES, vec![Cell::Count]) };
         let mut buffers = Buffers::new(self.pool.clone());
         let allocation = Allocation { buffers: vec![(buffer, table.bytes())], first: Some(0), budget };

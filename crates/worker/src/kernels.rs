@@ -15,6 +15,7 @@ use opencl_ext_core::strings::{ANY_CHARACTER, ANY_RUN};
 pub const KERNEL: &str = "scan";
 const COMMON: &str = concat!(
     include_str!("../kernels/layout.cl"),
+    include_str!("../kernels/warp.cl"),
     include_str!("../kernels/prefilter.cl"),
     include_str!("../kernels/maximum.cl"),
     include_str!("../kernels/float_sum.cl"),

@@ -160,9 +160,10 @@ impl Launch {
         let hashed_at = (size_of::<Header>() + run.programs.len() * size_of::<Program>()) / 8;
         let folds_at = hashed_at + size_of_val(&hashed[..]) / 8;
         let instructions_at = (folds_at + groups.cells.len().div_ceil(8)).next_multiple_of(4);
-        let mut work = vec![0u64; instructions_at + body.len() / 8];
+        let body = bytemuck::try_cast_slice(body)
+            .map_err(|_| Failure::Refused("the programs are not aligned".into()))?;
+        let mut work = [&vec![0u64; instructions_at], body].concat();
         let (front, back) = work.split_at_mut(instructions_at);
-        bytemuck::cast_slice_mut(back).copy_from_slice(body);
         let instructions: &mut [Instruction] = bytemuck::cast_slice_mut(&mut back[..instruction_words]);
         let (header, front) = bytemuck::cast_slice_mut::<_, u8>(front).split_at_mut(size_of::<Header>());
         let (programs, front) = front.split_at_mut(run.programs.len() * size_of::<Program>());

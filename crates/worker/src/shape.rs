@@ -13,6 +13,8 @@ const GPU_CACHE_BYTES: u64 = 16 << 10;
 const CPU_CACHE_BYTES: u64 = 256 << 10;
 /// The words of a tile for each work-item in the shape for GPUs. Their bits fill a 64-bit number.
 const PARTS: u32 = 4;
+/// The work-items of one of NVIDIA's warps.
+const WARP: u32 = 32;
 /// With more work-groups on a tile, the lanes of their work-items would not be full.
 const MAX_SHARERS: u32 = 16;
 /// For each compute unit, the work-groups in the first slice of a kernel that does little for each row.
@@ -41,6 +43,8 @@ pub struct Shape {
     local_bytes: u64,
     fixed_local_bytes: u64,
     nvidia: bool,
+    /// Whether the work-items of a warp can run apart, as NVIDIA's do from Volta on.
+    independent_threads: bool,
     simulator: bool,
 }
 
@@ -50,8 +54,9 @@ impl Shape {
         let forced =
             std::env::var("OPENCL_EXT_KERNEL_SHAPE").ok().filter(|shape| shape == "cpu" || shape == "gpu");
         let for_cpu = forced.as_ref().map_or(device.kind == DeviceKind::Cpu, |shape| shape == "cpu");
+        let generation = device.number_of("CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV").unwrap_or(0);
         let nvidia = forced.is_none()
-            && device.number_of("CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV").is_some_and(|major| major >= 6)
+            && generation >= 6
             && device.text_of("CL_DEVICE_VERSION").is_some_and(|version| version.ends_with("CUDA"));
         let runs_unwatched = nvidia && device.flag_of("CL_DEVICE_KERNEL_EXEC_TIMEOUT_NV") == Some(false);
         let mut largest_group = device.number_of("CL_DEVICE_MAX_WORK_GROUP_SIZE").unwrap_or(1);
@@ -71,6 +76,7 @@ impl Shape {
             local_bytes: device.number_of("CL_DEVICE_LOCAL_MEM_SIZE").unwrap_or(0),
             fixed_local_bytes: FIXED_LOCAL_BYTES,
             nvidia,
+            independent_threads: nvidia && generation >= 7,
             simulator: device.kind == DeviceKind::Simulator,
         }
     }
@@ -86,6 +92,11 @@ impl Shape {
 
     pub fn for_cpu(&self) -> bool {
         self.group_size == 1
+    }
+
+    /// Whether it is a GPU of NVIDIA's that drives no display.
+    pub fn is_dedicated_gpu(&self) -> bool {
+        self.nvidia && !self.has_watchdog
     }
 
     pub fn name(&self) -> &'static str {
@@ -175,6 +186,7 @@ impl Shape {
             (self.wide_maximum, " -DWIDE_MAXIMUM"),
             // With more registers, too few work-items are resident to hide the latency of memory.
             (self.nvidia, " -DNVIDIA -cl-nv-maxrregcount=64"),
+            (self.independent_threads && self.group_size >= WARP, " -DINDEPENDENT_THREADS"),
             (self.simulator, " -DCHECKED_RACES"),
         ];
         options.extend(features.into_iter().filter_map(|(present, option)| present.then_some(option)));

@@ -8,8 +8,7 @@ use std::path::Path;
 
 use opencl_ext_core::format::to_bytes;
 use opencl_ext_core::protocol::catalogue::Device;
-
-const EXTENSION: &str = "share";
+use opencl_ext_core::protocol::socket::{SHARE_EXTENSION, share_file};
 
 /// The part of `memory` for one more of at most so many `contexts`, where the others have `taken` these. Unless it is the first, it
 /// takes half of what is left once each context that may yet come has a minimum.
@@ -22,15 +21,13 @@ fn next_share(memory: u64, contexts: u32, taken: &[u64]) -> u64 {
 
 /// Takes a share of at most `usual` bytes, for as long as this process lives.
 pub fn claim(status: &Path, device: &Device, usual: u64, contexts: u32) -> io::Result<u64> {
-    let (folder, own, address) = (
-        status.parent().unwrap_or(status),
-        status.with_extension(EXTENSION),
-        (device.platform, device.number),
-    );
+    let (folder, own, address) =
+        (status.parent().unwrap_or(status), share_file(status), (device.platform, device.number));
     let turn = File::create(folder.join("shares.lock"))?;
     turn.lock()?;
     let share_in = |path: &Path| {
-        let is_held = path.extension()? == EXTENSION && File::open(path).ok()?.try_lock_shared().is_err();
+        let is_held =
+            path.extension()? == SHARE_EXTENSION && File::open(path).ok()?.try_lock_shared().is_err();
         let (its_address, bytes): ((u32, u32), u64) = postcard::from_bytes(&fs::read(path).ok()?).ok()?;
         (is_held && its_address == address && path != own).then_some(bytes)
     };

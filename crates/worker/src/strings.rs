@@ -58,6 +58,7 @@ fn tokens_of(patterns: &Patterns) -> Result<Vec<u16>> {
 
 struct Kernels {
     matches: Kernel,
+    runs: Kernel,
     locate: Kernel,
     spell: Kernel,
     entries: Kernel,
@@ -111,6 +112,7 @@ impl Searcher {
         let kernel = |name| Kernel::create(&context.program, name).during("clCreateKernel");
         let kernels = Kernels {
             matches: kernel("match_entries")?,
+            runs: kernel("mark_runs")?,
             locate: kernel("locate_strings")?,
             spell: kernel("spell_ids")?,
             entries: kernel("number_entries")?,
@@ -152,7 +154,7 @@ impl Searcher {
     ) -> Result<()> {
         let (mut slabs, mut dictionaries, mut total) = (Vec::new(), Vec::new(), 0u64);
         // Each dictionary's bitmap starts on a word.
-        let alignment = if let Task::Match { .. } = request.task { 64 } else { 1 };
+        let alignment = if let Task::Match { .. } | Task::Runs(_) = request.task { 64 } else { 1 };
         for (&(_, entries), chunk) in request.dictionaries.iter().zip(chunks) {
             let (slab, bytes) =
                 (slab_number(&mut slabs, chunk.buffer)?.into(), entry_bytes(entries, chunk.len)?);
@@ -176,6 +178,7 @@ impl Searcher {
                 tokens = tokens_of(patterns)?;
                 (0, total as usize / 8)
             }
+            Task::Runs(_) => (0, total as usize / 8),
             &Task::Locate { strings, len } => (len as usize, 4 * strings as usize * count),
             &Task::Spell { ids, capacity } => {
                 (4 * ids as usize, 8 * (1 + ids as usize) + (capacity as usize).next_multiple_of(8))
@@ -208,6 +211,13 @@ impl Searcher {
                 let numbers = [from, count, tokens.len() as u32, all.into(), folds.into()];
                 // SAFETY: `out` has a bit for each element, and the patterns have been checked.
                 unsafe { arguments.launch((context, commands), &kernels.matches, (to - from, 1), &numbers)? };
+                commands.read(out, 0, &mut bulk[..out_bytes])
+            }
+            Task::Runs(fields) => {
+                commands.clear(out, out_bytes.next_multiple_of(ALIGNMENT as usize) as u64)?;
+                let numbers = [count, fields.delimiter.into(), fields.count];
+                // SAFETY: `out` has a bit for each element.
+                unsafe { arguments.launch((context, commands), &kernels.runs, (total as u32, 1), &numbers)? };
                 commands.read(out, 0, &mut bulk[..out_bytes])
             }
             Task::Locate { strings, len } => {

@@ -70,7 +70,8 @@ pub struct HashAggregate<'a> {
     /// The bytes that its buffers may take, and how many more it leaves to an aggregation above.
     room: u64,
     spared: u64,
-    pending: Vec<Demand>,
+    /// The partitions that are left, once the first has been tried.
+    pending: Option<Vec<Demand>>,
     /// Whether even a few groups must be left in a buffer.
     pub stays: bool,
     /// The aggregation gives up as soon as a sketch has counted clearly more groups than this.
@@ -87,7 +88,7 @@ impl<'a> HashAggregate<'a> {
             columns,
             room: room - spared,
             spared,
-            pending: vec![pass.demand()],
+            pending: None,
             stays: false,
             most_groups: u64::MAX,
         }
@@ -98,9 +99,16 @@ impl<'a> HashAggregate<'a> {
         Buffers { groups: BufferId(first), output: BufferId(first + 1) }
     }
 
+    fn pending(&mut self, device: &Device) -> &mut Vec<Demand> {
+        // Only a table that overflows tells that there are more than `most_groups`.
+        let is_generous = !device.is_cpu() && self.most_groups == u64::MAX;
+        let first = || if is_generous { self.pass.generous_demand(self.room) } else { self.pass.demand() };
+        self.pending.get_or_insert_with(|| vec![first()])
+    }
+
     /// The next partition, which replaces the last. `None` after all.
     pub fn next(&mut self, device: &mut Device, mut overlap: Option<&mut Overlap>) -> Result<Option<Filled>> {
-        while let Some(mut demand) = self.pending.pop() {
+        while let Some(mut demand) = self.pending(device).pop() {
             check_for_interrupts();
             // The padding of the columns is less than this.
             let room = self.room - self.columns.map_or(0, |_| self.room / 16);
@@ -110,7 +118,7 @@ impl<'a> HashAggregate<'a> {
                 match self.pass.fit(&demand, room, self.columns.map_or(0, Extraction::slot_bytes), spread)? {
                     Fit::Tables(sizes) => sizes,
                     Fit::Split(shares) => {
-                        self.pending.extend(shares);
+                        self.pending(device).extend(shares);
                         continue;
                     }
                 };
@@ -123,7 +131,7 @@ impl<'a> HashAggregate<'a> {
                     || (sizes.groups.slots <= FEW_SLOTS && demand.partition.count == 1));
             let taken = if is_inline { Some(0) } else { self.allocate(device, &sizes)? };
             let Some(taken) = taken else {
-                self.pending.push(demand);
+                self.pending(device).push(demand);
                 continue;
             };
             match self.fill(device, &sizes, is_inline, overlap.as_deref_mut())? {
@@ -133,7 +141,7 @@ impl<'a> HashAggregate<'a> {
                         return Err(TOO_MANY_TO_REGROUP.into());
                     }
                     demand.correct(&sizes, overflowed, &counted);
-                    self.pending.push(demand);
+                    self.pending(device).push(demand);
                 }
                 None if is_inline => {
                     return Ok(Some(Filled::Records(sizes.groups.records(device.groups(&sizes.groups)))));

@@ -13,6 +13,8 @@ const WORDS_PER_PAGE: u32 = (pg_sys::BLCKSZ - 24) / 8;
 /// A block has two bits, of which the lower says that it is all-visible.
 const BLOCKS_PER_WORD: u32 = 32;
 const BLOCKS_PER_PAGE: u32 = WORDS_PER_PAGE * BLOCKS_PER_WORD;
+/// Most of a map is all-visible, so this many words are tested together.
+const RUN_WORDS: u32 = 32;
 const ALL_VISIBLE: u64 = 0x5555_5555_5555_5555;
 
 /// The blocks below `end` that are not marked all-visible, in sorted ranges.
@@ -48,12 +50,20 @@ fn visit_page(table: Relation, blocks: Range<u32>, mut visit: impl FnMut(u32, u6
         let exists = buffer != pg_sys::InvalidBuffer as pg_sys::Buffer;
         exists.then(|| pg_sys::PageGetContents(pg_sys::BufferGetPage(buffer)).cast::<u64>())
     };
-    for at in 0..WORDS_PER_PAGE.min((blocks.len() as u32).div_ceil(BLOCKS_PER_WORD)) {
-        // SAFETY: the word is aligned and within the pinned page.
-        let bits = !words.map_or(0, |words| unsafe { words.add(at as usize).read_volatile() }) & ALL_VISIBLE;
-        if bits != 0 {
-            let start = blocks.start + at * BLOCKS_PER_WORD;
-            visit(start, bits & u64::MAX >> (2 * BLOCKS_PER_WORD.saturating_sub(blocks.end - start)));
+    // SAFETY: each word that is asked for is aligned and within the pinned page.
+    let word = |at: u32| words.map_or(0, |words| unsafe { words.add(at as usize).read_volatile() });
+    let end = WORDS_PER_PAGE.min((blocks.len() as u32).div_ceil(BLOCKS_PER_WORD));
+    for first in (0..end).step_by(RUN_WORDS as usize) {
+        if first + RUN_WORDS <= end
+            && (0..RUN_WORDS).fold(ALL_VISIBLE, |all, at| all & word(first + at)) == ALL_VISIBLE
+        {
+            continue;
+        }
+        for at in first..end.min(first + RUN_WORDS) {
+            let (start, bits) = (blocks.start + at * BLOCKS_PER_WORD, !word(at) & ALL_VISIBLE);
+            if bits != 0 {
+                visit(start, bits & u64::MAX >> (2 * BLOCKS_PER_WORD.saturating_sub(blocks.end - start)));
+            }
         }
     }
     if words.is_some() {

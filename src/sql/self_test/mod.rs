@@ -1,16 +1,22 @@
 //! `cl_self_test`, which runs each query of `queries.sql` with the device and without it, and compares the answers.
 
-use pgrx::Spi;
+use std::ffi::CStr;
+
+use pgrx::{Spi, pg_sys};
 
 use crate::client::{self, WaitLimit};
 use crate::pg::Nullable;
 use crate::pg::fmgr::call::{Call, Sql};
 
-/// The function has a `SET` clause, so these end with the call.
-const WITHOUT_DEVICE: &str = "SET LOCAL opencl.enabled = off; SET LOCAL enable_seqscan = on; SET LOCAL jit = off;
-    SET LOCAL enable_hashjoin = on; SET LOCAL enable_hashagg = on; SET LOCAL work_mem = '32MB'; SET LOCAL timezone = 'UTC'";
-const WITH_DEVICE: &str =
-    "SET LOCAL opencl.enabled = on; SET LOCAL opencl.fallback = on; SET LOCAL enable_seqscan = off";
+/// With these, PostgreSQL's plans are quick, and the device is waited for and then used.
+const SETTINGS: [(&CStr, &CStr); 6] = [
+    (c"jit", c"off"),
+    (c"enable_hashjoin", c"on"),
+    (c"enable_hashagg", c"on"),
+    (c"work_mem", c"32MB"),
+    (c"timezone", c"UTC"),
+    (c"opencl.fallback", c"on"),
+];
 const DIFFERENCES: &str = "
     WITH expected AS (TABLE cl_self_test_expected), got AS (TABLE cl_self_test_got)
     SELECT 'PostgreSQL alone gives ' || answer FROM (TABLE expected EXCEPT ALL TABLE got) missing
@@ -21,7 +27,8 @@ pub fn self_test(call: Call) -> Nullable {
     let rows = call.rows();
     client::with_context(false, WaitLimit::Unlimited, |_| Ok(()))
         .unwrap_or_else(|error| error.report("").raise());
-    run(WITHOUT_DEVICE);
+    SETTINGS.into_iter().for_each(|(name, value)| set(name, value));
+    use_device(false);
     run(include_str!("tables.sql"));
     for (name, query) in tests() {
         let (result, detail) = compare(query);
@@ -37,6 +44,29 @@ fn tests() -> impl Iterator<Item = (&'static str, &'static str)> {
     include_str!("queries.sql").split("-- ").filter_map(|test| test.split_once('\n'))
 }
 
+/// The function has a `SET` clause, so PostgreSQL restores the setting when the call ends.
+fn set(name: &CStr, value: &CStr) {
+    let (context, source) = (pg_sys::GucContext::PGC_USERSET, pg_sys::GucSource::PGC_S_SESSION);
+    // SAFETY: both are C strings.
+    unsafe {
+        pg_sys::set_config_option(
+            name.as_ptr(),
+            value.as_ptr(),
+            context,
+            source,
+            pg_sys::GucAction::GUC_ACTION_SAVE,
+            true,
+            0,
+            false,
+        )
+    };
+}
+
+fn use_device(is_used: bool) {
+    set(c"opencl.enabled", if is_used { c"on" } else { c"off" });
+    set(c"enable_seqscan", if is_used { c"off" } else { c"on" });
+}
+
 fn run(sql: &str) {
     Spi::run(sql).expect("the statements are valid");
 }
@@ -44,11 +74,12 @@ fn run(sql: &str) {
 /// EXPLAIN tells where the very execution ran whose rows are compared.
 fn compare(query: &str) -> (&'static str, Option<String>) {
     let query = format!("SELECT answer::text FROM ({query}) answer");
-    run(&format!("CREATE TEMPORARY TABLE cl_self_test_expected AS {query}; {WITH_DEVICE}"));
+    run(&format!("CREATE TEMPORARY TABLE cl_self_test_expected AS {query}"));
+    use_device(true);
     let explain =
         format!("EXPLAIN (ANALYZE, FORMAT JSON) CREATE TEMPORARY TABLE cl_self_test_got AS {query}");
     let plan = Spi::get_one::<pgrx::Json>(&explain).ok().flatten().expect("EXPLAIN gives a plan").0;
-    run(WITHOUT_DEVICE);
+    use_device(false);
     let find = |key: &str| {
         let arguments = [pgrx::JsonB(plan.clone()).into(), format!("strict $.**.\"{key}\"").into()];
         text("SELECT jsonb_path_query_first($1, $2::jsonpath, silent => true) #>> '{}'", &arguments)

@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use smallvec::SmallVec;
+
 use super::formula::{Codes, FEW_RANGES, Formula, Member};
 use super::tables::Tables;
 use super::term::{Atom, Chunk, Inputs, Node, Term};
@@ -44,16 +46,13 @@ impl Program {
         for conjunct in possible.conjuncts() {
             match (conjunct, as_clause(conjunct)) {
                 (Formula::Member(member), _) => members.push(member),
-                (_, Some(clause)) => clauses.push(clause),
+                (_, Some(clause)) => clauses.push((share(&clause), clause)),
                 (_, None) => rest.push(conjunct),
             }
         }
         // The narrowest clause goes first: later ones are skipped where no row is left.
-        let share = |clause: &[&Codes]| {
-            clause.iter().map(|c| c.set.size() as f64 / (c.last as f64 + 1.0)).sum::<f64>()
-        };
-        clauses.sort_by(|a, b| share(a).total_cmp(&share(b)));
-        for clause in clauses {
+        clauses.sort_by(|(a, _), (b, _)| a.total_cmp(b));
+        for (_, clause) in clauses {
             writer.clause(&clause)?;
         }
         for member in members {
@@ -69,8 +68,13 @@ impl Program {
     }
 }
 
+/// The share of all codes that a clause takes.
+fn share(clause: &[&Codes]) -> f64 {
+    clause.iter().map(|codes| codes.set.size() as u64 as f64 / (codes.last as f64 + 1.0)).sum()
+}
+
 /// The formula as an OR of a few ranges, which the prefilter can run.
-fn as_clause(formula: &Formula) -> Option<Vec<&Codes>> {
+fn as_clause(formula: &Formula) -> Option<SmallVec<[&Codes; 2]>> {
     let parts = match formula {
         Formula::Join { all: false, parts } => parts,
         single => std::slice::from_ref(single),
@@ -95,6 +99,18 @@ pub(super) struct Writer {
 impl Writer {
     pub fn finish(self) -> Program {
         self.program
+    }
+
+    /// A copy with room to go on for about so many sinks, which spares it growing step by step.
+    pub fn continued(&self, sinks: usize) -> Self {
+        let Program { instructions, chunks } = &self.program;
+        let mut program = Program {
+            instructions: Vec::with_capacity(instructions.len() + 2 * sinks + 4),
+            chunks: Vec::with_capacity(chunks.len() + 4),
+        };
+        program.instructions.extend(instructions);
+        program.chunks.extend(chunks);
+        Self { program, held: self.held.clone(), ..*self }
     }
 
     /// Writes an instruction that consumes `term` and leaves the accumulator alone.

@@ -46,6 +46,9 @@ impl Filter {
         sure: Formula,
         possible: Option<Formula>,
     ) -> Self {
+        if possible.is_none() && located.column.first_code() == 0 {
+            return Self::exact(sure);
+        }
         let sure = sure.or(located.is_null().and(Formula::Constant(verdict.null)));
         let mut recheck = located.with_code(located.column.unknown_code().filter(|_| verdict.unknown));
         if let Some(possible) = possible {
@@ -111,15 +114,15 @@ impl Binder<'_> {
         crate::interrupt::check();
         let filter = match condition {
             Condition::All(parts) => {
-                let mut all = Filter::exact(Formula::Constant(true));
+                let (mut possible, mut recheck) = (Vec::with_capacity(parts.len()), Formula::Constant(false));
                 for part in parts {
                     let part = self.filter(part, segment)?;
-                    all = Filter {
-                        possible: all.possible.and(part.possible),
-                        recheck: all.recheck.or(part.recheck),
-                    };
+                    possible.push(part.possible);
+                    if !matches!(part.recheck, Formula::Constant(false)) {
+                        recheck = recheck.or(part.recheck);
+                    }
                 }
-                all
+                Filter { possible: Formula::join(true, possible), recheck }
             }
             Condition::Any(parts) => {
                 let parts =

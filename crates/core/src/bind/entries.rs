@@ -123,16 +123,17 @@ impl Binder<'_> {
 
     /// The rows whose key is in a bitmap of entries.
     fn in_bitmap(&mut self, located: Located, entries: &Bitmap) -> Result<Formula> {
-        let starts =
-            entries.words().iter().map(|word| (word & !(word << 1)).count_ones() as usize).sum::<usize>();
-        let is_small = entries.words().len() <= MAX_RANGES;
-        if starts
-            <= (entries.words().len() * 64 / SPARSE_ENTRIES).max(if is_small {
-                MAX_RANGES
-            } else {
-                FEW_RANGES
-            })
-        {
+        let (words, mut starts) = (entries.words(), 0);
+        let most = (words.len() * 64 / SPARSE_ENTRIES).max(if words.len() <= MAX_RANGES {
+            MAX_RANGES
+        } else {
+            FEW_RANGES
+        });
+        let has_few_ranges = words.iter().filter(|&&word| word != 0).all(|word| {
+            starts += (word & !(word << 1)).count_ones() as usize;
+            starts <= most
+        });
+        if has_few_ranges {
             return self.in_set(located, &Rc::new(ranges_of(entries.ones())));
         }
         let member = located.key().lookup(Op::TestBit, self.tables.add(entries.words())?);

@@ -102,8 +102,12 @@ impl Formula {
     }
 
     pub fn join(all: bool, formulas: impl IntoIterator<Item = Self>) -> Self {
-        let mut parts = Vec::new();
+        let (formulas, mut parts) = (formulas.into_iter(), Vec::new());
+        let count = formulas.size_hint().0;
         for formula in formulas {
+            if !matches!(formula, Self::Constant(_)) && parts.capacity() == 0 {
+                parts.reserve(count);
+            }
             let undecided = match formula {
                 Self::Join { all: same, parts: inner } if same == all => {
                     inner.into_iter().all(|part| Self::add_part(&mut parts, all, part))

@@ -12,6 +12,7 @@ use num_integer::Integer;
 use super::entries::partition_point;
 use super::formula::Formula;
 use super::images::{Image, Images};
+use super::runs::Runs;
 use super::scalar::display_of;
 use super::scope::ScopedSegment;
 use super::term::{Chunk, Table, Term};
@@ -31,7 +32,7 @@ use crate::{Error, Result};
 const MAX_EVALUATIONS: u64 = 1 << 21;
 const ERROR_WEIGHT: u64 = 32;
 const EVALUATION_BYTES: u64 = 64;
-const TOO_MANY: Error = Error::TooLarge("an expression has too many distinct values");
+pub(super) const TOO_MANY: Error = Error::TooLarge("an expression has too many distinct values");
 /// With more than one step in so many rows, it pays to learn which keys the segments really have.
 const ROWS_PER_STEP: u64 = 256;
 /// With more than one in so many, PostgreSQL's own plan is quicker.
@@ -90,6 +91,8 @@ pub(super) struct Known {
     entries: HashMap<Box<[u8]>, u32>,
     /// By segment, for a dictionary.
     segments: HashMap<*const Header, Rc<Steps>>,
+    /// By segment, the runs that the device has found.
+    pub runs: HashMap<*const Header, Runs>,
     null: Option<u32>,
     pub values: Option<Rc<Values>>,
 }
@@ -243,23 +246,40 @@ impl Binder<'_> {
             return Ok(steps.clone());
         }
         // An entry that no row needs takes the image of a neighbour.
-        let keys = match self.host.reads_prefix(lookup.number) && segment.identity().is_some() {
-            true => self.prefix_starts(lookup, segment)?,
-            false => self.prepared.needed(lookup.column, segment, None),
+        let steps = if let Some(delimited) = self.host.delimited(lookup.number) {
+            self.delimited_steps((lookup, delimited), segment)?
+        } else if self.host.reads_prefix(lookup.number) && segment.identity().is_some() {
+            let keys = self.prefix_starts(lookup, segment)?;
+            self.entry_images(lookup, segment, &keys)?
+        } else {
+            self.entry_images(lookup, segment, &self.prepared.needed(lookup.column, segment, None))?
         };
-        let dictionary = segment.entries(lookup.column, &keys)?;
-        let image = |(entry, key): (&[u8], i64)| {
-            if let Some(&image) = self.known(lookup).entries.get(entry) {
-                return Ok((key, image));
-            }
-            let image = self.evaluate(lookup, Value::Bytes(entry), None)?;
-            self.known(lookup).entries.insert(entry.into(), image);
-            Ok((key, image))
-        };
-        let steps = dictionary.entries().zip(keys.iter().map(|&key| key.into())).map(image);
-        let steps = Steps::new(steps.collect::<Result<Vec<_>>>()?);
+        let steps = Steps::new(steps);
         self.known(lookup).segments.insert(header, steps.clone());
         Ok(steps)
+    }
+
+    /// Each of these keys, with the image of its entry.
+    pub(super) fn entry_images(
+        &mut self,
+        lookup: Lookup,
+        segment: &dyn Segment,
+        keys: &[u32],
+    ) -> Result<Vec<(i64, u32)>> {
+        let dictionary = segment.entries(lookup.column, keys)?;
+        keys.iter()
+            .zip(dictionary.entries())
+            .map(|(&key, entry)| Ok((key.into(), self.entry_image(lookup, entry)?)))
+            .collect()
+    }
+
+    pub(super) fn entry_image(&mut self, lookup: Lookup, entry: &[u8]) -> Result<u32> {
+        if let Some(&image) = self.known(lookup).entries.get(entry) {
+            return Ok(image);
+        }
+        let image = self.evaluate(lookup, Value::Bytes(entry), None)?;
+        self.known(lookup).entries.insert(entry.into(), image);
+        Ok(image)
     }
 
     /// The first key of each run of a sorted dictionary's entries that a look-up cannot tell apart.

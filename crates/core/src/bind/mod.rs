@@ -19,6 +19,7 @@ mod order;
 mod prepare;
 mod ranks;
 mod rounding;
+mod runs;
 mod scalar;
 mod scope;
 mod tables;
@@ -39,6 +40,7 @@ pub use condition::MAX_PAIRS;
 pub use images::Image;
 pub use order::Runner;
 pub use prepare::{FEW_ENTRIES, HOST_ENTRIES, Marking, Room, Search};
+pub use runs::Delimited;
 pub use scalar::MAX_FLOAT;
 pub use tables::Tables;
 pub use term::Chunk;
@@ -88,6 +90,8 @@ pub trait Host {
     fn prefix(&self, lookup: usize, entry: &[u8]) -> Option<usize>;
     /// Whether [`Self::prefix`] can ever tell.
     fn reads_prefix(&self, lookup: usize) -> bool;
+    /// The leading fields of a string that a look-up reads, if it reads no more.
+    fn delimited(&self, lookup: usize) -> Option<Delimited>;
     /// If a look-up cuts the keys between two bounds into buckets of one length, that length.
     fn bucket_length(&self, lookup: usize, bounds: (i64, i64)) -> Option<u64>;
     /// For such a look-up, the image of a key, and a greater key before which all have that image.
@@ -204,7 +208,8 @@ impl<'a> Located<'a> {
     }
 
     fn with_code(self, code: Option<u64>) -> formula::Formula {
-        code.map_or(formula::Formula::Constant(false), |code| self.with_codes([(code.into(), code.into())]))
+        let Some(code) = code else { return formula::Formula::Constant(false) };
+        self.with_codes([(code.into(), code.into())])
     }
 
     /// The rows whose key lies in one of the ranges.

@@ -119,6 +119,9 @@ impl Bound {
     }
 
     pub fn at_scale(self, scale: u8) -> Self {
+        if scale == self.scale {
+            return self;
+        }
         let rescaled = match power_of_ten(scale - self.scale) {
             Some(factor) => self.times(factor),
             None => self.within(0, 0),

@@ -52,6 +52,8 @@ pub struct Aggregation {
     pub keys: Vec<Key>,
     pub aggregates: Vec<Aggregate>,
     pub estimated_groups: u64,
+    /// How many rows are expected to pass the conditions.
+    pub estimated_rows: u64,
     /// Whether the device can complete the groups, in which case each [`Argument`] is that of a DISTINCT
     /// aggregate, or of the minimum or maximum of strings that sort as their bytes do. Otherwise the arguments are further keys, and the host merges the groups.
     pub completes: bool,

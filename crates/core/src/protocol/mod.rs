@@ -288,6 +288,8 @@ pub struct Opened {
     pub created_at: SystemTime,
     /// How long making it took, unless the kernels had to be built.
     pub opening_time: Option<Duration>,
+    /// Whether the kernels have the shape for CPUs.
+    pub for_cpu: bool,
     pub default_memory_limit: u64,
     pub worker_pid: u32,
     pub mode: Mode,

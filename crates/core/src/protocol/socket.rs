@@ -33,6 +33,14 @@ pub fn guest_file(status: &Path) -> PathBuf {
     status.with_extension("guests")
 }
 
+/// The file in which a worker notes its share of the device's memory, given that of its status. The worker locks it from
+/// when its context is open until it ends.
+pub fn share_file(status: &Path) -> PathBuf {
+    status.with_extension(SHARE_EXTENSION)
+}
+
+pub const SHARE_EXTENSION: &str = "share";
+
 /// The next connection, unless it is another user's.
 pub fn accept(listener: &UnixListener) -> io::Result<Option<UnixStream>> {
     Ok(of_same_user(listener.accept()?.0).ok())

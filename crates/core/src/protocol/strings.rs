@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Chunk, Owner};
-use crate::strings::Patterns;
+use crate::strings::{LeadingFields, Patterns};
 
 /// The most bytes that such a launch is given, and the most that it gives.
 pub const MAX_BYTES: usize = 16 << 20;
@@ -24,6 +24,8 @@ pub enum Task {
         part: u32,
         parts: u32,
     },
+    /// Gives a bitmap of the entries that start a run, in each dictionary.
+    Runs(LeadingFields),
     /// The bulk area has `len` bytes of a dictionary of so many strings. For each resident dictionary it gives each
     /// string's key, or [`super::buffers::NOT_FOUND`].
     Locate {

@@ -1,6 +1,7 @@
 //! What the device does with whole dictionaries: it matches their entries, and numbers them across segments.
 
 mod chain;
+mod fields;
 mod pattern;
 mod regex;
 
@@ -8,6 +9,7 @@ use std::ops::Bound;
 use std::rc::Rc;
 
 pub use chain::{Chain, Derived, Link, Origin};
+pub use fields::LeadingFields;
 pub use pattern::{
     ANY_BYTE, ANY_CHARACTER, ANY_RUN, Case, Encoding, MAX_PATTERNS, MAX_TOKENS, Pattern, Patterns,
 };

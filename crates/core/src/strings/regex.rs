@@ -20,7 +20,7 @@ impl Pattern {
                     depth = if byte == b'(' { depth + 1 } else { depth.checked_sub(1)? };
                     None
                 }
-                b'[' => skip_bracket(&mut text).map(|()| None)?,
+                b'[' => bracket(&mut text).map(|_| None)?,
                 b'{' => skip_bound(&mut text).map(|()| None)?,
                 b'\\' => match *text.split_off_first()? {
                     escaped if escaped.is_ascii_punctuation() || escaped == b' ' => Some(escaped),
@@ -42,15 +42,16 @@ impl Pattern {
     }
 }
 
-/// Skips to the end of a bracket expression that has no escape, class or collating element.
-fn skip_bracket(text: &mut &[u8]) -> Option<()> {
-    let members = text.strip_prefix(b"^").unwrap_or(text);
+/// Takes the rest of a bracket expression that has no escape, class or collating element. Gives its members, and whether it
+/// is negated.
+pub(super) fn bracket<'a>(text: &mut &'a [u8]) -> Option<(&'a [u8], bool)> {
+    let (is_negated, members) = (text.starts_with(b"^"), text.strip_prefix(b"^").unwrap_or(text));
     let end = 1 + members.get(1..)?.iter().position(|&byte| byte == b']')?;
     *text = &members[end + 1..];
-    members[..end].iter().all(|byte| !b"[\\".contains(byte)).then_some(())
+    members[..end].iter().all(|byte| !b"[\\".contains(byte)).then_some((&members[..end], is_negated))
 }
 
-fn skip_bound(text: &mut &[u8]) -> Option<()> {
+pub(super) fn skip_bound(text: &mut &[u8]) -> Option<()> {
     let end = text.iter().position(|&byte| !byte.is_ascii_digit() && byte != b',')?;
     let is_bound = text[0].is_ascii_digit() && text[end] == b'}';
     *text = &text[end + 1..];

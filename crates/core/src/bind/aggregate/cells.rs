@@ -1,5 +1,7 @@
 //! Chooses the cells of a group's slot, and what each row adds to them.
 
+use std::borrow::Cow;
+
 use super::fields::uniform_display;
 use super::layout::{Accumulator, Display, Reading};
 use super::part::{DISPLAY_BITS, Inputs};
@@ -61,8 +63,14 @@ impl Cells {
         }
         let values = parts.iter().flat_map(|part| &part.values);
         let scale = values.clone().map(|value| value.scale).max()?;
-        let values =
-            values.map(|value| certain(value.clone().at_scale(scale))).collect::<Option<Vec<_>>>()?;
+        let values: Cow<[Bound]> = match parts {
+            [only] if values.clone().all(|value| value.scale == scale && is_certain(value)) => {
+                only.values[..].into()
+            }
+            _ => {
+                values.map(|value| certain(value.clone().at_scale(scale))).collect::<Option<Vec<_>>>()?.into()
+            }
+        };
         let (low, high) = (values.iter().map(|v| v.low).min()?, values.iter().map(|v| v.high).max()?);
         let (float, uniform) = (values.iter().any(|value| value.float), uniform_display(&values));
         let rows = i128::from(self.rows);
@@ -104,7 +112,11 @@ impl Cells {
 
 /// The rows that are left to the host are settled by now, so a step that would add to them cannot be taken.
 fn certain(value: Bound) -> Option<Bound> {
-    (value.recheck == Formula::Constant(false)).then_some(value)
+    is_certain(&value).then_some(value)
+}
+
+fn is_certain(value: &Bound) -> bool {
+    value.recheck == Formula::Constant(false)
 }
 
 /// Extremes are unsigned maximums: of the key with its sign flipped, or of its complement.

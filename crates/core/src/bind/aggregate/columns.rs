@@ -138,6 +138,7 @@ impl Pass {
             aggregates: Vec::new(),
             rows,
             estimated_groups: rows,
+            estimated_rows: rows,
             completes: true,
         })
     }

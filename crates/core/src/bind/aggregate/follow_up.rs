@@ -125,6 +125,7 @@ impl FollowUp {
             cells,
             rows: self.rows,
             estimated_groups: range,
+            estimated_rows: self.rows,
         })
     }
 }

@@ -60,6 +60,7 @@ pub struct Part {
     pub(super) aggregates: Vec<Inputs>,
     pub(super) rows: u64,
     pub(super) estimated_groups: u64,
+    pub(super) estimated_rows: u64,
     pub(super) completes: bool,
 }
 
@@ -119,6 +120,7 @@ impl Binder<'_> {
             aggregates,
             rows: segments.iter().map(|segment| u64::from(segment.header().rows)).sum(),
             estimated_groups: aggregation.estimated_groups,
+            estimated_rows: aggregation.estimated_rows,
             completes: aggregation.completes,
         })
     }
@@ -131,13 +133,15 @@ impl Binder<'_> {
         filters: &mut [Filter],
     ) -> Result<Inputs> {
         let &Aggregate { function, ref input, ref argument } = aggregate;
-        let bounds = segments.iter().map(|&segment| self.input(function, input, segment));
-        let bounds = bounds.collect::<Result<Vec<_>>>()?;
+        let mut bounds = Vec::with_capacity(segments.len());
+        for &segment in segments {
+            bounds.push(self.input(function, input, segment)?);
+        }
         // Columns have one scale in a part, but a look-up may meet a finer one in a later segment.
         let scale = bounds.iter().map(|bound| bound.scale).max().unwrap_or(0);
         let carries_display = matches!(function, AggregateFunction::Min | AggregateFunction::Max)
             && uniform_display(&bounds).is_none();
-        let (mut values, mut present) = (Vec::new(), Vec::new());
+        let (mut values, mut present) = (Vec::with_capacity(bounds.len()), Vec::with_capacity(bounds.len()));
         for (bound, filter) in bounds.into_iter().zip(&mut *filters) {
             let mut bound = bound.at_scale(scale);
             if carries_display && !bound.float {

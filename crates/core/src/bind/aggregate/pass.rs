@@ -41,6 +41,7 @@ pub struct Pass {
     /// How many rows the parts have.
     pub(super) rows: u64,
     pub(super) estimated_groups: u64,
+    pub(super) estimated_rows: u64,
 }
 
 impl Pass {
@@ -134,7 +135,9 @@ impl Pass {
             if complete { parts[0].estimated_groups } else { parts[0].estimated_records() };
         let starts = parts.iter().zip(&mut tables).map(|(part, tables)| starts(part, defers, tables));
         let starts = starts.collect::<Result<_>>()?;
-        Ok(Some(Self { layout: Rc::new(layout), tables, starts, words, sets, cells, rows, estimated_groups }))
+        let estimated_rows = parts.iter().map(|part| part.estimated_rows.min(part.rows)).sum();
+        let layout = Rc::new(layout);
+        Ok(Some(Self { layout, tables, starts, words, sets, cells, rows, estimated_groups, estimated_rows }))
     }
 
     /// As [`Self::new`], for one part.
@@ -146,8 +149,9 @@ impl Pass {
     pub fn programs(&self, table: &GroupTable, sets_only: bool) -> Result<Vec<Vec<Program>>> {
         let mut segments = 0..;
         let mut of_part = |starts: &Vec<Writer>| {
-            let program =
-                |(start, segment): (&Writer, _)| self.program(start.clone(), segment, table, sets_only);
+            let program = |(start, segment): (&Writer, _)| {
+                self.program(start.continued(self.cells.addends.len()), segment, table, sets_only)
+            };
             starts.iter().zip(&mut segments).map(program).collect()
         };
         self.starts.iter().map(&mut of_part).collect()
@@ -204,6 +208,7 @@ impl Pass {
 fn starts(part: &Part, defers: bool, tables: &mut Tables) -> Result<Vec<Writer>> {
     let start = |filter: &Filter| match defers {
         true => Program::filtered(&filter.possible, &filter.recheck, tables),
+        false if filter.is_exact() => Program::filtered(&filter.possible, &filter.recheck, tables),
         false => Program::filtered(&filter.sure(), &Formula::Constant(false), tables),
     };
     part.filters.iter().map(start).collect()

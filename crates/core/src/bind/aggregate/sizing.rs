@@ -14,6 +14,13 @@ const SMALL_TABLE: u64 = 1 << 10;
 /// The first attempt has room for at most so many keys. The planner's estimate of more is often wrong by a factor
 /// of ten, and filling or clearing a large table in vain costs more than the sketch.
 const TRIAL_KEYS: u64 = 1 << 14;
+/// ANALYZE reads a sample, so an estimate of more keys than this can be many times too low.
+const SAMPLED_KEYS: u64 = 2048;
+/// On a GPU, unused room for one key costs less than sketching this many rows, and room for `SPARE_KEYS` costs less than a launch.
+const ROWS_PER_SPARE_KEY: u64 = 6;
+const SPARE_KEYS: u64 = 1 << 18;
+/// With this much room for each row, larger tables do not keep other queries waiting.
+const AMPLE_ROW_BYTES: u64 = 64;
 /// With more passes over the rows, PostgreSQL's own plan is quicker.
 const MAX_PASSES: u64 = 256;
 /// Only keys that share their whole hash can make a table overflow so often.
@@ -29,6 +36,8 @@ pub struct Demand {
     pub sets: Vec<u64>,
     /// How often a table has overflowed. Until one has, the numbers are the planner's.
     pub attempts: u32,
+    /// The most keys that the first attempt makes room for.
+    pub trial_keys: u64,
 }
 
 /// The tables of one partition of the groups.
@@ -75,7 +84,7 @@ impl Demand {
     }
 
     fn expected(&self, keys: u64) -> u64 {
-        if self.attempts == 0 { keys.min(TRIAL_KEYS) } else { keys }
+        if self.attempts == 0 { keys.min(self.trial_keys) } else { keys }
     }
 
     fn split(&self, ways: u64) -> Result<Fit> {
@@ -87,7 +96,7 @@ impl Demand {
             partition: Partition { number: number * ways as u32 + way, count: count * ways as u32 },
             groups: self.groups.div_ceil(ways),
             sets: self.sets.iter().map(|keys| keys.div_ceil(ways)).collect(),
-            attempts: self.attempts,
+            ..*self
         };
         Ok(Fit::Split((0..ways as u32).map(share).collect()))
     }
@@ -98,23 +107,47 @@ fn fewest_slots(keys: u64) -> u64 {
     keys + keys / 2
 }
 
+/// How many different keys these words can hold.
+fn combinations(words: &[Word]) -> u64 {
+    words.iter().fold(1, |keys: u64, word| keys.saturating_mul(word.range))
+}
+
 impl Pass {
     /// The keys that the planner expects.
     pub fn demand(&self) -> Demand {
-        let bounded = |estimate: u64, words: &[Word]| {
-            words
-                .iter()
-                .fold(1u64, |keys, word| keys.saturating_mul(word.range))
-                .min(self.rows)
-                .min(estimate)
-                .max(1)
-        };
+        let bounded = |estimate: u64, words: &[Word]| combinations(words).min(self.rows).min(estimate).max(1);
         Demand {
             partition: Partition::default(),
             groups: bounded(self.estimated_groups, &self.words),
             sets: self.sets.iter().map(|set| bounded(set.estimated_keys, &set.words)).collect(),
             attempts: 0,
+            trial_keys: TRIAL_KEYS,
         }
+    }
+
+    /// The keys to make room for on a GPU: as many as there can be, wherever that costs less than a second run.
+    pub fn generous_demand(&self, room: u64) -> Demand {
+        let expected = self.demand();
+        if room / AMPLE_ROW_BYTES < self.rows {
+            return expected;
+        }
+        let generous = |keys: u64, words: &[Word]| match keys {
+            ..=SAMPLED_KEYS => keys,
+            _ => self.estimated_rows.min(combinations(words)).max(keys),
+        };
+        let (keys, range) = (generous(expected.groups, &self.words), combinations(&self.words));
+        // Unlike a set, a table of groups is read afterwards, slot by slot.
+        let groups = if keys <= SPARE_KEYS.max(self.rows / ROWS_PER_SPARE_KEY) {
+            keys
+        } else if self.words.len() == 1 && range <= (4 * expected.groups).max(self.rows / 2) {
+            range
+        } else {
+            TRIAL_KEYS
+        };
+        let sets = self.sets.iter().zip(&expected.sets).map(|(set, &keys)| generous(keys, &set.words));
+        // With three slots for each expected key, this has room for all rows.
+        let sets = sets.map(|keys| keys.min(SPARE_KEYS.max(self.rows / 2)));
+        Demand { groups, sets: sets.collect(), trial_keys: u64::MAX, ..expected }
     }
 
     /// Fits the tables in `room` bytes, of which each slot of the groups needs `slot_extra` for itself in the

@@ -35,6 +35,7 @@ impl Part {
             aggregates: view.aggregates.iter().map(|&number| self.aggregates[number].clone()).collect(),
             rows: self.rows,
             estimated_groups: view.estimated_groups,
+            estimated_rows: self.estimated_rows,
             completes: view.completes,
         }
     }
