@@ -20,4 +20,4 @@ def test_the_driver_gives_postgresqls_answers(new_cluster: NewCluster, shape: st
         live.allow(device)
         runner = Runner(device, plain, effort.SEED + 2)
         runner.run(effort.GENERATED_QUERIES // 2)
-        assert runner.conclude() == [], f"\n{runner.tally}"
+        assert runner.conclude() == [], f"\n{runner.coverage}"

@@ -13,10 +13,11 @@ COMPILERS = Path(os.environ.get("OPENCL_TEST_COMPILERS", "/"))
 LIBRARIES = COMPILERS / "usr/lib/x86_64-linux-gnu"
 SHAPE = ["-cl-std=CL1.2", "-DGROUP_SIZE=256", "-DTILE_WORDS=1024"]
 DOUBLES, WIDE_ATOMICS = ["-DDOUBLES"], ["-DWIDE_ATOMICS", "-DWIDE_MAXIMUM"]
-# With more, a compute unit of AMD's has room for only one work-group of the scan.
-MOST_VECTOR_REGISTERS = 128
-# Intel's compiler spills a few of the scan's values. This is in bytes for each of its hardware threads.
-MOST_SPILLED_BYTES = 4096
+# With more, a compute unit has room for only one work-group of the scan. That of gfx90a has twice the registers.
+MOST_VECTOR_REGISTERS = {"gfx900": 128, "gfx90a": 256, "gfx1030": 128}
+MOST_SPILLED_REGISTERS = 16
+# Intel's compiler gives a work-item's arrays and spills together. The scan's arrays take 1 kB.
+MOST_PRIVATE_BYTES = 2048
 
 
 @pytest.fixture(scope="module")
@@ -42,16 +43,18 @@ def figures(description: str, *names: str) -> list[int]:
     return [max(map(int, re.findall(rf"\b{name}: +(\d+)", description)), default=0) for name in names]
 
 
-@pytest.mark.parametrize("gpu", ["gfx900", "gfx90a", "gfx1030"])
+@pytest.mark.parametrize("gpu", MOST_VECTOR_REGISTERS)
 def test_amd(source: Path, gpu: str) -> None:
     target = ["-target", "amdgcn-amd-amdhsa", f"-mcpu={gpu}", f"--rocm-device-lib-path={LIBRARIES / 'amdgcn/bitcode'}"]
     assembly = run("clang-15", "-x", "cl", "-O3", *target, *SHAPE, *DOUBLES, *WIDE_ATOMICS, "-S", "-o-", source)
     kernels = dict(re.findall(r"^    \.name: +(\w+)\n(.*?)\.wavefront_size", assembly, re.MULTILINE | re.DOTALL))
     assert kernels.keys() == kernel_names(source)
     for name, description in kernels.items():
-        registers, spilled, private = figures(description, "vgpr_count", "vgpr_spill_count", "private_segment_fixed_size")
+        registers, spilled, private = figures(
+            description, "vgpr_count", "vgpr_spill_count", "private_segment_fixed_size"
+        )
         print(f"{gpu} {name}: {registers} vector registers, {spilled} spilled, {private} private bytes")
-        assert 0 < registers <= MOST_VECTOR_REGISTERS and spilled == 0
+        assert 0 < registers <= MOST_VECTOR_REGISTERS[gpu] and spilled <= MOST_SPILLED_REGISTERS
 
 
 @pytest.mark.parametrize(
@@ -67,6 +70,8 @@ def test_intel(source: Path, tmp_path: Path, gpu: str, features: list[str]) -> N
     assert kernels.keys() >= kernel_names(source)
     for name, description in kernels.items():
         (width,) = figures(description, "simd_size")
-        buffers = dict(re.findall(r"usage: +(\w+)\n +size: +(\d+)", description))
-        print(f"{gpu} {name}: SIMD {width}, {buffers}")
-        assert width > 0 and int(buffers.get("spill_fill_space", 0)) <= MOST_SPILLED_BYTES
+        # All but `private_space` are given for a hardware thread, which runs `width` work-items.
+        spaces = re.findall(r"usage: +(\w+)\n +size: +(\d+)", description)
+        private = sum(int(size) // (1 if usage == "private_space" else width) for usage, size in spaces)
+        print(f"{gpu} {name}: SIMD {width}, {private} private bytes")
+        assert width > 0 and private <= MOST_PRIVATE_BYTES

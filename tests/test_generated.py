@@ -21,7 +21,7 @@ def test_generated_queries_get_postgresqls_answers(db: Session, other: Session, 
         live.allow(db)
     runner = Runner(db, other, effort.SEED)
     runner.run(effort.GENERATED_QUERIES)
-    assert runner.conclude() == [], f"\n{runner.tally}"
+    assert runner.conclude() == [], f"\n{runner.coverage}"
     assert db.rows("SELECT rolname FROM pg_roles WHERE rolname LIKE 'opencl_generator%'") == []
 
 

@@ -115,7 +115,7 @@ def test_generated_queries_in_the_gpu_shape_on_a_cpu(new_cluster: NewCluster) ->
         live.allow(device)
         runner = Runner(device, plain, effort.SEED + 1)
         runner.run(effort.GENERATED_QUERIES // 8)
-        assert runner.conclude() == [], f"\n{runner.tally}"
+        assert runner.conclude() == [], f"\n{runner.coverage}"
         assert device.rows("SELECT name FROM cl_programs()") == [("scan_gpu",)]
 
 

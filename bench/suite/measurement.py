@@ -67,7 +67,7 @@ class Measurement:
         try:
             if plan.uses_device:
                 plan = explain(session, sql, analyze=True, timing=False)
-            if any(_COLD in reason for reason in plan.texts("Fallback")):
+            if any(_COLD in reason for reason in plan.values("Fallback")):
                 # With this setting a query waits for the device.
                 with session.settings({"enable_seqscan": "off"}):
                     session.execute(sql)

@@ -69,7 +69,7 @@ def main() -> int:
             device.set("opencl.context", arguments.context)
         runner = Runner(device, plain, arguments.seed, families)
         status, problems = judge(runner, arguments.queries, arguments.table)
-    print(runner.tally, *problems, sep="\n\n")
+    print(runner.coverage, *problems, sep="\n\n")
     return status
 
 

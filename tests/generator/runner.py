@@ -51,7 +51,7 @@ class Runner:
         self.plain = plain
         self.seed = seed
         self.families = families
-        self.tally = Coverage(families)
+        self.coverage = Coverage(families)
         self._tables = 0
         self._launches = 0
         self._schema = f"opencl_generator_{device.pid}"
@@ -63,14 +63,14 @@ class Runner:
         plain.run(PLAIN_SETTINGS)
 
     def run(self, queries: int) -> None:
-        while self.tally.cases < queries:
+        while self.coverage.cases < queries:
             self._run_next_table()
 
     def conclude(self) -> list[str]:
         """Runs more tables until the coverage is conclusive, and returns what used the device too seldom."""
-        while not self.tally.is_conclusive():
+        while not self.coverage.is_conclusive():
             self._run_next_table()
-        return self.tally.shortfalls()
+        return self.coverage.shortfalls()
 
     def _run_next_table(self) -> None:
         self.run_table(self._tables)
@@ -120,7 +120,7 @@ class Runner:
             outcomes = ["raised"]
         else:
             outcomes = self._outcomes(query) if self._launches > launched_before else []
-        self.tally.add(number, [query.shape, *(f"{query.shape}: {name}" for name in query.features)], outcomes)
+        self.coverage.add(number, [query.shape, *(f"{query.shape}: {name}" for name in query.features)], outcomes)
 
     def _outcomes(self, query: Query) -> list[str]:
         """Returns the outcomes under which a query that launched a kernel is counted."""

@@ -107,8 +107,11 @@ INLINE void run_passing(const Machine *m, const Program *program, uint tile_row,
 }
 
 /* NVIDIA's compiler ignores a limit on registers for a kernel that names its size. */
-#ifdef NVIDIA
+#if defined(NVIDIA)
 #define SIZED
+#elif defined(__AMDGCN__)
+/* With more registers, a compute unit of AMD's before RDNA has room for only one work-group. */
+#define SIZED __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1), amdgpu_num_vgpr(128)))
 #else
 #define SIZED __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))
 #endif
