@@ -15,12 +15,14 @@ def table(db: Session) -> None:
     """The URLs all differ. Some have too few fields, some another scheme, and some a line break in their path."""
     db.run_each(
         f"""CREATE TABLE t AS SELECT id, s, s::varchar(60) AS v, s::char(60) AS c FROM (
-                SELECT g AS id, CASE WHEN g % 400 = 0 THEN 'ftp' ELSE (ARRAY['http', 'https'])[1 + g % 2] END || '://' ||
+                SELECT g AS id,
+                       CASE WHEN g % 400 = 0 THEN 'ftp' ELSE (ARRAY['http', 'https'])[1 + g % 2] END || '://' ||
                        (ARRAY['a.org', 'www.a.org', 'www.', 'é.fr', 'a.org.uk', 'a', NULL])[1 + g % 7] || '/' ||
                        (ARRAY['', 'x/', E'y\\n', '/'])[1 + g % 9 % 4] || g AS s
                 FROM generate_series(1, {ROWS}) g
                 UNION ALL
-                SELECT -1, unnest(ARRAY['', '/', '//', '///', 'http://a', 'http://a/', 'http://a.org', 'ftp://a/'])) urls;
+                SELECT -1, unnest(ARRAY['', '/', '//', '///', 'http://a', 'http://a/', 'http://a.org', 'ftp://a/'])
+            ) urls;
             CREATE INDEX ON t USING opencl (id, s, v, c);
             INSERT INTO t SELECT 0, s, s, s FROM unnest(ARRAY['http://a.org/late', 'http://late/']) s""",
         "VACUUM ANALYZE t",
@@ -73,7 +75,8 @@ def test_expressions_that_read_further(db: Session, expression: str) -> None:
 @pytest.mark.parametrize("column", ["s", "c"])
 def test_spaces_as_delimiters(db: Session, column: str) -> None:
     db.run_each(
-        "UPDATE t SET s = 'x' || id % 5 || ' ' || nullif(id, 7), c = 'x' || id % 5 || coalesce(' ' || nullif(id, 7), '')",
+        "UPDATE t SET s = 'x' || id % 5 || ' ' || nullif(id, 7), "
+        "c = 'x' || id % 5 || coalesce(' ' || nullif(id, 7), '')",
         "REINDEX TABLE t",
         "VACUUM ANALYZE t",
     )
