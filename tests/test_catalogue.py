@@ -107,7 +107,7 @@ def test_what_a_version_lacks_is_null_or_absent(odd: Cluster, minor: int) -> Non
         assert info[column] == properties.get(clinfo.DEVICE_COLUMNS[column]) == want, column
     assert None not in properties.values()
     assert info["spir_versions"] is info["spir_version_majors"] is None
-    assert not [name for name in properties if clinfo.VENDORS_OWN.search(name)]
+    assert not [name for name in properties if clinfo.VENDOR_EXTENSION.search(name)]
     assert not info["usable"]
     assert "OpenCL C 1.2" in info["unusable_reason"]
 

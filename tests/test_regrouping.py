@@ -16,7 +16,7 @@ QUERIES = [
     "SELECT browser || ' / ' || site, count(*) FROM visits WHERE ms > 100 GROUP BY 1 HAVING count(*) > 150",
     "SELECT CASE WHEN site > 3 THEN browser WHEN ms > 5000 THEN 'slow' END, max(source) FROM visits GROUP BY 1",
     "SELECT make_date(2020, site + 1, flags), count(*) FROM visits GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 5",
-    r"SELECT regexp_replace(source, '^https://www\.([^/]+).*', '\1'), count(DISTINCT site) FROM visits GROUP BY 1",
+    "SELECT regexp_replace(source, '[0-9]', '', 'g'), count(DISTINCT site) FROM visits GROUP BY 1",
     "SELECT DISTINCT family(browser), site FROM visits",
     "SELECT site, sum(share(flags)), avg(share(flags) * 0.5), max(family(source) || browser) FROM visits GROUP BY 1",
     "SELECT site, sum(price) FILTER (WHERE family(browser) = 'F'), count(*) FROM visits GROUP BY 1",
