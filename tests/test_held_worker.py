@@ -90,8 +90,8 @@ def test_scans_that_wait_run_in_one_launch_and_all_use_one_queue(gated: Gated) -
                 wait_until(lambda: shared_worker(observer)["kernel_launches"] == asked, "all requests")
             for query, answer in zip(waiting, answers, strict=True):
                 assert_same(query.result(), answer)
-    # Each of the four turns may pass to a waiter before the first of those has taken the rest along. And the last request
-    # may have been counted just before it began to wait.
+    # Each of the four turns may pass to a waiter before the first of those has taken the rest along. And the last
+    # request may have been counted just before it began to wait.
     assert len(launches) <= 4 + 4 + 1 and len({launch.queue for launch in launches}) == 1
 
 
