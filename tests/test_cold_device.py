@@ -1,7 +1,10 @@
 """A query does not wait for a cold device if PostgreSQL is quicker, and a loader makes the device ready meanwhile."""
 
+import os
+import signal
 from collections.abc import Iterator
 from pathlib import Path
+from threading import Timer
 
 import psycopg
 import pytest
@@ -12,7 +15,7 @@ from tests.support.oracle import check_answer
 from tests.support.plans import Plan, analyze, explain
 from tests.support.processes import wait_until
 from tests.support.session import Session
-from tests.support.workers import MODES, many_sessions, workers
+from tests.support.workers import MODES, many_sessions, shared_worker, workers
 
 COLD = "the device is not ready yet, and PostgreSQL is quicker than waiting for it"
 TOTALS = "SELECT k, sum(v) FROM facts WHERE id > 5 GROUP BY k"
@@ -90,18 +93,15 @@ def test_only_the_columns_that_are_read_are_loaded_and_then_their_ids(cluster: C
         check_answer(session, sql)
 
 
-def test_a_new_connection_uses_a_warm_shared_context_at_once(cluster: Cluster) -> None:
+def test_a_new_connection_uses_a_warm_shared_context_though_its_greeting_is_late(cluster: Cluster) -> None:
     with connect(cluster, "shared") as first:
         first.run(TOTALS)
-    with connect(cluster, "shared") as observer:
+    with connect(cluster, "shared") as observer, connect(cluster, "shared") as session:
         await_loader(observer)
-
-    def is_served() -> bool:
-        """A busy machine can delay the worker's greeting."""
-        with connect(cluster, "shared") as session:
-            return not analyze(session, TOTALS).fallbacks()
-
-    assert any(is_served() for _ in range(5))
+        worker = shared_worker(observer)["pid"]
+        os.kill(worker, signal.SIGSTOP)
+        Timer(0.3, os.kill, (worker, signal.SIGCONT)).start()
+        assert uploaded(analyze(session, TOTALS)) == 0
 
 
 @pytest.mark.parametrize("setting", ["enable_seqscan = off", "opencl.fallback = off", "seq_page_cost = 10000"])
