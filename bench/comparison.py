@@ -29,6 +29,7 @@ class Comparison:
     plain_query: Query | None = None
     over_postgres: Target = NO_TARGET
     over_duckdb: Target = NO_TARGET
+    milliseconds: Target = NO_TARGET
     with_duckdb: bool = True
     may_upload: bool = False
     float_columns: tuple[int, ...] = ()
@@ -52,7 +53,11 @@ def compare(run: Run, comparison: Comparison) -> dict[str, float]:
     batches |= time_plain(run, plain_queries, comparison)
     check_answers(batches, plain_queries[WARM_UPS:], comparison.float_columns)
 
-    medians = {name: run.report.median(name, batch.milliseconds, "ms") for name, batch in batches.items()}
+    targets = {"opencl_ext": comparison.milliseconds}
+    medians = {
+        name: run.report.median(name, batch.milliseconds, "ms", targets.get(name, NO_TARGET))
+        for name, batch in batches.items()
+    }
     report_speed_ups(run, medians, comparison.over_postgres, comparison.over_duckdb)
     return medians
 

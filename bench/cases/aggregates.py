@@ -71,7 +71,12 @@ def _measure(run: Run, index: Columns, comparison: Comparison) -> dict[str, floa
 
 
 def q6(run: Run) -> None:
-    comparison = Comparison(q6_query, over_postgres=Target(gpu=800), over_duckdb=Target(gpu=30, cpu=3))
+    comparison = Comparison(
+        q6_query,
+        over_postgres=Target(gpu=800),
+        over_duckdb=Target(gpu=30, cpu=3),
+        milliseconds=Target(gpu=0.5, is_ceiling=True),
+    )
     first_query(run, q6_query, _measure(run, Q6_INDEX, comparison))
 
 
