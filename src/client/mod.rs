@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use opencl_ext_core::protocol::Mode;
-use opencl_ext_core::protocol::socket::{connect, guest_file};
+use opencl_ext_core::protocol::socket::{connect, loader_file};
 use serde::{Deserialize, Serialize};
 
 pub use builder::build;
@@ -68,7 +68,7 @@ impl Wanted {
             ));
         };
         may_start(Mode::Backend).then_some(()).ok_or(Error::Cold)?;
-        let (socket, channel) = (guest_file(&slot.1), Channel::start(Some(slot)).map_err(failed_to_start)?);
+        let (socket, channel) = (loader_file(&slot.1), Channel::start(Some(slot)).map_err(failed_to_start)?);
         let worker_address = channel.own_pid().map(|worker_pid| WorkerAddress { socket, worker_pid });
         Ok((Context::open(channel, self.device.clone())?, worker_address))
     }

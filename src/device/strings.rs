@@ -135,7 +135,7 @@ impl Device<'_> {
         let derivation = Derivation {
             target,
             owner: self.owner,
-            own: searched.len() as u32,
+            dictionary: searched.len() as u32,
             searched: searched.len() as u32,
             codes: target_link.codes(),
             width: column.width,
@@ -246,7 +246,7 @@ impl Device<'_> {
         while !ids.is_empty() {
             let batch = &ids[..(room / each).clamp(1, ids.len())];
             let capacity = batch.len() * each;
-            let task = Task::Spell { ids: batch.len() as u32, capacity: capacity as u32 };
+            let task = Task::Decode { ids: batch.len() as u32, capacity: capacity as u32 };
             self.run_task(&chain.links, task, scanned, |bulk| {
                 bulk[..size_of_val(batch)].copy_from_slice(bytemuck::cast_slice(batch))
             })?;

@@ -1,6 +1,6 @@
 /* Joins, and the other kernels that read and write a query's workspace. See protocol/workspace.rs in the core.
  *
- * A hash table has one slot for each distinct key, with the number of some row that has it: the key's leader.
+ * A hash table has one slot for each distinct key, with the number of some row that has it: the key's head.
  * Keys are compared in the build side's own columns, so a slot takes one 32-bit atomic however wide they are.
  * Rows are counted from 1 wherever 0 stands for none. Whatever is read from the workspace may be anything,
  * so it is checked before it becomes an address.
@@ -17,8 +17,8 @@ typedef struct {
 } JoinInput;
 
 typedef struct {
-    ulong totals, slots_at, followers_at, leaders_at, first_key;
-    uint slots, key_count, is_dense, counts_followers;
+    ulong totals, slots_at, duplicates_at, heads_at, first_key;
+    uint slots, key_count, is_dense, counts_duplicates;
 } JoinTable;
 
 /* A work-group takes `share` rows for each work-item, and neighbours take neighbouring rows. */
@@ -98,8 +98,8 @@ __kernel void filter_keys(__global uchar *space, uint share, Numbers keys, uint 
     add_total(TOTAL(totals, 0), &partial, set);
 }
 
-/* The leader of a row's key, or 0. With `inserts` the row is the build side's, and becomes the leader of a new key. */
-INLINE uint leader_of(__global uchar *space, const JoinTable *t, const JoinInput *build, const JoinInput *input,
+/* The head of a row's key, or 0. With `inserts` the row is the build side's, and becomes the head of a new key. */
+INLINE uint head_of(__global uchar *space, const JoinTable *t, const JoinInput *build, const JoinInput *input,
                       uint row, bool inserts)
 {
     ulong key[MAX_JOIN_KEYS] = {0}, hash = 0;
@@ -114,104 +114,104 @@ INLINE uint leader_of(__global uchar *space, const JoinTable *t, const JoinInput
     }
     for (uint tries = 0; tries < t->slots; tries++, slot = slot + 1 < t->slots ? slot + 1 : 0) {
         __global uint *held = WORDS_AT(t->slots_at) + slot;
-        uint leader = inserts ? PEEK32(held) : *held;
-        if (leader == 0 && inserts && (leader = atomic_cmpxchg(held, 0, row + 1)) == 0)
+        uint head = inserts ? PEEK32(held) : *held;
+        if (head == 0 && inserts && (head = atomic_cmpxchg(held, 0, row + 1)) == 0)
             return row + 1;
-        if (leader - 1 >= build->rows)
+        if (head - 1 >= build->rows)
             return 0;
         bool is_equal = true;
         if (!t->is_dense) {
             ulong other;
-            EACH_KEY is_equal = is_equal && number_at(space, build->keys + k, leader - 1, &other) && other == key[k];
+            EACH_KEY is_equal = is_equal && number_at(space, build->keys + k, head - 1, &other) && other == key[k];
         }
         if (is_equal)
-            return leader;
+            return head;
     }
     return 0;
 }
 
-/* Total 0 counts the followers: the rows whose key has another leader. */
+/* Total 0 counts the duplicates: the rows whose key has another head. */
 __kernel void build_table(__global uchar *space, uint share, JoinTable table, JoinInput build)
 {
     __local ulong partial;
-    uint followers = 0;
+    uint duplicates = 0;
     EACH_ROW(build.rows) {
         reconverge(warp_below(end, row));
-        const uint leader = leader_of(space, &table, &build, &build, row, true);
-        if (table.counts_followers) {
-            const bool follows = leader != 0 && leader != row + 1;
-            WORDS_AT(table.leaders_at)[row] = follows ? leader : 0;
-            if (follows)
-                atomic_inc(WORDS_AT(table.followers_at) + leader - 1);
-            followers += follows;
+        const uint head = head_of(space, &table, &build, &build, row, true);
+        if (table.counts_duplicates) {
+            const bool is_duplicate = head != 0 && head != row + 1;
+            WORDS_AT(table.heads_at)[row] = is_duplicate ? head : 0;
+            if (is_duplicate)
+                atomic_inc(WORDS_AT(table.duplicates_at) + head - 1);
+            duplicates += is_duplicate;
         }
     }
-    add_total(TOTAL(table.totals, 0), &partial, followers);
+    add_total(TOTAL(table.totals, 0), &partial, duplicates);
 }
 
-/* Writes each row's leader. Total 1 counts the rows that have one, and total 2 their further matches. */
+/* Writes each row's head. Total 1 counts the rows that have one, and total 2 their further matches. */
 __kernel void probe_table(__global uchar *space, uint share, JoinTable table, JoinInput build, JoinInput probe,
                           ulong found)
 {
     __local ulong partial[2];
-    const bool has_followers = table.counts_followers && *TOTAL(table.totals, 0) != 0;
+    const bool has_duplicates = table.counts_duplicates && *TOTAL(table.totals, 0) != 0;
     ulong matched = 0, further = 0;
     EACH_ROW(probe.rows) {
-        const uint leader = leader_of(space, &table, &build, &probe, row, false);
-        WORDS_AT(found)[row] = leader;
-        matched += leader != 0;
-        if (has_followers && leader != 0)
-            further += WORDS_AT(table.followers_at)[leader - 1];
+        const uint head = head_of(space, &table, &build, &probe, row, false);
+        WORDS_AT(found)[row] = head;
+        matched += head != 0;
+        if (has_duplicates && head != 0)
+            further += WORDS_AT(table.duplicates_at)[head - 1];
     }
     add_total(TOTAL(table.totals, 1), partial, matched);
     add_total(TOTAL(table.totals, 2), partial + 1, further);
 }
 
-/* This and the next list the followers of each leader together. Here `starts` gets the end of each list. */
-__kernel void place_followers(__global uchar *space, uint share, ulong totals, ulong followers, ulong starts, uint rows)
+/* This and the next list the duplicates of each head together. Here `starts` gets the end of each list. */
+__kernel void place_duplicates(__global uchar *space, uint share, ulong totals, ulong duplicates, ulong starts, uint rows)
 {
     __local uint partial;
     uint count = 0;
-    EACH_ROW(rows) count += WORDS_AT(followers)[row];
+    EACH_ROW(rows) count += WORDS_AT(duplicates)[row];
     uint at = reserve(TOTAL(totals, 0), &partial, count);
-    EACH_ROW(rows) WORDS_AT(starts)[row] = at += WORDS_AT(followers)[row];
+    EACH_ROW(rows) WORDS_AT(starts)[row] = at += WORDS_AT(duplicates)[row];
 }
 
-__kernel void list_followers(__global uchar *space, uint share, ulong leaders, ulong starts, ulong lists, uint rows)
+__kernel void list_duplicates(__global uchar *space, uint share, ulong heads, ulong starts, ulong lists, uint rows)
 {
     EACH_ROW(rows) {
-        const uint leader = WORDS_AT(leaders)[row];
-        if (leader - 1 < rows)
-            WORDS_AT(lists)[min(atomic_dec(WORDS_AT(starts) + leader - 1) - 1, rows - 1)] = row;
+        const uint head = WORDS_AT(heads)[row];
+        if (head - 1 < rows)
+            WORDS_AT(lists)[min(atomic_dec(WORDS_AT(starts) + head - 1) - 1, rows - 1)] = row;
     }
 }
 
-INLINE uint matches_of(__global uchar *space, ulong followers, uint has_followers, uint build_rows, uint leader)
+INLINE uint matches_of(__global uchar *space, ulong duplicates, uint has_duplicates, uint build_rows, uint head)
 {
-    return leader - 1 >= build_rows ? 0 : has_followers ? 1 + WORDS_AT(followers)[leader - 1] : 1;
+    return head - 1 >= build_rows ? 0 : has_duplicates ? 1 + WORDS_AT(duplicates)[head - 1] : 1;
 }
 
 /* Writes the two row numbers of each match, counted from 0. Total 1 counts the matches; those beyond `capacity` are
  * not written, so the kernel's time is bounded too. */
 __kernel void write_pairs(__global uchar *space, uint share, ulong totals, ulong found, uint first, uint rows,
-                          ulong followers, ulong starts, ulong lists, uint has_followers, uint build_rows,
+                          ulong duplicates, ulong starts, ulong lists, uint has_duplicates, uint build_rows,
                           ulong probe_out, ulong build_out, uint capacity)
 {
     __local ulong partial;
     __local uint position;
     ulong count = 0;
-    EACH_ROW(rows) count += matches_of(space, followers, has_followers, build_rows, WORDS_AT(found)[first + row]);
+    EACH_ROW(rows) count += matches_of(space, duplicates, has_duplicates, build_rows, WORDS_AT(found)[first + row]);
     add_total(TOTAL(totals, 1), &partial, count);
     ulong at = reserve(TOTAL(totals, 0), &position, count);
     if (at + count > capacity)
         return;
     EACH_ROW(rows) {
-        const uint leader = WORDS_AT(found)[first + row];
-        const uint matches = matches_of(space, followers, has_followers, build_rows, leader);
-        const uint start = matches > 1 ? WORDS_AT(starts)[leader - 1] : 0;
+        const uint head = WORDS_AT(found)[first + row];
+        const uint matches = matches_of(space, duplicates, has_duplicates, build_rows, head);
+        const uint start = matches > 1 ? WORDS_AT(starts)[head - 1] : 0;
         for (uint i = 0; i < matches && at < capacity; i++, at++) {
             WORDS_AT(probe_out)[at] = first + row;
-            WORDS_AT(build_out)[at] = i == 0 ? leader - 1 : WORDS_AT(lists)[min(start + i - 1, build_rows - 1)];
+            WORDS_AT(build_out)[at] = i == 0 ? head - 1 : WORDS_AT(lists)[min(start + i - 1, build_rows - 1)];
         }
     }
 }

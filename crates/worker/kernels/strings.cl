@@ -224,7 +224,7 @@ __kernel void locate_strings(STRING_PARAMETERS, uint strings, uint bytes)
 }
 
 /* `input` has `count` ids. Each of their strings starts on a word. */
-__kernel void spell_ids(STRING_PARAMETERS, uint dictionaries, uint capacity)
+__kernel void decode_ids(STRING_PARAMETERS, uint dictionaries, uint capacity)
 {
     Bytes slabs[SLABS];
     GATHER_SLABS(slabs);
@@ -240,14 +240,14 @@ __kernel void spell_ids(STRING_PARAMETERS, uint dictionaries, uint capacity)
     }
 }
 
-/* Gives each entry of the dictionary `own` its length, id or rank. Both it and those that are searched are
+/* Gives each entry of the dictionary `numbered` its length, id or rank. Both it and those that are searched are
  * sorted, so a run of entries is merged with each of them. */
-__kernel void number_entries(STRING_PARAMETERS, uint own, uint searched, uint form)
+__kernel void number_entries(STRING_PARAMETERS, uint numbered, uint searched, uint form)
 {
     Bytes slabs[SLABS];
     GATHER_SLABS(slabs);
-    const Entries e = entries_of(slabs, work + own);
-    const uint start = get_global_id(0) * share, first = work[own].first;
+    const Entries e = entries_of(slabs, work + numbered);
+    const uint start = get_global_id(0) * share, first = work[numbered].first;
     for (uint key = start; key < SHARE_END; key++) {
         const String s = entry(&e, key);
         uint length = s.end - s.start;

@@ -69,7 +69,7 @@ fn run() -> io::Result<()> {
     let server: &'static Server = Box::leak(Box::new(Server::new(mode, cache, status.clone())));
     if let Some(status) = status {
         server.report_on(&status)?;
-        (mode == Mode::Backend).then(|| server.admit_guests(&status)).transpose()?;
+        (mode == Mode::Backend).then(|| server.admit_loaders(&status)).transpose()?;
     }
     match mode {
         Mode::Backend => {

@@ -76,14 +76,14 @@ impl Server {
     }
 
     /// Lets loaders use a backend's own context.
-    pub fn admit_guests(&'static self, status: &Path) -> io::Result<()> {
-        let listener = socket::listen(&socket::guest_file(status))?;
+    pub fn admit_loaders(&'static self, status: &Path) -> io::Result<()> {
+        let listener = socket::listen(&socket::loader_file(status))?;
         let admit = move || {
             loop {
                 let _ = socket::accept(&listener).map(|peer| peer.map(|peer| self.admit(peer)));
             }
         };
-        std::thread::Builder::new().name("guests".into()).spawn(admit).map(drop)
+        std::thread::Builder::new().name("loaders".into()).spawn(admit).map(drop)
     }
 
     fn admit(&'static self, socket: UnixStream) -> io::Result<()> {

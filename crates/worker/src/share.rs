@@ -21,7 +21,7 @@ fn next_share(memory: u64, contexts: u32, taken: &[u64]) -> u64 {
 
 /// Takes a share of at most `usual` bytes, for as long as this process lives.
 pub fn claim(status: &Path, device: &Device, usual: u64, contexts: u32) -> io::Result<u64> {
-    let (folder, own, address) =
+    let (folder, note_path, address) =
         (status.parent().unwrap_or(status), share_file(status), (device.platform, device.number));
     let turn = File::create(folder.join("shares.lock"))?;
     turn.lock()?;
@@ -29,14 +29,14 @@ pub fn claim(status: &Path, device: &Device, usual: u64, contexts: u32) -> io::R
         let is_held =
             path.extension()? == SHARE_EXTENSION && File::open(path).ok()?.try_lock_shared().is_err();
         let (its_address, bytes): ((u32, u32), u64) = postcard::from_bytes(&fs::read(path).ok()?).ok()?;
-        (is_held && its_address == address && path != own).then_some(bytes)
+        (is_held && its_address == address && path != note_path).then_some(bytes)
     };
     let taken: Vec<_> = fs::read_dir(folder)?.flatten().filter_map(|entry| share_in(&entry.path())).collect();
     let share =
         usual.min(next_share(device.number_of("CL_DEVICE_GLOBAL_MEM_SIZE").unwrap_or(0), contexts, &taken));
     // The worker that had this place may not have ended yet.
-    let _ = fs::remove_file(&own);
-    let mut note = File::create(own)?;
+    let _ = fs::remove_file(&note_path);
+    let mut note = File::create(note_path)?;
     note.lock().and_then(|()| note.write_all(&to_bytes(&(address, share))))?;
     std::mem::forget(note);
     Ok(share)

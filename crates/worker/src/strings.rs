@@ -20,7 +20,7 @@ use crate::kernels::Numbering;
 use crate::launch::{Placed, require, slab_number};
 use crate::shape::Weight;
 
-/// This much is read along with the size of the spelled strings, which spares a few of them a second read.
+/// This much is read along with the size of the decoded strings, which spares a few of them a second read.
 const EARLY_BYTES: usize = 32 << 10;
 /// A work-item of a GPU looks for so many entries, of which only the first needs a whole binary search.
 const MERGED_ENTRIES: u32 = 8;
@@ -60,7 +60,7 @@ struct Kernels {
     matches: Kernel,
     runs: Kernel,
     locate: Kernel,
-    spell: Kernel,
+    decode: Kernel,
     entries: Kernel,
     rows: Kernel,
 }
@@ -114,7 +114,7 @@ impl Searcher {
             matches: kernel("match_entries")?,
             runs: kernel("mark_runs")?,
             locate: kernel("locate_strings")?,
-            spell: kernel("spell_ids")?,
+            decode: kernel("decode_ids")?,
             entries: kernel("number_entries")?,
             rows: kernel("number_rows")?,
         };
@@ -180,14 +180,15 @@ impl Searcher {
             }
             Task::Runs(_) => (0, total as usize / 8),
             &Task::Locate { strings, len } => (len as usize, 4 * strings as usize * count),
-            &Task::Spell { ids, capacity } => {
+            &Task::Decode { ids, capacity } => {
                 (4 * ids as usize, 8 * (1 + ids as usize) + (capacity as usize).next_multiple_of(8))
             }
             Task::Derive(derivation) => {
-                let own = dictionaries.get(derivation.own as usize).map_or(0, |own| own.entries);
+                let entries =
+                    dictionaries.get(derivation.dictionary as usize).map_or(0, |found| found.entries);
                 let slab = slab_number(&mut slabs, chunks[count].buffer)?.into();
                 dictionaries.push(Dictionary { address: chunks[count].offset, slab, ..Dictionary::zeroed() });
-                (0, 4 * own as usize + derivation.target.len as usize)
+                (0, 4 * entries as usize + derivation.target.len as usize)
             }
         };
         require(input_bytes <= MAX_BYTES && (1..=MAX_BYTES).contains(&out_bytes), "a batch is too large")?;
@@ -228,16 +229,16 @@ impl Searcher {
                 };
                 commands.read(out, 0, &mut bulk[..out_bytes])
             }
-            Task::Spell { ids, capacity } => {
+            Task::Decode { ids, capacity } => {
                 commands.clear(out, 8)?;
                 // SAFETY: the kernel checks each id, and the room for each string.
                 unsafe {
-                    arguments.launch((context, commands), &kernels.spell, (ids, 1), &[count, capacity])?
+                    arguments.launch((context, commands), &kernels.decode, (ids, 1), &[count, capacity])?
                 };
                 let early = out_bytes.min(EARLY_BYTES);
                 commands.read(out, 0, &mut bulk[..early])?;
-                let spelled: u32 = bytemuck::pod_read_unaligned(&bulk[..4]);
-                let end = 8 * (1 + ids as usize) + if spelled <= capacity { spelled as usize } else { 0 };
+                let decoded: u32 = bytemuck::pod_read_unaligned(&bulk[..4]);
+                let end = 8 * (1 + ids as usize) + if decoded <= capacity { decoded as usize } else { 0 };
                 if early < end { commands.read(out, early, &mut bulk[early..end]) } else { Ok(()) }
             }
             Task::Derive(ref derivation) => self.derive(
@@ -253,7 +254,7 @@ impl Searcher {
     fn derive(
         &self,
         (context, commands): (&Context, &mut Commands),
-        &Derivation { target, own, searched, codes, width, first_code, min, step, .. }: &Derivation,
+        &Derivation { target, dictionary, searched, codes, width, first_code, min, step, .. }: &Derivation,
         arguments: &Arguments,
         (dictionaries, placed): (&[Dictionary], &Placed),
     ) -> Result<()> {
@@ -267,16 +268,16 @@ impl Searcher {
                 return Err(Failure::Refused("such a chunk is not derived".into()));
             }
         };
-        let sound = own < count
+        let sound = dictionary < count
             && searched <= count
             && (1..=MAX_ROWS).contains(&rows)
             && matches!(width, 1 | 2 | 4 | 8)
             && codes.len >= rows * u32::from(width);
         require(sound, "a derivation is impossible")?;
-        let entries = dictionaries[own as usize].entries;
+        let entries = dictionaries[dictionary as usize].entries;
         // SAFETY: `out` has a number for each entry and then for each row, and the codes have that many rows.
         unsafe {
-            let numbers = [own, searched, numbering as u32];
+            let numbers = [dictionary, searched, numbering as u32];
             arguments.launch(
                 (context, commands),
                 &self.kernels.entries,

@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use opencl_ext_core::protocol::buffers::BufferId;
 use opencl_ext_core::protocol::workspace::{
-    Codes, Followers, JoinInput, JoinTable, MAX_JOIN_KEYS, MAX_ROWS, Numbers, Step, TOTALS, Task,
+    Codes, Duplicates, JoinInput, JoinTable, MAX_JOIN_KEYS, MAX_ROWS, Numbers, Step, TOTALS, Task,
 };
 use opencl_ext_core::protocol::{ALIGNMENT, Failure, Reply};
 use opencl3::kernel::Kernel;
@@ -90,8 +90,8 @@ impl Workspace<'_> {
     }
 
     fn table(&self, table: JoinTable, rows: u32) -> Result<JoinTable> {
-        let counted = if table.counts_followers == 0 { 0 } else { rows };
-        self.words(table.followers_at, counted).and(self.words(table.leaders_at, counted))?;
+        let counted = if table.counts_duplicates == 0 { 0 } else { rows };
+        self.words(table.duplicates_at, counted).and(self.words(table.heads_at, counted))?;
         self.words(table.slots_at, table.slots)?;
         require(table.key_count as usize <= MAX_JOIN_KEYS, "a join has too many keys")?;
         self.span(table.totals, ALIGNMENT).map(|_| table)
@@ -125,8 +125,8 @@ impl Kernels {
             filter: kernel("filter_keys")?,
             build: kernel("build_table")?,
             probe: kernel("probe_table")?,
-            place: kernel("place_followers")?,
-            list: kernel("list_followers")?,
+            place: kernel("place_duplicates")?,
+            list: kernel("list_duplicates")?,
             pair: kernel("write_pairs")?,
             gather: kernel("gather_codes")?,
             flag: kernel("flag_rows")?,
@@ -211,22 +211,22 @@ impl Kernels {
                     let call = call(&self.probe).with(table).with(build).with(probe);
                     space.launch(call.with(space.words(found, probe.rows)?), probe.rows)
                 }
-                Step::ListFollowers { followers, leaders, rows } => {
-                    let [counts, starts, lists] = arrays_of(space, Some(followers), rows)?;
+                Step::ListDuplicates { duplicates, heads, rows } => {
+                    let [counts, starts, lists] = arrays_of(space, Some(duplicates), rows)?;
                     space.launch(
                         call(&self.place).with(space.totals()?).with(counts).with(starts).with(rows),
                         rows,
                     )?;
-                    let call = call(&self.list).with(space.words(leaders, rows)?).with(starts).with(lists);
+                    let call = call(&self.list).with(space.words(heads, rows)?).with(starts).with(lists);
                     space.launch(call.with(rows), rows)
                 }
-                Step::Pair { found, first, rows, followers, build_rows, out, capacity } => {
-                    let [counts, starts, lists] = arrays_of(space, followers, build_rows)?;
+                Step::Pair { found, first, rows, duplicates, build_rows, out, capacity } => {
+                    let [counts, starts, lists] = arrays_of(space, duplicates, build_rows)?;
                     let call = call(&self.pair)
                         .with(space.totals()?)
                         .with(space.words(found, first.saturating_add(rows))?);
                     let call = call.with(first).with(rows).with(counts).with(starts).with(lists);
-                    let call = call.with(u32::from(followers.is_some())).with(build_rows);
+                    let call = call.with(u32::from(duplicates.is_some())).with(build_rows);
                     let call = call.with(space.words(out[0], capacity)?).with(space.words(out[1], capacity)?);
                     space.launch(call.with(capacity), rows)
                 }
@@ -253,7 +253,7 @@ impl Kernels {
     }
 }
 
-fn arrays_of(space: &Workspace, followers: Option<Followers>, rows: u32) -> Result<[u64; 3]> {
-    let Some(Followers { counts, starts, lists }) = followers else { return Ok([0; 3]) };
+fn arrays_of(space: &Workspace, duplicates: Option<Duplicates>, rows: u32) -> Result<[u64; 3]> {
+    let Some(Duplicates { counts, starts, lists }) = duplicates else { return Ok([0; 3]) };
     Ok([space.words(counts, rows)?, space.words(starts, rows)?, space.words(lists, rows)?])
 }

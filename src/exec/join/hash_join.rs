@@ -29,8 +29,8 @@ pub(super) struct Matched {
     /// How many probing rows have a match, and how many matches there are.
     pub rows: u64,
     pub pairs: u64,
-    /// If some row has several matches: for each row of the build side, how many follow it, and which it follows.
-    pub followers: Option<(Rc<Block>, u64, Rc<Block>)>,
+    /// If some row has several matches: for each row of the build side, how many duplicates it has, and which row is its head.
+    pub duplicates: Option<(Rc<Block>, u64, Rc<Block>)>,
 }
 
 impl Run<'_, '_> {
@@ -120,7 +120,7 @@ impl Run<'_, '_> {
         });
         if is_known && join.residual.is_none() && join.outputs.iter().all(|&(side, _)| side == second) {
             let (found, rows) = (Column::constant(Coding::counting(1, false)), sides[second].rows.into());
-            return Ok(Some(Matched { sides, build: first, found, rows, pairs: rows, followers: None }));
+            return Ok(Some(Matched { sides, build: first, found, rows, pairs: rows, duplicates: None }));
         }
         self.matched(join, sides, &keys, is_known).map(Some)
     }
@@ -146,7 +146,7 @@ impl Run<'_, '_> {
         } else {
             LEFT
         };
-        let (probe, counts_followers) = (1 - build, !only_marks && !is_known);
+        let (probe, counts_duplicates) = (1 - build, !only_marks && !is_known);
         let (mut inputs, mut bounds) = (
             sides.each_ref().map(|side| JoinInput { keys: Default::default(), rows: side.rows, padding: 0 }),
             (0, 0),
@@ -160,8 +160,8 @@ impl Run<'_, '_> {
         }
         let (build_rows, probe_rows) = (u64::from(sides[build].rows), u64::from(sides[probe].rows));
         let found = self.device.block(4 * probe_rows)?;
-        let counted = if counts_followers { padded(4 * build_rows) } else { 0 };
-        let leaders = self.device.block(counted)?;
+        let counted = if counts_duplicates { padded(4 * build_rows) } else { 0 };
+        let heads = self.device.block(counted)?;
         // Only the keys that both sides can have need a slot.
         let range = if bounds.0 > bounds.1 { 0 } else { bounds.1.abs_diff(bounds.0).saturating_add(1) };
         let most = FEW_SLOTS
@@ -174,14 +174,14 @@ impl Run<'_, '_> {
         let block = self.device.block(bytes)?;
         let table = JoinTable {
             totals: block.address,
-            followers_at: block.address + ALIGNMENT,
+            duplicates_at: block.address + ALIGNMENT,
             slots_at: block.address + ALIGNMENT + counted,
-            leaders_at: leaders.address,
+            heads_at: heads.address,
             first_key: bounds.0,
             slots: slots as u32,
             key_count: keys.len() as u32,
             is_dense: is_dense.into(),
-            counts_followers: counts_followers.into(),
+            counts_duplicates: counts_duplicates.into(),
         };
         let step = Step::Match {
             table,
@@ -196,7 +196,7 @@ impl Run<'_, '_> {
             self.device.count((&block, bytes), [step])?
         };
         block.truncate(ALIGNMENT + counted);
-        let followers = (further > 0).then_some((block, table.followers_at, leaders));
+        let duplicates = (further > 0).then_some((block, table.duplicates_at, heads));
         let found = Column::of_rows(found, true);
         Ok(Matched {
             sides,
@@ -204,7 +204,7 @@ impl Run<'_, '_> {
             found: if rows == probe_rows { found.without_null() } else { found },
             rows,
             pairs: rows + further,
-            followers,
+            duplicates,
         })
     }
 }

@@ -6,7 +6,7 @@ use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::bind::Coding;
 use opencl_ext_core::plan::Condition;
 use opencl_ext_core::protocol::ALIGNMENT;
-use opencl_ext_core::protocol::workspace::{Followers, MAX_ROWS, Step};
+use opencl_ext_core::protocol::workspace::{Duplicates, MAX_ROWS, Step};
 
 use super::hash_join::Matched;
 use super::relation::{Array, Column, Relation};
@@ -129,20 +129,20 @@ impl Run<'_, '_> {
         let (build_rows, probe_rows) =
             (matched.sides[matched.build].rows, matched.sides[1 - matched.build].rows);
         let (totals, mut lists): (_, Vec<Rc<Block>>) = (self.device.block(ALIGNMENT)?, Vec::new());
-        let mut followers = None;
-        if let Some((_, counts, leaders)) = &matched.followers {
+        let mut duplicates = None;
+        if let Some((_, counts, heads)) = &matched.duplicates {
             lists = vec![
                 self.device.block(4 * u64::from(build_rows))?,
                 self.device.block(4 * u64::from(build_rows))?,
             ];
-            let listed = *followers.insert(Followers {
+            let listed = *duplicates.insert(Duplicates {
                 counts: *counts,
                 starts: lists[0].address,
                 lists: lists[1].address,
             });
             self.device.count(
                 (&totals, ALIGNMENT),
-                [Step::ListFollowers { followers: listed, leaders: leaders.address, rows: build_rows }],
+                [Step::ListDuplicates { duplicates: listed, heads: heads.address, rows: build_rows }],
             )?;
         }
         let (mut first, mut left, mut caution) = (0, matched.pairs, 1);
@@ -158,7 +158,7 @@ impl Run<'_, '_> {
                 [self.device.block(4 * u64::from(capacity))?, self.device.block(4 * u64::from(capacity))?];
             let (found, addresses) =
                 (matched.found.codes().address, out.each_ref().map(|block| block.address));
-            let step = Step::Pair { found, first, rows, followers, build_rows, out: addresses, capacity };
+            let step = Step::Pair { found, first, rows, duplicates, build_rows, out: addresses, capacity };
             let [_, count, _] = self.device.count((&totals, ALIGNMENT), [step])?;
             if count > capacity.into() {
                 if rows > 1 {

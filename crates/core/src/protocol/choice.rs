@@ -1,7 +1,7 @@
 //! Which device a value of `opencl.device` means.
 
-use super::Failure;
 use super::catalogue::{Device, DeviceKind};
+use super::failure::Failure;
 
 pub fn choose<'a>(wanted: &str, devices: &[&'a Device]) -> Result<&'a Device, Failure> {
     if devices.is_empty() {

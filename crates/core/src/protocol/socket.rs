@@ -29,8 +29,8 @@ pub fn listen(path: &Path) -> io::Result<UnixListener> {
 }
 
 /// The file that names the socket on which a backend's own worker lets a loader in, given that of its status.
-pub fn guest_file(status: &Path) -> PathBuf {
-    status.with_extension("guests")
+pub fn loader_file(status: &Path) -> PathBuf {
+    status.with_extension("loaders")
 }
 
 /// The file in which a worker notes its share of the device's memory, given that of its status. The worker locks it from

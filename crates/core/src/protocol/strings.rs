@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Chunk, Owner};
+use super::chunk::{Chunk, Owner};
 use crate::strings::{LeadingFields, Patterns};
 
 /// The most bytes that such a launch is given, and the most that it gives.
@@ -34,7 +34,7 @@ pub enum Task {
     },
     /// The bulk area has so many ids. It gives a word with the size of all their strings, a word for each with its
     /// start and length, and then the strings. Those are left out if they exceed `capacity`.
-    Spell {
+    Decode {
         ids: u32,
         capacity: u32,
     },
@@ -47,7 +47,7 @@ pub struct Derivation {
     pub target: Chunk,
     pub owner: Option<Owner>,
     /// The position of the column's own dictionary, and how many of the first ones its entries are looked for in.
-    pub own: u32,
+    pub dictionary: u32,
     pub searched: u32,
     pub codes: Chunk,
     pub width: u8,

@@ -57,26 +57,26 @@ pub struct JoinInput {
     pub padding: u32,
 }
 
-/// The hash table of a join. One of the rows that have a key is its *leader*, and the others are its *followers*.
+/// The hash table of a join. One of the rows that have a key is its *head*, and the others are its *duplicates*.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable, Serialize, Deserialize)]
 #[repr(C)]
 pub struct JoinTable {
     pub totals: u64,
     pub slots_at: u64,
-    /// For each row, how many followers it has, and which leader it follows. Both need `counts_followers`.
-    pub followers_at: u64,
-    pub leaders_at: u64,
+    /// For each row, how many duplicates it has, and which row is its head. Both need `counts_duplicates`.
+    pub duplicates_at: u64,
+    pub heads_at: u64,
     /// In a dense table a key's slot is its distance from this one.
     pub first_key: i64,
     pub slots: u32,
     pub key_count: u32,
     pub is_dense: u32,
-    pub counts_followers: u32,
+    pub counts_duplicates: u32,
 }
 
-/// The followers of all leaders. `starts` has, for each leader, where its own begin in `lists`.
+/// The duplicates of all heads. `starts` has, for each head, where its own begin in `lists`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Followers {
+pub struct Duplicates {
     pub counts: u64,
     pub starts: u64,
     pub lists: u64,
@@ -121,17 +121,17 @@ pub enum Step {
         len: u64,
         code_shift: u8,
     },
-    /// Builds the table, and writes the leader of each probing row to `found`, counted from 1. At the table's own totals it counts the
-    /// followers, the rows that have a leader, and the followers of those rows' leaders.
+    /// Builds the table, and writes the head of each probing row to `found`, counted from 1. At the table's own totals it counts the
+    /// duplicates, the rows that have a head, and the duplicates of those rows' heads.
     Match {
         table: JoinTable,
         build: Box<JoinInput>,
         probe: Box<JoinInput>,
         found: u64,
     },
-    ListFollowers {
-        followers: Followers,
-        leaders: u64,
+    ListDuplicates {
+        duplicates: Duplicates,
+        heads: u64,
         rows: u32,
     },
     /// For the probing rows from `first` on, writes the two row numbers of each match. The second total counts the
@@ -140,7 +140,7 @@ pub enum Step {
         found: u64,
         first: u32,
         rows: u32,
-        followers: Option<Followers>,
+        duplicates: Option<Duplicates>,
         build_rows: u32,
         out: [u64; 2],
         capacity: u32,
