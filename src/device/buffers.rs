@@ -7,8 +7,9 @@ use opencl_ext_core::protocol::buffers::{
 };
 use opencl_ext_core::protocol::{Failure, Reply, Request, Sink};
 
+use super::handle::Device;
 use super::launch::{Inputs, MorselSlice};
-use super::{Device, Outcome};
+use super::run::Outcome;
 use crate::client;
 use crate::error::Result;
 use crate::pg::check_for_interrupts;

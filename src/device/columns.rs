@@ -7,8 +7,8 @@ use opencl_ext_core::strings::Link;
 use pgrx::pg_sys::Oid;
 use serde::{Deserialize, Serialize};
 
+use super::dictionaries::large_dictionary;
 use super::residence::held;
-use super::strings::large_dictionary;
 use crate::index::Index;
 use crate::index::segment::Source;
 use crate::index::view::View;

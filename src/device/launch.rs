@@ -9,7 +9,7 @@ use opencl_ext_core::program::{Instruction, Op, SelectionWord, Source as Place};
 use opencl_ext_core::protocol::buffers::Region;
 use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Extent, Failure, Ran, Reply, Request, Run};
 
-use super::Device;
+use super::handle::Device;
 use crate::client;
 use crate::error::Result;
 use crate::index::segment::Source;

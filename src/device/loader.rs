@@ -20,9 +20,12 @@ use pgrx::pg_sys::{Datum, Oid};
 use serde::{Deserialize, Serialize};
 
 use super::columns::IndexColumns;
+use super::counters::Counters;
+use super::dictionaries::{derived_form, link_of, searched_for};
+use super::handle::{Device, Shelved};
+use super::prewarm_list;
 use super::recent::Recent;
-use super::strings::{derived_form, link_of, searched_for};
-use super::{Counters, Device, Loaded, Shelved, prewarm_list};
+use super::upload::Loaded;
 use crate::client::{self, WaitLimit, WorkerAddress};
 use crate::error::{Error, Result, Severity};
 use crate::index::OpenIndex;

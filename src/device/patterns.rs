@@ -8,8 +8,9 @@ use opencl_ext_core::protocol::strings::Task;
 use opencl_ext_core::protocol::{Chunk, Request};
 use opencl_ext_core::strings::{Link, Patterns};
 
-use super::Device;
-use super::strings::{Uploader, dictionaries_of};
+use super::dictionaries::dictionaries_of;
+use super::handle::{Device, StreamedMatch};
+use super::strings::Uploader;
 use crate::error::Result;
 use crate::index::Store;
 use crate::index::segment::Source;
@@ -22,13 +23,6 @@ const CPU_MATCH_BYTES: u64 = 256 << 20;
 const PIECE_BYTES: u64 = 8 << 20;
 /// Each piece but the last has a multiple of this many entries, so that the pieces' bitmaps can be concatenated.
 const PIECE_STEP: u32 = u64::BITS;
-
-/// The outcome for a dictionary that has been streamed.
-pub(super) struct StreamedMatch {
-    dictionary: Chunk,
-    patterns: Patterns,
-    entries: Bitmap,
-}
 
 fn words(entries: u32) -> usize {
     entries.div_ceil(u64::BITS) as usize

@@ -12,8 +12,8 @@ use opencl_ext_core::program::{HIGH_IS_MIXED, Instruction, LOW_IS_MIXED, Op, Sou
 use opencl_ext_core::protocol::{ALIGNMENT, Chunk};
 use opencl_ext_core::sketch::{bits_for, plane_bytes};
 
+use super::dictionaries::derived_chunk;
 use super::morsel::Morsel;
-use super::strings::derived_chunk;
 use crate::index::ALL_BITS;
 use crate::index::segment::Segment;
 

@@ -14,7 +14,7 @@ use opencl_ext_core::protocol::{
     ALIGNMENT, BULK_BYTES, MAX_RUN_PROGRAMS, MAX_RUN_ROWS, OUTCOME_BYTES, Run, Sink,
 };
 
-use super::Device;
+use super::handle::Device;
 use super::launch::{Inputs, MAX_BATCH_CHUNKS, MorselSlice};
 use super::morsel::Morsel;
 use super::residence::{self, Residence};

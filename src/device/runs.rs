@@ -5,7 +5,7 @@ use opencl_ext_core::format::dictionary::Dictionary;
 use opencl_ext_core::protocol::strings::Task;
 use opencl_ext_core::strings::{Chain, LeadingFields, Link};
 
-use super::Device;
+use super::handle::Device;
 use crate::error::Result;
 use crate::index::Store;
 

@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
-use opencl_ext_core::bind::{self, FEW_ENTRIES, Tables};
+use opencl_ext_core::bind::Tables;
 use opencl_ext_core::bitmap::Bitmap;
 use opencl_ext_core::format::dictionary::Dictionary;
 use opencl_ext_core::protocol::strings::{Derivation, MAX_BYTES, Strings, Task};
-use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Failure, Form, Reply, Request};
-use opencl_ext_core::strings::{Chain, Derived, Link};
+use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Failure, Reply, Request};
+use opencl_ext_core::strings::{Chain, Link};
 use opencl_ext_core::value::MAX_INLINE_BYTES;
 
-use super::Device;
+use super::dictionaries::{dictionaries_of, link_of, searched_for};
+use super::handle::Device;
 use crate::client;
 use crate::error::Result;
 use crate::index::Store;
@@ -21,59 +22,6 @@ use crate::pg::check_for_interrupts;
 const USUAL_BYTES: usize = 256;
 
 pub(super) type Uploader<'a> = &'a mut dyn FnMut(&mut Device, Chunk) -> Result<()>;
-
-pub(super) fn dictionaries_of(links: &[Link]) -> Vec<(Chunk, u32)> {
-    links.iter().map(|link| (link.entries(), link.column.entries())).collect()
-}
-
-pub(super) fn link_of(source: Source, codes_start: u32) -> Link {
-    let header = &source.segment.header;
-    let column = *header
-        .columns
-        .iter()
-        .find(|column| column.codes.start == codes_start)
-        .expect("the chunk is of a column");
-    Link { segment: source.segment.id(), origin: source.segment.origin(), rows: header.rows, column }
-}
-
-/// A column's dictionary as a device holds it, if it is so large that queries search it there.
-pub fn large_dictionary(source: Source, column: usize) -> Option<Chunk> {
-    let column = &source.segment.header.columns[column];
-    (u64::from(column.entries()) > FEW_ENTRIES).then(|| link_of(source, column.codes.start).entries())
-}
-
-/// The chunk that a program's input is, unless it is stored.
-pub(super) fn derived_chunk(source: Source, input: bind::Chunk, tables: &Tables) -> Option<Chunk> {
-    let (derived, link) = (input.derived?, link_of(source, input.span.start));
-    Some(link.derived(derived_form(derived, &link, tables)))
-}
-
-pub(super) fn derived_form(derived: Derived, link: &Link, tables: &Tables) -> Form {
-    match derived {
-        Derived::Lengths { characters } => Form::Lengths { characters },
-        Derived::Ids(chain) => {
-            let chain = &tables.chains[chain];
-            Form::Ids(
-                chain.name(
-                    chain.position(link.segment, link.column.codes).expect("a segment is in its chain"),
-                ),
-            )
-        }
-        Derived::Ranks(chain) => Form::Ranks(tables.chains[chain].name(tables.chains[chain].ranked)),
-    }
-}
-
-/// The chain that the ids or ranks of a column belong to, and how many of its dictionaries they depend on.
-pub(super) fn searched_for(target: Chunk, target_link: &Link, tables: &Tables) -> Option<(usize, usize)> {
-    tables.chains.iter().enumerate().find_map(|(number, chain)| {
-        let (count, name) = match target.form {
-            Form::Ids(name) => (chain.position(target_link.segment, target_link.column.codes)?, name),
-            Form::Ranks(name) => (chain.ranked, name),
-            _ => return None,
-        };
-        (chain.name(count) == name).then_some((number, count))
-    })
-}
 
 impl Device<'_> {
     /// The most bytes that such a launch is given, and the most that it gives.

@@ -1,28 +1,20 @@
 //! Makes chunks resident: uploads those that the index has, and has the device derive the others.
 
-use std::rc::Rc;
 use std::time::Instant;
 
 use opencl_ext_core::bind::Tables;
 use opencl_ext_core::protocol::{ALIGNMENT, Chunk, Form, Reply, Request};
 
+use super::handle::{Device, Shelved, owner};
 use super::launch::MAX_BATCH_CHUNKS;
-use super::{Device, owner};
 use crate::client;
 use crate::error::Result;
+use crate::index::Store;
 use crate::index::segment::Source;
-use crate::index::view::{View, discard};
-use crate::index::{OpenIndex, Store};
+use crate::index::view::discard;
 
 /// Uploads go through this much of the region at a time, which then stays in the cache.
 const UPLOAD_BYTES: usize = 8 << 20;
-
-/// The segments of an index.
-pub struct Shelved {
-    pub view: View,
-    /// `None` for the index that is being scanned.
-    pub index: Option<Rc<OpenIndex>>,
-}
 
 /// The size of some resident chunks.
 #[derive(Clone, Copy, Default)]

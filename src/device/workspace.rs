@@ -8,72 +8,22 @@ use opencl_ext_core::bitmap::Bitmap;
 use opencl_ext_core::format::segment::MAX_ROWS;
 use opencl_ext_core::protocol::buffers::{BufferId, MAX_BUFFERS, Region, largest_within};
 use opencl_ext_core::protocol::workspace::{Codes, Step, TOTALS, Task};
-use opencl_ext_core::protocol::{ALIGNMENT, Budget, Failure, Mode, Reply, Request, Sink};
+use opencl_ext_core::protocol::{Budget, Failure, Mode, Reply, Request, Sink};
 
+use super::blocks::{Block, Workspace, padded};
+use super::handle::Device;
 use super::launch::{Inputs, MorselSlice};
-use super::{Device, Outcome};
+use super::run::Outcome;
 use crate::client;
 use crate::error::{Error, Result};
 use crate::pg::check_for_interrupts;
 
 /// A workspace takes these in turn, since growing needs both for a moment.
 const BUFFERS: [BufferId; 2] = [BufferId(MAX_BUFFERS as u8 - 1), BufferId(MAX_BUFFERS as u8 - 2)];
-/// A workspace has its greatest size divided by a power of this. Few sizes let one query's buffer serve the next.
-const GROWTH: u64 = 4;
-const GROWTH_STEPS: u32 = 3;
 /// A request cannot be cancelled, so deferred steps are sent once there are this many.
 const MAX_DEFERRED: usize = 12;
 /// The most bytes that go through the bulk area at once.
 const COPY_BYTES: usize = 8 << 20;
-
-/// Bytes of the workspace, which are free again once it is dropped.
-#[derive(Debug)]
-pub struct Block {
-    pub address: u64,
-    len: Cell<u64>,
-}
-
-impl Block {
-    /// Frees all but the first bytes.
-    pub fn truncate(&self, bytes: u64) {
-        self.len.set(self.len.get().min(padded(bytes)));
-    }
-}
-
-pub fn padded(bytes: u64) -> u64 {
-    bytes.max(1).next_multiple_of(ALIGNMENT)
-}
-
-pub(super) struct Workspace {
-    pub buffer: BufferId,
-    bytes: u64,
-    /// The size that it may grow to. The rest of the query's memory is for tables of groups.
-    pub most: u64,
-    /// In order of their addresses.
-    blocks: Vec<Weak<Block>>,
-    /// Steps that go along with the next task or launch, which spares a round trip.
-    deferred: Vec<Step>,
-    /// What the plan node had sent to the device before it took the workspace.
-    sent_before: u64,
-}
-
-impl Workspace {
-    /// The free ranges, one before each block and one after the last.
-    fn gaps(&mut self) -> Vec<std::ops::Range<u64>> {
-        self.blocks.retain(|block| block.strong_count() > 0);
-        let (mut gaps, mut start) = (Vec::new(), 0);
-        for block in self.blocks.iter().filter_map(Weak::upgrade) {
-            gaps.push(std::mem::replace(&mut start, block.address + block.len.get())..block.address);
-        }
-        gaps.push(start..self.bytes);
-        gaps
-    }
-
-    fn size_for(most: u64, bytes: u64) -> u64 {
-        let sizes = (0..=GROWTH_STEPS).rev().map(|steps| largest_within(most / GROWTH.pow(steps)));
-        sizes.into_iter().find(|&size| size >= bytes.max(1)).unwrap_or(most)
-    }
-}
 
 impl Device<'_> {
     /// Waits for its turn to take a workspace, in which it expects to need so many bytes.

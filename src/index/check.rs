@@ -12,8 +12,8 @@ use opencl_ext_core::interrupt::Pace;
 use opencl_ext_core::value::{Number, Value, bucket};
 use pgrx::pg_sys;
 
-use super::Index;
 use super::columns::MAX_COLUMNS;
+use super::relation::Index;
 use super::segment::Source;
 use super::view::View;
 use crate::error::{Result, corrupted};

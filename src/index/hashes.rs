@@ -2,7 +2,7 @@
 
 use opencl_ext_core::format::column::Meaning;
 
-use super::Index;
+use super::relation::Index;
 use super::view::View;
 use crate::error::Result;
 

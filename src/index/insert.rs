@@ -3,8 +3,8 @@
 use opencl_ext_core::format::tail::encode_entry;
 use pgrx::pg_sys;
 
-use super::Index;
 use super::columns::Unpacker;
+use super::relation::Index;
 use super::tail::End;
 use crate::pg::entry::enter;
 use crate::pg::memory::Memory;

@@ -13,9 +13,9 @@ use opencl_ext_core::format::segment::MAX_ROWS;
 use opencl_ext_core::format::space::Extents;
 use opencl_ext_core::{Error, Result};
 
-use super::store::meta_of;
+use super::relation::Index;
+use super::store::{Store, meta_of};
 use super::tail::{add_blocks, restock};
-use super::{Index, Store};
 use crate::pg::storage::page::Locked;
 use crate::{injection_points, settings};
 

@@ -6,7 +6,7 @@ use std::mem::offset_of;
 
 use pgrx::pg_sys;
 
-use super::Index;
+use super::relation::Index;
 use crate::pg::compat;
 use crate::pg::entry::enter;
 

@@ -10,8 +10,9 @@ use opencl_ext_core::format::page::PAYLOAD;
 use pgrx::pg_sys::{self, Datum, Oid};
 
 use super::maintain::Maintainer;
+use super::method::estimator;
+use super::relation::Index;
 use super::tail::SEAL_PAGES;
-use super::{Index, estimator};
 use crate::pg::background::Background;
 use crate::pg::database_worker::{self, is_database_claimed};
 use crate::pg::entry::enter;

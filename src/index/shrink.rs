@@ -7,8 +7,8 @@ use opencl_ext_core::format::directory::Blob;
 use opencl_ext_core::format::reserve::reserve_pages;
 use opencl_ext_core::format::space::Extents;
 
-use super::Index;
 use super::maintain::{Layout, Maintainer};
+use super::relation::Index;
 use super::store::page_content;
 use super::tail::SEAL_PAGES;
 use crate::injection_points;

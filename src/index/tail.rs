@@ -12,8 +12,7 @@ use opencl_ext_core::format::tail::{decode_entries, reference, rewrite_entry, ta
 use opencl_ext_core::value::Class;
 use opencl_ext_core::{Error, Id, Result};
 
-use super::Store;
-use super::store::{meta_content, page_content, write_meta};
+use super::store::{Store, meta_content, page_content, write_meta};
 use crate::pg::storage::page::{Change, Writable};
 
 /// The tail is sealed when it has this many pages.

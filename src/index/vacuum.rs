@@ -5,7 +5,7 @@ use opencl_ext_core::format::merge::Effort;
 use opencl_ext_core::format::tids::Tid;
 use pgrx::pg_sys;
 
-use super::Index;
+use super::relation::Index;
 use crate::pg::compat::vacuum_delay_point;
 use crate::pg::entry::enter;
 use crate::pg::memory::copy_value;

@@ -19,7 +19,7 @@ use opencl_ext_core::strings::Origin;
 use opencl_ext_core::{Id, Result};
 use pgrx::pg_sys::{self, Oid};
 
-use super::Index;
+use super::relation::Index;
 use super::segment::{Segment, Source};
 use super::tail::Decoded;
 use crate::error::{self, Error};

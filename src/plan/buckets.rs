@@ -4,8 +4,7 @@ use opencl_ext_core::plan::Operator;
 use serde::{Deserialize, Serialize};
 
 use super::clock::{Clock, HOUR, MINUTE, SECOND};
-use super::operators::{Cast, arithmetic, constant_number, literal, type_of};
-use super::rounding::of_numerics;
+use super::operators::{Cast, arithmetic, constant_number, literal, of_numerics, type_of};
 use super::shifts::constant_interval;
 use crate::pg::fmgr::function::function_name;
 use crate::pg::nodes::node::{Kind, Node, Operation};

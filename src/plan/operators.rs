@@ -10,7 +10,7 @@ use crate::pg::fmgr::function::{
     function_name, is_built_in, is_strict_c, operator_function, operator_name, operator_types,
 };
 use crate::pg::fmgr::operator_class::{symbol_in_class, trusted_class};
-use crate::pg::nodes::node::{Kind, Node};
+use crate::pg::nodes::node::{Kind, Node, Operation};
 use crate::types::{DATES, Type};
 
 /// The kinds of boolean operator. Once its right argument has been accepted, none raises an error for any
@@ -108,6 +108,13 @@ impl Cast {
         (self.from.is_integer() && self.to.is_exact_number())
             || (self.from, self.to) == (Type::Float4, Type::Float8)
     }
+}
+
+/// The two sides of `node`, if it is this operation on two numerics.
+pub fn of_numerics(node: Node, wanted: Operator) -> Option<(Node, Node)> {
+    let Kind::Operation(Operation { operator, left, right, .. }) = node.kind() else { return None };
+    let are_numerics = [left, right].iter().all(|&side| type_of(side) == Some(Type::Numeric));
+    (are_numerics && arithmetic(operator) == Some(wanted)).then_some((left, right))
 }
 
 /// The bytes of a text constant that is not NULL.

@@ -6,8 +6,7 @@
 
 use opencl_ext_core::plan::{Comparison, Condition, Operator, SURE_DIVIDEND, Scalar};
 
-use super::operators::{arithmetic, constant_number, type_of};
-use super::rounding::of_numerics;
+use super::operators::{arithmetic, constant_number, of_numerics, type_of};
 use super::translate::Translator;
 use crate::pg::nodes::node::{Kind, Node};
 use crate::types::Type;

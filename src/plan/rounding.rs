@@ -2,10 +2,10 @@
 
 use opencl_ext_core::plan::{Comparison, Condition, Direction, Operator, Scalar};
 
-use super::operators::{arithmetic, constant_number, type_of};
+use super::operators::{constant_number, of_numerics, type_of};
 use super::translate::Translator;
 use crate::pg::fmgr::function::function_name;
-use crate::pg::nodes::node::{Kind, Node, Operation};
+use crate::pg::nodes::node::{Kind, Node};
 use crate::types::Type;
 
 /// With more decimal places, too few digits would be left for the whole part.
@@ -21,13 +21,6 @@ pub fn direction(function: &str) -> Option<Direction> {
         "trunc" => Some(Direction::TowardZero),
         _ => None,
     }
-}
-
-/// The two sides of `node`, if it is this operation on two numerics.
-pub fn of_numerics(node: Node, wanted: Operator) -> Option<(Node, Node)> {
-    let Kind::Operation(Operation { operator, left, right, .. }) = node.kind() else { return None };
-    let are_numerics = [left, right].iter().all(|&side| type_of(side) == Some(Type::Numeric));
-    (are_numerics && arithmetic(operator) == Some(wanted)).then_some((left, right))
 }
 
 /// Whether `node` is a numeric that has all the digits of some quotient.

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use opencl_ext_core::protocol::{ALIGNMENT, MAX_RUN_ROWS, Ran, Run};
+use opencl_ext_core::protocol::{ALIGNMENT, Budget, MAX_RUN_ROWS, Run};
 
 use crate::arena::{Block, SLABS};
-use crate::context::Context;
+use crate::device::Device;
 use crate::driver::Result;
 use crate::launch::{BufferSizes, Launch, Placed, body_bytes};
-use crate::queue::{out_bytes, read_outcome};
+use crate::queue::{Queue, out_bytes};
 
 /// Each member is given the room of the largest, so large ones run alone.
 const MAX_WORK_BYTES: usize = 128 << 10;
@@ -42,41 +42,41 @@ pub fn admits(run: &Run) -> bool {
     is_whole && is_small && !reads_more && !writes_buffers
 }
 
-/// Runs a scan that [`admits`] allows over the chunks in `blocks`, and puts what comes back in `bulk`.
-pub fn run(context: &Context, run: &Run, blocks: Vec<Arc<Block>>, bulk: &mut [u8]) -> Result<Ran> {
-    let chunks: Vec<_> = blocks.iter().zip(&run.chunks).map(Placed::new).collect();
-    let request = bulk.get(run.offset as usize..).unwrap_or_default();
-    let launch = Launch::new(run, request, &chunks, BufferSizes::default(), &context.shape)?;
-    let rows = run.programs.iter().map(|extent| u64::from(extent.rows)).sum();
-    let member = Member { launch, out_bytes: out_bytes(run), rows, _blocks: blocks };
-    let most_rows = MAX_RUN_ROWS * if context.is_cpu() { 1 } else { MAX_LAUNCHES };
-    let joins = |batch: &[Member], next: &Member| {
-        let all = || batch.iter().chain([next]);
+impl Member {
+    pub fn new(device: &Device, run: &Run, blocks: Vec<Arc<Block>>, bulk: &[u8]) -> Result<Self> {
+        let chunks: Vec<_> = blocks.iter().zip(&run.chunks).map(Placed::new).collect();
+        let request = bulk.get(run.offset as usize..).unwrap_or_default();
+        let launch = Launch::new(run, request, &chunks, BufferSizes::default(), &device.shape)?;
+        let rows = run.programs.iter().map(|extent| u64::from(extent.rows)).sum();
+        Ok(Self { launch, out_bytes: out_bytes(run), rows, _blocks: blocks })
+    }
+
+    pub fn can_join(&self, batch: &[Self], device: &Device, budget: Budget) -> bool {
+        let most_rows = MAX_RUN_ROWS * if device.is_cpu { 1 } else { MAX_LAUNCHES };
+        let all = || batch.iter().chain([self]);
         let largest =
             all().map(|member| member.out_bytes.max(member.launch.work.len() * 8)).max().unwrap_or(0);
         let mut slabs: Vec<_> = all().flat_map(|member| &member.launch.slabs).collect();
         slabs.sort_unstable();
         slabs.dedup();
         all().map(|member| member.rows).sum::<u64>() <= most_rows
-            && (largest * (batch.len() + 1)) as u64 <= run.budget.request
+            && (largest * (batch.len() + 1)) as u64 <= budget.request
             && slabs.len() <= SLABS
-    };
-    let (output, kernel_time) = context.turns.combine(member, joins, |batch| {
-        let count = batch.len();
-        launch_together(context, run, batch).unwrap_or_else(|failure| vec![Err(failure); count])
-    })?;
-    bulk[..output.len()].copy_from_slice(&output);
-    read_outcome(run, bulk, kernel_time)
+    }
 }
 
-fn launch_together(context: &Context, run: &Run, mut batch: Vec<Member>) -> Result<Vec<Output>> {
+pub fn launch(
+    device: &Device,
+    queue: &mut Queue,
+    budget: Budget,
+    batch: &mut [Member],
+) -> Result<Vec<Output>> {
     let largest = batch.iter().map(|member| member.out_bytes).max().unwrap_or(0);
     let out_stride = largest.next_multiple_of(ALIGNMENT as usize);
     let launch = Launch::merge(batch.iter_mut().map(|member| &mut member.launch).collect(), out_stride)?;
-    let (mut queue, mut output) = (context.take_queue()?, vec![0; out_stride * batch.len()]);
+    let mut output = vec![0; out_stride * batch.len()];
     // SAFETY: each member has been checked against its chunks and no buffer, and its output fits the stride.
-    let ran = unsafe { queue.run_batch(context, run.budget, &launch, &mut output) };
-    let share = context.return_queue(queue).and(ran)? / batch.len() as u32;
+    let share = unsafe { queue.run_batch(device, budget, &launch, &mut output) }? / batch.len() as u32;
     let outputs = batch.iter().zip(output.chunks(out_stride));
     Ok(outputs.map(|(member, output)| Ok((output[..member.out_bytes].to_vec(), share))).collect())
 }

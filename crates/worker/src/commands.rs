@@ -13,7 +13,7 @@ use opencl3::memory::{Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, 
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_mem};
 
 use crate::arena::Block;
-use crate::context::Context;
+use crate::device::Device;
 use crate::driver::{During, Result, outcome};
 use crate::slices::Grid;
 
@@ -41,11 +41,11 @@ struct Stage {
 pub struct Scratch(Option<(Buffer<u8>, usize)>);
 
 impl Scratch {
-    pub fn reserve(&mut self, context: &Context, bytes: usize) -> Result<cl_mem> {
+    pub fn reserve(&mut self, device: &Device, bytes: usize) -> Result<cl_mem> {
         if self.bytes() < bytes {
             self.0 = None;
             let bytes = bytes.next_multiple_of(SCRATCH_STEP);
-            self.0 = Some((create(context, CL_MEM_READ_WRITE, bytes)?, bytes));
+            self.0 = Some((create(device, CL_MEM_READ_WRITE, bytes)?, bytes));
         }
         Ok(self.0.as_ref().map_or(ptr::null_mut(), |(buffer, _)| buffer.get()))
     }
@@ -60,9 +60,9 @@ impl Scratch {
     }
 }
 
-fn create(context: &Context, flags: u64, bytes: usize) -> Result<Buffer<u8>> {
+fn create(device: &Device, flags: u64, bytes: usize) -> Result<Buffer<u8>> {
     // SAFETY: no host pointer is given.
-    unsafe { Buffer::create(&context.handle, flags, bytes, ptr::null_mut()) }.during("clCreateBuffer")
+    unsafe { Buffer::create(&device.context, flags, bytes, ptr::null_mut()) }.during("clCreateBuffer")
 }
 
 /// Waits for a kernel, and gives its time.
@@ -89,10 +89,10 @@ pub struct Commands {
 }
 
 impl Commands {
-    pub fn new(context: &Context) -> Result<Self> {
-        let queue = context.command_queue.clone();
+    pub fn new(device: &Device) -> Result<Self> {
+        let queue = device.command_queue.clone();
         let stage = |_| {
-            let buffer = create(context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, STAGE_BYTES)?;
+            let buffer = create(device, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, STAGE_BYTES)?;
             let mut mapped = ptr::null_mut();
             // SAFETY: the blocking call maps the whole buffer, which is kept beside the slice and
             // never unmapped.
@@ -106,9 +106,9 @@ impl Commands {
             };
             Ok(Stage { memory, used: 0, busy: None, _buffer: buffer })
         };
-        let stages = (0..if context.is_cpu() { 0 } else { 2 }).map(stage).collect::<Result<_>>()?;
+        let stages = (0..if device.is_cpu { 0 } else { 2 }).map(stage).collect::<Result<_>>()?;
         let (borrowing, unchecked, kernels, launched) = Default::default();
-        Ok(Self { queue, stages, borrowing, unchecked, kernels, has_timers: context.has_timers, launched })
+        Ok(Self { queue, stages, borrowing, unchecked, kernels, has_timers: device.has_timers, launched })
     }
 
     /// Fills each block with its bytes, and waits until that is done.
@@ -208,8 +208,8 @@ impl Commands {
     }
 
     /// Copies `bytes` to a scratch buffer, and gives that.
-    pub fn send(&mut self, context: &Context, scratch: &mut Scratch, bytes: &[u8]) -> Result<cl_mem> {
-        let buffer = scratch.reserve(context, bytes.len())?;
+    pub fn send(&mut self, device: &Device, scratch: &mut Scratch, bytes: &[u8]) -> Result<cl_mem> {
+        let buffer = scratch.reserve(device, bytes.len())?;
         // SAFETY: the copy is waited for, also if it has failed.
         unsafe { self.write(buffer, 0, bytes) }.and(self.end_borrowing()).map(|()| buffer)
     }

@@ -8,41 +8,37 @@ use opencl_ext_core::group_table::{Cell, GroupTable, MAX_PROBES};
 use opencl_ext_core::protocol::buffers::{Allocation, BufferId, Find, Gather, Searched, Slots};
 use opencl_ext_core::protocol::catalogue::DeviceKind;
 use opencl_ext_core::protocol::{
-    Budget, BuiltProgram, Chunk, Extent, Failure, MIN_MEMORY_LIMIT, Mode, Opened, Run, Sink, Usage, choice,
+    Budget, BuiltProgram, Chunk, Extent, Failure, MIN_MEMORY_LIMIT, Mode, Opened, Ran, Run, Sink, Usage,
+    choice,
 };
 use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
 use opencl3::error_codes::{CL_MEM_OBJECT_ALLOCATION_FAILURE, ClError};
-use opencl3::program::Program;
 use parking_lot::{Condvar, Mutex};
 
-use crate::arena::Arena;
+use crate::arena::{Arena, Block};
+use crate::batch::{self, Member};
+use crate::catalogue;
+use crate::device::Device;
 use crate::driver::{During, Result};
 use crate::pool::{Buffers, Pool};
 use crate::program::{Build, fit};
-use crate::queue::Queue;
+use crate::queue::{Queue, read_outcome};
 use crate::shape::Shape;
 use crate::turns::{CONCURRENT_REQUESTS, Turns};
-use crate::{batch, catalogue};
 
 /// How long a client waits for a stored program before it is told that the kernels are being built.
 const LOAD_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Context {
     pub opened: Opened,
-    pub shape: Shape,
     pub arena: Mutex<Arena>,
     pub pool: Arc<Pool>,
     /// Signalled, with the arena's lock, when chunks have been uploaded or their claims given up.
     pub uploaded: Condvar,
     idle_queues: Mutex<Vec<Queue>>,
-    pub turns: Turns<batch::Member, batch::Output>,
-    /// All clients share it. OpenCL leaves undefined what happens if one queue writes to a slab while another reads it.
-    pub command_queue: Arc<CommandQueue>,
-    /// Whether the driver times each command.
-    pub has_timers: bool,
+    pub turns: Turns<Member, batch::Output>,
     pub built: BuiltProgram,
-    pub program: Program,
-    pub handle: opencl3::context::Context,
+    pub device: Device,
 }
 
 impl Context {
@@ -93,22 +89,11 @@ impl Context {
             room: None,
         };
         let (pool, uploaded, idle_queues, turns, built) = Default::default();
-        let context = Self {
-            opened,
-            shape,
-            arena,
-            pool,
-            uploaded,
-            idle_queues,
-            turns,
-            command_queue,
-            has_timers,
-            built,
-            program,
-            handle,
-        };
+        let is_cpu = device.kind == DeviceKind::Cpu;
+        let device = Device { shape, is_cpu, command_queue, has_timers, program, context: handle };
+        let context = Self { opened, arena, pool, uploaded, idle_queues, turns, built, device };
         context.launch_once()?;
-        Ok(Self { built: build.finish(&context.program), ..context })
+        Ok(Self { built: build.finish(&context.device.program), ..context })
     }
 
     /// Some drivers, such as PoCL, leave much of their compiling to a kernel's first launch.
@@ -120,7 +105,7 @@ impl Context {
         let mut buffers = Buffers::new(self.pool.clone());
         let allocation = Allocation { buffers: vec![(buffer, table.bytes())], first: Some(0), budget };
         // A device with no room for this is out of order, not just too small for one query.
-        match buffers.allocate(self, &allocation) {
+        match buffers.allocate(&self.device, &allocation) {
             Err(Failure::Full) => Err(ClError(CL_MEM_OBJECT_ALLOCATION_FAILURE)).during("clCreateBuffer"),
             allocated => allocated,
         }?;
@@ -134,9 +119,9 @@ impl Context {
         let gather = Gather { table, buffer, slots: Slots::Listed(1), capacity: 1, removes: false };
         let (mut queue, memory) = (self.take_queue()?, buffers.get(Some(buffer))?);
         let launched = queue
-            .run(self, &run, (Vec::new(), &buffers), bulk)
-            .and_then(|_| queue.gatherer.find((self, &mut queue.commands), &find, memory, bulk))
-            .and_then(|_| queue.gatherer.gather((self, &mut queue.commands), &gather, memory, bulk));
+            .run(&self.device, &run, (Vec::new(), &buffers), bulk)
+            .and_then(|_| queue.gatherer.find((&self.device, &mut queue.commands), &find, memory, bulk))
+            .and_then(|_| queue.gatherer.gather((&self.device, &mut queue.commands), &gather, memory, bulk));
         self.return_queue(queue).and(launched)?;
         buffers.release();
         self.pool.trim(0);
@@ -157,13 +142,26 @@ impl Context {
         }
     }
 
-    pub fn is_cpu(&self) -> bool {
-        self.opened.device.kind == DeviceKind::Cpu
+    /// Runs a scan that [`batch::admits`] allows over the chunks in `blocks`, and puts what comes back in `bulk`.
+    pub fn run_in_batch(&self, run: &Run, blocks: Vec<Arc<Block>>, bulk: &mut [u8]) -> Result<Ran> {
+        let member = Member::new(&self.device, run, blocks, bulk)?;
+        let joins = |batch: &[Member], next: &Member| next.can_join(batch, &self.device, run.budget);
+        let launch = |mut batch: Vec<Member>| {
+            let mut queue = self.take_queue()?;
+            let outputs = batch::launch(&self.device, &mut queue, run.budget, &mut batch);
+            self.return_queue(queue).and(outputs)
+        };
+        let (output, kernel_time) = self.turns.combine(member, joins, |batch| {
+            let count = batch.len();
+            launch(batch).unwrap_or_else(|failure| vec![Err(failure); count])
+        })?;
+        bulk[..output.len()].copy_from_slice(&output);
+        read_outcome(run, bulk, kernel_time)
     }
 
     pub fn take_queue(&self) -> Result<Queue> {
         let idle = self.idle_queues.lock().pop();
-        idle.map_or_else(|| Queue::new(self), Ok)
+        idle.map_or_else(|| Queue::new(&self.device), Ok)
     }
 
     pub fn return_queue(&self, mut queue: Queue) -> Result<()> {

@@ -8,7 +8,7 @@ use opencl3::kernel::Kernel;
 use opencl3::types::cl_mem;
 
 use crate::commands::{Commands, Scratch};
-use crate::context::Context;
+use crate::device::Device;
 use crate::driver::{During, Result};
 use crate::launch::{HashTable, check_groups, check_set, require};
 use crate::shape::Weight;
@@ -45,8 +45,8 @@ unsafe fn set_arguments(
 }
 
 impl Gatherer {
-    pub fn new(context: &Context) -> Result<Self> {
-        let kernel = |name| Kernel::create(&context.program, name).during("clCreateKernel");
+    pub fn new(device: &Device) -> Result<Self> {
+        let kernel = |name| Kernel::create(&device.program, name).during("clCreateKernel");
         let (input, out) = Default::default();
         Ok(Self {
             gather: kernel("gather")?,
@@ -76,13 +76,13 @@ impl Gatherer {
     /// The buffer has those bytes.
     pub unsafe fn clear(
         &mut self,
-        context: &Context,
+        device: &Device,
         commands: &mut Commands,
         buffer: cl_mem,
         bytes: u64,
     ) -> Result<()> {
         let vectors = bytes.next_multiple_of(ALIGNMENT) / 16;
-        let (grid, share) = context.shape.spread(vectors, 1, Weight::Light);
+        let (grid, share) = device.shape.spread(vectors, 1, Weight::Light);
         // SAFETY: the arguments have the kernel's types, and the caller's promise.
         unsafe {
             let set = self.clear.set_arg(0, &buffer).and(self.clear.set_arg(1, &vectors));
@@ -94,7 +94,7 @@ impl Gatherer {
     /// `table` is the request's buffer, and `room` its size.
     pub fn gather(
         &mut self,
-        (context, commands): (&Context, &mut Commands),
+        (device, commands): (&Device, &mut Commands),
         request: &Gather,
         (table, room): (cl_mem, u64),
         bulk: &mut [u8],
@@ -117,12 +117,12 @@ impl Gatherer {
             }
             Slots::Listed(count) => {
                 require((1..=capacity).contains(&count), "a batch is too large")?;
-                (commands.send(context, &mut self.input, &bulk[..count as usize * 4])?, 0, count)
+                (commands.send(device, &mut self.input, &bulk[..count as usize * 4])?, 0, count)
             }
         };
-        let out = self.out.reserve(context, out_bytes)?;
+        let out = self.out.reserve(device, out_bytes)?;
         commands.clear(out, RECORDS_AT as u64)?;
-        let (grid, share) = context.shape.spread(count.into(), 1, Weight::Light);
+        let (grid, share) = device.shape.spread(count.into(), 1, Weight::Light);
         let sizes = [groups.slots, groups.slot_words() as u32, groups.record_words() as u32];
         let numbers = [&sizes[..], &[first, count, capacity, request.removes.into(), share]].concat();
         // SAFETY: the arguments have the kernel's types. It checks each slot and the room for each record.
@@ -143,7 +143,7 @@ impl Gatherer {
 
     pub fn find(
         &mut self,
-        (context, commands): (&Context, &mut Commands),
+        (device, commands): (&Device, &mut Commands),
         request: &Find,
         (buffer, room): (cl_mem, u64),
         bulk: &mut [u8],
@@ -158,10 +158,10 @@ impl Gatherer {
         let key_bytes = count * table.key_words as usize * 4;
         require((1..=MAX_BATCH_BYTES).contains(&key_bytes), "a batch is too large")?;
         let (keys, out) = (
-            commands.send(context, &mut self.input, &bulk[..key_bytes])?,
-            self.out.reserve(context, count * 4)?,
+            commands.send(device, &mut self.input, &bulk[..key_bytes])?,
+            self.out.reserve(device, count * 4)?,
         );
-        let (grid, share) = context.shape.spread(request.keys.into(), 1, Weight::Light);
+        let (grid, share) = device.shape.spread(request.keys.into(), 1, Weight::Light);
         // SAFETY: the arguments have the kernel's types, and the table lies within its buffer.
         unsafe {
             set_arguments(&self.find, [buffer, keys, out], 4, &[request.keys, share])?;

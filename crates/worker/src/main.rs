@@ -14,10 +14,12 @@ mod catalogue;
 mod channel;
 mod commands;
 mod context;
+mod device;
 mod driver;
 mod gather;
 mod kernels;
 mod launch;
+mod listener;
 mod opening;
 mod pool;
 mod process;
@@ -68,13 +70,13 @@ fn run() -> io::Result<()> {
     let status = arguments.next().map(PathBuf::from);
     let server: &'static Server = Box::leak(Box::new(Server::new(mode, cache, status.clone())));
     if let Some(status) = status {
-        server.report_on(&status)?;
-        (mode == Mode::Backend).then(|| server.admit_loaders(&status)).transpose()?;
+        listener::report_on(server, &status)?;
+        (mode == Mode::Backend).then(|| listener::admit_loaders(server, &status)).transpose()?;
     }
     match mode {
         Mode::Backend => {
             process::end_with(&socket).and_then(|()| session::serve(socket.into(), server, true))
         }
-        Mode::Shared => server.accept(socket.into()),
+        Mode::Shared => listener::accept(server, socket.into()),
     }
 }

@@ -12,7 +12,7 @@ use opencl3::types::cl_mem;
 use parking_lot::{Condvar, Mutex};
 
 use crate::arena::take_memory;
-use crate::context::Context;
+use crate::device::Device;
 use crate::driver::Result;
 use crate::launch::require;
 
@@ -31,9 +31,9 @@ struct Pooled {
 
 impl Pooled {
     /// A hash table in small pages would miss a CPU's TLB for nearly every row, so it gets huge ones.
-    fn new(context: &Context, bytes: u64) -> Result<Self> {
-        if !context.is_cpu() || bytes < HUGE_PAGE_BYTES {
-            let buffer = take_memory(&context.handle, CL_MEM_READ_WRITE, bytes)?.ok_or(Failure::Full)?;
+    fn new(device: &Device, bytes: u64) -> Result<Self> {
+        if !device.is_cpu || bytes < HUGE_PAGE_BYTES {
+            let buffer = take_memory(&device.context, CL_MEM_READ_WRITE, bytes)?.ok_or(Failure::Full)?;
             return Ok(Self { buffer, bytes, _pages: None });
         }
         let mut pages = MmapMut::map_anon(bytes as usize).map_err(|_| Failure::Full)?;
@@ -41,7 +41,7 @@ impl Pooled {
         let _ = pages.advise(Advice::HugePage);
         let (flags, memory) = (CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR, pages.as_mut_ptr().cast());
         // SAFETY: the pages outlive the buffer, which is dropped only when no command is using it.
-        let buffer = unsafe { Buffer::create(&context.handle, flags, bytes as usize, memory) };
+        let buffer = unsafe { Buffer::create(&device.context, flags, bytes as usize, memory) };
         Ok(Self { buffer: buffer.map_err(|_| Failure::Full)?, bytes, _pages: Some(pages) })
     }
 }
@@ -81,7 +81,7 @@ impl Pool {
         while state.used + state.idle_bytes() > limit && state.idle.pop_front().is_some() {}
     }
 
-    fn take(&self, context: &Context, bytes: u64, limit: u64) -> Result<Pooled> {
+    fn take(&self, device: &Device, bytes: u64, limit: u64) -> Result<Pooled> {
         let mut state = self.state.lock();
         state.used += bytes;
         let fitting = state.idle.iter().rposition(|pooled| pooled.bytes == bytes);
@@ -91,7 +91,7 @@ impl Pool {
         drop(state);
         let attempt = |limit| {
             self.trim(limit);
-            Pooled::new(context, bytes)
+            Pooled::new(device, bytes)
         };
         let buffer = attempt(limit)
             .or_else(|failure| if failure == Failure::Full { attempt(0) } else { Err(failure) });
@@ -137,7 +137,7 @@ impl Buffers {
     }
 
     /// False if other queries have the memory.
-    pub fn allocate(&mut self, context: &Context, request: &Allocation) -> Result<bool> {
+    pub fn allocate(&mut self, device: &Device, request: &Allocation) -> Result<bool> {
         let limit = request.budget.buffers;
         if request.first.is_some() && self.granted > 0 {
             self.release();
@@ -155,7 +155,7 @@ impl Buffers {
         }
         for &(BufferId(number), bytes) in wanted {
             self.free(number.into());
-            self.buffers[usize::from(number)] = Some(self.pool.take(context, rounded(bytes), limit)?);
+            self.buffers[usize::from(number)] = Some(self.pool.take(device, rounded(bytes), limit)?);
         }
         Ok(true)
     }

@@ -12,7 +12,7 @@ use opencl3::types::cl_mem;
 
 use crate::arena::{Block, SLABS};
 use crate::commands::{Commands, Scratch};
-use crate::context::Context;
+use crate::device::Device;
 use crate::driver::{During, Result};
 use crate::gather::Gatherer;
 use crate::kernels::KERNEL;
@@ -56,10 +56,10 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(context: &Context) -> Result<Self> {
-        let (commands, gatherer) = (Commands::new(context)?, Gatherer::new(context)?);
-        let kernel = Kernel::create(&context.program, KERNEL).during("clCreateKernel")?;
-        let (searcher, joiner) = (Searcher::new(context)?, workspace::Kernels::new(context)?);
+    pub fn new(device: &Device) -> Result<Self> {
+        let (commands, gatherer) = (Commands::new(device)?, Gatherer::new(device)?);
+        let kernel = Kernel::create(&device.program, KERNEL).during("clCreateKernel")?;
+        let (searcher, joiner) = (Searcher::new(device)?, workspace::Kernels::new(device)?);
         let (reading, work, stream, out) = Default::default();
         Ok(Self {
             commands,
@@ -112,7 +112,7 @@ impl Queue {
     /// Launches the scan over the chunks in `blocks`, and puts what comes back in `bulk`.
     pub fn run(
         &mut self,
-        context: &Context,
+        device: &Device,
         run: &Run,
         (blocks, buffers): (Vec<Arc<Block>>, &Buffers),
         bulk: &mut [u8],
@@ -121,7 +121,7 @@ impl Queue {
             self.begin_series(run.budget)?;
         }
         if let Some(steps) = &run.prelude {
-            let begun = self.joiner.begin((context, &mut self.commands), steps, buffers);
+            let begun = self.joiner.begin((device, &mut self.commands), steps, buffers);
             begun.or_else(|error| self.settle().and(Err(error)))?;
         }
         let mut chunks: Vec<_> = blocks.iter().zip(&run.chunks).map(Placed::new).collect();
@@ -131,7 +131,7 @@ impl Queue {
             .get(body_bytes(run)..)
             .and_then(|rest| rest.get(..run.streamed.iter().map(padded).sum::<u64>() as usize));
         let streamed = streamed.ok_or_else(|| Failure::Refused("the streamed chunks are too long".into()))?;
-        let (buffer, mut offset) = (self.stream.reserve(context, streamed.len())?, 0);
+        let (buffer, mut offset) = (self.stream.reserve(device, streamed.len())?, 0);
         for len in &run.streamed {
             chunks.push(Placed { buffer, offset, len: *len });
             offset += padded(len);
@@ -145,13 +145,13 @@ impl Queue {
         let (groups, output) = (buffers.get(run.sink.groups_buffer)?, buffers.get(run.sink.output)?);
         let records = buffers.get(run.records.map(|(buffer, _)| buffer))?;
         let sizes = BufferSizes { groups: groups.1, output: output.1, records: records.1 };
-        let launch = Launch::new(run, request, &chunks, sizes, &context.shape)?;
+        let launch = Launch::new(run, request, &chunks, sizes, &device.shape)?;
         self.reading.extend(blocks);
         // SAFETY: both outlive the copies: those are waited for before this function returns.
         let out = unsafe {
             let written = if streamed.is_empty() { Ok(()) } else { self.commands.write(buffer, 0, streamed) };
             let out =
-                written.and_then(|()| self.enqueue(context, run, &launch, [groups.0, output.0, records.0]));
+                written.and_then(|()| self.enqueue(device, run, &launch, [groups.0, output.0, records.0]));
             out.or_else(|error| self.settle().and(Err(error)))?
         };
         if !run.has_result() {
@@ -167,21 +167,21 @@ impl Queue {
     /// The launch uses no buffer of a query, and `output` is as long as its members' outputs.
     pub unsafe fn run_batch(
         &mut self,
-        context: &Context,
+        device: &Device,
         budget: Budget,
         launch: &Launch,
         output: &mut [u8],
     ) -> Result<Duration> {
         self.begin_series(budget)?;
         let (work, out) =
-            (self.work.reserve(context, launch.work.len() * 8)?, self.out.reserve(context, output.len())?);
+            (self.work.reserve(device, launch.work.len() * 8)?, self.out.reserve(device, output.len())?);
         // SAFETY: the caller's promise, and all commands are waited for on each path.
         let launched = unsafe {
             self.commands
                 .write(work, 0, bytemuck::cast_slice(&launch.work))
                 .and_then(|()| self.commands.clear(out, output.len() as u64))
                 .and_then(|()| {
-                    self.launch(context, launch, [work, out, out, ptr::null_mut(), ptr::null_mut()])
+                    self.launch(device, launch, [work, out, out, ptr::null_mut(), ptr::null_mut()])
                 })
         };
         let read = launched.and_then(|()| self.commands.read(out, 0, output));
@@ -194,7 +194,7 @@ impl Queue {
     /// `launch` must outlive the commands, and have been checked against these buffers.
     unsafe fn enqueue(
         &mut self,
-        context: &Context,
+        device: &Device,
         run: &Run,
         launch: &Launch,
         [groups, output, records]: [cl_mem; 3],
@@ -202,7 +202,7 @@ impl Queue {
         let (sink, out_bytes) = (&run.sink, out_bytes(run));
         require(!run.resume || self.out.bytes() >= out_bytes, "there are no groups to go on with")?;
         let (work, out) =
-            (self.work.reserve(context, launch.work.len() * 8)?, self.out.reserve(context, out_bytes)?);
+            (self.work.reserve(device, launch.work.len() * 8)?, self.out.reserve(device, out_bytes)?);
         // SAFETY: the caller's promise.
         unsafe { self.commands.write(work, 0, bytemuck::cast_slice(&launch.work))? };
         if !run.has_result() {
@@ -215,19 +215,19 @@ impl Queue {
         for (buffer, bytes) in [(groups, group_bytes), (output, set_bytes)] {
             if !run.resume && bytes > 0 {
                 // SAFETY: the launch has been checked against the buffer, whose size is a multiple of the alignment.
-                unsafe { self.gatherer.clear(context, &mut self.commands, buffer, bytes)? };
+                unsafe { self.gatherer.clear(device, &mut self.commands, buffer, bytes)? };
             }
         }
         let table = if groups.is_null() { out } else { groups };
         // SAFETY: the caller's promise, and `work` and `out` are large enough.
-        unsafe { self.launch(context, launch, [work, out, table, output, records]).map(|()| out) }
+        unsafe { self.launch(device, launch, [work, out, table, output, records]).map(|()| out) }
     }
 
     /// # Safety
     /// The launch has been checked against these buffers, and against the chunks that its slabs hold.
     unsafe fn launch(
         &mut self,
-        context: &Context,
+        device: &Device,
         launch: &Launch,
         [work, out, table, output, records]: [cl_mem; 5],
     ) -> Result<()> {
@@ -243,7 +243,7 @@ impl Queue {
             for (value, number) in launch.members.iter().zip(6 + SLABS as u32..) {
                 kernel.set_arg(number, value).during("clSetKernelArg")?;
             }
-            self.commands.launch(kernel, context.shape.grid(groups, Weight::Unknown))
+            self.commands.launch(kernel, device.shape.grid(groups, Weight::Unknown))
         }
     }
 

@@ -191,26 +191,26 @@ impl Session {
                 self.return_queue()?;
                 // The chunks make way first, in case they are lending memory.
                 self.context.arena.lock().set_limit(allocation.budget.chunks);
-                let granted = self.buffers.allocate(self.context, &allocation)?;
+                let granted = self.buffers.allocate(&self.context.device, &allocation)?;
                 Ok(if granted { Reply::Done } else { Reply::Busy })
             }
             Request::Release => self.release().map(|()| Reply::Done),
             Request::Gather(gather) => {
                 let (context, buffer) = (self.context, self.buffers.get(Some(gather.buffer))?);
                 self.with_queue(|queue, _| {
-                    queue.gatherer.gather((context, &mut queue.commands), &gather, buffer, bulk)
+                    queue.gatherer.gather((&context.device, &mut queue.commands), &gather, buffer, bulk)
                 })
             }
             Request::Find(find) => {
                 let (context, buffer) = (self.context, self.buffers.get(Some(find.buffer))?);
                 self.with_queue(|queue, _| {
-                    queue.gatherer.find((context, &mut queue.commands), &find, buffer, bulk)
+                    queue.gatherer.find((&context.device, &mut queue.commands), &find, buffer, bulk)
                 })
             }
             Request::Workspace(buffer, task) => {
                 let (context, space) = (self.context, self.buffers.get(Some(buffer))?);
                 self.with_queue(|queue, buffers| {
-                    queue.joiner.run((context, &mut queue.commands), &task, (space, buffers), bulk)
+                    queue.joiner.run((&context.device, &mut queue.commands), &task, (space, buffers), bulk)
                 })
             }
             Request::Strings(request) => self.strings(&request, bulk),
@@ -290,7 +290,10 @@ impl Session {
         for chunk in chunks {
             let bytes = bulk.split_off(..chunk.len as usize).filter(|bytes| !bytes.is_empty());
             let bytes = bytes.ok_or_else(|| Failure::Refused("a chunk has an impossible length".into()))?;
-            pieces.push((self.context.arena.lock().allocate(&self.context.handle, chunk.len.into())?, bytes));
+            pieces.push((
+                self.context.arena.lock().allocate(&self.context.device.context, chunk.len.into())?,
+                bytes,
+            ));
         }
         self.queue()?.commands.upload(pieces.iter().map(|(block, bytes)| (&**block, *bytes)))?;
         let mut arena = self.context.arena.lock();
@@ -316,11 +319,11 @@ impl Session {
         self.kernel_launches += 1;
         context.arena.lock().record_launch(blocks.len());
         if self.queue.is_none() && batch::admits(run) {
-            return batch::run(context, run, blocks, bulk).map(Reply::Ran);
+            return context.run_in_batch(run, blocks, bulk).map(Reply::Ran);
         }
         let _turn = context.turns.take();
         let mut queue = self.queue.take().map_or_else(|| context.take_queue(), Ok)?;
-        let ran = queue.run(context, run, (blocks, &self.buffers), bulk);
+        let ran = queue.run(&context.device, run, (blocks, &self.buffers), bulk);
         self.queue = Some(queue);
         if run.last || ran.is_err() {
             self.return_queue()?;
@@ -341,7 +344,7 @@ impl Session {
             (self.context, std::mem::take(&mut self.held), self.queue.is_some());
         let _turn = context.turns.take();
         if let Some(&Derivation { target, .. }) = derivation {
-            let block = context.arena.lock().allocate(&context.handle, target.len.into());
+            let block = context.arena.lock().allocate(&context.device.context, target.len.into());
             blocks.push(block.or_else(|failure| self.start_afresh().and(Err(failure)))?);
             chunks.push(target);
         }
@@ -349,7 +352,7 @@ impl Session {
         context.arena.lock().record_launch(request.dictionaries.len());
         let (placed, queue): (Vec<_>, _) =
             (blocks.iter().zip(&chunks).map(Placed::new).collect(), self.queue()?);
-        let ran = queue.searcher.run((context, &mut queue.commands), request, &placed, bulk);
+        let ran = queue.searcher.run((&context.device, &mut queue.commands), request, &placed, bulk);
         let kernel_time = if in_series && ran.is_ok() { ran } else { self.return_queue().and(ran) }?;
         if let Some((&Derivation { target, owner, .. }, block)) = derivation.zip(blocks.pop()) {
             self.private.extend(target.private.then_some(target.blob));

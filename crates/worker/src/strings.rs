@@ -14,7 +14,7 @@ use opencl3::types::cl_mem;
 
 use crate::arena::SLABS;
 use crate::commands::{Commands, Scratch};
-use crate::context::Context;
+use crate::device::Device;
 use crate::driver::{During, Result};
 use crate::kernels::Numbering;
 use crate::launch::{Placed, require, slab_number};
@@ -87,12 +87,12 @@ impl Arguments {
     /// `numbers` are the kernel's own arguments, and with them it stays within the buffers.
     unsafe fn launch(
         &self,
-        (context, commands): (&Context, &mut Commands),
+        (device, commands): (&Device, &mut Commands),
         kernel: &Kernel,
         (count, least): (u32, u32),
         numbers: &[u32],
     ) -> Result<()> {
-        let (grid, share) = context.shape.spread(count.into(), least, Weight::Unknown);
+        let (grid, share) = device.shape.spread(count.into(), least, Weight::Unknown);
         let slabs = self.slabs.iter().copied().chain(std::iter::repeat(ptr::null_mut())).take(SLABS);
         // SAFETY: the caller's promise.
         unsafe {
@@ -108,8 +108,8 @@ impl Arguments {
 }
 
 impl Searcher {
-    pub fn new(context: &Context) -> Result<Self> {
-        let kernel = |name| Kernel::create(&context.program, name).during("clCreateKernel");
+    pub fn new(device: &Device) -> Result<Self> {
+        let kernel = |name| Kernel::create(&device.program, name).during("clCreateKernel");
         let kernels = Kernels {
             matches: kernel("match_entries")?,
             runs: kernel("mark_runs")?,
@@ -136,18 +136,18 @@ impl Searcher {
     /// have ended when it returns. It gives the kernels' time.
     pub fn run(
         &mut self,
-        (context, commands): (&Context, &mut Commands),
+        (device, commands): (&Device, &mut Commands),
         request: &Strings,
         chunks: &[Placed],
         bulk: &mut [u8],
     ) -> Result<Duration> {
-        let ran = self.try_run((context, commands), request, chunks, bulk);
+        let ran = self.try_run((device, commands), request, chunks, bulk);
         ran.and_then(|()| commands.check()).or_else(|error| commands.settle().and(Err(error)))
     }
 
     fn try_run(
         &mut self,
-        (context, commands): (&Context, &mut Commands),
+        (device, commands): (&Device, &mut Commands),
         request: &Strings,
         chunks: &[Placed],
         bulk: &mut [u8],
@@ -195,13 +195,13 @@ impl Searcher {
         let work = [bytemuck::cast_slice::<_, u8>(&dictionaries), bytemuck::cast_slice(&tokens)].concat();
         let arguments = Arguments {
             slabs,
-            work: commands.send(context, &mut self.work, &work)?,
+            work: commands.send(device, &mut self.work, &work)?,
             input: if input_bytes > 0 {
-                commands.send(context, &mut self.input, &bulk[..input_bytes])?
+                commands.send(device, &mut self.input, &bulk[..input_bytes])?
             } else {
                 ptr::null_mut()
             },
-            out: self.out.reserve(context, out_bytes.next_multiple_of(ALIGNMENT as usize))?,
+            out: self.out.reserve(device, out_bytes.next_multiple_of(ALIGNMENT as usize))?,
         };
         let (out, count, kernels) = (arguments.out, count as u32, &self.kernels);
         match request.task {
@@ -211,21 +211,21 @@ impl Searcher {
                     [part, part + 1].map(|part| (total * u64::from(part) / u64::from(parts)) as u32);
                 let numbers = [from, count, tokens.len() as u32, all.into(), folds.into()];
                 // SAFETY: `out` has a bit for each element, and the patterns have been checked.
-                unsafe { arguments.launch((context, commands), &kernels.matches, (to - from, 1), &numbers)? };
+                unsafe { arguments.launch((device, commands), &kernels.matches, (to - from, 1), &numbers)? };
                 commands.read(out, 0, &mut bulk[..out_bytes])
             }
             Task::Runs(fields) => {
                 commands.clear(out, out_bytes.next_multiple_of(ALIGNMENT as usize) as u64)?;
                 let numbers = [count, fields.delimiter.into(), fields.count];
                 // SAFETY: `out` has a bit for each element.
-                unsafe { arguments.launch((context, commands), &kernels.runs, (total as u32, 1), &numbers)? };
+                unsafe { arguments.launch((device, commands), &kernels.runs, (total as u32, 1), &numbers)? };
                 commands.read(out, 0, &mut bulk[..out_bytes])
             }
             Task::Locate { strings, len } => {
                 let numbers = [strings, entry_bytes(strings, len)?];
                 // SAFETY: `out` has a key for each element, and `input` is as long as the numbers say.
                 unsafe {
-                    arguments.launch((context, commands), &kernels.locate, (strings * count, 1), &numbers)?
+                    arguments.launch((device, commands), &kernels.locate, (strings * count, 1), &numbers)?
                 };
                 commands.read(out, 0, &mut bulk[..out_bytes])
             }
@@ -233,7 +233,7 @@ impl Searcher {
                 commands.clear(out, 8)?;
                 // SAFETY: the kernel checks each id, and the room for each string.
                 unsafe {
-                    arguments.launch((context, commands), &kernels.decode, (ids, 1), &[count, capacity])?
+                    arguments.launch((device, commands), &kernels.decode, (ids, 1), &[count, capacity])?
                 };
                 let early = out_bytes.min(EARLY_BYTES);
                 commands.read(out, 0, &mut bulk[..early])?;
@@ -242,7 +242,7 @@ impl Searcher {
                 if early < end { commands.read(out, early, &mut bulk[early..end]) } else { Ok(()) }
             }
             Task::Derive(ref derivation) => self.derive(
-                (context, commands),
+                (device, commands),
                 derivation,
                 &arguments,
                 (&dictionaries, &chunks[count as usize + 1]),
@@ -253,7 +253,7 @@ impl Searcher {
     /// The last of `dictionaries` is the address of the codes.
     fn derive(
         &self,
-        (context, commands): (&Context, &mut Commands),
+        (device, commands): (&Device, &mut Commands),
         &Derivation { target, dictionary, searched, codes, width, first_code, min, step, .. }: &Derivation,
         arguments: &Arguments,
         (dictionaries, placed): (&[Dictionary], &Placed),
@@ -279,13 +279,13 @@ impl Searcher {
         unsafe {
             let numbers = [dictionary, searched, numbering as u32];
             arguments.launch(
-                (context, commands),
+                (device, commands),
                 &self.kernels.entries,
                 (entries, MERGED_ENTRIES),
                 &numbers,
             )?;
             let numbers = [count, width.into(), first_code, min, step, entries, entries];
-            arguments.launch((context, commands), &self.kernels.rows, (rows, 1), &numbers)?;
+            arguments.launch((device, commands), &self.kernels.rows, (rows, 1), &numbers)?;
         }
         commands.copy(
             (arguments.out, 4 * entries as usize),

@@ -10,7 +10,7 @@ use opencl3::kernel::Kernel;
 use opencl3::types::cl_mem;
 
 use crate::commands::Commands;
-use crate::context::Context;
+use crate::device::Device;
 use crate::driver::{During, Result};
 use crate::launch::require;
 use crate::pool::Buffers;
@@ -53,7 +53,7 @@ fn call(kernel: &Kernel) -> Call<'_> {
 }
 
 struct Workspace<'a> {
-    context: &'a Context,
+    device: &'a Device,
     commands: &'a mut Commands,
     buffer: cl_mem,
     bytes: u64,
@@ -105,7 +105,7 @@ impl Workspace<'_> {
     /// The call has all its kernel's arguments, and with them the kernel stays in the workspace for so many rows.
     unsafe fn launch(&mut self, call: Call, rows: u32) -> Result<()> {
         call.outcome?;
-        let (grid, share) = self.context.shape.spread(rows.into(), GPU_SHARE, Weight::Light);
+        let (grid, share) = self.device.shape.spread(rows.into(), GPU_SHARE, Weight::Light);
         // SAFETY: the caller's promise.
         unsafe {
             call.kernel
@@ -118,8 +118,8 @@ impl Workspace<'_> {
 }
 
 impl Kernels {
-    pub fn new(context: &Context) -> Result<Self> {
-        let kernel = |name| Kernel::create(&context.program, name).during("clCreateKernel");
+    pub fn new(device: &Device) -> Result<Self> {
+        let kernel = |name| Kernel::create(&device.program, name).during("clCreateKernel");
         Ok(Self {
             clear: kernel("clear_space")?,
             filter: kernel("filter_keys")?,
@@ -136,12 +136,12 @@ impl Kernels {
     /// All commands have ended when it returns.
     pub fn run(
         &self,
-        (context, commands): (&Context, &mut Commands),
+        (device, commands): (&Device, &mut Commands),
         task: &Task,
         ((buffer, bytes), buffers): ((cl_mem, u64), &Buffers),
         bulk: &mut [u8],
     ) -> Result<Reply> {
-        let mut space = Workspace { context, commands, buffer, bytes, totals: task.totals };
+        let mut space = Workspace { device, commands, buffer, bytes, totals: task.totals };
         let mut totals = [0; TOTALS];
         let ran = task.steps.iter().try_for_each(|step| self.step(&mut space, step, buffers, bulk)).and_then(
             |()| {
@@ -157,12 +157,12 @@ impl Kernels {
     /// Begins steps that neither count nor use the bulk area.
     pub fn begin(
         &self,
-        (context, commands): (&Context, &mut Commands),
+        (device, commands): (&Device, &mut Commands),
         (buffer, steps): &(BufferId, Vec<Step>),
         buffers: &Buffers,
     ) -> Result<()> {
         let (buffer, bytes) = buffers.get(Some(*buffer))?;
-        let mut space = Workspace { context, commands, buffer, bytes, totals: None };
+        let mut space = Workspace { device, commands, buffer, bytes, totals: None };
         steps.iter().try_for_each(|step| self.step(&mut space, step, buffers, &mut []))
     }
 

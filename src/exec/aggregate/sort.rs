@@ -6,7 +6,7 @@ use opencl_ext_core::interrupt::Pace;
 use opencl_ext_core::value::Value;
 use serde::{Deserialize, Serialize};
 
-use super::Shape;
+use super::combine::Shape;
 use crate::error::Result;
 use crate::eval::accumulator::Kind;
 use crate::eval::sort_ranks::ranks;

@@ -26,6 +26,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use opencl_ext_core::protocol::workspace::MAX_ROWS;
 use opencl_ext_core::strings::Chain;
 
 use self::input::{OpenInput, Reading};
@@ -46,6 +47,8 @@ use crate::plan::joins::{Branch, Expressions, JoinTree, Kind};
 const MAX_RESTARTS: u32 = 4;
 /// The most batches that a consumer keeps.
 const MAX_BATCHES: usize = 4096;
+/// One launch writes at most so many pairs, so that it cannot hold up a cancel or another query.
+const MOST_PAIRS: u64 = MAX_ROWS as u64 / 8;
 
 /// A tree in a running query.
 pub struct Joiner {
@@ -156,7 +159,7 @@ impl Joiner {
                     tree: &tree,
                     chains: Vec::new(),
                     reached: None,
-                    most_pairs: pairs::MOST_PAIRS,
+                    most_pairs: MOST_PAIRS,
                     partitions: 0,
                     filters: 0,
                 };

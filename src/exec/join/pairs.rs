@@ -6,17 +6,14 @@ use opencl_ext_core::Error::TooLarge;
 use opencl_ext_core::bind::Coding;
 use opencl_ext_core::plan::Condition;
 use opencl_ext_core::protocol::ALIGNMENT;
-use opencl_ext_core::protocol::workspace::{Duplicates, MAX_ROWS, Step};
+use opencl_ext_core::protocol::workspace::{Duplicates, Step};
 
 use super::hash_join::Matched;
 use super::relation::{Array, Column, Relation};
-use super::{Emit, Run};
+use super::{Emit, MOST_PAIRS, Run};
 use crate::device::Block;
 use crate::error::{Error, Result};
 use crate::plan::joins::{Join, JoinKind, LEFT, Residual, SideColumn};
-
-/// One launch writes at most so many pairs, so that it cannot hold up a cancel or another query.
-pub(super) const MOST_PAIRS: u64 = MAX_ROWS as u64 / 8;
 
 /// Some matches. Each side has the number of its row in each, unless that is the match's own number.
 struct Pairs {

@@ -6,8 +6,7 @@ use opencl_ext_core::plan::Condition;
 use opencl_ext_core::protocol::Sink;
 use opencl_ext_core::protocol::workspace::MAX_ROWS;
 
-use super::bound::Bound;
-use super::bound::Rows;
+use super::bound::{Bound, Rows};
 use super::pruning::Pruning;
 use super::relation::{Array, Column, Relation};
 use super::{Emit, Run};

@@ -9,10 +9,9 @@ use opencl_ext_core::protocol::Sink;
 use super::spec::{Kind, PreAggregation, max_groups_in_pre_aggregation, max_partial_groups};
 use crate::device::{Device, Outcome};
 use crate::error::Result;
-use crate::exec::aggregate::TOO_MANY_TO_REGROUP as TOO_MANY;
 use crate::exec::aggregate::{
-    self, AggregateSource, Groups, Spool, Stage, all_records, decode_strings, decoded_records, each_pass,
-    records,
+    self, AggregateSource, Groups, Spool, Stage, TOO_MANY_TO_REGROUP as TOO_MANY, all_records,
+    decode_strings, decoded_records, each_pass, records,
 };
 use crate::exec::options::Options;
 use crate::plan::Plan;

@@ -13,8 +13,9 @@ use pgrx::{PgSqlErrorCode as Code, pg_sys};
 pub use progress::phase_name;
 
 use self::segments::Written;
+use super::columns;
+use super::relation::Index;
 use super::store::{meta_content, page_content};
-use super::{Index, columns};
 use crate::pg::entry::enter;
 use crate::pg::memory::copy_value;
 use crate::pg::report::Report;

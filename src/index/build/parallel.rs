@@ -12,7 +12,7 @@ use pgrx::pg_sys::{self, Oid};
 
 use super::progress;
 use super::segments::{self, Written};
-use crate::index::Index;
+use crate::index::relation::Index;
 use crate::pg::compat;
 use crate::pg::entry::enter;
 use crate::pg::parallel::{self, Participant, Workers};

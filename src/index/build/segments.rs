@@ -7,7 +7,7 @@ use opencl_ext_core::format::page::PAYLOAD;
 use pgrx::pg_sys;
 use serde::{Deserialize, Serialize};
 
-use crate::index::Index;
+use crate::index::relation::Index;
 use crate::pg::memory::Memory;
 use crate::pg::storage::heap::{self, Rows};
 use crate::pg::storage::page::add_run;

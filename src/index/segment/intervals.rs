@@ -10,7 +10,7 @@ use opencl_ext_core::format::segment::Header;
 use opencl_ext_core::format::span::Span;
 
 use super::{Segment, Source};
-use crate::index::Index;
+use crate::index::relation::Index;
 use crate::types::{Type, interval_value};
 
 impl Index<'_> {

@@ -23,7 +23,7 @@ use opencl_ext_core::{Error, Id, Result, bind};
 
 pub(super) use cache::forget;
 
-use super::Store;
+use super::store::Store;
 
 /// A dictionary of up to this size is read whole. Of a larger one, only the blocks that are needed are read.
 const WHOLE_DICTIONARY_BYTES: u32 = 64 << 10;

@@ -3,9 +3,9 @@
 //! Such a scan lies below an Append, a join or an aggregate, or in a subquery. PostgreSQL alone could have run those in
 //! parallel together with the scan, which it cannot do above a node of ours that falls back.
 
-use super::Scan;
 use super::planning::Pushdown;
 use super::spec::{Origin, PathSpec};
+use super::table::Scan;
 use crate::device::IndexColumns;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::{cost, indexes};

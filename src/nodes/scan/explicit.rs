@@ -6,10 +6,10 @@ use std::ptr;
 
 use pgrx::pg_sys;
 
-use super::Scan;
 use super::paths::outputs;
 use super::planning::{Pushdown, heap_columns};
 use super::spec::{Origin, PathSpec, Placement, Sink};
+use super::table::Scan;
 use crate::index;
 use crate::nodes::indexes::columns_of;
 use crate::pg::executor::custom::{self, Offer};

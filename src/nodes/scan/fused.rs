@@ -1,9 +1,9 @@
 //! Makes the path of a *fused* scan, which hands its segments to the `OpenCLAggregate` above it instead of returning
 //! their rows.
 
-use super::Scan;
 use super::paths::{admit, candidates, push_down};
 use super::spec::{Origin, PathSpec, Placement, Sink};
+use super::table::Scan;
 use crate::nodes::cost;
 use crate::nodes::declined::Reason;
 use crate::pg::executor::custom::{self, Offer};

@@ -3,10 +3,10 @@
 use opencl_ext_core::plan::{AggregateFunction, FirstRows};
 use pgrx::pg_sys;
 
-use super::Scan;
 use super::cold::unless_cold;
 use super::planning::{Pushdown, TABLEOID, heap_columns};
 use super::spec::{Origin, PathSpec, Placement, Sink, TopN};
+use super::table::Scan;
 use crate::nodes::baseline::Baseline;
 use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::indexes::columns_of;

@@ -2,10 +2,13 @@
 
 use std::rc::Rc;
 
+use super::binder::Binder;
+use super::compile::Program;
+use super::filter::Filter;
 use super::formula::{FEW_RANGES, Formula, check_size};
 use super::images::{Image, Images};
+use super::segment::{Located, Segment};
 use super::term::Term;
-use super::{Binder, Located, Program, Segment, Verdict};
 use crate::Result;
 use crate::bitmap::Bitmap;
 use crate::format::column::Meaning;
@@ -17,77 +20,6 @@ use crate::value::{Number, Value};
 /// Two opaque columns are compared on the device while they have at most this many pairs of entries.
 pub const MAX_PAIRS: usize = 1 << 16;
 const MAX_ENTRY_RANGES: usize = 256;
-
-/// A condition on one segment: it fails outside `possible`, and inside it holds unless `recheck` does.
-#[derive(Debug, Clone)]
-pub struct Filter {
-    pub(super) possible: Formula,
-    pub(super) recheck: Formula,
-}
-
-impl Filter {
-    pub(super) fn exact(possible: Formula) -> Self {
-        Self { possible, recheck: Formula::Constant(false) }
-    }
-
-    /// Holds where `holds` does, except that nothing is known where `recheck` does.
-    pub(super) fn with_recheck(holds: Formula, recheck: Formula) -> Self {
-        Self { possible: holds.or(recheck.clone()), recheck }
-    }
-
-    pub(super) fn add_recheck(&mut self, recheck: Formula) {
-        self.recheck = std::mem::replace(&mut self.recheck, Formula::Constant(false)).or(recheck);
-    }
-
-    /// `sure` and `possible` are the rows that have the verdict's keys.
-    pub(super) fn judged(
-        located: Located,
-        verdict: &Verdict,
-        sure: Formula,
-        possible: Option<Formula>,
-    ) -> Self {
-        if possible.is_none() && located.column.first_code() == 0 {
-            return Self::exact(sure);
-        }
-        let sure = sure.or(located.is_null().and(Formula::Constant(verdict.null)));
-        let mut recheck = located.with_code(located.column.unknown_code().filter(|_| verdict.unknown));
-        if let Some(possible) = possible {
-            recheck = recheck.or(possible.and(sure.clone().negated()));
-        }
-        Self::with_recheck(sure, recheck)
-    }
-
-    fn undecidable() -> Self {
-        Self::with_recheck(Formula::Constant(false), Formula::Constant(true))
-    }
-
-    /// The filter that every row passes which might pass this one.
-    pub fn without_recheck(self) -> Self {
-        Self::exact(self.possible)
-    }
-
-    /// The filter that only the rows pass which surely pass this one.
-    pub fn only_sure(&self) -> Self {
-        Self::exact(self.sure())
-    }
-
-    pub(super) fn sure(&self) -> Formula {
-        self.possible.clone().and(self.recheck.clone().negated())
-    }
-
-    /// Whether the segment can be skipped.
-    pub fn rejects_all(&self) -> bool {
-        self.possible == Formula::Constant(false)
-    }
-
-    pub fn admits_all(&self) -> bool {
-        self.possible == Formula::Constant(true)
-    }
-
-    pub fn is_exact(&self) -> bool {
-        self.recheck == Formula::Constant(false)
-    }
-}
 
 impl Binder<'_> {
     /// The program that counts the rows that pass `filter` in the one cell of a table, and reports those that might.

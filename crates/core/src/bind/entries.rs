@@ -6,10 +6,12 @@
 use std::ops::Bound;
 use std::rc::Rc;
 
+use super::binder::Binder;
+use super::filter::Filter;
 use super::formula::{FEW_RANGES, Formula};
 use super::scalar;
+use super::segment::{Located, Segment};
 use super::term::{Chunk, Term};
-use super::{Binder, Filter, Located, Segment};
 use crate::Result;
 use crate::bitmap::Bitmap;
 use crate::format::dictionary::Dictionary;

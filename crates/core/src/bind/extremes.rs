@@ -1,6 +1,6 @@
 //! Binds GREATEST and LEAST.
 
-use super::Binder;
+use super::binder::Binder;
 use super::formula::Formula;
 use super::scalar::Bound;
 use super::term::Term;

@@ -1,6 +1,6 @@
 //! Binds arithmetic on floats. An error shows as a result that is not finite, which later operations pass on.
 
-use super::Binder;
+use super::binder::Binder;
 use super::formula::Formula;
 use super::scalar::Bound;
 use super::term::Term;

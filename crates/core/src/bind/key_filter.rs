@@ -1,8 +1,9 @@
 //! Binds the filter by which one side of a join prunes the other's segments and rows.
 
+use super::binder::Binder;
 use super::formula::{Formula, Member};
+use super::segment::{Located, Segment};
 use super::term::Chunk;
-use super::{Binder, Located, Segment};
 use crate::format::column::Column;
 use crate::plan::KeyFilter;
 use crate::protocol::workspace::KeyBits;

@@ -3,26 +3,22 @@
 //! For a dictionary it is evaluated once for each entry. For numbers it is a step function, found once
 //! for all segments over the keys that the query's other conditions leave.
 
-use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use foldhash::HashMap;
 use num_integer::Integer;
 
+use super::binder::{Binder, ScopedSegment};
 use super::entries::partition_point;
 use super::formula::Formula;
 use super::images::{Image, Images};
-use super::runs::Runs;
+use super::known::{Known, Steps};
 use super::scalar::display_of;
-use super::scope::ScopedSegment;
+use super::segment::{Located, Segment};
 use super::term::{Chunk, Table, Term};
-use super::values::Values;
-use super::{Binder, Located, Segment};
 use crate::format::column::{Display, Meaning};
-use crate::format::segment::Header;
 use crate::plan::Lookup;
 use crate::program::Op;
-use crate::ranges::{HIGHEST, LOWEST, Ranges};
+use crate::ranges::Ranges;
 use crate::steps::Domain;
 use crate::value::{Class, Number, Value, power_of_ten};
 use crate::{Error, Result};
@@ -44,58 +40,6 @@ const ENTRIES_PER_PREFIX: u64 = 64;
 const MAX_PREFIXES: u64 = 256;
 /// Steps that span up to so many keys are a table with an entry for each key.
 const DENSE_KEYS: u64 = 1 << 14;
-
-/// Images by key. The first step reaches down, and the last one up, without end.
-#[derive(Debug, Default)]
-struct Steps {
-    starts: Vec<i64>,
-    images: Vec<u32>,
-    /// The keys that have some image.
-    sets: RefCell<HashMap<u32, Rc<Ranges>>>,
-    /// The starts, unless the images are by key, and the images.
-    tables: OnceCell<(Option<Table>, Table)>,
-}
-
-impl Steps {
-    fn new(steps: impl IntoIterator<Item = (i64, u32)>) -> Rc<Self> {
-        let mut steps: Vec<_> = steps.into_iter().collect();
-        steps.dedup_by_key(|step| step.1);
-        steps.extend(steps.is_empty().then_some((0, Images::UNKNOWN)));
-        let (starts, images) = steps.into_iter().unzip();
-        Rc::new(Self { starts, images, ..Self::default() })
-    }
-
-    fn keys_with(&self, image: u32) -> Rc<Ranges> {
-        let start = |step: usize| match self.starts.get(step) {
-            _ if step == 0 => LOWEST,
-            start => start.map_or(HIGHEST + 1, |&start| start.into()),
-        };
-        let find = || {
-            let steps = (0..self.images.len()).filter(|&step| self.images[step] == image);
-            Rc::new(steps.map(|step| (start(step), start(step + 1) - 1)).collect())
-        };
-        self.sets.borrow_mut().entry(image).or_insert_with(find).clone()
-    }
-
-    fn step_of(&self, key: i64) -> usize {
-        self.starts[1..].partition_point(|&start| start <= key)
-    }
-}
-
-/// What has been found out about one look-up.
-#[derive(Default)]
-pub(super) struct Known {
-    pub images: Images,
-    /// By scale and display scale.
-    numbers: HashMap<(u8, u8), Rc<Steps>>,
-    entries: HashMap<Box<[u8]>, u32>,
-    /// By segment, for a dictionary.
-    segments: HashMap<*const Header, Rc<Steps>>,
-    /// By segment, the runs that the device has found.
-    pub runs: HashMap<*const Header, Runs>,
-    null: Option<u32>,
-    pub values: Option<Rc<Values>>,
-}
 
 /// A look-up on one segment.
 struct Parts {

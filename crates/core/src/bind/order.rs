@@ -4,10 +4,14 @@
 //! hold enough rows; one that holds far too many is divided again, by the same column or, once it is a
 //! single value, by the next. Rows that turn out to be invisible are made up for by further buckets.
 
+use super::binder::Binder;
+use super::compile::Program;
+use super::filter::Filter;
 use super::formula::Formula;
 use super::ranks::{Level, Ranking, Window};
+use super::segment::{Located, Segment};
+use super::tables::Tables;
 use super::term::Term;
-use super::{Binder, Filter, Located, Program, Segment, Tables};
 use crate::group_table::{Cell, GroupTable};
 use crate::plan::Order;
 use crate::program::Op;

@@ -2,9 +2,11 @@
 
 use std::rc::Rc;
 
+use super::binder::Binder;
 use super::formula::Formula;
+use super::segment::{Located, Segment};
+use super::tables::Tables;
 use super::term::{Chunk, Term};
-use super::{Binder, Located, Segment, Tables};
 use crate::format::dictionary::Distinct;
 use crate::plan::SortKey;
 use crate::ranges::Ranges;

@@ -1,9 +1,11 @@
 //! Evaluates a look-up that reads only a string's leading fields, once for each run of entries that share them.
 
+use super::binder::Binder;
+use super::host::Delimited;
+use super::known::Runs;
 use super::lookup::TOO_MANY;
-use super::{Binder, Segment, link_of};
+use super::segment::{Segment, link_of};
 use crate::Result;
-use crate::format::dictionary::Dictionary;
 use crate::plan::{Lookup, Use};
 use crate::strings::{LeadingFields, Link};
 use crate::value::Value;
@@ -15,14 +17,6 @@ const FEW_ENTRIES: u64 = 1 << 13;
 const MANY_ENTRIES: usize = 1 << 17;
 const ROWS_PER_EVALUATION: u64 = 32;
 
-/// How much of a string a look-up reads.
-#[derive(Debug, Clone, Copy, serde::Serialize, serde::Deserialize)]
-pub struct Delimited {
-    pub fields: LeadingFields,
-    /// Whether it may give its whole subject instead, as `regexp_replace` does where its pattern does not match.
-    pub may_echo: bool,
-}
-
 /// A dictionary whose runs are wanted, if there are at most `most`.
 pub struct WantedRuns {
     lookup: Lookup,
@@ -31,9 +25,6 @@ pub struct WantedRuns {
     pub fields: LeadingFields,
     pub most: u32,
 }
-
-/// The key and the string of each run's first entry.
-pub(super) type Runs = (Vec<u32>, Dictionary);
 
 impl Binder<'_> {
     /// The dictionaries of which so many entries matter that runs may spare most evaluations.

@@ -1,9 +1,11 @@
 //! Binds arithmetic to one segment. The bounds of its columns prove most of it safe; the rest is
 //! checked for each row, and a row that fails is left to PostgreSQL, which computes or raises.
 
+use super::binder::Binder;
+use super::filter::Filter;
 use super::formula::{Formula, check_size};
+use super::segment::{Located, Segment};
 use super::term::{Chunk, Term};
-use super::{Binder, Filter, Located, Segment};
 use crate::Result;
 use crate::format::column::{Display, Meaning};
 use crate::plan::{Comparison, Direction, Operator, Scalar};

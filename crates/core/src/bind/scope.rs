@@ -5,20 +5,14 @@
 //! a timestamp, but only the rows can tell. So where a look-up has many steps, the device first finds the least and the
 //! greatest key among the rows that may pass.
 
+use super::binder::{Binder, ScopedSegment};
+use super::compile::Program;
 use super::formula::Formula;
-use super::{Binder, Located, Program, Segment};
+use super::segment::{Located, Segment};
 use crate::Result;
 use crate::group_table::{Cell, GroupTable};
 use crate::plan::Condition;
 use crate::program::Op;
-
-/// A segment in which some rows may pass, whatever the look-ups give.
-pub(super) struct ScopedSegment<'a> {
-    pub segment: Box<dyn Segment + 'a>,
-    /// The segment's position among all segments.
-    pub position: usize,
-    pub possible: Formula,
-}
 
 impl<'a> Binder<'a> {
     /// Finds the segments that it will bind, and the rows of each that may pass. Gives false if there is no need.

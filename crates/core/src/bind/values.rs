@@ -2,30 +2,16 @@
 
 use std::rc::Rc;
 
+use super::binder::Binder;
 use super::images::Images;
+use super::known::{Part, Values};
 use super::scalar::Bound;
-use super::term::{Table, Term};
-use super::{Binder, Segment};
+use super::segment::Segment;
+use super::term::Term;
 use crate::plan::Lookup;
 use crate::program::Op;
 use crate::value::{Class, Number};
 use crate::{Error, Result};
-
-/// The first `count` images of a look-up, as keys of one scale or as a double's bits.
-pub(super) struct Values {
-    count: usize,
-    low: i64,
-    high: i64,
-    scale: u8,
-    /// The two halves of the distance from `low`, and the display scale.
-    parts: [Part; 3],
-}
-
-/// 32 bits for each image, in a table only if they differ.
-enum Part {
-    Constant(u32),
-    Table(Table),
-}
 
 impl Binder<'_> {
     pub(super) fn looked_up(&mut self, lookup: Lookup, segment: &dyn Segment) -> Result<Bound> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Lookup, Scalar};
+use super::expression::{Condition, Lookup, Scalar};
 
 /// What is kept of an aggregate's values, besides how many are not NULL.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Aggregation, Condition, GroupColumn};
+use super::aggregate::{Aggregation, GroupColumn};
+use super::expression::Condition;
 use crate::value::Class;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

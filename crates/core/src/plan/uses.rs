@@ -1,6 +1,8 @@
 //! Lists what a plan does with each column.
 
-use super::{Aggregation, Condition, Key, Lookup, Scalar, Sink};
+use super::aggregate::{Aggregation, Key};
+use super::expression::{Condition, Lookup, Scalar};
+use super::tree::Sink;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Use {

@@ -5,10 +5,13 @@ use std::rc::Rc;
 
 use super::columns::{Coded, cell};
 use super::pass::Pass;
-use crate::bind::compile::Writer;
+use crate::bind::compile::{Program, Writer};
+use crate::bind::filter::Filter;
 use crate::bind::formula::Formula;
+use crate::bind::host::Host;
+use crate::bind::segment::Segment;
+use crate::bind::tables::Tables;
 use crate::bind::term::{Chunk, Term};
-use crate::bind::{Filter, Host, Program, Segment, Tables};
 use crate::format::column::{Column, Display, Meaning};
 use crate::format::dictionary::Dictionary;
 use crate::format::segment::{Header, MAX_ROWS};

@@ -13,10 +13,10 @@ use super::packing::Packing;
 use super::part::Part;
 use super::pass::Pass;
 use crate::Result;
-use crate::bind::compile::Writer;
+use crate::bind::compile::{Program, Writer};
 use crate::bind::scalar::Bound;
+use crate::bind::tables::Tables;
 use crate::bind::term::Term;
-use crate::bind::{Program, Tables};
 use crate::program::Op;
 
 /// Runs a pass, and gives its records.

@@ -3,9 +3,11 @@
 use std::rc::Rc;
 
 use crate::Result;
+use crate::bind::binder::Binder;
 use crate::bind::entries::key_of;
+use crate::bind::prepared::Room;
+use crate::bind::segment::{Segment, link_of};
 use crate::bind::term::Term;
-use crate::bind::{Binder, Room, Segment, link_of};
 use crate::strings::{Chain, Link};
 
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::domain::Domain;
 use super::fields::Fields;
 use super::internable::Internable;
-use crate::bind::Tables;
+use crate::bind::tables::Tables;
 use crate::bind::term::{Chunk, Term};
 use crate::strings::{Chain, Derived, Link};
 

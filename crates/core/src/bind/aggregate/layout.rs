@@ -6,7 +6,7 @@ use super::domain::Domain;
 use super::packing::Digits;
 use super::part::DISPLAY_BITS;
 use crate::Result;
-use crate::bind::Image;
+use crate::bind::images::Image;
 use crate::strings::Chain;
 use crate::value::{MAX_SCALE, Number, Value};
 

@@ -8,7 +8,7 @@
 //! what an earlier pass has found out about each group.
 
 mod cells;
-mod coding;
+pub(super) mod coding;
 mod columns;
 mod decoding;
 mod domain;
@@ -28,11 +28,12 @@ mod part;
 mod pass;
 mod projection;
 mod quantiles;
+mod relation;
 mod sizing;
 mod unify;
 mod view;
 
-pub use coding::{Coding, RelationSegment};
+pub use coding::Coding;
 pub use extraction::{Extraction, GroupSegment};
 pub use follow_up::Run;
 pub use layout::{Accumulated, Group, Layout};
@@ -42,5 +43,6 @@ pub use part::{Part, by_scale};
 pub use pass::Pass;
 pub use projection::Projection;
 pub use quantiles::{Ranks, Sample};
+pub use relation::RelationSegment;
 pub use sizing::{Demand, Fit, Sizes};
 pub use view::View;

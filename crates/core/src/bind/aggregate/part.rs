@@ -1,12 +1,15 @@
 //! Binds an aggregation to the segments of one scan.
 
-use super::fields::Fields;
-use super::fields::uniform_display;
+use super::fields::{Fields, uniform_display};
 use crate::Result;
+use crate::bind::binder::Binder;
+use crate::bind::compile::Program;
+use crate::bind::filter::Filter;
 use crate::bind::formula::Formula;
 use crate::bind::scalar::{Bound, MAX_FLOAT};
+use crate::bind::segment::{Located, Segment};
+use crate::bind::tables::Tables;
 use crate::bind::term::Term;
-use crate::bind::{Binder, Filter, Located, Program, Segment, Tables};
 use crate::format::segment::Header;
 use crate::plan::{Aggregate, AggregateFunction, Aggregation, Argument, Key, Scalar, Use, Uses};
 use crate::program::Op;

@@ -11,10 +11,9 @@ use crate::bind::images::{Image, Images};
 use crate::bind::tables::Tables;
 use crate::bind::term::Term;
 use crate::format::dictionary::Distinct;
-use crate::interrupt;
 use crate::program::Op;
 use crate::value::{Class, power_of_ten};
-use crate::{Error, Result};
+use crate::{Error, Result, interrupt};
 
 /// The fields of all parts' segments, one after another. `None` if their values have no common numbering.
 pub(super) fn unify(parts: &[&Fields], tables: &mut [Tables]) -> Result<Option<Fields>> {
