@@ -112,3 +112,27 @@ def test_the_planner_chooses_by_cost(db: Session) -> None:
         plan = explain(db, sql)
         assert "Nested Loop" in plan.node_types() and not plan.uses_device(), plan
     assert not explain(db, f"SELECT c.id, kind {source} LIMIT 1").uses_device()
+
+
+def test_a_dear_condition_of_an_index_scan_counts_as_time(db: Session) -> None:
+    """Only the pages of a cached index scan take less time than their cost says."""
+    db.run_each(
+        """CREATE TABLE parts AS SELECT g AS id, g % 500 AS kind FROM generate_series(1, 20000) g;
+           CREATE TABLE stock AS SELECT g AS id, g % 20000 AS part, g * 9 AS amount FROM generate_series(1, 80000) g;
+           CREATE TABLE sold AS SELECT g AS id, g % 80000 AS stock FROM generate_series(1, 200000) g;
+           CREATE INDEX ON stock (part);
+           CREATE INDEX ON parts USING opencl (id, kind);
+           CREATE INDEX ON stock USING opencl (id, part, amount);
+           CREATE INDEX ON sold USING opencl (id, stock)""",
+        "VACUUM ANALYZE parts, stock, sold",
+        "SET enable_seqscan = on",
+    )
+    sql = """SELECT s.id FROM parts p JOIN stock s ON s.part = p.id
+             WHERE kind = 7 AND amount > (SELECT sum(id) FROM sold WHERE sold.stock = s.id)"""
+    with db.settings({"opencl.enabled": "off"}):
+        plain = explain(db, sql)
+    assert {"Index Scan", "Bitmap Heap Scan"} & set(plain.node_types()), plain
+    check_answer(db, sql)
+    plan = explain(db, sql)
+    assert device_joins(plan) == {"p", "s", "sold"}, plan
+    assert plan.root["Total Cost"] < 20_000 < plain.root["Total Cost"] / 10, plan

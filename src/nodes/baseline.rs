@@ -58,7 +58,10 @@ fn overcharge(scan: &HeapScan) -> f64 {
     let processes = if scan.processes > 1.0 { scan.processes.min(client::host_cores()) } else { 1.0 };
     match scan.found {
         _ if scan.cost >= DISABLED => 0.0,
-        Some(rows) => (scan.cost - (DESCENT + rows * FOUND_ROW / processes) * cost::units().1).max(0.0),
+        Some(rows) => {
+            (scan.cost - scan.evaluation - (DESCENT + rows * FOUND_ROW / processes) * cost::units().1)
+                .max(0.0)
+        }
         None => scan.pages * scan.page_cost * (1.0 - 1.0 / processes),
     }
 }

@@ -16,6 +16,8 @@ pub struct HeapScan {
     pub processes: f64,
     /// How many rows an index finds for it in each run. `None` for a sequential scan.
     pub found: Option<f64>,
+    /// The cost of evaluating its conditions and outputs for those rows, subqueries included.
+    pub evaluation: f64,
 }
 
 impl Path {
@@ -86,6 +88,16 @@ impl Path {
                 let mut page_cost = 0.0;
                 pg_sys::get_tablespace_page_costs(table.reltablespace, &mut 0.0, &mut page_cost);
                 let found = share.map(|share| share * table.tuples);
+                let (mut joining, outputs) = (pg_sys::QualCost::default(), (*path.pathtarget).cost);
+                if let Some(parameters) = path.param_info.as_ref() {
+                    // Without the planner's state, the costs come from the clauses' caches or from the catalogue.
+                    pg_sys::cost_qual_eval(&mut joining, parameters.ppi_clauses, std::ptr::null_mut());
+                }
+                let tested = found.unwrap_or(table.tuples).max(1.0) / f64::from(processes);
+                let evaluation = [(table.baserestrictcost, tested), (joining, tested), (outputs, path.rows)]
+                    .iter()
+                    .map(|(cost, rows)| cost.startup + cost.per_tuple * rows)
+                    .sum();
                 return visit(HeapScan {
                     cost: self.cost(),
                     runs,
@@ -93,6 +105,7 @@ impl Path {
                     page_cost,
                     processes: processes.into(),
                     found,
+                    evaluation,
                 });
             }
             match inputs[..] {
