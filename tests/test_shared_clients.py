@@ -138,3 +138,17 @@ def test_terminating_the_background_worker_ends_the_worker(db: Session) -> None:
     wait_for_exit(worker)
     check_device(db, SHORT)
     assert shared_worker(db)["pid"] != worker
+
+
+def test_a_client_waits_only_for_its_own_commands(server: Cluster, db: Session) -> None:
+    """The others never let the device's queue become empty."""
+    create_hashes(db, "large", 1_000_000, "ab")
+    db.run("""CREATE TABLE words AS SELECT g AS id, md5(g::text) AS word FROM generate_series(1, 20000) g;
+              CREATE INDEX ON words USING opencl (id, word)""")
+    busy = "SELECT sum(a % 1000 / (b % 7 + 8)) FROM large WHERE a % 13 > b % 11"
+    check_device(db, busy)
+    launches = shared_worker(db)["kernel_launches"]
+    with repeating(server, *[lambda session: session.run(busy)] * 4):
+        wait_until(lambda: shared_worker(db)["kernel_launches"] > launches + 8, "the other clients")
+        check_device(db, "SELECT count(*) FROM words WHERE word LIKE '%abc%'")
+        check_device(db, "SELECT word, sum(id) FROM words GROUP BY word ORDER BY 2 DESC LIMIT 3")

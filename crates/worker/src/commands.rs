@@ -73,6 +73,16 @@ fn kernel_time(kernel: &Event) -> Result<Duration> {
     Ok(Duration::from_nanos(end.and_then(|end| Ok(end.saturating_sub(start?))).unwrap_or(0)))
 }
 
+/// Waits for each command, also after one has failed. `clFinish` would not do: PoCL's returns only once the queue is empty,
+/// which a shared queue need never be.
+fn wait_for<'a>(commands: impl Iterator<Item = (&'a Event, &'static str)>) -> Result<()> {
+    let mut waited = Ok(());
+    for (event, call) in commands {
+        waited = waited.and(outcome(event).during(call));
+    }
+    waited
+}
+
 pub struct Commands {
     queue: Arc<CommandQueue>,
     /// Two that take turns, or none where the device's memory is the host's.
@@ -113,27 +123,36 @@ impl Commands {
 
     /// Fills each block with its bytes, and waits until that is done.
     pub fn upload<'a>(&mut self, mut pieces: impl Iterator<Item = (&'a Block, &'a [u8])>) -> Result<()> {
-        // SAFETY: the bytes outlive this function, which waits for the queue on every path.
+        // SAFETY: the bytes outlive this function, which waits for the copies on every path.
         let sent = pieces.try_for_each(|(block, bytes)| unsafe {
             self.write(block.slab.buffer.get(), block.range.start as usize, bytes)
         });
-        self.queue.finish().during("clFinish").and(sent).and_then(|()| self.check_copies())
+        sent.and(self.check_copies())
+    }
+
+    /// The copies and fills whose outcome has not been checked, staged or not.
+    fn copies(&self) -> impl Iterator<Item = (&Event, &'static str)> {
+        let staged = self.stages.iter().filter_map(|stage| Some((stage.busy.as_ref()?, WRITE)));
+        self.unchecked.iter().map(|(event, call)| (event, *call)).chain(staged)
+    }
+
+    /// Waits for all of this client's commands.
+    fn wait(&self) -> Result<()> {
+        wait_for(self.copies().chain(self.kernels.iter().map(|kernel| (kernel, LAUNCH))))
     }
 
     /// Waits for all copies and fills so far, and fails if one of them has.
     fn check_copies(&mut self) -> Result<()> {
-        let staged = self.stages.iter_mut().filter_map(|stage| Some((stage.busy.take()?, WRITE)));
-        self.unchecked.extend(staged);
-        self.unchecked.drain(..).try_for_each(|(event, call)| outcome(&event).during(call))?;
-        self.stages.iter_mut().for_each(|stage| stage.used = 0);
-        Ok(())
+        let waited = wait_for(self.copies());
+        self.unchecked.clear();
+        self.stages.iter_mut().for_each(|stage| (stage.busy, stage.used) = (None, 0));
+        waited
     }
 
     /// The copies and fills that have not ended. Fails if one has failed: PoCL would wait for it for ever.
     fn pending_copies(&self) -> Result<Vec<cl_event>> {
-        let staged = self.stages.iter().filter_map(|stage| Some((stage.busy.as_ref()?, WRITE)));
         let mut pending = Vec::new();
-        for (event, call) in self.unchecked.iter().map(|(event, call)| (event, *call)).chain(staged) {
+        for (event, call) in self.copies() {
             match event.command_execution_status().during(call)?.0 {
                 CL_COMPLETE => {}
                 error @ ..0 => return Err(ClError(error)).during(call),
@@ -156,15 +175,12 @@ impl Commands {
 
     /// Waits for the commands that nobody has waited for.
     pub fn settle(&mut self) -> Result<()> {
-        if !self.kernels.is_empty() || !self.unchecked.is_empty() {
-            self.queue.finish().during("clFinish")?;
-        }
-        self.check().map(drop)
+        self.wait().and(self.check().map(drop))
     }
 
     /// Waits until no copy is reading its caller's memory.
     pub fn end_borrowing(&mut self) -> Result<()> {
-        if self.borrowing { self.queue.finish().during("clFinish") } else { Ok(()) }
+        if self.borrowing { self.wait() } else { Ok(()) }
     }
 
     pub fn flush(&mut self) -> Result<()> {

@@ -164,7 +164,12 @@ impl Shape {
             (true, Weight::Light) => self.compute_units as usize * LIGHT_GROUPS,
             (true, Weight::Unknown) => self.compute_units as usize,
         };
-        Grid { groups, group_size: self.group_size as usize, first_slice }
+        Grid {
+            groups,
+            group_size: self.group_size as usize,
+            first_slice,
+            least_slice: self.compute_units as usize,
+        }
     }
 
     /// For a kernel that is not the scan: its work-groups, and the elements that each work-item takes. On a GPU that is `least`.

@@ -17,6 +17,8 @@ pub struct Grid {
     pub group_size: usize,
     /// How many may start before the time of any is known.
     pub first_slice: usize,
+    /// So many run side by side, so a smaller slice would be no shorter.
+    pub least_slice: usize,
 }
 
 impl Grid {
@@ -27,7 +29,7 @@ impl Grid {
     /// The slice after one that has taken `time`.
     pub fn after(&self, last: &Range<usize>, time: Duration) -> Range<usize> {
         let size = last.len() as f64 * TARGET.div_duration_f64(time).min(MAX_GROWTH);
-        last.end..self.groups.min(last.end + (size as usize).max(1))
+        last.end..self.groups.min(last.end + (size as usize).max(self.least_slice))
     }
 }
 
@@ -35,10 +37,10 @@ impl Grid {
 mod tests {
     use super::*;
 
-    /// The time of each slice, where a work-group takes `each`.
+    /// The time of each slice, where a work-group takes `each`, and four run side by side.
     fn slice_times(groups: usize, each: Duration) -> Vec<Duration> {
-        let grid = Grid { groups, group_size: 256, first_slice: 24 };
-        let time = |slice: &Range<usize>| each * slice.len() as u32;
+        let grid = Grid { groups, group_size: 256, first_slice: 24, least_slice: 4 };
+        let time = |slice: &Range<usize>| each * slice.len().div_ceil(4) as u32;
         let next = |last: &Range<usize>| (last.end < groups).then(|| grid.after(last, time(last)));
         std::iter::successors(Some(grid.first()), next).map(|slice| time(&slice)).collect()
     }
@@ -46,10 +48,10 @@ mod tests {
     #[test]
     fn a_slow_kernel_is_cut_short_and_a_quick_one_seldom() {
         let slow = slice_times(4096, Duration::from_millis(1));
-        assert_eq!(slow.iter().sum::<Duration>(), Duration::from_millis(4096));
+        assert_eq!(slow.iter().sum::<Duration>(), Duration::from_millis(1024));
         assert!(slow.iter().all(|&time| time <= TARGET));
         assert_eq!(slice_times(4096, Duration::from_micros(1)).len(), 3);
         assert_eq!(slice_times(4096, Duration::ZERO).len(), 3);
-        assert_eq!(slice_times(30, Duration::from_secs(1)).len(), 7);
+        assert_eq!(slice_times(40, Duration::from_secs(1))[1..], [Duration::from_secs(1); 4]);
     }
 }
