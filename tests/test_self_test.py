@@ -1,11 +1,12 @@
 """cl_self_test passes on a sound device, notices an unsound one, and leaves nothing behind."""
 
 import pytest
-from psycopg.errors import ObjectNotInPrerequisiteState, ReadOnlySqlTransaction
+from psycopg.errors import ObjectNotInPrerequisiteState, RaiseException, ReadOnlySqlTransaction
 
 from tests.support import platforms
 from tests.support.cluster import NewCluster
 from tests.support.gates import Gates
+from tests.support.oracle import check_device
 from tests.support.session import Session
 
 SETTINGS = "SELECT name, setting FROM pg_settings"
@@ -20,6 +21,21 @@ def test_every_test_passes_whatever_the_settings_and_nothing_is_left(db: Session
     assert db.launches() >= launches + len(outcomes)
     assert db.rows(SETTINGS) == settings
     assert db.value("SELECT count(*) FROM pg_class WHERE relname ^@ 'cl_self_test'") == 0
+    assert db.rows("SELECT query FROM cl_stat_queries WHERE query LIKE '%cl_self_test_%'") == []
+
+
+def test_floats_are_compared_in_full_and_a_failure_leaves_statistics_on(db: Session) -> None:
+    db.run("""
+        BEGIN;
+        SET extra_float_digits = -15;
+        CREATE FUNCTION show() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN RAISE '%', 1234.625::float8; END $$;
+        CREATE EVENT TRIGGER show ON ddl_command_start EXECUTE FUNCTION show()""")
+    with pytest.raises(RaiseException, match=r"^1234\.625"):
+        db.run("SELECT cl_self_test()")
+    db.rollback()
+    db.run("SELECT cl_stat_reset()")
+    check_device(db, "SELECT count(*) FROM trips WHERE fare > 7")
+    assert db.value("SELECT sum(device_calls) FROM cl_stat_queries") > 0
 
 
 def test_it_cannot_run_in_a_read_only_transaction(db: Session) -> None:

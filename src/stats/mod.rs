@@ -3,6 +3,7 @@
 mod shape;
 mod table;
 
+use std::cell::Cell;
 use std::hash::BuildHasher;
 use std::time::Duration;
 
@@ -62,6 +63,26 @@ pub struct Outcome {
     pub heap_fetches: u64,
 }
 
+thread_local! {
+    static PAUSES: Cell<u32> = const { Cell::new(0) };
+}
+
+/// While one exists, the backend counts no statement.
+pub struct Pause(());
+
+impl Pause {
+    pub fn begin() -> Self {
+        PAUSES.set(PAUSES.get() + 1);
+        Self(())
+    }
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        PAUSES.set(PAUSES.get() - 1);
+    }
+}
+
 fn digest(bytes: &[u8]) -> u64 {
     foldhash::quality::FixedState::default().hash_one(bytes)
 }
@@ -108,6 +129,9 @@ impl Note {
 
 /// Counts an execution. An explanation that is `routine` replaces no other, and makes the query the first to be forgotten.
 pub fn count(statement: Statement, outcome: &Outcome, explanation: &Explanation, is_routine: bool) {
+    if PAUSES.get() > 0 {
+        return;
+    }
     let key = Key {
         database: database().to_u32(),
         role: User::current().oid().to_u32(),

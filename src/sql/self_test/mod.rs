@@ -7,13 +7,15 @@ use pgrx::{Spi, pg_sys};
 use crate::client::{self, WaitLimit};
 use crate::pg::Nullable;
 use crate::pg::fmgr::call::{Call, Sql};
+use crate::stats;
 
-/// With these, PostgreSQL's plans are quick, and the device is waited for and then used.
-const SETTINGS: [(&CStr, &CStr); 6] = [
+/// With these, PostgreSQL's plans are quick, floats are shown in full, and the device is waited for and then used.
+const SETTINGS: [(&CStr, &CStr); 7] = [
     (c"jit", c"off"),
     (c"enable_hashjoin", c"on"),
     (c"enable_hashagg", c"on"),
     (c"work_mem", c"32MB"),
+    (c"extra_float_digits", c"1"),
     (c"timezone", c"UTC"),
     (c"opencl.fallback", c"on"),
 ];
@@ -28,6 +30,7 @@ pub fn self_test(call: Call) -> Nullable {
     client::with_context(false, WaitLimit::Unlimited, |_| Ok(()))
         .unwrap_or_else(|error| error.report("").raise());
     SETTINGS.into_iter().for_each(|(name, value)| set(name, value));
+    let _uncounted = stats::Pause::begin();
     use_device(false);
     run(include_str!("tables.sql"));
     for (name, query) in tests() {

@@ -30,6 +30,8 @@ SELECT few, percentile_disc(0.9) WITHIN GROUP (ORDER BY spread) FROM cl_self_tes
 SELECT count(*), sum(length(word)) FROM cl_self_test_facts WHERE word LIKE '%a_7%' OR word IN ('cfcd', 'c4ca4')
 -- groups of strings
 SELECT word, count(*) FROM cl_self_test_facts WHERE few = 1 GROUP BY word
+-- leading fields of strings
+SELECT split_part(path, '/', 1), sum(id) FROM cl_self_test_facts GROUP BY 1
 -- join on a dense key
 SELECT kind, sum(amount) FROM cl_self_test_facts f JOIN cl_self_test_names n ON n.id = f.many WHERE kind < 4 GROUP BY kind
 -- join on a hashed key with duplicates
