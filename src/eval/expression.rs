@@ -1,8 +1,11 @@
 //! Has PostgreSQL evaluate a look-up's expression, for values that may not occur in any visible row.
 
+use std::cell::Cell;
+
 use opencl_ext_core::Result;
 use opencl_ext_core::bind::Image;
 use opencl_ext_core::value::Value;
+use pgrx::PgSqlErrorCode as Code;
 
 use crate::pg::catch::{catch, is_about_values};
 use crate::pg::executor::evaluator::{Compiled, Evaluator};
@@ -30,6 +33,8 @@ pub struct Evaluation<'a> {
     row: Slot,
     compiled: Compiled,
     breakpoints: Vec<CompiledBreakpoint>,
+    /// PostgreSQL would try to compile such a regular expression again for each value, which can take it a second.
+    has_bad_pattern: Cell<bool>,
 }
 
 impl<'a> Evaluation<'a> {
@@ -65,6 +70,7 @@ impl<'a> Evaluation<'a> {
             row,
             compiled,
             breakpoints: expression.breakpoints.iter().map(compile).collect(),
+            has_bad_pattern: Cell::new(false),
         }
     }
 
@@ -91,6 +97,9 @@ impl<'a> Evaluation<'a> {
     /// The datum is of the subject's type.
     unsafe fn of_datum(&self, datum: Nullable, breakpoints: Option<&mut Vec<u8>>) -> Image {
         check_for_interrupts();
+        if self.has_bad_pattern.get() {
+            return Image::Unknown;
+        }
         // SAFETY: the caller's promise.
         unsafe { self.row.set(0, datum) };
         let evaluate = || {
@@ -100,8 +109,12 @@ impl<'a> Evaluation<'a> {
             breakpoints.map_or(Some(()), breakpoint).map_or(Image::Unknown, |()| self.image())
         };
         let memory = self.evaluator.row_memory();
+        let is_expected = |code| {
+            self.has_bad_pattern.set(code == Code::ERRCODE_INVALID_REGULAR_EXPRESSION);
+            is_about_values(code)
+        };
         // SAFETY: the functions are built in, and hold no resource when they refuse a value.
-        let image = memory.within(|| unsafe { catch(is_about_values, evaluate) }).unwrap_or(Image::Unknown);
+        let image = memory.within(|| unsafe { catch(is_expected, evaluate) }).unwrap_or(Image::Unknown);
         // SAFETY: the image owns its bytes, and the subject is set anew before each evaluation.
         unsafe { memory.reset() };
         image

@@ -1,11 +1,15 @@
 //! Has the device search and mark large dictionaries, so that PostgreSQL evaluates few of their entries.
 
-use opencl_ext_core::bind::Binder;
+use opencl_ext_core::bind::{Binder, Runs};
 use opencl_ext_core::protocol::{Failure, Sink};
+use opencl_ext_core::strings::Chain;
 
 use crate::device::{Device, Morsel};
 use crate::error::{Error, Result};
 use crate::index::segment::Source;
+
+/// The first strings of so many runs take at most 64 MB.
+const RUNS_AT_ONCE: usize = 1 << 13;
 
 /// Gives whether there was anything to search for.
 pub(super) fn search(device: &mut Device, binder: &mut Binder, sources: &[Source]) -> Result<bool> {
@@ -48,15 +52,23 @@ pub(super) fn mark(
 }
 
 pub(super) fn find_runs(device: &mut Device, binder: &mut Binder, sources: &[Source]) -> Result<()> {
+    let store = sources.first().and_then(|source| source.store);
     for wanted in binder.wanted_runs() {
-        match device.runs(
-            wanted.link,
-            (wanted.fields, wanted.most),
-            sources.first().and_then(|source| source.store),
-        ) {
-            Err(Error::Device(Failure::Full)) | Ok(None) => {}
-            runs => runs?.into_iter().for_each(|runs| binder.add_runs(&wanted, runs)),
-        }
+        let mut find = || {
+            let Some(starts) = device.run_starts(wanted.link, (wanted.fields, wanted.most), store)? else {
+                return Ok(None);
+            };
+            let (chain, mut runs) = (Chain::new(std::iter::once(wanted.link)), Runs::new());
+            for keys in starts.chunks(RUNS_AT_ONCE) {
+                binder.evaluate_runs(&wanted, (keys, &device.decode_ids(&chain, keys, store)?), &mut runs)?;
+            }
+            Ok(Some(runs))
+        };
+        let runs = match find() {
+            Err(Error::Device(Failure::Full)) => None,
+            runs => runs?,
+        };
+        binder.add_runs(&wanted, runs)?;
     }
     Ok(())
 }

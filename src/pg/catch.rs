@@ -12,11 +12,12 @@ use super::{reserve, text};
 ///
 /// # Safety
 /// Wherever `work` raises an expected error, it holds nothing that only an abort would release.
-pub unsafe fn catch<T>(expected: fn(Code) -> bool, work: impl FnOnce() -> T) -> Result<T, String> {
+pub unsafe fn catch<T>(expected: impl Fn(Code) -> bool, work: impl FnOnce() -> T) -> Result<T, String> {
     // SAFETY: a backend has one thread.
     let (context, holdoffs) = unsafe { (pg_sys::CurrentMemoryContext, pg_sys::InterruptHoldoffCount) };
+    let expected = AssertUnwindSafe(expected);
     let caught = move |error: CaughtError| match &error {
-        CaughtError::PostgresError(report) if expected(report.sql_error_code()) => {
+        CaughtError::PostgresError(report) if (*expected)(report.sql_error_code()) => {
             // SAFETY: as above. Raising has reset the count, though the caller still has its buffer locks.
             unsafe { (pg_sys::CurrentMemoryContext, pg_sys::InterruptHoldoffCount) = (context, holdoffs) };
             // The report may have freed a piece of the reserve, which the work that follows must not use up.

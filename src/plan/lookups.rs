@@ -53,7 +53,8 @@ impl Translator {
             let values =
                 statistics.distinct_values((position, column), column_type.is_opaque() && !self.in_clause);
             let values = prefix.map_or(values, |length| values.min(PREFIX_SPREAD.powi(length.min(8) as i32)));
-            let delimited = delimited(template)
+            let most_values = (statistics.rows() / ROWS_PER_VALUE).clamp(FEW_VALUES, MAX_VALUES);
+            let delimited = delimited(template, values > most_values)
                 .filter(|_| prefix.is_none() && column_type.is_string() && statistics.has_sorted_strings());
             // Whether a space is the padding of a `char(n)` depends on what follows.
             let delimited =
@@ -61,7 +62,7 @@ impl Translator {
             let values = delimited.map_or(values, |_| values.min(USUAL_RUNS));
             let each = breakpoints.enumerates || column_type.is_opaque();
             if !wanted(&breakpoints)
-                || (each && values > (statistics.rows() / ROWS_PER_VALUE).clamp(FEW_VALUES, MAX_VALUES))
+                || (each && values > most_values)
                 || (column_type.is_opaque() && self.guarded && template.may_leak())
             {
                 return None;

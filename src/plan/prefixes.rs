@@ -44,12 +44,18 @@ pub fn prefix_length(template: Node) -> Option<u32> {
 }
 
 /// The leading fields of its subject that a look-up's template reads at most, if those are known.
-pub fn delimited(template: Node) -> Option<Delimited> {
+pub fn delimited(template: Node, needs_runs: bool) -> Option<Delimited> {
     match replaced_fields(template) {
-        Some((string, fields)) => is_subject(string).then_some(Delimited { fields, may_echo: true }),
+        Some((string, fields)) => {
+            is_subject(string).then_some(Delimited { fields, may_echo: true, needs_runs })
+        }
         None => {
             let mut read = None;
-            add_fields(template, &mut read).and(read).map(|fields| Delimited { fields, may_echo: false })
+            add_fields(template, &mut read).and(read).map(|fields| Delimited {
+                fields,
+                may_echo: false,
+                needs_runs,
+            })
         }
     }
 }

@@ -29,6 +29,11 @@ pub struct Binder<'a> {
     pub(super) tested: HashMap<(usize, *const Header), Filter>,
     pub(super) lookups: HashMap<usize, Known>,
     pub(super) evaluations: u64,
+    /// The evaluations, made or foreseen, of the look-ups that need runs, and the runs that are kept.
+    pub(super) run_evaluations: u64,
+    pub(super) runs_kept: usize,
+    /// The bytes of the entries whose images are kept for other segments.
+    pub(super) entry_bytes: usize,
     /// While a key is bound to a segment, the rows that it is computed for.
     pub(super) passing: Option<Formula>,
 }
@@ -44,7 +49,7 @@ pub(super) struct ScopedSegment<'a> {
 impl<'a> Binder<'a> {
     pub fn new(classes: &'a [Class], host: &'a mut dyn Host) -> Self {
         let (tables, scope, is_finding_scope, lookups, evaluations) = Default::default();
-        let (prepared, tested, first_rows) = Default::default();
+        let (prepared, tested, first_rows, run_evaluations, runs_kept, entry_bytes) = Default::default();
         let memory = usize::MAX;
         Self {
             classes,
@@ -58,6 +63,9 @@ impl<'a> Binder<'a> {
             tested,
             lookups,
             evaluations,
+            run_evaluations,
+            runs_kept,
+            entry_bytes,
             passing: None,
         }
     }

@@ -29,6 +29,8 @@ pub struct Delimited {
     pub fields: LeadingFields,
     /// Whether it may give its whole subject instead, as `regexp_replace` does where its pattern does not match.
     pub may_echo: bool,
+    /// Whether the column has too many values to evaluate each, so that the planner has counted on few runs.
+    pub needs_runs: bool,
 }
 
 /// What only PostgreSQL knows of a plan's tests and operands.

@@ -7,7 +7,6 @@ use foldhash::HashMap;
 
 use super::images::Images;
 use super::term::Table;
-use crate::format::dictionary::Dictionary;
 use crate::format::segment::Header;
 use crate::ranges::{HIGHEST, LOWEST, Ranges};
 
@@ -63,8 +62,8 @@ impl Steps {
     }
 }
 
-/// The key and the string of each run's first entry.
-pub(super) type Runs = (Vec<u32>, Dictionary);
+/// The first key of each run, with the image of all its entries. That is `None` if each entry has its own.
+pub type Runs = Vec<(u32, Option<u32>)>;
 
 /// The first `count` images of a look-up, as keys of one scale or as a double's bits.
 pub(super) struct Values {

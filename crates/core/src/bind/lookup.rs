@@ -38,6 +38,8 @@ const BUCKETS_PER_STEP: u64 = 8;
 /// Searching for the end of a prefix takes as long as evaluating so many entries. So many are searched in any case.
 const ENTRIES_PER_PREFIX: u64 = 64;
 const MAX_PREFIXES: u64 = 256;
+/// Beyond so many bytes of entries, an entry is evaluated again in each segment that has it.
+const MAX_ENTRY_BYTES: usize = 64 << 20;
 /// Steps that span up to so many keys are a table with an entry for each key.
 const DENSE_KEYS: u64 = 1 << 14;
 
@@ -222,7 +224,10 @@ impl Binder<'_> {
             return Ok(image);
         }
         let image = self.evaluate(lookup, Value::Bytes(entry), None)?;
-        self.known(lookup).entries.insert(entry.into(), image);
+        if self.entry_bytes < MAX_ENTRY_BYTES {
+            self.entry_bytes += entry.len();
+            self.known(lookup).entries.insert(entry.into(), image);
+        }
         Ok(image)
     }
 

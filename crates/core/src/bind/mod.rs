@@ -42,6 +42,7 @@ pub use condition::MAX_PAIRS;
 pub use filter::Filter;
 pub use host::{Delimited, Host, Verdict};
 pub use images::Image;
+pub use known::Runs;
 pub use order::Runner;
 pub use prepare::{FEW_ENTRIES, HOST_ENTRIES, Marking, Search};
 pub use prepared::Room;
