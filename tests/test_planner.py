@@ -120,3 +120,17 @@ def test_explain_declined_is_otherwise_silent(db: Session) -> None:
     explain(db, "SELECT * FROM trips WHERE fare > 499")
     explain(db, "SELECT * FROM pg_class WHERE relpages > 1")
     assert db.take_notices("NOTICE") == []
+
+
+def test_a_dear_key_of_a_b_tree_is_not_charged_for_each_row(db: Session) -> None:
+    db.run_each(
+        """CREATE TABLE t AS SELECT hashint4(g) & 4095 AS k, g % 97 AS v FROM generate_series(1, 400000) g;
+           CREATE INDEX ON t (k);
+           CREATE INDEX ON t USING opencl (k, v);
+           CREATE FUNCTION dear(a int) RETURNS int STABLE COST 1000 LANGUAGE plpgsql AS 'BEGIN RETURN a; END'""",
+        "VACUUM ANALYZE t",
+        "SET enable_seqscan = on; SET enable_bitmapscan = off; SET random_page_cost = 1.1",
+    )
+    check_answer(db, "SELECT sum(v) FROM t WHERE k > 5")
+    assert explain(db, "SELECT sum(v) FROM t WHERE k > 5").uses_device()
+    assert not explain(db, "SELECT sum(v) FROM t WHERE k = dear(5)").uses_device()

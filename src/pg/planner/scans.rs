@@ -4,7 +4,7 @@ use pgrx::pg_sys::{self, NodeTag};
 
 use super::path::Path;
 use crate::pg::check_stack_depth;
-use crate::pg::nodes::list::items;
+use crate::pg::nodes::list::{items, list_of};
 
 pub struct HeapScan {
     /// The scan's cost for one run, and how often it runs. Under a limit, that can be less than once.
@@ -16,7 +16,7 @@ pub struct HeapScan {
     pub processes: f64,
     /// How many rows an index finds for it in each run. `None` for a sequential scan.
     pub found: Option<f64>,
-    /// The cost of evaluating its conditions and outputs for those rows, subqueries included.
+    /// The cost of evaluating its filter and its outputs for those rows, subqueries included.
     pub evaluation: f64,
 }
 
@@ -62,6 +62,59 @@ impl Path {
         }
     }
 
+    /// Adds the index scans that it consists of. Gives whether some are alternatives.
+    fn add_index_scans(self, scans: &mut Vec<*mut pg_sys::IndexPath>) -> bool {
+        check_stack_depth();
+        let mut add_all = |paths: *mut pg_sys::List| {
+            // SAFETY: both lists below are of paths.
+            unsafe { items(paths) }.fold(false, |any, path| any | Self(path).add_index_scans(scans))
+        };
+        // SAFETY: each struct is that of its tag.
+        unsafe {
+            match self.tag() {
+                NodeTag::T_BitmapAndPath => add_all((*self.0.cast::<pg_sys::BitmapAndPath>()).bitmapquals),
+                NodeTag::T_BitmapOrPath => {
+                    add_all((*self.0.cast::<pg_sys::BitmapOrPath>()).bitmapquals);
+                    true
+                }
+                NodeTag::T_BitmapHeapPath => {
+                    Self((*self.0.cast::<pg_sys::BitmapHeapPath>()).bitmapqual).add_index_scans(scans)
+                }
+                tag => {
+                    scans.extend((tag == NodeTag::T_IndexPath).then_some(self.0.cast()));
+                    false
+                }
+            }
+        }
+    }
+
+    /// The cost of the conditions that a scan checks for each row, because none of its indexes enforces them.
+    fn filter_cost(self) -> pg_sys::QualCost {
+        let (mut scans, mut cost) = (Vec::new(), pg_sys::QualCost::default());
+        let has_alternatives = self.add_index_scans(&mut scans);
+        // SAFETY: all these lists are of clauses. cost_qual_eval needs no planner state, and reads each clause's cached cost.
+        unsafe {
+            let path = &*self.0;
+            // The list of a partial index lacks the conditions that its predicate implies.
+            let local = items::<pg_sys::RestrictInfo>((*path.parent).baserestrictinfo).filter(|&clause| {
+                scans
+                    .iter()
+                    .all(|&scan| pg_sys::list_member_ptr((*(*scan).indexinfo).indrestrictinfo, clause.cast()))
+            });
+            let joining =
+                path.param_info.as_ref().into_iter().flat_map(|parameters| items(parameters.ppi_clauses));
+            let is_enforced = |clause: *mut pg_sys::RestrictInfo| {
+                (has_alternatives && !(*clause).orclause.is_null())
+                    || scans
+                        .iter()
+                        .any(|&scan| pg_sys::is_redundant_with_indexclauses(clause, (*scan).indexclauses))
+            };
+            let filter = list_of(local.chain(joining).filter(|&clause| !is_enforced(clause)));
+            pg_sys::cost_qual_eval(&mut cost, filter, std::ptr::null_mut());
+        }
+        cost
+    }
+
     /// Calls `visit` with each scan of a heap below it, given that it `runs` so often.
     pub fn each_scan(self, runs: f64, visit: &mut dyn FnMut(HeapScan)) {
         check_stack_depth();
@@ -88,13 +141,9 @@ impl Path {
                 let mut page_cost = 0.0;
                 pg_sys::get_tablespace_page_costs(table.reltablespace, &mut 0.0, &mut page_cost);
                 let found = share.map(|share| share * table.tuples);
-                let (mut joining, outputs) = (pg_sys::QualCost::default(), (*path.pathtarget).cost);
-                if let Some(parameters) = path.param_info.as_ref() {
-                    // Without the planner's state, the costs come from the clauses' caches or from the catalogue.
-                    pg_sys::cost_qual_eval(&mut joining, parameters.ppi_clauses, std::ptr::null_mut());
-                }
-                let tested = found.unwrap_or(table.tuples).max(1.0) / f64::from(processes);
-                let evaluation = [(table.baserestrictcost, tested), (joining, tested), (outputs, path.rows)]
+                let tested = found.unwrap_or(0.0).max(1.0) / f64::from(processes);
+                let filter = found.map(|_| self.filter_cost()).unwrap_or_default();
+                let evaluation = [(filter, tested), ((*path.pathtarget).cost, path.rows)]
                     .iter()
                     .map(|(cost, rows)| cost.startup + cost.per_tuple * rows)
                     .sum();
