@@ -55,3 +55,11 @@ def test_a_pattern_that_cannot_be_compiled_is_not_tried_for_each_entry(db: Sessi
     sql, launches = f"SELECT {call.format('^((a{1,255}){1,255}){1,255}/')}, count(*) FROM t GROUP BY 1", db.launches()
     assert db.error(sql).sqlstate == "2201B"
     assert db.launches() > launches
+
+
+def test_one_bad_pattern_in_a_column_leaves_the_others_decided(db: Session) -> None:
+    db.run_each(
+        "CREATE TABLE t AS SELECT CASE WHEN g = 1 THEN '(' ELSE 'a' || g % 99 END AS s FROM generate_series(1, 9000) g",
+        "CREATE INDEX ON t USING opencl (s); DELETE FROM t WHERE s = '('; ANALYZE t",
+    )
+    assert check_aggregate(db, "SELECT count(*) FROM t WHERE 'a17' ~ s").one(SCAN)["Rows Rechecked"] == 0

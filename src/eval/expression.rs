@@ -18,6 +18,9 @@ use crate::plan::breakpoints::Breakpoint;
 use crate::plan::clock::Period;
 use crate::plan::expression::Expression;
 
+/// After so many in a row, the pattern is taken to be the same for all values. PostgreSQL would try to compile it again for each,
+/// which can take it a second.
+const MAX_BAD_PATTERNS: u32 = 4;
 /// Quotients of keys beyond this may be rounded out of order.
 const LONG_KEY: u64 = 10u64.pow(15);
 
@@ -33,8 +36,8 @@ pub struct Evaluation<'a> {
     row: Slot,
     compiled: Compiled,
     breakpoints: Vec<CompiledBreakpoint>,
-    /// PostgreSQL would try to compile such a regular expression again for each value, which can take it a second.
-    has_bad_pattern: Cell<bool>,
+    /// How many of the latest evaluations have failed to compile a regular expression.
+    bad_patterns: Cell<u32>,
 }
 
 impl<'a> Evaluation<'a> {
@@ -70,7 +73,7 @@ impl<'a> Evaluation<'a> {
             row,
             compiled,
             breakpoints: expression.breakpoints.iter().map(compile).collect(),
-            has_bad_pattern: Cell::new(false),
+            bad_patterns: Cell::new(0),
         }
     }
 
@@ -97,9 +100,11 @@ impl<'a> Evaluation<'a> {
     /// The datum is of the subject's type.
     unsafe fn of_datum(&self, datum: Nullable, breakpoints: Option<&mut Vec<u8>>) -> Image {
         check_for_interrupts();
-        if self.has_bad_pattern.get() {
+        let bad_patterns = self.bad_patterns.get();
+        if bad_patterns == MAX_BAD_PATTERNS {
             return Image::Unknown;
         }
+        self.bad_patterns.set(0);
         // SAFETY: the caller's promise.
         unsafe { self.row.set(0, datum) };
         let evaluate = || {
@@ -110,7 +115,9 @@ impl<'a> Evaluation<'a> {
         };
         let memory = self.evaluator.row_memory();
         let is_expected = |code| {
-            self.has_bad_pattern.set(code == Code::ERRCODE_INVALID_REGULAR_EXPRESSION);
+            if code == Code::ERRCODE_INVALID_REGULAR_EXPRESSION {
+                self.bad_patterns.set(bad_patterns + 1);
+            }
             is_about_values(code)
         };
         // SAFETY: the functions are built in, and hold no resource when they refuse a value.
