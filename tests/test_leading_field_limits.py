@@ -43,11 +43,15 @@ def test_only_expressions_that_need_runs_have_the_lower_limit(db: Session) -> No
     assert plan.fallbacks() and not plan.one(SCAN).get("Entries Evaluated"), plan
 
 
-@pytest.mark.parametrize("call", [r"regexp_replace(s, '{}.*', '\1')", "substring(s FROM '{}')"])
+@pytest.mark.parametrize(
+    "call",
+    [r"regexp_replace(s, '{}.*', '\1')", "substring(s FROM '{}')", "substring(s FROM '[02468]$') ~ '{}'"],
+    ids=["replace", "substring", "NULLs in between"],
+)
 def test_a_pattern_that_cannot_be_compiled_is_not_tried_for_each_entry(db: Session, call: str) -> None:
     """PostgreSQL takes half a second to give up on it, so one try for each run would take hours."""
     db.run_each(
-        "CREATE TABLE t AS SELECT g % 7000 || '/' || g AS s FROM generate_series(1, 20000) g",
+        "CREATE TABLE t AS SELECT to_char(g % 7000, 'FM0000') || '/' || g AS s FROM generate_series(1, 20000) g",
         "CREATE INDEX ON t USING opencl (s)",
         "VACUUM ANALYZE t",
         "SET statement_timeout = '2min'",
@@ -57,9 +61,28 @@ def test_a_pattern_that_cannot_be_compiled_is_not_tried_for_each_entry(db: Sessi
     assert db.launches() > launches
 
 
-def test_one_bad_pattern_in_a_column_leaves_the_others_decided(db: Session) -> None:
+def test_bad_patterns_in_a_column_leave_the_others_decided(db: Session) -> None:
     db.run_each(
-        "CREATE TABLE t AS SELECT CASE WHEN g = 1 THEN '(' ELSE 'a' || g % 99 END AS s FROM generate_series(1, 9000) g",
-        "CREATE INDEX ON t USING opencl (s); DELETE FROM t WHERE s = '('; ANALYZE t",
+        "CREATE TABLE t AS SELECT CASE WHEN g < 7 THEN '(' ELSE 'a' END || g % 99 AS s FROM generate_series(1, 9000) g",
+        "CREATE INDEX ON t USING opencl (s); DELETE FROM t WHERE s LIKE '(%'; ANALYZE t",
     )
     assert check_aggregate(db, "SELECT count(*) FROM t WHERE 'a17' ~ s").one(SCAN)["Rows Rechecked"] == 0
+
+
+def test_too_many_runs_in_all_make_the_query_fall_back(db: Session) -> None:
+    """Each of about 30 segments has 4,000 runs for each expression, and neighbouring runs differ in their results."""
+    db.run_each(
+        "SET maintenance_work_mem = '4MB'; SET max_parallel_maintenance_workers = 0",
+        """CREATE TABLE t AS SELECT lpad((g / 2 % 4000)::text, 4, '0') || '/' || g % 2 AS s, g % 1009 AS k
+           FROM generate_series(0, 959999) g""",
+        "CREATE INDEX ON t USING opencl (s, k)",
+        "VACUUM ANALYZE t",
+    )
+
+    def count(expressions: int) -> str:
+        tests = (f"strpos('0123456789{n}', right(split_part(s, '/', 1), 1)) < k" for n in range(expressions))
+        return f"SELECT count(*) FROM t WHERE {' OR '.join(tests)}"
+
+    check_aggregate(db, count(10))
+    check_answer(db, count(50))
+    assert analyze(db, count(50)).fallbacks() == ["an expression has too many distinct values"]

@@ -1,6 +1,7 @@
 //! Has PostgreSQL evaluate a look-up's expression, for values that may not occur in any visible row.
 
 use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use opencl_ext_core::Result;
 use opencl_ext_core::bind::Image;
@@ -18,9 +19,9 @@ use crate::plan::breakpoints::Breakpoint;
 use crate::plan::clock::Period;
 use crate::plan::expression::Expression;
 
-/// After so many in a row, the pattern is taken to be the same for all values. PostgreSQL would try to compile it again for each,
-/// which can take it a second.
-const MAX_BAD_PATTERNS: u32 = 4;
+/// PostgreSQL tries to compile a bad regular expression anew for each value, which can take it a second. Once such failures have
+/// taken this long, the remaining values are left undecided.
+const BAD_PATTERNS_PATIENCE: Duration = Duration::from_millis(50);
 /// Quotients of keys beyond this may be rounded out of order.
 const LONG_KEY: u64 = 10u64.pow(15);
 
@@ -36,8 +37,8 @@ pub struct Evaluation<'a> {
     row: Slot,
     compiled: Compiled,
     breakpoints: Vec<CompiledBreakpoint>,
-    /// How many of the latest evaluations have failed to compile a regular expression.
-    bad_patterns: Cell<u32>,
+    /// The time lost to regular expressions that do not compile. The clock is read only after the first of them.
+    lost: Cell<Option<Duration>>,
 }
 
 impl<'a> Evaluation<'a> {
@@ -73,7 +74,7 @@ impl<'a> Evaluation<'a> {
             row,
             compiled,
             breakpoints: expression.breakpoints.iter().map(compile).collect(),
-            bad_patterns: Cell::new(0),
+            lost: Cell::new(None),
         }
     }
 
@@ -100,11 +101,10 @@ impl<'a> Evaluation<'a> {
     /// The datum is of the subject's type.
     unsafe fn of_datum(&self, datum: Nullable, breakpoints: Option<&mut Vec<u8>>) -> Image {
         check_for_interrupts();
-        let bad_patterns = self.bad_patterns.get();
-        if bad_patterns == MAX_BAD_PATTERNS {
+        if self.lost.get() > Some(BAD_PATTERNS_PATIENCE) {
             return Image::Unknown;
         }
-        self.bad_patterns.set(0);
+        let timer = self.lost.get().map(|lost| (lost, Instant::now()));
         // SAFETY: the caller's promise.
         unsafe { self.row.set(0, datum) };
         let evaluate = || {
@@ -116,7 +116,7 @@ impl<'a> Evaluation<'a> {
         let memory = self.evaluator.row_memory();
         let is_expected = |code| {
             if code == Code::ERRCODE_INVALID_REGULAR_EXPRESSION {
-                self.bad_patterns.set(bad_patterns + 1);
+                self.lost.set(Some(timer.map_or(Duration::ZERO, |(lost, start)| lost + start.elapsed())));
             }
             is_about_values(code)
         };

@@ -55,7 +55,9 @@ pub(super) fn find_runs(device: &mut Device, binder: &mut Binder, sources: &[Sou
     let store = sources.first().and_then(|source| source.store);
     for wanted in binder.wanted_runs() {
         let mut find = || {
-            let Some(starts) = device.run_starts(wanted.link, (wanted.fields, wanted.most), store)? else {
+            let Some(starts) =
+                device.run_starts(wanted.link, (wanted.delimited.fields, wanted.most), store)?
+            else {
                 return Ok(None);
             };
             let (chain, mut runs) = (Chain::new(std::iter::once(wanted.link)), Runs::new());

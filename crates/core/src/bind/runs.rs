@@ -8,7 +8,7 @@ use super::segment::{Segment, link_of};
 use crate::Result;
 use crate::format::dictionary::Dictionary;
 use crate::plan::{Lookup, Use};
-use crate::strings::{LeadingFields, Link};
+use crate::strings::Link;
 use crate::value::Value;
 
 /// PostgreSQL evaluates so many entries in less time than it takes to find and fetch their runs.
@@ -23,10 +23,9 @@ const MAX_RUNS: usize = 1 << 22;
 /// A dictionary whose runs are wanted, if there are at most `most`.
 pub struct WantedRuns {
     lookup: Lookup,
-    delimited: Delimited,
+    pub delimited: Delimited,
     position: usize,
     pub link: Link,
-    pub fields: LeadingFields,
     pub most: u32,
 }
 
@@ -44,14 +43,7 @@ impl Binder<'_> {
             wanted.extend(self.scope.iter().filter_map(|scoped| {
                 let most = (needed(&*scoped.segment) as usize / 2).min(MANY_ENTRIES) as u32;
                 let link = link_of(&*scoped.segment, column).filter(|_| most > 0)?;
-                Some(WantedRuns {
-                    lookup,
-                    delimited,
-                    position: scoped.position,
-                    link,
-                    fields: delimited.fields,
-                    most,
-                })
+                Some(WantedRuns { lookup, delimited, position: scoped.position, link, most })
             }));
         }
         wanted
@@ -64,11 +56,12 @@ impl Binder<'_> {
         (keys, strings): (&[u32], &Dictionary),
         runs: &mut Runs,
     ) -> Result<()> {
-        let (&WantedRuns { lookup, delimited, fields, .. }, before) = (wanted, self.evaluations);
+        let (&WantedRuns { lookup, delimited, .. }, before) = (wanted, self.evaluations);
         for (&key, string) in keys.iter().zip(strings.entries()) {
-            let image = self.entry_image(lookup, fields.of(string))?;
+            let fields = delimited.fields.of(string);
+            let image = self.entry_image(lookup, fields)?;
             let result = self.known(lookup).images.value(image as usize);
-            let is_echo = delimited.may_echo && result == Some(Value::Bytes(fields.of(string)));
+            let is_echo = delimited.may_echo && result == Some(Value::Bytes(fields));
             let image = (!is_echo).then_some(image);
             runs.extend(runs.last().is_none_or(|&(_, last)| last != image).then_some((key, image)));
         }
