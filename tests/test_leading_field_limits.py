@@ -44,14 +44,18 @@ def test_only_expressions_that_need_runs_have_the_lower_limit(db: Session) -> No
 
 
 @pytest.mark.parametrize(
-    "call",
-    [r"regexp_replace(s, '{}.*', '\1')", "substring(s FROM '{}')", "substring(s FROM '[02468]$') ~ '{}'"],
+    ("string", "call"),
+    [
+        ("g % 7000 || '/' || g", r"regexp_replace(s, '{}.*', '\1')"),
+        ("g % 7000 || '/' || g", "substring(s FROM '{}')"),
+        ("to_char(g % 5000, 'FM0000')", "substring(s FROM '[02468]$') ~ '{}'"),
+    ],
     ids=["replace", "substring", "NULLs in between"],
 )
-def test_a_pattern_that_cannot_be_compiled_is_not_tried_for_each_entry(db: Session, call: str) -> None:
-    """PostgreSQL takes half a second to give up on it, so one try for each run would take hours."""
+def test_a_pattern_that_cannot_be_compiled_is_not_tried_for_each_entry(db: Session, string: str, call: str) -> None:
+    """PostgreSQL takes up to half a second to give up on it, so one try for each entry would take many minutes."""
     db.run_each(
-        "CREATE TABLE t AS SELECT to_char(g % 7000, 'FM0000') || '/' || g AS s FROM generate_series(1, 20000) g",
+        f"CREATE TABLE t AS SELECT {string} AS s FROM generate_series(1, 60000) g",
         "CREATE INDEX ON t USING opencl (s)",
         "VACUUM ANALYZE t",
         "SET statement_timeout = '2min'",
