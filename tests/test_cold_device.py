@@ -88,8 +88,11 @@ def test_only_the_columns_that_are_read_are_loaded_and_then_their_ids(cluster: C
         sql = "SELECT count(DISTINCT word) FROM facts"
         assert analyze(session, sql).fallbacks() == [COLD]
         resident = await_loader(session, resident)
-        before = session.launches()
-        assert uploaded(analyze(session, sql)) == 0 and session.launches() - before < 4
+        launches = [session.launches()]
+        for _ in range(2):
+            assert uploaded(analyze(session, sql)) == 0
+            launches.append(session.launches())
+        assert launches[1] - launches[0] == launches[2] - launches[1], "the first query has numbered the strings"
         check_answer(session, sql)
 
 

@@ -34,7 +34,11 @@ def mode_used(session: Session) -> str:
 def mode_of_a_new_backend(cluster: Cluster) -> str:
     with cluster.connect() as session:
         mode = mode_used(session)
+        worker = session.context()["worker_pid"]
         session.run("SELECT cl_release_context()")
+        # A GPU's driver can take a while to let the worker end, and until then its place is taken.
+        if mode == "backend":
+            wait_for_exit(worker)
         return mode
 
 
@@ -104,8 +108,10 @@ def test_with_no_slot_for_the_shared_worker_postgresql_answers(new_cluster: NewC
         assert (late.context(), workers(late, "shared")) == ({}, [])
         assert len(late.take_notices("WARNING")) <= 2
 
+        worker = holder.context()["worker_pid"]
         for session in (holder, late):
             session.run("SELECT cl_release_context()")
+        wait_for_exit(worker)
         assert mode_used(late) == "backend"
 
 

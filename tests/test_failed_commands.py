@@ -13,6 +13,7 @@ from tests.support.pauses import held
 from tests.support.plans import analyze
 from tests.support.processes import wait_until
 from tests.support.sales import BUFFERED, add_undecided_sales, create_sales
+from tests.support.session import Session
 from tests.support.tables import check_items, create_items
 from tests.support.workers import MODES
 
@@ -35,12 +36,19 @@ def gated(cache: Path) -> Iterator[Gated]:
         assert cluster.new_trouble() == []
 
 
+def choose_device(session: Session, command: str) -> None:
+    """On a GPU the worker clears these queries' buffers by other means than a fill."""
+    if command == "fill":
+        session.set("opencl.device", "cpu")
+
+
 @pytest.mark.parametrize("context", MODES)
 @pytest.mark.parametrize("command", ["upload", "request", "fill", "scan", "read"])
 def test_a_failed_command_costs_a_warning_and_no_answer(gated: Gated, command: str, context: str) -> None:
     cluster, gates = gated
     with cluster.connect() as session:
         session.set("opencl.context", context)
+        choose_device(session, command)
         session.run("REINDEX TABLE hashes")
         check_items(session)
         with gates.failing(command):
@@ -58,6 +66,7 @@ def test_a_command_that_fails_once_the_groups_are_in_a_buffer(gated: Gated, comm
     cluster, gates = gated
     with cluster.connect() as session:
         session.set("opencl.context", context)
+        choose_device(session, command)
         for sql in BUFFERED.values():
             want = check_device(session, sql)
             with held(cluster, session, sql, "groups") as query, gates.failing(command):

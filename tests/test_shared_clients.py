@@ -124,6 +124,7 @@ def test_when_the_worker_dies_queries_fall_back_and_the_next_starts_another(serv
                 assert_same(query.result(), want)
         assert len(first.take_notices("WARNING")) == len(second.take_notices("WARNING")) == 1
 
+        wait_for_exit(worker)
         with server.connect() as late:
             check_device(late, SHORT)
         wait_until(lambda: not analyze(first, SHORT).fallbacks(), "the back-off to end")

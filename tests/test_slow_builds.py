@@ -20,7 +20,9 @@ Gated = tuple[Cluster, Gates]
 
 @pytest.fixture(scope="module")
 def gated(cache: Path) -> Iterator[Gated]:
-    with Cluster(cache, {"opencl.worker_timeout": "2s", "max_parallel_workers_per_gather": 0}) as cluster:
+    # On a busy host, a GPU's driver can take longer than this timeout just to start.
+    settings = {"opencl.device": "cpu", "opencl.worker_timeout": "2s", "max_parallel_workers_per_gather": 0}
+    with Cluster(cache, settings) as cluster:
         gates = Gates(cluster)
         # The driver's own cache stays the shared one, which makes each build short.
         cluster.environment["POCL_CACHE_DIR"] = str(cache / "pocl")

@@ -49,6 +49,8 @@ def test_without_fallback_it_is_an_error_with_a_hint(fresh: Session, worker: int
 
 
 def test_groups_that_get_no_buffer_take_more_passes_or_fall_back(fresh: Session, worker: int) -> None:
+    """Only a CPU device takes its buffers from the worker's own memory."""
+    fresh.set("opencl.device", "cpu")
     assert check_aggregate(fresh, GROUPS).one(AGGREGATE)["Passes"] == 2
     fresh.run("SELECT cl_release_context()")
     check_device(fresh, "SELECT sum(a), sum(b) FROM wide")

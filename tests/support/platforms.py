@@ -29,7 +29,8 @@ def compile_library(name: str, folder: Path, *flags: str) -> Path:
 def remove_platforms(cluster: Cluster) -> Path:
     """Gives the empty folder in which the cluster now looks for drivers."""
     folder = new_folder(cluster, "vendors")
-    cluster.environment["OCL_ICD_VENDORS"] = str(folder)
+    # Khronos's loader, which comes with CUDA, needs the slash, and also loads the libraries of the second variable.
+    cluster.environment |= {"OCL_ICD_VENDORS": f"{folder}/", "OCL_ICD_FILENAMES": ""}
     return folder
 
 
