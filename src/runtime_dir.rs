@@ -86,6 +86,11 @@ pub fn loader_slot() -> io::Result<Option<File>> {
     Ok(lock_free_slot("loader", (background::slots() / 4).max(1))?.map(|(lock, _)| lock))
 }
 
+/// One of the first `count` slots for a statement that falls back because the device is cold.
+pub fn fallback_slot(count: i32) -> io::Result<Option<File>> {
+    Ok(lock_free_slot("fallback", count)?.map(|(lock, _)| lock))
+}
+
 fn lock_free_slot(kind: &str, count: i32) -> io::Result<Option<(File, PathBuf)>> {
     let folder = folder()?;
     for number in 0..count {

@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from threading import Timer
 
@@ -20,6 +21,7 @@ from tests.support.workers import MODES, many_sessions, shared_worker, workers
 COLD = "the device is not ready yet, and PostgreSQL is quicker than waiting for it"
 TOTALS = "SELECT k, sum(v) FROM facts WHERE id > 5 GROUP BY k"
 JOIN = "SELECT kind, sum(v) FROM facts JOIN names USING (k) GROUP BY 1"
+DISTINCT_WORDS = "SELECT count(DISTINCT word) FROM facts"
 FACTS = "AS SELECT g AS id, g % 100 AS k, g * 7919::bigint AS v, md5(g::text) AS word FROM generate_series(1, 150000) g"
 
 
@@ -50,6 +52,11 @@ def connect(cluster: Cluster, mode: str = "backend") -> Session:
     session = cluster.connect()
     session.run(f"SET enable_seqscan = on; SET opencl.context = {mode}")
     return session
+
+
+def scale_costs(session: Session, factor: float) -> None:
+    for name, default in (("seq_page_cost", 1), ("cpu_tuple_cost", 0.01), ("cpu_operator_cost", 0.0025)):
+        session.set(name, default * factor)
 
 
 def await_loader(session: Session, resident: int = 0) -> int:
@@ -83,9 +90,8 @@ def test_only_the_columns_that_are_read_are_loaded_and_then_their_ids(cluster: C
         resident = await_loader(session)
         assert resident < 150_000 * 10
         # PostgreSQL's plan now seems too quick to wait for anything.
-        for name in ("seq_page_cost", "cpu_tuple_cost", "cpu_operator_cost"):
-            session.run(f"SELECT set_config('{name}', (current_setting('{name}')::float8 / 20)::text, false)")
-        sql = "SELECT count(DISTINCT word) FROM facts"
+        scale_costs(session, 1 / 20)
+        sql = DISTINCT_WORDS
         assert analyze(session, sql).fallbacks() == [COLD]
         resident = await_loader(session, resident)
         launches = [session.launches()]
@@ -235,3 +241,50 @@ def test_a_cold_subquery_keeps_postgresqls_plan_whole(cluster: Cluster) -> None:
         assert not analyze(session, sql).uses_device()
         await_loader(session)
         assert uploaded(analyze(session, sql)) < 1000
+
+
+def begin_query(session: Session, sql: str, factor: float) -> bool:
+    """Leaves a query running, as a cursor, and says whether it has used the device."""
+    scale_costs(session, factor)
+    before = session.launches()
+    session.run(f"BEGIN; DECLARE running CURSOR FOR {sql}; FETCH 1 FROM running")
+    return session.launches() > before
+
+
+@pytest.mark.parametrize("ending", ["CLOSE running", "ROLLBACK"])
+@pytest.mark.parametrize(
+    ("sql", "has_context"),
+    [(TOTALS, False), ("SELECT bit_xor(id) FROM facts WHERE v < 90000", False), (DISTINCT_WORDS, True)],
+)
+def test_only_a_few_queries_fall_back_at_once(cluster: Cluster, sql: str, has_context: bool, ending: str) -> None:
+    cluster.settings["opencl.max_contexts"] = 40
+    cluster.restart()
+    open_context = "SELECT cl_filter(ARRAY[1], '=', 1)"
+    with ExitStack() as stack, cluster.connect() as observer:
+        # The server learns how long a context takes, and is kept from learning better.
+        observer.run_each(open_context, "SELECT cl_release_context()")
+        [profile] = cluster.data.glob("pgsql_tmp_opencl_workers/*/profile-*")
+        profile.chmod(0o400)
+
+        def newcomer() -> Session:
+            session = stack.enter_context(connect(cluster))
+            if has_context:
+                session.run(open_context)
+            return session
+
+        def waits_alone(factor: float) -> bool:
+            with newcomer() as session:
+                has_waited = begin_query(session, sql, factor)
+                session.run_each("ROLLBACK", "SELECT cl_release_context()")
+                return has_waited
+
+        # At an eighth of the costs that make one query wait, several together do.
+        factor = next(factor for factor in (2.0**power for power in range(-7, 12)) if waits_alone(factor)) / 8
+        crowd = [newcomer()]
+        while not begin_query(crowd[-1], sql, factor):
+            assert len(crowd) < 39, "they have all fallen back"
+            crowd.append(newcomer())
+        assert len(crowd) > 1
+        for session in crowd:
+            session.run(ending)
+        assert not begin_query(newcomer(), sql, factor), "the queries that have ended still count"

@@ -7,6 +7,7 @@ use opencl_ext_core::strings::Link;
 use pgrx::pg_sys;
 
 use super::columns::IndexColumns;
+use super::crowd;
 use super::recent::Recent;
 use crate::client::{self, WaitLimit};
 use crate::error::Result;
@@ -83,22 +84,35 @@ impl Alternative<'_> {
         }
     }
 
-    /// How much of that it may wait for a new context, which starts empty.
-    pub(super) fn wait_limit_for_context(&self, wait_limit: WaitLimit) -> Result<WaitLimit> {
-        let WaitLimit::Limited(mut left) = wait_limit else { return Ok(wait_limit) };
-        if left < client::profile().opening / 4 {
-            return Ok(wait_limit);
-        }
-        for columns in (self.columns)() {
-            left = left.saturating_sub(with_sealed(&columns, |index, view| {
+    /// How long all its columns take to become resident in an empty context.
+    fn loading_time(&self) -> Result<Duration> {
+        let time = |columns: &IndexColumns| {
+            with_sealed(columns, |index, view| -> Duration {
                 let (chunks, chains) = (columns.chunks(index, view), columns.chains(index, view));
                 let numbers = chains
                     .iter()
                     .flat_map(|links| links.iter().zip(1..).map(|(link, at)| numbering_time(link, at)));
                 chunks.iter().map(|(chunk, _)| upload_time(chunk)).chain(numbers).sum()
-            })?);
+            })
+        };
+        (self.columns)().iter().map(time).sum()
+    }
+
+    /// How much of its `wait_limit` the query may spend on a new context, which starts empty.
+    pub(super) fn wait_limit_for_context(&self, wait_limit: WaitLimit) -> Result<WaitLimit> {
+        match wait_limit {
+            WaitLimit::Limited(most) if most >= client::profile().opening / 4 => {
+                Ok(WaitLimit::Limited(most.saturating_sub(self.loading_time()?)))
+            }
+            _ => Ok(wait_limit),
         }
-        Ok(WaitLimit::Limited(left))
+    }
+
+    /// Whether the query must wait for a new context after all, because too many others are falling back.
+    pub(super) fn is_one_too_many(&self) -> Result<bool> {
+        let opening = client::profile().opening;
+        Ok(crowd::is_counted(self.penalty, opening)
+            && !crowd::may_fall_back(self.penalty, opening + self.loading_time()?))
     }
 
     /// The budget lasts until the end of the statement, whose other nodes may need it too.

@@ -6,6 +6,7 @@ mod blocks;
 mod buffers;
 mod columns;
 mod counters;
+pub mod crowd;
 mod dictionaries;
 mod handle;
 mod launch;
@@ -21,6 +22,8 @@ mod runs;
 mod strings;
 mod upload;
 mod workspace;
+
+use std::time::Duration;
 
 use opencl_ext_core::protocol::{Mode, Reply, Request};
 
@@ -42,34 +45,43 @@ use crate::index::view::take_gone;
 use crate::pg::storage::relation::{database, file_of};
 
 /// Runs `work` on the device. A query without an `alternative` waits for it, however long that takes.
-pub fn with_device<T>(
+pub fn with_device<T, W: FnOnce(&mut Device) -> Result<T>>(
     alternative: Option<&Alternative>,
     counters: &mut Counters,
-    work: impl FnOnce(&mut Device) -> Result<T>,
+    work: W,
 ) -> Result<T> {
     let wait_limit = alternative.map_or(WaitLimit::Unlimited, Alternative::wait_limit);
     let unopened = alternative.filter(|_| !client::is_open());
     let for_context =
         unopened.map_or(Ok(wait_limit), |other_way| other_way.wait_limit_for_context(wait_limit))?;
-    let (mut has_context, mut has_waited) = (false, unopened.is_some());
-    let outcome = client::with_context(alternative.is_some(), for_context, |context| {
-        has_context = true;
-        let mut device = Device {
-            alternative: alternative.map(|other_way| (other_way, wait_limit)),
-            ..Device::new(context, counters)
-        };
-        let result = work(&mut device);
-        has_waited |= device.awaits_columns;
-        // After a failure the worker frees the buffers by itself, once it sees that the query has left.
-        let result = result.and_then(|result| device.release().map(|()| result));
-        // This comes after the work, because reading an index is what discovers the blobs that are gone.
-        result.and_then(|result| release_gone(context).map(|()| result))
-    });
+    // The work is taken once there is a context.
+    let (mut work, mut has_waited) = (Some(work), unopened.is_some());
+    let mut attempt = |work: &mut Option<W>, for_context, wait_limit| {
+        client::with_context(alternative.is_some(), for_context, |context| {
+            let mut device = Device {
+                alternative: alternative.map(|other_way| (other_way, wait_limit)),
+                ..Device::new(context, counters)
+            };
+            let result = work.take().expect("it has not run")(&mut device);
+            has_waited |= device.awaits_columns;
+            // After a failure the worker frees the buffers by itself, once it sees that the query has left.
+            let result = result.and_then(|result| device.release().map(|()| result));
+            // This comes after the work, because reading an index is what discovers the blobs that are gone.
+            result.and_then(|result| release_gone(context).map(|()| result))
+        })
+    };
+    let mut outcome = attempt(&mut work, for_context, wait_limit);
+    if let (Some(alternative), Err(Error::Cold), Some(_)) = (alternative, &outcome, &work)
+        && alternative.is_one_too_many()?
+    {
+        let patient = WaitLimit::Limited(Duration::MAX);
+        outcome = attempt(&mut work, patient, patient);
+    }
     match (alternative, &outcome) {
         (Some(alternative), Ok(_)) if has_waited => alternative.note_wait(),
         (Some(alternative), Err(Error::Cold | Error::Building)) => {
             alternative.note_fallback();
-            (!has_context).then(|| loader::want((alternative.columns)(), Vec::new(), alternative.penalty));
+            work.is_some().then(|| loader::want((alternative.columns)(), Vec::new(), alternative.penalty));
         }
         _ => {}
     }

@@ -7,6 +7,7 @@ use opencl_ext_core::protocol::{Chunk, Form, Reply, Request};
 use opencl_ext_core::strings::Origin;
 
 use super::alternative::{Alternative, numbering_time, upload_time, with_sealed};
+use super::crowd;
 use super::dictionaries::{link_of, searched_for};
 use super::handle::Device;
 use super::loader::{self, Numbering};
@@ -94,7 +95,7 @@ impl Device<'_> {
         let absent = self.absent(&chunks)?;
         let wait: Duration =
             absent.iter().map(|&at| loading_time(chunks[at], sources.get(at).copied(), tables)).sum();
-        if wait <= wait_limit {
+        if wait <= wait_limit || !crowd::may_fall_back(alternative.penalty, wait) {
             self.awaits_columns = true;
             return Ok(());
         }

@@ -5,12 +5,13 @@ use super::declined;
 use super::join::Join;
 use super::scan::Scan;
 use crate::client;
-use crate::device::loader;
+use crate::device::{crowd, loader};
 use crate::pg::executor::statement::{Statement, forget_plans};
 use crate::stats::{self, Explanation, Outcome};
 
 /// The statement has run, and its nodes have yet to end.
 pub fn follow_up(statement: Statement, mark: u32) {
+    crowd::leave();
     count(statement, mark);
     match declined::cold_scans(mark) {
         // The plan may be a cached one.

@@ -12,6 +12,14 @@ impl Memory {
         Self(context)
     }
 
+    /// The context that lasts until the transaction commits or aborts.
+    pub fn of_transaction() -> Self {
+        // SAFETY: a backend has one thread.
+        let context = unsafe { pg_sys::TopTransactionContext };
+        assert!(!context.is_null(), "there is a transaction");
+        Self(context)
+    }
+
     pub fn raw(self) -> pg_sys::MemoryContext {
         self.0
     }

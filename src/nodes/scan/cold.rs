@@ -6,7 +6,7 @@
 use super::planning::Pushdown;
 use super::spec::{Origin, PathSpec};
 use super::table::Scan;
-use crate::device::IndexColumns;
+use crate::device::{IndexColumns, crowd};
 use crate::nodes::declined::{self, Reason, Use};
 use crate::nodes::{cost, indexes};
 use crate::pg::executor::custom;
@@ -33,10 +33,12 @@ pub fn unless_cold(rel: Rel, paths: Vec<Path>) -> Vec<Path> {
     // Each partition's scan would wait for its own sake alone, but the others gain as much by a loader.
     let leaf_penalty = cost::least_time(custom::penalty(best));
     let penalty = cost::least_time(custom::penalty(best) * (table.rows() / rel.rows().max(1.0)).max(1.0));
+    let wait = client::profile().opening * 2;
     if leaf_penalty.is_zero()
-        || leaf_penalty > client::profile().opening * 2
+        || leaf_penalty > wait
         || is_only_explained()
         || client::is_ready()
+        || !crowd::may_fall_back(leaf_penalty, wait)
     {
         return paths;
     }
