@@ -115,7 +115,8 @@ pub fn record_if_quick(native: Path, tables: impl IntoIterator<Item = Rel>, purp
     is_quick
 }
 
-fn record_each(indexes: impl IntoIterator<Item = IndexInfo>, purpose: Use, reason: &Reason) {
+/// Records the same reason for some indexes of one statement.
+pub fn record_each(indexes: impl IntoIterator<Item = IndexInfo>, purpose: Use, reason: &Reason) {
     let (is_explained, mut worded) = (settings::EXPLAIN_DECLINED.get(), None);
     for index in indexes {
         let level = index.rel().level();

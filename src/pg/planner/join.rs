@@ -117,7 +117,9 @@ impl Rel {
     pub fn is_whole(self) -> bool {
         // SAFETY: both live as long as the planning.
         unsafe {
-            pg_sys::bms_is_subset((*self.root).all_baserels, self.data().relids)
+            let is_alone = (*self.root).simple_rel_array_size == 2
+                && self.data().reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL;
+            (is_alone || pg_sys::bms_is_subset((*self.root).all_baserels, self.data().relids))
                 && self.data().top_parent_relids.is_null()
         }
     }

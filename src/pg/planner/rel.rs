@@ -182,8 +182,10 @@ impl Rel {
 
     /// Whether the planner has proved that the relation has no rows.
     pub fn is_empty(self) -> bool {
+        // A call into PostgreSQL is dear for a small transaction, whose first path is mostly an index scan.
+        let is_scanned = self.paths().next().is_some_and(|path| path.tag() == pg_sys::NodeTag::T_IndexPath);
         // SAFETY: it is a relation.
-        unsafe { pg_sys::is_dummy_rel(self.raw) }
+        !is_scanned && unsafe { pg_sys::is_dummy_rel(self.raw) }
     }
 
     /// Whether the query changes or locks rows, and so may have to recheck a newer version of one.
