@@ -1,11 +1,12 @@
 """A query does not wait for a cold device if PostgreSQL is quicker, and a loader makes the device ready meanwhile."""
 
+import fcntl
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from threading import Timer
+from threading import Thread, Timer
 
 import psycopg
 import pytest
@@ -288,3 +289,53 @@ def test_only_a_few_queries_fall_back_at_once(cluster: Cluster, sql: str, has_co
         for session in crowd:
             session.run(ending)
         assert not begin_query(newcomer(), sql, factor), "the queries that have ended still count"
+
+
+@contextmanager
+def crowded(cluster: Cluster, session: Session) -> Iterator[None]:
+    """Stands in for a crowd, by taking every slot of the queries that fall back."""
+    workers(session, "shared")
+    [folder] = cluster.data.glob("pgsql_tmp_opencl_workers/*")
+    with ExitStack() as stack:
+        for number in range(200):
+            path = folder / f"fallback-{number}.lock"
+            fcntl.flock(stack.enter_context(path.open("a")), fcntl.LOCK_EX)
+            path.chmod(0o666)
+        yield
+
+
+def test_the_partitions_of_a_query_in_a_crowd_count_together(cluster: Cluster) -> None:
+    with cluster.connect() as session:
+        session.run("CREATE TABLE parted (id int, v bigint) PARTITION BY HASH (id)")
+        for part in range(32):
+            session.run(
+                f"CREATE TABLE parted_{part} PARTITION OF parted FOR VALUES WITH (MODULUS 32, REMAINDER {part})"
+            )
+        session.run("INSERT INTO parted SELECT id, v FROM facts; CREATE INDEX ON parted USING opencl (v)")
+        session.run("VACUUM ANALYZE parted")
+    cluster.restart()
+    sql = "SELECT bit_xor(id) FROM parted WHERE v < 90000"
+    with connect(cluster) as alone, connect(cluster) as session:
+        assert not begin_query(alone, sql, 16)
+        alone.run("ROLLBACK")
+        with crowded(cluster, session):
+            scale_costs(session, 16)
+            assert uploaded(analyze(session, sql)) > 0
+
+
+def test_a_query_in_a_crowd_waits_for_a_slot_that_a_parallel_plan_has(cluster: Cluster) -> None:
+    cluster.settings |= {"max_worker_processes": 1, "max_logical_replication_workers": 0}
+    cluster.restart()
+    with connect(cluster, "shared") as session, connect(cluster) as other, crowded(cluster, session):
+        other.run(
+            """SET max_parallel_workers_per_gather = 1;
+               SELECT set_config(name, 'on', false) FROM pg_settings
+               WHERE name IN ('force_parallel_mode', 'debug_parallel_query')"""
+        )
+        sleeper = Thread(target=other.run, args=("SELECT pg_sleep(2)",))
+        sleeper.start()
+        parallel = "SELECT FROM pg_stat_activity WHERE backend_type = 'parallel worker'"
+        wait_until(lambda: session.rows(parallel), "the parallel worker")
+        scale_costs(session, 8)
+        assert uploaded(analyze(session, TOTALS)) > 0
+        sleeper.join()

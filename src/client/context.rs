@@ -30,6 +30,8 @@ pub enum WaitLimit {
     Unlimited,
     /// The query waits at most this long, and never for a build of the kernels.
     Limited(Duration),
+    /// Too many other queries are falling back. This one waits for all but a build of the kernels.
+    Crowded,
 }
 
 impl WaitLimit {

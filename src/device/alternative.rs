@@ -111,8 +111,9 @@ impl Alternative<'_> {
     /// Whether the query must wait for a new context after all, because too many others are falling back.
     pub(super) fn is_one_too_many(&self) -> Result<bool> {
         let opening = client::profile().opening;
-        Ok(crowd::is_counted(self.penalty, opening)
-            && !crowd::may_fall_back(self.penalty, opening + self.loading_time()?))
+        let is_counted = crowd::is_counted(self.penalty, opening);
+        let loading = if is_counted { self.loading_time()? } else { Duration::ZERO };
+        Ok(!crowd::may_fall_back(self.penalty, opening + loading))
     }
 
     /// The budget lasts until the end of the statement, whose other nodes may need it too.

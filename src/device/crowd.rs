@@ -4,7 +4,7 @@
 //! whereas one wait makes the shared context ready for all. So each such statement holds a slot, and there are only as many
 //! slots as penalties fit into the wait.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::fs::File;
 use std::time::Duration;
 
@@ -14,8 +14,14 @@ use crate::runtime_dir;
 /// A statement that would have more slots than this is too quick to be counted.
 const MOST_SLOTS: u32 = 64;
 
+/// What has been decided for the running statement. It holds for all its nodes.
+enum Verdict {
+    FallsBack { _slot: File },
+    Waits,
+}
+
 thread_local! {
-    static SLOT: Cell<Option<File>> = const { Cell::new(None) };
+    static VERDICT: RefCell<Option<Verdict>> = const { RefCell::new(None) };
 }
 
 /// Frees the slot when the transaction ends, for a statement that fails or is only planned.
@@ -27,31 +33,25 @@ impl Drop for UntilTransactionEnds {
     }
 }
 
-/// Whether a statement that loses `penalty` by falling back could be one too many, where the device needs `wait` or more.
+/// Whether the running statement may fall back and lose `penalty`, rather than `wait`. If so, it counts until [`leave`].
+pub fn may_fall_back(penalty: Duration, wait: Duration) -> bool {
+    if VERDICT.with_borrow(Option::is_none) && is_counted(penalty, wait) {
+        // Without the runtime directory there is no device to wait for.
+        let Ok(free) = runtime_dir::fallback_slot((wait.div_duration_f64(penalty) as i32).max(1)) else {
+            return true;
+        };
+        Memory::of_transaction().keep(UntilTransactionEnds);
+        VERDICT.set(Some(free.map_or(Verdict::Waits, |_slot| Verdict::FallsBack { _slot })));
+    }
+    VERDICT.with_borrow(|verdict| !matches!(verdict, Some(Verdict::Waits)))
+}
+
+/// Whether a statement that loses `penalty` by falling back takes a slot, where the device needs `wait`.
 pub(super) fn is_counted(penalty: Duration, wait: Duration) -> bool {
     !penalty.is_zero() && wait <= penalty.saturating_mul(MOST_SLOTS)
 }
 
-/// Whether the running statement may fall back and lose `penalty`, rather than `wait`. If so, it counts until [`leave`].
-pub fn may_fall_back(penalty: Duration, wait: Duration) -> bool {
-    if !is_counted(penalty, wait) {
-        return true;
-    }
-    if let Some(held) = SLOT.take() {
-        SLOT.set(Some(held));
-        return true;
-    }
-    // A device cannot be reached without the runtime directory either.
-    let Ok(free) = runtime_dir::fallback_slot((wait.div_duration_f64(penalty) as i32).max(1)) else {
-        return true;
-    };
-    let Some(slot) = free else { return false };
-    Memory::of_transaction().keep(UntilTransactionEnds);
-    SLOT.set(Some(slot));
-    true
-}
-
 /// The statement is over.
 pub fn leave() {
-    SLOT.take();
+    VERDICT.set(None);
 }

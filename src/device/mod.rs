@@ -23,8 +23,6 @@ mod strings;
 mod upload;
 mod workspace;
 
-use std::time::Duration;
-
 use opencl_ext_core::protocol::{Mode, Reply, Request};
 
 pub use alternative::Alternative;
@@ -74,8 +72,7 @@ pub fn with_device<T, W: FnOnce(&mut Device) -> Result<T>>(
     if let (Some(alternative), Err(Error::Cold), Some(_)) = (alternative, &outcome, &work)
         && alternative.is_one_too_many()?
     {
-        let patient = WaitLimit::Limited(Duration::MAX);
-        outcome = attempt(&mut work, patient, patient);
+        outcome = attempt(&mut work, WaitLimit::Crowded, WaitLimit::Crowded);
     }
     match (alternative, &outcome) {
         (Some(alternative), Ok(_)) if has_waited => alternative.note_wait(),

@@ -38,7 +38,7 @@ pub fn unless_cold(rel: Rel, paths: Vec<Path>) -> Vec<Path> {
         || leaf_penalty > wait
         || is_only_explained()
         || client::is_ready()
-        || !crowd::may_fall_back(leaf_penalty, wait)
+        || !crowd::may_fall_back(penalty, wait)
     {
         return paths;
     }
