@@ -20,6 +20,8 @@ pub enum Error {
     Worker(String),
     #[error("out of memory while starting the OpenCL worker")]
     NoMemoryForWorker,
+    #[error("the OpenCL worker could not be started: no background worker slot is free")]
+    NoSlotForWorker,
     #[error("the device failed a moment ago")]
     BackingOff,
     #[error("the OpenCL kernels are still being built")]
@@ -70,7 +72,9 @@ impl Error {
             | Self::NoRoom
             | Self::Enough => Severity::Limit,
             Self::Index(_) | Self::Device(Failure::NoMatch { .. }) => Severity::Fatal,
-            Self::Device(_) | Self::Worker(_) | Self::NoMemoryForWorker => Severity::Fault,
+            Self::Device(_) | Self::Worker(_) | Self::NoMemoryForWorker | Self::NoSlotForWorker => {
+                Severity::Fault
+            }
         }
     }
 
@@ -115,7 +119,7 @@ impl Error {
             Self::Device(Failure::Unsupported(_)) => {
                 plain(Code::ERRCODE_FEATURE_NOT_SUPPORTED).hint("Choose another opencl.device.")
             }
-            Self::Device(_) | Self::Worker(_) | Self::BackingOff | Self::Building | Self::Cold => {
+            Self::Device(_) | Self::Worker(_) | Self::NoSlotForWorker | Self::BackingOff | Self::Building | Self::Cold => {
                 plain(Code::ERRCODE_EXTERNAL_ROUTINE_EXCEPTION).hint(RETRY)
             }
         }

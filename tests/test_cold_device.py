@@ -4,6 +4,7 @@ import fcntl
 import os
 import signal
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from threading import Thread, Timer
@@ -337,5 +338,32 @@ def test_a_query_in_a_crowd_waits_for_a_slot_that_a_parallel_plan_has(cluster: C
         parallel = "SELECT FROM pg_stat_activity WHERE backend_type = 'parallel worker'"
         wait_until(lambda: session.rows(parallel), "the parallel worker")
         scale_costs(session, 8)
+        session.run("SET max_parallel_workers_per_gather = 1; SET parallel_setup_cost = 0")
         assert uploaded(analyze(session, TOTALS)) > 0
         sleeper.join()
+
+
+def test_a_crowd_without_worker_slots_falls_back_in_turn_and_holds_nobody_up(cluster: Cluster) -> None:
+    cluster.settings["max_worker_processes"] = 0
+    cluster.restart()
+    with connect(cluster, "shared") as session, connect(cluster, "shared") as other, ThreadPoolExecutor(1) as pool:
+        scale_costs(session, 8)
+        other.run("SET enable_seqscan = off")
+        with crowded(cluster, session):
+            queued = pool.submit(analyze, session, TOTALS)
+            waiting = f"SELECT FROM pg_stat_activity WHERE pid = {session.pid} AND wait_event_type = 'Extension'"
+            wait_until(lambda: other.rows(waiting), "the queue")
+            check_answer(other, TOTALS)
+            assert other.take_notices("WARNING") and not queued.done()
+        assert queued.result().fallbacks() == [COLD]
+        assert not list(cluster.data.glob("pgsql_tmp_opencl_workers/*/failed-*"))
+
+
+def test_a_failed_query_of_a_crowd_does_not_make_later_ones_wait(cluster: Cluster) -> None:
+    with connect(cluster) as session:
+        scale_costs(session, 8)
+        session.run("BEGIN; SAVEPOINT before")
+        with crowded(cluster, session):
+            session.error("SELECT bit_xor(id) FROM facts WHERE v < 90000 AND 1 / (pg_backend_pid() * 0) = 1")
+        session.run("ROLLBACK TO before; SELECT cl_release_context()")
+        assert analyze(session, TOTALS).fallbacks() == [COLD]

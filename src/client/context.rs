@@ -30,7 +30,8 @@ pub enum WaitLimit {
     Unlimited,
     /// The query waits at most this long, and never for a build of the kernels.
     Limited(Duration),
-    /// Too many other queries are falling back. This one waits for all but a build of the kernels.
+    /// Too many other queries are falling back. This one waits for all but a build of the kernels. It is no fault
+    /// if their parallel plans have every background worker slot: the device is then still cold.
     Crowded,
 }
 

@@ -30,8 +30,6 @@ use channel::{Channel, failed_to_start};
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(300);
-/// The parallel plans of a crowd's fallbacks may have every background worker slot, until the first of them ends.
-const CROWDED_SLOT_WAIT: Duration = Duration::from_secs(10);
 
 /// The settings that a context was made for.
 #[derive(Default, PartialEq)]
@@ -54,11 +52,7 @@ impl Wanted {
 
     /// Reaches a worker: one of this backend's own if that is wanted and the cap allows, else the shared one. It gives
     /// [`Error::Cold`] rather than start a worker of a kind for which `may_start` is false.
-    fn start(
-        &self,
-        may_start: impl Fn(Mode) -> bool,
-        slot_wait: Duration,
-    ) -> Result<(Context, Option<WorkerAddress>)> {
+    fn start(&self, may_start: impl Fn(Mode) -> bool) -> Result<(Context, Option<WorkerAddress>)> {
         let slot = if self.mode == Mode::Backend {
             runtime_dir::context_slot().map_err(failed_to_start)?
         } else {
@@ -66,7 +60,7 @@ impl Wanted {
         };
         let Some(slot) = slot else {
             let running = shared::find_running(&self.device).map(Ok);
-            let started = || may_start(Mode::Shared).then(|| shared::find_or_start(&self.device, slot_wait));
+            let started = || may_start(Mode::Shared).then(|| shared::find_or_start(&self.device));
             let (socket, device) = running.or_else(started).ok_or(Error::Cold)??;
             return Ok((
                 Context::open(Channel::greet(socket, None).map_err(failed_to_start)?, device)?,
@@ -136,9 +130,9 @@ impl State {
         self.context.is_none() && (self.back_off.is_some() || has_failed())
     }
 
-    fn start(&mut self, may_start: impl Fn(Mode) -> bool, slot_wait: Duration) -> Result<&mut Context> {
+    fn start(&mut self, may_start: impl Fn(Mode) -> bool) -> Result<&mut Context> {
         if self.context.is_none() {
-            let (context, worker_address) = self.wanted.start(may_start, slot_wait)?;
+            let (context, worker_address) = self.wanted.start(may_start)?;
             (self.context, self.worker_address) = (Some(context), worker_address);
         }
         Ok(self.context.as_mut().expect("it has been started"))
@@ -156,19 +150,19 @@ impl State {
         } else {
             wait_limit
         };
-        let is_crowded = wait_limit == WaitLimit::Crowded;
-        let slot_wait = if is_crowded { CROWDED_SLOT_WAIT } else { Duration::ZERO };
-        let result = self.start(|_| wait_limit.allows(profile().opening), slot_wait).and_then(|context| {
+        let result = self.start(|_| wait_limit.allows(profile().opening)).and_then(|context| {
             let context = InUse(context);
             context.0.settle(wait_limit)?;
             is_suspect.then(|| note_failure(false));
             work(context.0)
         });
+        let result = match result {
+            Err(Error::NoSlotForWorker) if wait_limit == WaitLimit::Crowded => Err(Error::Cold),
+            result => result,
+        };
         match &result {
             Ok(_) => self.back_off = None,
             Err(error) if error.severity() == Severity::Fault => {
-                // Later sessions are then told at once, and do not each wait for a slot.
-                (is_crowded && self.context.is_none()).then(|| note_failure(true));
                 // A shared worker may have died of another's query, so its first death costs no pause.
                 builder::note_unfinished(None);
                 let opened = self.context.take().and_then(|context| context.opened);
@@ -248,7 +242,7 @@ pub fn is_ready() -> bool {
         if state.is_suspect() {
             return Ok(true);
         }
-        let context = state.start(|_| false, Duration::ZERO)?;
+        let context = state.start(|_| false)?;
         let is_ready =
             context.opened.is_some() || context.is_worth_waiting(WaitLimit::Limited(Duration::ZERO));
         context.channel.leave();
@@ -263,8 +257,7 @@ pub fn begin_opening() -> Result<Option<WorkerAddress>> {
     with_state(|state| {
         state.follow_settings();
         state.enter();
-        match state.start(|mode| mode == Mode::Backend, Duration::ZERO).map(|context| context.channel.leave())
-        {
+        match state.start(|mode| mode == Mode::Backend).map(|context| context.channel.leave()) {
             Ok(()) => Ok(state.worker_address.clone()),
             Err(Error::Cold) => Ok(None),
             Err(error) => {

@@ -60,8 +60,7 @@ pub fn is_open(wanted: &str) -> bool {
 }
 
 /// A connection to the worker of the device that `wanted` means, and that device as `platform:device`.
-/// A worker that must be started waits up to `slot_wait` for a background worker slot.
-pub fn find_or_start(wanted: &str, slot_wait: Duration) -> Result<(UnixStream, String)> {
+pub fn find_or_start(wanted: &str) -> Result<(UnixStream, String)> {
     // Listing the devices takes a tenth of a second, so what each value means is kept in a file.
     let folder = folder().map_err(failed_to_start)?;
     let (choice, start) = (file_for_device(CHOICE, wanted).map_err(failed_to_start)?, Instant::now());
@@ -86,10 +85,8 @@ pub fn find_or_start(wanted: &str, slot_wait: Duration) -> Result<(UnixStream, S
                 continue;
             }
             Some((address, None)) if owner.is_none() => {
-                owner = helper::start(c"opencl shared worker", c"opencl_shared_worker", address);
-                if owner.is_none() && start.elapsed() >= slot_wait {
-                    return Err(failed_to_start(io::Error::other("no background worker slot is free")));
-                }
+                let started = helper::start(c"opencl shared worker", c"opencl_shared_worker", address);
+                owner = Some(started.ok_or(Error::NoSlotForWorker)?);
             }
             Some(_) if owner.as_ref().is_some_and(Background::has_ended) => {
                 return Err(Error::Worker("ended at once".into()));

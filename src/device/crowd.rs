@@ -6,22 +6,28 @@
 
 use std::cell::RefCell;
 use std::fs::File;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::pg::memory::Memory;
+use crate::pg::{background, parallel};
 use crate::runtime_dir;
 
 /// A statement that would have more slots than this is too quick to be counted.
 const MOST_SLOTS: u32 = 64;
 
-/// What has been decided for the running statement. It holds for all its nodes.
-enum Verdict {
-    FallsBack { _slot: File },
-    Waits,
+/// How long a statement queues while it can neither fall back nor start a worker, and how often it tries both.
+const LONGEST_QUEUE: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(100);
+
+/// The running statement, once it is counted. All its nodes share this.
+struct Member {
+    /// How many slots it may choose from.
+    slots: i32,
+    held: Option<File>,
 }
 
 thread_local! {
-    static VERDICT: RefCell<Option<Verdict>> = const { RefCell::new(None) };
+    static MEMBER: RefCell<Option<Member>> = const { RefCell::new(None) };
 }
 
 /// Frees the slot when the transaction ends, for a statement that fails or is only planned.
@@ -35,15 +41,32 @@ impl Drop for UntilTransactionEnds {
 
 /// Whether the running statement may fall back and lose `penalty`, rather than `wait`. If so, it counts until [`leave`].
 pub fn may_fall_back(penalty: Duration, wait: Duration) -> bool {
-    if VERDICT.with_borrow(Option::is_none) && is_counted(penalty, wait) {
-        // Without the runtime directory there is no device to wait for.
-        let Ok(free) = runtime_dir::fallback_slot((wait.div_duration_f64(penalty) as i32).max(1)) else {
-            return true;
-        };
+    if MEMBER.with_borrow(Option::is_none) && is_counted(penalty, wait) {
         Memory::of_transaction().keep(UntilTransactionEnds);
-        VERDICT.set(Some(free.map_or(Verdict::Waits, |_slot| Verdict::FallsBack { _slot })));
+        MEMBER.set(Some(Member { slots: (wait.div_duration_f64(penalty) as i32).max(1), held: None }));
     }
-    VERDICT.with_borrow(|verdict| !matches!(verdict, Some(Verdict::Waits)))
+    take_slot()
+}
+
+/// False if the statement needs a slot and none is free.
+fn take_slot() -> bool {
+    MEMBER.with_borrow_mut(|member| match member {
+        Some(Member { slots, held: held @ None }) => {
+            // Without the runtime directory there is no device to wait for.
+            let Ok(free) = runtime_dir::fallback_slot(*slots) else { return true };
+            *held = free;
+            held.is_some()
+        }
+        _ => true,
+    })
+}
+
+/// Pauses a statement that has been unable to start a worker `since` some time, unless it is to fall back now.
+pub(super) fn stay_in_queue(since: Instant) -> bool {
+    // The statement's own parallel workers would not end meanwhile.
+    let stays = since.elapsed() < LONGEST_QUEUE && !parallel::has_workers() && !take_slot();
+    stays.then(|| background::sleep(POLL));
+    stays
 }
 
 /// Whether a statement that loses `penalty` by falling back takes a slot, where the device needs `wait`.
@@ -53,5 +76,5 @@ pub(super) fn is_counted(penalty: Duration, wait: Duration) -> bool {
 
 /// The statement is over.
 pub fn leave() {
-    VERDICT.set(None);
+    MEMBER.set(None);
 }

@@ -23,6 +23,8 @@ mod strings;
 mod upload;
 mod workspace;
 
+use std::time::Instant;
+
 use opencl_ext_core::protocol::{Mode, Reply, Request};
 
 pub use alternative::Alternative;
@@ -69,10 +71,16 @@ pub fn with_device<T, W: FnOnce(&mut Device) -> Result<T>>(
         })
     };
     let mut outcome = attempt(&mut work, for_context, wait_limit);
-    if let (Some(alternative), Err(Error::Cold), Some(_)) = (alternative, &outcome, &work)
-        && alternative.is_one_too_many()?
-    {
-        outcome = attempt(&mut work, WaitLimit::Crowded, WaitLimit::Crowded);
+    let lacks_context =
+        |outcome: &Result<T>, work: &Option<W>| matches!(outcome, Err(Error::Cold)) && work.is_some();
+    if lacks_context(&outcome, &work) && alternative.map_or(Ok(false), Alternative::is_one_too_many)? {
+        let since = Instant::now();
+        loop {
+            outcome = attempt(&mut work, WaitLimit::Crowded, WaitLimit::Crowded);
+            if !lacks_context(&outcome, &work) || !crowd::stay_in_queue(since) {
+                break;
+            }
+        }
     }
     match (alternative, &outcome) {
         (Some(alternative), Ok(_)) if has_waited => alternative.note_wait(),

@@ -201,3 +201,9 @@ pub unsafe fn work<T: Sync, R: Serialize>(
         pg_sys::shm_mq_detach(queue);
     }
 }
+
+/// Whether this backend has set up parallel workers, and has yet to finish with them.
+pub fn has_workers() -> bool {
+    // SAFETY: no precondition.
+    unsafe { pg_sys::ParallelContextActive() }
+}
