@@ -370,3 +370,14 @@ def test_a_failed_query_of_a_crowd_does_not_make_later_ones_wait(cluster: Cluste
             session.error("SELECT bit_xor(id) FROM facts WHERE v < 90000 AND 1 / (pg_backend_pid() * 0) = 1")
         session.run("ROLLBACK TO before; SELECT cl_release_context()")
         assert analyze(session, TOTALS).fallbacks() == [COLD]
+
+
+def test_a_session_queues_in_vain_only_once(cluster: Cluster) -> None:
+    cluster.settings["max_worker_processes"] = 0
+    cluster.restart()
+    with connect(cluster, "shared") as session, crowded(cluster, session):
+        scale_costs(session, 8)
+        assert analyze(session, TOTALS).fallbacks() == [COLD]
+        # Another queue would outlast this.
+        session.set("statement_timeout", "4900ms")
+        assert analyze(session, TOTALS).fallbacks() == [COLD]

@@ -4,7 +4,7 @@
 //! whereas one wait makes the shared context ready for all. So each such statement holds a slot, and there are only as many
 //! slots as penalties fit into the wait.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::time::{Duration, Instant};
 
@@ -18,6 +18,8 @@ const MOST_SLOTS: u32 = 64;
 /// How long a statement queues while it can neither fall back nor start a worker, and how often it tries both.
 const LONGEST_QUEUE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(100);
+/// After queueing in vain, a backend does not queue for this long. Else each rescan and each partition would queue anew.
+const PAUSE: Duration = Duration::from_secs(300);
 
 /// The running statement, once it is counted. All its nodes share this.
 struct Member {
@@ -28,6 +30,7 @@ struct Member {
 
 thread_local! {
     static MEMBER: RefCell<Option<Member>> = const { RefCell::new(None) };
+    static GAVE_UP: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 /// Frees the slot when the transaction ends, for a statement that fails or is only planned.
@@ -63,8 +66,12 @@ fn take_slot() -> bool {
 
 /// Pauses a statement that has been unable to start a worker `since` some time, unless it is to fall back now.
 pub(super) fn stay_in_queue(since: Instant) -> bool {
+    if since.elapsed() >= LONGEST_QUEUE {
+        GAVE_UP.set(Some(Instant::now()));
+    }
+    let has_given_up = GAVE_UP.get().is_some_and(|time| time.elapsed() < PAUSE);
     // The statement's own parallel workers would not end meanwhile.
-    let stays = since.elapsed() < LONGEST_QUEUE && !parallel::has_workers() && !take_slot();
+    let stays = !has_given_up && !parallel::has_workers() && !take_slot();
     stays.then(|| background::sleep(POLL));
     stays
 }
