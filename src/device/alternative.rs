@@ -1,5 +1,6 @@
 //! A query's fallback, and how long it is therefore worth waiting for a cold device.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use opencl_ext_core::protocol::{Chunk, Form};
@@ -31,6 +32,8 @@ pub struct Alternative<'a> {
     /// How much longer the fallback takes than a device that is ready.
     pub penalty: Duration,
     pub columns: &'a dyn Fn() -> Vec<IndexColumns>,
+    /// Kept once it is known, since it takes a pass over the segments.
+    loading_time: Cell<Option<Duration>>,
 }
 
 /// The time that fallbacks have cost so far because some columns were cold, which a later query may spend on waiting.
@@ -68,7 +71,11 @@ pub(super) fn with_sealed<T>(columns: &IndexColumns, work: impl FnOnce(&Index, &
     })
 }
 
-impl Alternative<'_> {
+impl<'a> Alternative<'a> {
+    pub fn new(penalty: Duration, columns: &'a dyn Fn() -> Vec<IndexColumns>) -> Self {
+        Self { penalty, columns, loading_time: Cell::new(None) }
+    }
+
     fn wait_budget(&self) -> WaitBudget {
         let wait_budget = WAIT_BUDGETS.with(|all| all.get(self.columns));
         wait_budget
@@ -86,6 +93,9 @@ impl Alternative<'_> {
 
     /// How long all its columns take to become resident in an empty context.
     fn loading_time(&self) -> Result<Duration> {
+        if let Some(known) = self.loading_time.get() {
+            return Ok(known);
+        }
         let time = |columns: &IndexColumns| {
             with_sealed(columns, |index, view| -> Duration {
                 let (chunks, chains) = (columns.chunks(index, view), columns.chains(index, view));
@@ -95,7 +105,9 @@ impl Alternative<'_> {
                 chunks.iter().map(|(chunk, _)| upload_time(chunk)).chain(numbers).sum()
             })
         };
-        (self.columns)().iter().map(time).sum()
+        let total = (self.columns)().iter().map(time).sum::<Result<_>>()?;
+        self.loading_time.set(Some(total));
+        Ok(total)
     }
 
     /// How much of its `wait_limit` the query may spend on a new context, which starts empty.
@@ -111,8 +123,9 @@ impl Alternative<'_> {
     /// Whether the query must wait for a new context after all, because too many others are falling back.
     pub(super) fn is_one_too_many(&self) -> Result<bool> {
         let opening = client::profile().opening;
-        let is_counted = crowd::is_counted(self.penalty, opening);
-        let loading = if is_counted { self.loading_time()? } else { Duration::ZERO };
+        // Only a statement's first claim depends on the wait.
+        let loading =
+            if crowd::begins_to_count(self.penalty, opening) { self.loading_time()? } else { Duration::ZERO };
         Ok(!crowd::may_fall_back(self.penalty, opening + loading))
     }
 

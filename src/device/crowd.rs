@@ -19,17 +19,17 @@ const MOST_SLOTS: u32 = 64;
 const LONGEST_QUEUE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(100);
 /// After queueing in vain, a backend does not queue for this long. Else each rescan and each partition would queue anew.
-const PAUSE: Duration = Duration::from_secs(300);
+const BACK_OFF: Duration = Duration::from_secs(300);
 
-/// The running statement, once it is counted. All its nodes share this.
-struct Member {
+/// The running statement's claim to a slot, once it is counted. All its nodes share this.
+struct Claim {
     /// How many slots it may choose from.
     slots: i32,
     held: Option<File>,
 }
 
 thread_local! {
-    static MEMBER: RefCell<Option<Member>> = const { RefCell::new(None) };
+    static CLAIM: RefCell<Option<Claim>> = const { RefCell::new(None) };
     static GAVE_UP: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
@@ -44,17 +44,17 @@ impl Drop for UntilTransactionEnds {
 
 /// Whether the running statement may fall back and lose `penalty`, rather than `wait`. If so, it counts until [`leave`].
 pub fn may_fall_back(penalty: Duration, wait: Duration) -> bool {
-    if MEMBER.with_borrow(Option::is_none) && is_counted(penalty, wait) {
+    if begins_to_count(penalty, wait) {
         Memory::of_transaction().keep(UntilTransactionEnds);
-        MEMBER.set(Some(Member { slots: (wait.div_duration_f64(penalty) as i32).max(1), held: None }));
+        CLAIM.set(Some(Claim { slots: (wait.div_duration_f64(penalty) as i32).max(1), held: None }));
     }
     take_slot()
 }
 
 /// False if the statement needs a slot and none is free.
 fn take_slot() -> bool {
-    MEMBER.with_borrow_mut(|member| match member {
-        Some(Member { slots, held: held @ None }) => {
+    CLAIM.with_borrow_mut(|claim| match claim {
+        Some(Claim { slots, held: held @ None }) => {
             // Without the runtime directory there is no device to wait for.
             let Ok(free) = runtime_dir::fallback_slot(*slots) else { return true };
             *held = free;
@@ -64,24 +64,31 @@ fn take_slot() -> bool {
     })
 }
 
-/// Pauses a statement that has been unable to start a worker `since` some time, unless it is to fall back now.
-pub(super) fn stay_in_queue(since: Instant) -> bool {
-    if since.elapsed() >= LONGEST_QUEUE {
-        GAVE_UP.set(Some(Instant::now()));
+/// Repeats `attempt` until it has found a worker, or until the statement is to fall back.
+pub(super) fn queue<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    let since = Instant::now();
+    loop {
+        if let Some(outcome) = attempt() {
+            return Some(outcome);
+        }
+        if since.elapsed() >= LONGEST_QUEUE {
+            GAVE_UP.set(Some(Instant::now()));
+        }
+        let has_given_up = GAVE_UP.get().is_some_and(|time| time.elapsed() < BACK_OFF);
+        // The statement's own parallel workers would not end meanwhile.
+        if has_given_up || parallel::has_workers() || take_slot() {
+            return None;
+        }
+        background::sleep(POLL);
     }
-    let has_given_up = GAVE_UP.get().is_some_and(|time| time.elapsed() < PAUSE);
-    // The statement's own parallel workers would not end meanwhile.
-    let stays = !has_given_up && !parallel::has_workers() && !take_slot();
-    stays.then(|| background::sleep(POLL));
-    stays
 }
 
-/// Whether a statement that loses `penalty` by falling back takes a slot, where the device needs `wait`.
-pub(super) fn is_counted(penalty: Duration, wait: Duration) -> bool {
-    !penalty.is_zero() && wait <= penalty.saturating_mul(MOST_SLOTS)
+/// Whether the running statement begins to count if it loses `penalty` by falling back, where the device needs `wait`.
+pub(super) fn begins_to_count(penalty: Duration, wait: Duration) -> bool {
+    CLAIM.with_borrow(Option::is_none) && !penalty.is_zero() && wait <= penalty.saturating_mul(MOST_SLOTS)
 }
 
 /// The statement is over.
 pub fn leave() {
-    MEMBER.set(None);
+    CLAIM.set(None);
 }

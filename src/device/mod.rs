@@ -23,8 +23,6 @@ mod strings;
 mod upload;
 mod workspace;
 
-use std::time::Instant;
-
 use opencl_ext_core::protocol::{Mode, Reply, Request};
 
 pub use alternative::Alternative;
@@ -45,19 +43,19 @@ use crate::index::view::take_gone;
 use crate::pg::storage::relation::{database, file_of};
 
 /// Runs `work` on the device. A query without an `alternative` waits for it, however long that takes.
-pub fn with_device<T, W: FnOnce(&mut Device) -> Result<T>>(
+pub fn with_device<T>(
     alternative: Option<&Alternative>,
     counters: &mut Counters,
-    work: W,
+    work: impl FnOnce(&mut Device) -> Result<T>,
 ) -> Result<T> {
     let wait_limit = alternative.map_or(WaitLimit::Unlimited, Alternative::wait_limit);
     let unopened = alternative.filter(|_| !client::is_open());
     let for_context =
         unopened.map_or(Ok(wait_limit), |other_way| other_way.wait_limit_for_context(wait_limit))?;
-    // The work is taken once there is a context.
     let (mut work, mut has_waited) = (Some(work), unopened.is_some());
-    let mut attempt = |work: &mut Option<W>, for_context, wait_limit| {
-        client::with_context(alternative.is_some(), for_context, |context| {
+    // Gives nothing if no context is ready in time. The work has then not run.
+    let mut attempt = |for_context, wait_limit| {
+        let outcome = client::with_context(alternative.is_some(), for_context, |context| {
             let mut device = Device {
                 alternative: alternative.map(|other_way| (other_way, wait_limit)),
                 ..Device::new(context, counters)
@@ -68,20 +66,14 @@ pub fn with_device<T, W: FnOnce(&mut Device) -> Result<T>>(
             let result = result.and_then(|result| device.release().map(|()| result));
             // This comes after the work, because reading an index is what discovers the blobs that are gone.
             result.and_then(|result| release_gone(context).map(|()| result))
-        })
+        });
+        (work.is_none() || !matches!(outcome, Err(Error::Cold))).then_some(outcome)
     };
-    let mut outcome = attempt(&mut work, for_context, wait_limit);
-    let lacks_context =
-        |outcome: &Result<T>, work: &Option<W>| matches!(outcome, Err(Error::Cold)) && work.is_some();
-    if lacks_context(&outcome, &work) && alternative.map_or(Ok(false), Alternative::is_one_too_many)? {
-        let since = Instant::now();
-        loop {
-            outcome = attempt(&mut work, WaitLimit::Crowded, WaitLimit::Crowded);
-            if !lacks_context(&outcome, &work) || !crowd::stay_in_queue(since) {
-                break;
-            }
-        }
+    let mut outcome = attempt(for_context, wait_limit);
+    if outcome.is_none() && alternative.map_or(Ok(false), Alternative::is_one_too_many)? {
+        outcome = crowd::queue(|| attempt(WaitLimit::Crowded, WaitLimit::Crowded));
     }
+    let outcome = outcome.unwrap_or(Err(Error::Cold));
     match (alternative, &outcome) {
         (Some(alternative), Ok(_)) if has_waited => alternative.note_wait(),
         (Some(alternative), Err(Error::Cold | Error::Building)) => {

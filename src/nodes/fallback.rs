@@ -19,7 +19,7 @@ fn is_allowed() -> bool {
 
 /// Describes the fallback of a node that reads these columns, unless falling back is not allowed.
 pub fn alternative(penalty: Duration, columns: &dyn Fn() -> Vec<IndexColumns>) -> Option<Alternative<'_>> {
-    is_allowed().then_some(Alternative { penalty, columns })
+    is_allowed().then_some(Alternative::new(penalty, columns))
 }
 
 /// The reason to fall back after `error`, which is raised instead if that is not allowed.

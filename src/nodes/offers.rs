@@ -6,7 +6,7 @@
 use foldhash::HashMap;
 
 use super::baseline::Baseline;
-use super::declined::{self, Reason, Use};
+use super::declined::{self, Use};
 use super::indexes::{indexes_of, may_read_an_index};
 use super::join::paths::Offered;
 use super::{aggregate, cost, join, scan};
@@ -51,8 +51,8 @@ pub fn after_table(rel: Rel) {
         return;
     }
     let Some(native) = rel.cheapest() else { return };
-    if native.beats(cost::least_scan()) {
-        return declined::record_each(rel.indexes(index::estimator()), Use::Scan, &Reason::Quick);
+    if declined::record_if_quick(native, rel.indexes(index::estimator()), Use::Scan) {
+        return;
     }
     // The fallbacks are copied before any path is added, since adding one frees those that it beats.
     let mut paths = match join::paths::of_table(rel) {
@@ -93,7 +93,7 @@ pub fn after_search(search: Search) -> Rel {
         return first;
     }
     let native = first.native_path().unwrap_or(first.best_path());
-    if declined::record_if_quick(native, first.base_relations(), Use::Scan) {
+    if declined::record_if_quick(native, first.base_relations().flat_map(indexes_of), Use::Scan) {
         return first;
     }
     let offered = join::paths::of_join(first);

@@ -41,7 +41,8 @@ pub fn offer(grouping: &Grouping) {
         join::paths::has_subquery(rel)
             || grouping.outputs().iter().any(|output| output.contains(&mut Node::is_subplan))
     };
-    let is_quick = |native| declined::record_if_quick(native, rel.base_relations(), Use::Aggregate);
+    let is_quick =
+        |native| declined::record_if_quick(native, rel.base_relations().flat_map(indexes_of), Use::Aggregate);
     if grouping.native_path().is_some_and(is_quick) {
         return;
     }

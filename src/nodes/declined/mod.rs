@@ -106,17 +106,17 @@ pub fn record_all(rel: Rel, purpose: Use, reason: &Reason) {
     record_each(indexes_of(rel), purpose, reason);
 }
 
-/// Whether PostgreSQL's `native` path is quicker than any launch. If so, that is recorded for the indexes of `tables`.
-pub fn record_if_quick(native: Path, tables: impl IntoIterator<Item = Rel>, purpose: Use) -> bool {
+/// Whether PostgreSQL's `native` path is quicker than any launch. If so, that is recorded for `indexes`.
+pub fn record_if_quick(native: Path, indexes: impl IntoIterator<Item = IndexInfo>, purpose: Use) -> bool {
     let is_quick = native.beats(cost::least_scan());
     if is_quick {
-        tables.into_iter().for_each(|table| record_all(table, purpose, &Reason::Quick));
+        record_each(indexes, purpose, &Reason::Quick);
     }
     is_quick
 }
 
 /// Records the same reason for some indexes of one statement.
-pub fn record_each(indexes: impl IntoIterator<Item = IndexInfo>, purpose: Use, reason: &Reason) {
+fn record_each(indexes: impl IntoIterator<Item = IndexInfo>, purpose: Use, reason: &Reason) {
     let (is_explained, mut worded) = (settings::EXPLAIN_DECLINED.get(), None);
     for index in indexes {
         let level = index.rel().level();

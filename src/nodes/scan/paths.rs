@@ -51,7 +51,10 @@ pub fn add_late(rel: Rel, whole: Option<Path>) -> bool {
         has_scan.then(|| rel.append_again());
         return has_scan;
     }
-    if rel.cheapest().is_some_and(|native| declined::record_if_quick(native, [rel], Use::Scan)) {
+    if rel
+        .cheapest()
+        .is_some_and(|native| declined::record_if_quick(native, rel.indexes(index::estimator()), Use::Scan))
+    {
         return false;
     }
     let has_scan = rel.paths().any(|path| custom::notes::<Scan>(path).is_some());

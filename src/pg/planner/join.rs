@@ -117,6 +117,7 @@ impl Rel {
     pub fn is_whole(self) -> bool {
         // SAFETY: both live as long as the planning.
         unsafe {
+            // This spares most queries a call. The array's first place is unused, so a size of two means one relation.
             let is_alone = (*self.root).simple_rel_array_size == 2
                 && self.data().reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL;
             (is_alone || pg_sys::bms_is_subset((*self.root).all_baserels, self.data().relids))
