@@ -118,7 +118,9 @@ def test_the_partitions_of_a_query_in_a_crowd_count_together(cluster: Cluster) -
         session.run("DROP TABLE parted")
 
 
-def await_queue(observer: Session, queued: Session) -> None:
+def await_queue(cluster: Cluster, observer: Session, queued: Session) -> None:
+    # Until it has chosen a device, the session is waiting for the list of them.
+    wait_until(lambda: list(cluster.data.glob("pgsql_tmp_opencl_workers/*/choice-*")), "the choice of a device")
     waiting = f"SELECT FROM pg_stat_activity WHERE pid = {queued.pid} AND wait_event_type = 'Extension'"
     wait_until(lambda: observer.rows(waiting), "the queue")
 
@@ -144,7 +146,7 @@ def test_a_query_in_a_crowd_waits_for_a_slot_that_a_parallel_plan_has(cluster: C
         scale_costs(session, 8)
         session.run("SET max_parallel_workers_per_gather = 1; SET parallel_setup_cost = 0")
         queued = pool.submit(analyze, session, TOTALS)
-        await_queue(observer, session)
+        await_queue(cluster, observer, session)
         observer.run(f"SELECT pg_cancel_backend({other.pid})")
         assert sleeper.result().sqlstate == "57014"
         assert uploaded(queued.result()) > 0
@@ -158,7 +160,7 @@ def test_a_crowd_without_worker_slots_falls_back_in_turn_and_holds_nobody_up(clu
         other.run("SET enable_seqscan = off")
         with crowded(cluster, session):
             queued = pool.submit(analyze, session, TOTALS)
-            await_queue(other, session)
+            await_queue(cluster, other, session)
             check_answer(other, TOTALS)
             assert other.take_notices("WARNING") and not queued.done()
         assert queued.result().fallbacks() == [COLD]
@@ -175,12 +177,31 @@ def test_a_failed_query_of_a_crowd_does_not_make_later_ones_wait(cluster: Cluste
         assert analyze(session, TOTALS).fallbacks() == [COLD]
 
 
-def test_a_session_queues_in_vain_only_once(cluster: Cluster) -> None:
+@pytest.fixture
+def stuck(cluster: Cluster) -> Iterator[Session]:
+    """A session in a crowd that can start no worker."""
     cluster.settings["max_worker_processes"] = 0
     cluster.restart()
     with connect(cluster, "shared") as session, crowded(cluster, session):
         scale_costs(session, 8)
-        assert analyze(session, TOTALS).fallbacks() == [COLD]
+        yield session
+
+
+@pytest.mark.parametrize("setting", ["statement_timeout", "transaction_timeout"])
+def test_the_queue_leaves_a_query_most_of_its_timeout(stuck: Session, setting: str) -> None:
+    if not stuck.rows("SELECT FROM pg_settings WHERE name = %s", [setting]):
+        pytest.skip(f"this PostgreSQL has no {setting}")
+    stuck.set(setting, "4500ms")
+    assert analyze(stuck, TOTALS).fallbacks() == [COLD]
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_session_queues_in_vain_only_once(cluster: Cluster, stuck: Session, is_cancelled: bool) -> None:
+    with cluster.connect() as observer, ThreadPoolExecutor(1) as pool:
+        first = pool.submit(stuck.error if is_cancelled else stuck.run, TOTALS)
+        await_queue(cluster, observer, stuck)
+        if is_cancelled:
+            observer.run(f"SELECT pg_cancel_backend({stuck.pid})")
+        first.result()
         # Another queue would outlast this.
-        session.set("statement_timeout", "4900ms")
-        assert analyze(session, TOTALS).fallbacks() == [COLD]
+        assert pool.submit(analyze, stuck, TOTALS).result(timeout=4.5).fallbacks() == [COLD]

@@ -9,7 +9,7 @@ use std::fs::File;
 use std::time::{Duration, Instant};
 
 use crate::pg::memory::Memory;
-use crate::pg::{background, parallel};
+use crate::pg::{background, compat, parallel};
 use crate::runtime_dir;
 
 /// A statement that would have more slots than this is too quick to be counted.
@@ -18,6 +18,8 @@ const MOST_SLOTS: u32 = 64;
 /// How long a statement queues while it can neither fall back nor start a worker, and how often it tries both.
 const LONGEST_QUEUE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(100);
+/// A statement that has a timeout queues for at most one of so many parts of it, and keeps the rest for its fallback.
+const TIMEOUT_PARTS: u32 = 4;
 /// After queueing in vain, a backend does not queue for this long. Else each rescan and each partition would queue anew.
 const BACK_OFF: Duration = Duration::from_secs(300);
 
@@ -66,21 +68,26 @@ fn take_slot() -> bool {
 
 /// Repeats `attempt` until it has found a worker, or until the statement is to fall back.
 pub(super) fn queue<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    let mut outcome = attempt();
+    let has_given_up = GAVE_UP.get().is_some_and(|time| time.elapsed() < BACK_OFF);
+    // The statement's own parallel workers would not end meanwhile.
+    if outcome.is_some() || has_given_up || parallel::has_workers() {
+        return outcome;
+    }
     let since = Instant::now();
-    loop {
-        if let Some(outcome) = attempt() {
-            return Some(outcome);
-        }
-        if since.elapsed() >= LONGEST_QUEUE {
-            GAVE_UP.set(Some(Instant::now()));
-        }
-        let has_given_up = GAVE_UP.get().is_some_and(|time| time.elapsed() < BACK_OFF);
-        // The statement's own parallel workers would not end meanwhile.
-        if has_given_up || parallel::has_workers() || take_slot() {
+    let longest =
+        compat::least_timeout().map_or(LONGEST_QUEUE, |time| LONGEST_QUEUE.min(time / TIMEOUT_PARTS));
+    // This comes first, so that a statement that is cancelled here has queued in vain too.
+    GAVE_UP.set(Some(since));
+    while outcome.is_none() && !take_slot() {
+        if since.elapsed() + POLL > longest {
             return None;
         }
         background::sleep(POLL);
+        outcome = attempt();
     }
+    GAVE_UP.set(None);
+    outcome
 }
 
 /// Whether the running statement begins to count if it loses `penalty` by falling back, where the device needs `wait`.

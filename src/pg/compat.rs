@@ -1,6 +1,7 @@
 //! What differs between PostgreSQL 15, 16, 17 and 18.
 
 use std::ffi::{CStr, c_int, c_void};
+use std::time::Duration;
 
 use pgrx::pg_sys::{self, Oid};
 
@@ -38,6 +39,19 @@ pub fn may_execute(user: Oid, function: Oid) -> pg_sys::AclResult::Type {
         #[cfg(not(feature = "pg15"))]
         pg_sys::object_aclcheck(pg_sys::ProcedureRelationId, function, user, pg_sys::ACL_EXECUTE.into())
     }
+}
+
+/// The shorter of `statement_timeout` and `transaction_timeout`, which came with 17, if either is set.
+pub fn least_timeout() -> Option<Duration> {
+    // SAFETY: a backend has one thread.
+    let milliseconds = unsafe {
+        [
+            pg_sys::StatementTimeout,
+            #[cfg(any(feature = "pg17", feature = "pg18"))]
+            pg_sys::TransactionTimeout,
+        ]
+    };
+    milliseconds.into_iter().filter(|&time| time > 0).min().map(|time| Duration::from_millis(time as u64))
 }
 
 pub fn has_snapshot_threshold() -> bool {
