@@ -142,7 +142,7 @@ class Table:
                 column.ref = f"{name}::mood"
         elif roll < 0.25 and kind.family == "number":
             column.declaration = column.stored_as = "text"
-            column.key = column.ref = f"({name}::{kind.base})"
+            column.key = column.ref = f"({name}::{kind.declaration})"
         elif roll < 0.25 and kind.base == "text":
             column.key = column.ref = f"lower({name})"
         return column
