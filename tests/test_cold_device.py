@@ -64,7 +64,9 @@ def test_postgresql_answers_and_the_next_query_finds_all_ready(cluster: Cluster,
 
 
 def test_only_the_columns_that_are_read_are_loaded_and_then_their_ids(cluster: Cluster) -> None:
-    """A GPU numbers these strings within a millisecond, which a query does not leave to a loader."""
+    """A GPU or many cores number these strings within a millisecond, which a query does not leave to a loader."""
+    cluster.environment["POCL_MAX_PTHREAD_COUNT"] = "2"
+    cluster.restart()
     with connect(cluster) as session:
         session.set("opencl.device", "cpu")
         session.run_each("SELECT cl_filter(ARRAY[1], '=', 1)", "SELECT cl_release_context()")

@@ -74,7 +74,7 @@ def test_only_a_few_queries_fall_back_at_once(cluster: Cluster, sql: str, has_co
                 return has_waited
 
         # At an eighth of the costs that make one query wait, several together do.
-        factor = next(factor for factor in (2.0**power for power in range(-7, 12)) if waits_alone(factor)) / 8
+        factor = next(factor for factor in (2.0**power for power in range(-7, 20)) if waits_alone(factor)) / 8
         crowd = [newcomer()]
         while not begin_query(crowd[-1], sql, factor):
             assert len(crowd) < 39, "they have all fallen back"

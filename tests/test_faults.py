@@ -45,6 +45,7 @@ def test_a_worker_killed_in_mid_query(fresh: Session, other: Session, sql: str) 
         assert_same(query.result(), expected(other, sql))
     assert len(fresh.take_notices("WARNING")) == 1
 
+    wait_for_exit(worker)
     wait_until(lambda: not analyze(fresh, sql).fallbacks(), "the back-off to end")
     check_device(fresh, sql)
     assert children(fresh.pid) == [fresh.context()["worker_pid"]] != [worker]

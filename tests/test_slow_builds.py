@@ -10,6 +10,7 @@ from tests.support.cluster import Cluster
 from tests.support.gates import Gates
 from tests.support.oracle import assert_same, check_answer, check_device, expected
 from tests.support.plans import analyze
+from tests.support.platforms import use_pocl_alone
 from tests.support.processes import wait_until
 from tests.support.session import Session
 from tests.support.tables import ITEM_TOTALS, create_items
@@ -20,9 +21,9 @@ Gated = tuple[Cluster, Gates]
 
 @pytest.fixture(scope="module")
 def gated(cache: Path) -> Iterator[Gated]:
-    # On a busy host, a GPU's driver can take longer than this timeout just to start.
-    settings = {"opencl.device": "cpu", "opencl.worker_timeout": "2s", "max_parallel_workers_per_gather": 0}
-    with Cluster(cache, settings) as cluster:
+    with Cluster(cache, {"opencl.worker_timeout": "2s", "max_parallel_workers_per_gather": 0}) as cluster:
+        # On a busy host, a GPU's driver can take longer than that timeout just to start.
+        use_pocl_alone(cluster)
         gates = Gates(cluster)
         # The driver's own cache stays the shared one, which makes each build short.
         cluster.environment["POCL_CACHE_DIR"] = str(cache / "pocl")

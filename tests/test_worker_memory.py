@@ -9,7 +9,7 @@ from tests.support.memory_limits import LARGE_JOIN, LARGE_LISTS, create_wide, ro
 from tests.support.oracle import assert_same, check_aggregate, check_answer, check_device, expected
 from tests.support.pauses import held
 from tests.support.plans import AGGREGATE, analyze
-from tests.support.processes import children, wait_until
+from tests.support.processes import children, wait_for_exit, wait_until
 from tests.support.session import Session
 
 SMALL = "SELECT count(*) FROM wide WHERE b < 5"
@@ -34,6 +34,7 @@ def test_the_query_falls_back_and_a_later_one_gets_a_new_worker(server: Cluster,
         starve(worker)
         assert_same(query.finish(), want)
     assert len(fresh.take_notices("WARNING")) == 1
+    wait_for_exit(worker)
     wait_until(lambda: not analyze(fresh, SMALL).fallbacks(), "the back-off to end")
     check_aggregate(fresh, LARGE_LISTS)
     assert children(fresh.pid) == [fresh.context()["worker_pid"]] != [worker]

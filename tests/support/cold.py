@@ -32,11 +32,11 @@ def facts_cluster(cache: Path) -> Iterator[Cluster]:
 
 @contextmanager
 def restarted(cluster: Cluster) -> Iterator[Cluster]:
-    """Makes the device cold, and undoes changes to the cluster's settings afterwards."""
-    settings = dict(cluster.settings)
+    """Makes the device cold, and undoes changes to the cluster's settings and environment afterwards."""
+    settings, environment = dict(cluster.settings), dict(cluster.environment)
     cluster.restart()
     yield cluster
-    cluster.settings = settings
+    cluster.settings, cluster.environment = settings, environment
 
 
 def connect(cluster: Cluster, mode: str = "backend") -> Session:

@@ -42,12 +42,17 @@ def remove_loader(cluster: Cluster) -> None:
     cluster.environment["LD_LIBRARY_PATH"] = str(folder)
 
 
-def _copy_platforms(cluster: Cluster) -> Path:
+def _copy_platforms(cluster: Cluster, containing: str = "") -> Path:
     folder = remove_platforms(cluster)
     for driver in Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors")).glob("*.icd"):
-        if OCLGRIND not in driver.read_text():
+        if containing in (library := driver.read_text()) and OCLGRIND not in library:
             shutil.copy(driver, folder)
     return folder
+
+
+def use_pocl_alone(cluster: Cluster) -> None:
+    """A worker starts every driver to list the devices, whichever it then chooses."""
+    _copy_platforms(cluster, "pocl")
 
 
 def add_broken_platforms(cluster: Cluster) -> None:
