@@ -9,6 +9,7 @@ import psycopg
 import pytest
 
 from tests.support.cluster import Cluster, NewCluster, kernel_cache
+from tests.support.cold import create_facts
 from tests.support.dashboards import create_partitioned_visits, create_visits
 from tests.support.installation import UNDER_TEST
 from tests.support.live import end_follower
@@ -126,6 +127,25 @@ def fresh(server: Cluster) -> Iterator[Session]:
 def visits(db: Session, request: pytest.FixtureRequest) -> None:
     """Runs a test twice on the table of `support.dashboards`: as a plain table, and as a partitioned one."""
     request.param(db)
+
+
+@pytest.fixture(scope="module")
+def facts_server(cache: Path) -> Iterator[Cluster]:
+    with Cluster(cache, {"max_parallel_workers_per_gather": 0}) as cluster:
+        cluster.create()
+        with cluster.connect() as session:
+            create_facts(session)
+        yield cluster
+        assert cluster.new_trouble() == []
+
+
+@pytest.fixture
+def cold(facts_server: Cluster) -> Iterator[Cluster]:
+    """A server that has just restarted, so its device is cold. Changes to its settings and environment are undone."""
+    settings, environment = dict(facts_server.settings), dict(facts_server.environment)
+    facts_server.restart()
+    yield facts_server
+    facts_server.settings, facts_server.environment = settings, environment
 
 
 @pytest.fixture

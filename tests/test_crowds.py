@@ -4,38 +4,16 @@ import fcntl
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import pytest
 
 from tests.support.cluster import Cluster
-from tests.support.cold import (
-    COLD,
-    DISTINCT_WORDS,
-    TOTALS,
-    connect,
-    facts_cluster,
-    restarted,
-    scale_costs,
-    uploaded,
-)
+from tests.support.cold import COLD, DISTINCT_WORDS, TOTALS, connect, scale_costs, uploaded
 from tests.support.oracle import check_answer
 from tests.support.plans import analyze
 from tests.support.processes import wait_until
 from tests.support.session import Session
 from tests.support.workers import workers
-
-
-@pytest.fixture(scope="module")
-def built(cache: Path) -> Iterator[Cluster]:
-    with facts_cluster(cache) as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def cluster(built: Cluster) -> Iterator[Cluster]:
-    with restarted(built):
-        yield built
 
 
 def begin_query(session: Session, sql: str, factor: float) -> bool:
@@ -51,18 +29,18 @@ def begin_query(session: Session, sql: str, factor: float) -> bool:
     ("sql", "has_context"),
     [(TOTALS, False), ("SELECT bit_xor(id) FROM facts WHERE v < 90000", False), (DISTINCT_WORDS, True)],
 )
-def test_only_a_few_queries_fall_back_at_once(cluster: Cluster, sql: str, has_context: bool, ending: str) -> None:
-    cluster.settings["opencl.max_contexts"] = 40
-    cluster.restart()
+def test_only_a_few_queries_fall_back_at_once(cold: Cluster, sql: str, has_context: bool, ending: str) -> None:
+    cold.settings["opencl.max_contexts"] = 40
+    cold.restart()
     open_context = "SELECT cl_filter(ARRAY[1], '=', 1)"
-    with ExitStack() as stack, cluster.connect() as observer:
+    with ExitStack() as stack, cold.connect() as observer:
         # The server learns how long a context takes, and is kept from learning better.
         observer.run_each(open_context, "SELECT cl_release_context()")
-        [profile] = cluster.data.glob("pgsql_tmp_opencl_workers/*/profile-*")
+        [profile] = cold.data.glob("pgsql_tmp_opencl_workers/*/profile-*")
         profile.chmod(0o400)
 
         def newcomer() -> Session:
-            session = stack.enter_context(connect(cluster))
+            session = stack.enter_context(connect(cold))
             if has_context:
                 session.run(open_context)
             return session
@@ -86,10 +64,10 @@ def test_only_a_few_queries_fall_back_at_once(cluster: Cluster, sql: str, has_co
 
 
 @contextmanager
-def crowded(cluster: Cluster, session: Session) -> Iterator[None]:
+def crowded(cold: Cluster, session: Session) -> Iterator[None]:
     """Stands in for a crowd, by taking every slot of the queries that fall back."""
     workers(session, "shared")
-    [folder] = cluster.data.glob("pgsql_tmp_opencl_workers/*")
+    [folder] = cold.data.glob("pgsql_tmp_opencl_workers/*")
     with ExitStack() as stack:
         for number in range(200):
             path = folder / f"fallback-{number}.lock"
@@ -98,8 +76,8 @@ def crowded(cluster: Cluster, session: Session) -> Iterator[None]:
         yield
 
 
-def test_the_partitions_of_a_query_in_a_crowd_count_together(cluster: Cluster) -> None:
-    with cluster.connect() as session:
+def test_the_partitions_of_a_query_in_a_crowd_count_together(cold: Cluster) -> None:
+    with cold.connect() as session:
         session.run("CREATE TABLE parted (id int, v bigint) PARTITION BY HASH (id)")
         for part in range(32):
             session.run(
@@ -107,32 +85,32 @@ def test_the_partitions_of_a_query_in_a_crowd_count_together(cluster: Cluster) -
             )
         session.run("INSERT INTO parted SELECT id, v FROM facts; CREATE INDEX ON parted USING opencl (v)")
         session.run("VACUUM ANALYZE parted")
-    cluster.restart()
+    cold.restart()
     sql = "SELECT bit_xor(id) FROM parted WHERE v < 90000"
-    with connect(cluster) as alone, connect(cluster) as session:
+    with connect(cold) as alone, connect(cold) as session:
         assert not begin_query(alone, sql, 16)
         alone.run("ROLLBACK")
-        with crowded(cluster, session):
+        with crowded(cold, session):
             scale_costs(session, 16)
             assert uploaded(analyze(session, sql)) > 0
         session.run("DROP TABLE parted")
 
 
-def await_queue(cluster: Cluster, observer: Session, queued: Session) -> None:
+def await_queue(cold: Cluster, observer: Session, queued: Session) -> None:
     # Until it has chosen a device, the session is waiting for the list of them.
-    wait_until(lambda: list(cluster.data.glob("pgsql_tmp_opencl_workers/*/choice-*")), "the choice of a device")
+    wait_until(lambda: list(cold.data.glob("pgsql_tmp_opencl_workers/*/choice-*")), "the choice of a device")
     waiting = f"SELECT FROM pg_stat_activity WHERE pid = {queued.pid} AND wait_event_type = 'Extension'"
     wait_until(lambda: observer.rows(waiting), "the queue")
 
 
-def test_a_query_in_a_crowd_waits_for_a_slot_that_a_parallel_plan_has(cluster: Cluster) -> None:
-    cluster.settings |= {"max_worker_processes": 1, "max_logical_replication_workers": 0}
-    cluster.restart()
+def test_a_query_in_a_crowd_waits_for_a_slot_that_a_parallel_plan_has(cold: Cluster) -> None:
+    cold.settings |= {"max_worker_processes": 1, "max_logical_replication_workers": 0}
+    cold.restart()
     with (
-        connect(cluster, "shared") as session,
-        connect(cluster) as other,
-        cluster.connect() as observer,
-        crowded(cluster, session),
+        connect(cold, "shared") as session,
+        connect(cold) as other,
+        cold.connect() as observer,
+        crowded(cold, session),
         ThreadPoolExecutor(2) as pool,
     ):
         other.run(
@@ -146,43 +124,43 @@ def test_a_query_in_a_crowd_waits_for_a_slot_that_a_parallel_plan_has(cluster: C
         scale_costs(session, 8)
         session.run("SET max_parallel_workers_per_gather = 1; SET parallel_setup_cost = 0")
         queued = pool.submit(analyze, session, TOTALS)
-        await_queue(cluster, observer, session)
+        await_queue(cold, observer, session)
         observer.run(f"SELECT pg_cancel_backend({other.pid})")
         assert sleeper.result().sqlstate == "57014"
         assert uploaded(queued.result()) > 0
 
 
-def test_a_crowd_without_worker_slots_falls_back_in_turn_and_holds_nobody_up(cluster: Cluster) -> None:
-    cluster.settings["max_worker_processes"] = 0
-    cluster.restart()
-    with connect(cluster, "shared") as session, connect(cluster, "shared") as other, ThreadPoolExecutor(1) as pool:
+def test_a_crowd_without_worker_slots_falls_back_in_turn_and_holds_nobody_up(cold: Cluster) -> None:
+    cold.settings["max_worker_processes"] = 0
+    cold.restart()
+    with connect(cold, "shared") as session, connect(cold, "shared") as other, ThreadPoolExecutor(1) as pool:
         scale_costs(session, 8)
         other.run("SET enable_seqscan = off")
-        with crowded(cluster, session):
+        with crowded(cold, session):
             queued = pool.submit(analyze, session, TOTALS)
-            await_queue(cluster, other, session)
+            await_queue(cold, other, session)
             check_answer(other, TOTALS)
             assert other.take_notices("WARNING") and not queued.done()
         assert queued.result().fallbacks() == [COLD]
-        assert not list(cluster.data.glob("pgsql_tmp_opencl_workers/*/failed-*"))
+        assert not list(cold.data.glob("pgsql_tmp_opencl_workers/*/failed-*"))
 
 
-def test_a_failed_query_of_a_crowd_does_not_make_later_ones_wait(cluster: Cluster) -> None:
-    with connect(cluster) as session:
+def test_a_failed_query_of_a_crowd_does_not_make_later_ones_wait(cold: Cluster) -> None:
+    with connect(cold) as session:
         scale_costs(session, 8)
         session.run("BEGIN; SAVEPOINT before")
-        with crowded(cluster, session):
+        with crowded(cold, session):
             session.error("SELECT bit_xor(id) FROM facts WHERE v < 90000 AND 1 / (pg_backend_pid() * 0) = 1")
         session.run("ROLLBACK TO before; SELECT cl_release_context()")
         assert analyze(session, TOTALS).fallbacks() == [COLD]
 
 
 @pytest.fixture
-def stuck(cluster: Cluster) -> Iterator[Session]:
+def stuck(cold: Cluster) -> Iterator[Session]:
     """A session in a crowd that can start no worker."""
-    cluster.settings["max_worker_processes"] = 0
-    cluster.restart()
-    with connect(cluster, "shared") as session, crowded(cluster, session):
+    cold.settings["max_worker_processes"] = 0
+    cold.restart()
+    with connect(cold, "shared") as session, crowded(cold, session):
         scale_costs(session, 8)
         yield session
 
@@ -196,10 +174,10 @@ def test_the_queue_leaves_a_query_most_of_its_timeout(stuck: Session, setting: s
 
 
 @pytest.mark.parametrize("is_cancelled", [False, True])
-def test_a_session_queues_in_vain_only_once(cluster: Cluster, stuck: Session, is_cancelled: bool) -> None:
-    with cluster.connect() as observer, ThreadPoolExecutor(1) as pool:
+def test_a_session_queues_in_vain_only_once(cold: Cluster, stuck: Session, is_cancelled: bool) -> None:
+    with cold.connect() as observer, ThreadPoolExecutor(1) as pool:
         first = pool.submit(stuck.error if is_cancelled else stuck.run, TOTALS)
-        await_queue(cluster, observer, stuck)
+        await_queue(cold, observer, stuck)
         if is_cancelled:
             observer.run(f"SELECT pg_cancel_backend({stuck.pid})")
         first.result()

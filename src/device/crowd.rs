@@ -18,7 +18,7 @@ const MOST_SLOTS: u32 = 64;
 /// How long a statement queues while it can neither fall back nor start a worker, and how often it tries both.
 const LONGEST_QUEUE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(100);
-/// A statement that has a timeout queues for at most one of so many parts of it, and keeps the rest for its fallback.
+/// A timeout's setting divided by this bounds the queue too. How much of the timeout has passed is not considered.
 const TIMEOUT_PARTS: u32 = 4;
 /// After queueing in vain, a backend does not queue for this long. Else each rescan and each partition would queue anew.
 const BACK_OFF: Duration = Duration::from_secs(300);

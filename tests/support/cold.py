@@ -1,8 +1,4 @@
-"""A server whose device is cold, and sessions that weigh waiting for it against PostgreSQL's plan."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+"""The tables of the fixture `cold`, and sessions that weigh waiting for the device against PostgreSQL's plan."""
 
 from tests.support.cluster import Cluster
 from tests.support.plans import Plan
@@ -14,29 +10,14 @@ DISTINCT_WORDS = "SELECT count(DISTINCT word) FROM facts"
 FACTS = "AS SELECT g AS id, g % 100 AS k, g * 7919::bigint AS v, md5(g::text) AS word FROM generate_series(1, 150000) g"
 
 
-@contextmanager
-def facts_cluster(cache: Path) -> Iterator[Cluster]:
-    """A cluster with the tables `facts` and `names`, whose kernels are built."""
-    with Cluster(cache, {"max_parallel_workers_per_gather": 0}) as cluster:
-        cluster.create()
-        with cluster.connect() as session:
-            session.run_each(
-                f"""CREATE TABLE facts {FACTS}; CREATE INDEX facts_cl ON facts USING opencl (id, k, v, word);
-                    CREATE TABLE names AS SELECT g AS k, g % 3 AS kind FROM generate_series(0, 99) g""",
-                "VACUUM ANALYZE",
-                "SELECT cl_prewarm('facts_cl')",
-            )
-        yield cluster
-        assert cluster.new_trouble() == []
-
-
-@contextmanager
-def restarted(cluster: Cluster) -> Iterator[Cluster]:
-    """Makes the device cold, and undoes changes to the cluster's settings and environment afterwards."""
-    settings, environment = dict(cluster.settings), dict(cluster.environment)
-    cluster.restart()
-    yield cluster
-    cluster.settings, cluster.environment = settings, environment
+def create_facts(session: Session) -> None:
+    """Makes the tables `facts` and `names`, and has the kernels built."""
+    session.run_each(
+        f"""CREATE TABLE facts {FACTS}; CREATE INDEX facts_cl ON facts USING opencl (id, k, v, word);
+            CREATE TABLE names AS SELECT g AS k, g % 3 AS kind FROM generate_series(0, 99) g""",
+        "VACUUM ANALYZE",
+        "SELECT cl_prewarm('facts_cl')",
+    )
 
 
 def connect(cluster: Cluster, mode: str = "backend") -> Session:
