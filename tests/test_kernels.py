@@ -230,16 +230,23 @@ def test_oclgrind_finds_none_in_tables_of_groups(
 
 @pytest.mark.parametrize("simulated", ["gpu"], indirect=True)
 def test_oclgrind_finds_none_in_dictionaries(simulated: tuple[Session, str, Path]) -> None:
-    """Only a dictionary of over 8,192 entries is numbered on the device. Both shapes have the same kernels for it."""
+    """Only a dictionary of over 8,192 entries is numbered on the device. Both shapes have the same kernels for it.
+
+    The limit keeps the simulator's buffers small, and still has room for the numbering.
+    """
     rows = "INSERT INTO words SELECT g, 'é' || g % 8300 FROM generate_series({}, {}) g"
     listed = ", ".join(f"'é{n}'" for n in range(8290, 8310))
-    with without_complaints(simulated) as session:
+    with without_complaints(simulated) as session, session.settings({"opencl.memory_limit": "4MB"}):
         session.run_each('CREATE TABLE words (id int, w text COLLATE "C")', rows.format(1, 8300))
         session.run_each("CREATE INDEX ON words USING opencl (id, w)", rows.format(8301, 8400), "ANALYZE words")
-        for sql, most_evaluated in [
-            (f"SELECT count(*) FROM words WHERE w LIKE '%_77%7' OR w IN ({listed})", 100),
-            ("SELECT w, max(w), max(length(w)) FROM words WHERE id % 8300 < 5 GROUP BY w", 0),
-            ("SELECT count(*) FROM words WHERE id < 9 AND w ~ '[1-5]'", 8),
+        for sql, most_evaluated, numbers in [
+            (f"SELECT count(*) FROM words WHERE w LIKE '%_77%7' OR w IN ({listed})", 100, False),
+            ("SELECT w, max(w), max(length(w)) FROM words WHERE id % 8300 < 5 GROUP BY w", 0, True),
+            ("SELECT count(*) FROM words WHERE id < 9 AND w ~ '[1-5]'", 8, False),
         ]:
+            before = session.launches()
             assert check_device(session, sql).rows
+            between = session.launches()
             assert analyze(session, sql).one(SCAN).get("Entries Evaluated", 0) <= most_evaluated
+            # The numbers stay on the device, so only the first run launches the kernels that make them.
+            assert (between - before > session.launches() - between) == numbers
