@@ -108,7 +108,7 @@ GROUP_QUERIES: dict[str, tuple[str, Callable[[Node], object]]] = {
 
 def test_generated_queries_in_the_gpu_shape_on_a_cpu(new_cluster: NewCluster) -> None:
     cluster = new_cluster({"opencl.device": "cpu"})
-    cluster.environment["OPENCL_EXT_KERNEL_SHAPE"] = "gpu"
+    platforms.use_gpu_shape(cluster)
     cluster.create()
     with cluster.connect() as device, cluster.connect() as plain:
         take_out("few_pages", device)
@@ -126,7 +126,7 @@ def check_kind(session: Session, kind: str, sql: str) -> None:
 
 def test_joins_in_the_gpu_shape_on_a_cpu(new_cluster: NewCluster) -> None:
     cluster = new_cluster({"opencl.device": "cpu", "opencl.fallback": "off"})
-    cluster.environment["OPENCL_EXT_KERNEL_SHAPE"] = "gpu"
+    platforms.use_gpu_shape(cluster)
     cluster.create()
     with cluster.connect() as session:
         session.run_each(*TABLE, *JOIN_TABLES)
@@ -137,7 +137,7 @@ def test_joins_in_the_gpu_shape_on_a_cpu(new_cluster: NewCluster) -> None:
 
 def test_a_cancel_and_a_killed_worker_in_the_gpu_shape(new_cluster: NewCluster) -> None:
     cluster = new_cluster({"opencl.device": "cpu", "opencl.memory_limit": "2MB"})
-    cluster.environment["OPENCL_EXT_KERNEL_SHAPE"] = "gpu"
+    platforms.use_gpu_shape(cluster)
     cluster.create()
     with cluster.connect() as session:
         create_sales(session)

@@ -9,6 +9,7 @@ import pytest
 from tests.support.cluster import Cluster
 from tests.support.gates import Gates
 from tests.support.oracle import check_device, check_join
+from tests.support.platforms import use_gpu_shape
 from tests.support.session import Session
 
 TABLE = [
@@ -29,7 +30,7 @@ def lesser(cache: Path) -> Iterator[Lesser]:
     """One device has all the faults, so that its kernels are built once."""
     with Cluster(cache, {"opencl.fallback": "off"}) as cluster:
         gates = Gates(cluster)
-        cluster.environment["OPENCL_EXT_KERNEL_SHAPE"] = "gpu"
+        use_gpu_shape(cluster)
         cluster.create()
         with gates.work_group_size(48), gates.without_wide_atomics(), cluster.connect() as session:
             session.run_each(*TABLE)

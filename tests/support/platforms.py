@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.clinfo import run_clinfo
 from tests.support.cluster import Cluster
 
 OCLGRIND = "liboclgrind-rt-icd.so"
@@ -53,6 +54,14 @@ def _copy_platforms(cluster: Cluster, containing: str = "") -> Path:
 def use_pocl_alone(cluster: Cluster) -> None:
     """A worker starts every driver to list the devices, whichever it then chooses."""
     _copy_platforms(cluster, "pocl")
+
+
+def use_gpu_shape(cluster: Cluster) -> None:
+    """Has the kernels built as for a GPU, whatever the device."""
+    cluster.environment["OPENCL_EXT_KERNEL_SHAPE"] = "gpu"
+    # In about one build of twenty, PoCL 6's usual method makes the work-items of a group share a private variable.
+    if any("PoCL 6." in platform["CL_PLATFORM_VERSION"] for platform in run_clinfo().platforms):
+        cluster.environment["POCL_WORK_GROUP_METHOD"] = "cbs"
 
 
 def add_broken_platforms(cluster: Cluster) -> None:
