@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.installation import UNDER_TEST
 from tests.support.oracle import (
     assert_same,
     check_aggregate,
@@ -159,7 +160,10 @@ def test_strings_too_long_for_the_dictionary(db: Session) -> None:
         ("int", "0", "100 / x", "22012"),
         ("int", "0", "100 % x", "22012"),
         ("int", "-2147483648", "x / -1", "22003"),
-        ("float8", "NaN", "width_bucket(x, 0, 10, 5)", "2201G"),
+        pytest.param(
+            *("float8", "NaN", "width_bucket(x, 0, 10, 5)", "2201G"),
+            marks=pytest.mark.skipif(UNDER_TEST.major >= 19, reason="PostgreSQL 19 has a bucket for NaN"),
+        ),
         ("numeric", "1e10", "round(x)::int", "22003"),
         ("text", "one", "x::int", "22P02"),
     ],

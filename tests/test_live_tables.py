@@ -179,6 +179,7 @@ def test_an_old_snapshot_through_seals_and_vacuums(db: Session, other: Session) 
 
 
 def test_hot_chains_and_pruning(db: Session) -> None:
+    live.prefer(db)
     last_item = "SELECT max((ctid::text::point)[1]) FROM events"
     before = db.value(last_item)
     for _ in range(12):

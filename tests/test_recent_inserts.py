@@ -96,6 +96,7 @@ def test_clients_of_a_context_share_the_tail(server: Cluster, db: Session) -> No
     for _ in range(2):
         with server.connect() as client:
             live.allow(client)
+            live.prefer(client)
             client.set("opencl.context", "shared")
             uploads.append(total(analyze(client, TOTALS), "Bytes Uploaded"))
             live.check_followed(client, TOTALS)

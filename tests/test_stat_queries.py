@@ -1,13 +1,16 @@
 """cl_stat_queries and cl_stat_reset."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pytest
 
 from tests.support.cluster import Cluster, NewCluster
 from tests.support.fake_worker import FakeWorker
+from tests.support.installation import UNDER_TEST
 from tests.support.joins import force_joins
 from tests.support.oracle import on_device
+from tests.support.platforms import compile_library
 from tests.support.session import Session
 from tests.support.tables import ITEM_SCAN, ITEM_TOTALS, create_items
 
@@ -153,7 +156,10 @@ def test_the_values_of_a_security_definer_function_stay_hidden_from_its_caller(d
     [("/* a /* b */ it's */ 'secret'", "on"), ("'it\\'s secret'", "off"), ("E'a'\n'it\\'s secret'", "on")],
 )
 def test_no_spelling_of_a_string_stays_in_the_text(db: Session, constant: str, is_standard: str) -> None:
-    db.run(f"SET standard_conforming_strings = {is_standard}; SET escape_string_warning = off")
+    if is_standard == "off":
+        if UNDER_TEST.major >= 19:
+            pytest.skip("PostgreSQL 19 has only standard strings")
+        db.run("SET standard_conforming_strings = off; SET escape_string_warning = off")
     db.run(f"{DECLINED} WHERE label = {constant}")
     assert [entry["query"] for entry in entries(db)] == [f"{DECLINED} WHERE label = ?"]
 
@@ -163,3 +169,17 @@ def test_the_work_of_an_init_plan_is_not_called_quick(db: Session) -> None:
     db.run(f"SET enable_seqscan = on; SET seq_page_cost = 100; SELECT ({DECLINED})")
     [entry] = entries(db)
     assert "spare is not a column" in entry["reason"]
+
+
+def test_a_server_without_spare_shared_memory_answers_and_is_left_unlocked(new_cluster: NewCluster) -> None:
+    cluster = new_cluster()
+    library = compile_library("full_shared_memory", cluster.folder, f"-I{UNDER_TEST.headers}")
+    cluster.create()
+    with cluster.connect() as other, ThreadPoolExecutor(1) as pool, cluster.connect() as session:
+        session.run(f"LOAD '{library}'")
+        create_items(session)
+        with on_device(session):
+            session.run(ITEM_TOTALS)
+        assert "queries are not counted" in cluster.log.read_text()
+        # No statement timeout ends the wait for a lightweight lock.
+        assert pool.submit(other.rows, "SELECT FROM pg_shmem_allocations").result(timeout=30)

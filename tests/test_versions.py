@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.cluster import Cluster
+from tests.support.distinct_strings import create_visits
 from tests.support.installation import UNDER_TEST
 from tests.support.oracle import check_aggregate, check_answer, check_device, check_join, check_scan
 from tests.support.plans import explain
@@ -122,3 +124,35 @@ def test_like_under_a_nondeterministic_collation(db: Session) -> None:
     sql = "SELECT id FROM trips WHERE zone LIKE 'ecl%' COLLATE blind AND driver < 100"
     assert check_answer(db, sql).rows
     check_scan(db, sql)
+
+
+@since(19)
+@pytest.mark.parametrize("type_name", ["float8", "numeric"])
+def test_nan_has_the_last_bucket(db: Session, type_name: str) -> None:
+    db.run_each(
+        f"CREATE TABLE t AS SELECT g AS id, (g % 9)::{type_name} AS x FROM generate_series(1, 3000) g",
+        "UPDATE t SET x = 'NaN' WHERE id % 100 = 0; CREATE INDEX ON t USING opencl (id, x)",
+        "VACUUM ANALYZE t",
+    )
+    check_aggregate(db, "SELECT width_bucket(x, 0, 10, 5), width_bucket(x, 10, 0, 5), count(*) FROM t GROUP BY 1, 2")
+    assert check_device(db, "SELECT count(*) FROM t WHERE width_bucket(x, 0, 10, 5) = 6").rows == [("30",)]
+
+
+def test_ilike_beyond_ascii_in_a_single_byte_encoding(server: Cluster, db: Session) -> None:
+    db.run_each("DROP DATABASE IF EXISTS latin", "CREATE DATABASE latin ENCODING LATIN1 LOCALE 'C' TEMPLATE template0")
+    with server.connect("latin") as session:
+        session.run("CREATE EXTENSION opencl_ext")
+        create_visits(session, words=("café", "ÉTÉ", "news"))
+        for condition in ("ILIKE '%É%'", "NOT ILIKE '%é%'", "ILIKE '%CAFé%'", "ILIKE 'É%'", "~* 'É'"):
+            check_aggregate(session, f"SELECT count(*) FROM visits WHERE phrase {condition} OR id % 9 = 0")
+
+
+@since(19)
+@pytest.mark.parametrize("join", ["JOIN", "LEFT JOIN"])
+def test_a_join_whose_fallback_aggregates_eagerly(db: Session, join: str) -> None:
+    create_items(db)
+    db.run("CREATE TABLE kinds AS SELECT g AS k, g % 3 AS kind FROM generate_series(0, 99) g; ANALYZE kinds")
+    sql = f"SELECT kind, sum(amount), count(id) FROM items {join} kinds USING (k) GROUP BY kind"
+    with db.settings({"opencl.enabled": "off"}):
+        assert "Partial" in [node.get("Partial Mode") for node in explain(db, sql).nodes()]
+    check_join(db, sql)

@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Which PostgreSQL installation a script works with.
 
+NEWEST_IN_CONDA=18
+
 # The major versions that Cargo.toml has a feature for, newest first.
 supported_versions() { sed -nE 's/^pg([0-9]+) = .*/\1/p' "$REPO/Cargo.toml" | sort -rn; }
 
@@ -34,7 +36,7 @@ use_any_of() {
     update_package_lists
     for version; do if apt_offers "postgresql-$version"; then use_system "$version"; return; fi; done
   fi
-  use_conda "$1"
+  use_conda "$(($# > 1 ? NEWEST_IN_CONDA : $1))"
 }
 
 # Checks the installation that PG_CONFIG names; if it is not set, points it at the system's.

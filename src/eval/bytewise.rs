@@ -13,7 +13,7 @@ use opencl_ext_core::value::{bucket, without_padding};
 use pgrx::pg_sys::Oid;
 
 use super::probe::Probe;
-use crate::pg::collation::{encoding, folds_as_c};
+use crate::pg::collation::{encoding, folds_as_c, has_reliable_ilike};
 use crate::pg::fmgr::function::{function_name, is_deterministic};
 use crate::plan::operators::Predicate;
 use crate::types::Type;
@@ -138,6 +138,7 @@ fn matched(operator: &str, elements: &[&[u8]], decisive: bool, collation: Oid) -
         None => (Case::Sensitive, operator),
     };
     let parse = |text: &&[u8]| match operator {
+        "like" | "nlike" if case == Case::Ascii && !has_reliable_ilike(text) => None,
         "like" | "nlike" => Pattern::like(text, encoding(), case),
         "regexeq" | "regexne" => Pattern::within_regex(text, case),
         _ => None,

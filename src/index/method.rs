@@ -1,12 +1,25 @@
 //! What PostgreSQL is told of the access method. It offers no scan of its own: the plan nodes read it.
 
+use std::ptr;
+use std::sync::LazyLock;
+
 use pgrx::pg_sys;
 
 use super::{build, insert, options, vacuum};
 use crate::pg::memory::copy_value;
 
+/// Before 19 PostgreSQL frees the routine. From 19 on it keeps the pointer for as long as it likes.
 pub fn routine() -> *mut pg_sys::IndexAmRoutine {
-    copy_value(pg_sys::IndexAmRoutine {
+    static LASTING: LazyLock<pg_sys::IndexAmRoutine> = LazyLock::new(description);
+    if pg_sys::PG_MAJORVERSION_NUM >= 19 {
+        ptr::from_ref(&*LASTING).cast_mut()
+    } else {
+        copy_value(description())
+    }
+}
+
+fn description() -> pg_sys::IndexAmRoutine {
+    pg_sys::IndexAmRoutine {
         type_: pg_sys::NodeTag::T_IndexAmRoutine,
         amsupport: 1,
         amoptsprocnum: 1,
@@ -14,7 +27,7 @@ pub fn routine() -> *mut pg_sys::IndexAmRoutine {
         amoptionalkey: true,
         amusemaintenanceworkmem: true,
         amparallelvacuumoptions: pg_sys::VACUUM_OPTION_PARALLEL_BULKDEL as u8,
-        #[cfg(any(feature = "pg17", feature = "pg18"))]
+        #[cfg(any(feature = "pg17", feature = "pg18", feature = "pg19"))]
         amcanbuildparallel: true,
         ambuild: Some(build::build),
         ambuildempty: Some(build::build_empty),
@@ -26,7 +39,7 @@ pub fn routine() -> *mut pg_sys::IndexAmRoutine {
         amoptions: Some(options::parse),
         amvalidate: Some(validate),
         ..Default::default()
-    })
+    }
 }
 
 /// The address by which the planner's indexes of this method are known, without a catalogue look-up.

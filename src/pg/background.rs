@@ -7,10 +7,7 @@ use std::time::Duration;
 
 use pgrx::pg_sys;
 
-unsafe extern "C-unwind" {
-    fn die(signal: c_int);
-    fn SignalHandlerForConfigReload(signal: c_int);
-}
+use super::compat;
 
 const WAKING: u32 = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
 
@@ -73,8 +70,8 @@ pub fn initialize() {
 pub(super) fn take_signals() {
     // SAFETY: both handlers only set flags.
     unsafe {
-        super::compat::on_signal(libc::SIGTERM, die);
-        super::compat::on_signal(libc::SIGHUP, SignalHandlerForConfigReload);
+        compat::on_signal(libc::SIGTERM, Some(compat::die));
+        compat::on_signal(libc::SIGHUP, Some(compat::SignalHandlerForConfigReload));
         pg_sys::BackgroundWorkerUnblockSignals();
     }
 }
@@ -103,7 +100,12 @@ pub fn empty_at_exit(file: File) {
 /// Ends this process at its next check for interrupts, as `pg_terminate_backend` would.
 pub fn terminate() {
     // SAFETY: it only sets flags.
-    unsafe { die(libc::SIGTERM) }
+    unsafe {
+        #[cfg(feature = "pg19")]
+        compat::die(libc::SIGTERM, &pg_sys::pg_signal_info::default());
+        #[cfg(not(feature = "pg19"))]
+        compat::die(libc::SIGTERM);
+    }
 }
 
 /// Keeps PostgreSQL's cache of open files from using so many of the process's descriptors.

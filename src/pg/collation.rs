@@ -17,9 +17,9 @@ pub fn sorts_as_c(collation: Oid) -> bool {
     // SAFETY: both raise for an unknown collation.
     collation != Oid::INVALID
         && unsafe {
-            #[cfg(feature = "pg18")]
+            #[cfg(any(feature = "pg18", feature = "pg19"))]
             let is_c = (*pg_sys::pg_newlocale_from_collation(collation)).collate_is_c;
-            #[cfg(not(feature = "pg18"))]
+            #[cfg(not(any(feature = "pg18", feature = "pg19")))]
             let is_c = pg_sys::lc_collate_is_c(collation);
             is_c
         }
@@ -30,12 +30,18 @@ pub fn folds_as_c(collation: Oid) -> bool {
     // SAFETY: both raise for an unknown collation.
     collation != Oid::INVALID
         && unsafe {
-            #[cfg(feature = "pg18")]
+            #[cfg(any(feature = "pg18", feature = "pg19"))]
             let is_c = (*pg_sys::pg_newlocale_from_collation(collation)).ctype_is_c;
-            #[cfg(not(feature = "pg18"))]
+            #[cfg(not(any(feature = "pg18", feature = "pg19")))]
             let is_c = pg_sys::lc_ctype_is_c(collation);
             is_c
         }
+}
+
+/// Whether ILIKE under the C locale finds all that the pattern describes. In a single-byte encoding, that of 19rc1
+/// misses a letter beyond ASCII that follows a `%`, so its answer can be had only by calling it.
+pub fn has_reliable_ilike(pattern: &[u8]) -> bool {
+    pg_sys::PG_MAJORVERSION_NUM < 19 || pattern.is_ascii() || !matches!(encoding(), Encoding::SingleByte)
 }
 
 /// Whether strings are equal only if their bytes are.

@@ -1,23 +1,28 @@
-//! What differs between PostgreSQL 15, 16, 17 and 18.
+//! What differs between PostgreSQL 15, 16, 17, 18 and 19.
 
 use std::ffi::{CStr, c_int, c_void};
+use std::ptr;
 use std::time::Duration;
 
+#[cfg(feature = "pg19")]
+pub use pgrx::pg_sys::BufferLockMode::{BUFFER_LOCK_EXCLUSIVE, BUFFER_LOCK_SHARE, BUFFER_LOCK_UNLOCK};
 use pgrx::pg_sys::{self, Oid};
+#[cfg(not(feature = "pg19"))]
+pub use pgrx::pg_sys::{BUFFER_LOCK_EXCLUSIVE, BUFFER_LOCK_SHARE, BUFFER_LOCK_UNLOCK};
 
 /// Whether a projection must be called with a NULL pointer for its result's null flag.
 pub const PROJECTION_RETURNS_NOTHING: bool = pg_sys::PG_MAJORVERSION_NUM >= 18;
 
 /// How many nodes of a path an `enable_` setting has switched off. Before 18 that is part of its cost.
 pub fn disabled_nodes(_path: &pg_sys::Path) -> i32 {
-    #[cfg(feature = "pg18")]
+    #[cfg(any(feature = "pg18", feature = "pg19"))]
     return _path.disabled_nodes;
-    #[cfg(not(feature = "pg18"))]
+    #[cfg(not(any(feature = "pg18", feature = "pg19")))]
     0
 }
 
 pub fn set_disabled_nodes(_path: &mut pg_sys::Path, _count: i32) {
-    #[cfg(feature = "pg18")]
+    #[cfg(any(feature = "pg18", feature = "pg19"))]
     (_path.disabled_nodes = _count);
 }
 
@@ -47,7 +52,7 @@ pub fn least_timeout() -> Option<Duration> {
     let milliseconds = unsafe {
         [
             pg_sys::StatementTimeout,
-            #[cfg(any(feature = "pg17", feature = "pg18"))]
+            #[cfg(any(feature = "pg17", feature = "pg18", feature = "pg19"))]
             pg_sys::TransactionTimeout,
         ]
     };
@@ -99,7 +104,7 @@ pub unsafe fn test_for_old_snapshot(
 /// The caller has begun a nesting level of settings, and ends it.
 pub unsafe fn restrict_search_path() {
     // SAFETY: the caller's promise.
-    #[cfg(any(feature = "pg17", feature = "pg18"))]
+    #[cfg(any(feature = "pg17", feature = "pg18", feature = "pg19"))]
     unsafe {
         pg_sys::RestrictSearchPath();
     }
@@ -159,6 +164,13 @@ pub fn vacuum_truncates(options: Option<&pg_sys::StdRdOptions>) -> bool {
         // SAFETY: a backend has one thread.
         return unsafe { pg_sys::vacuum_truncate };
     }
+    #[cfg(feature = "pg19")]
+    return match options.map(|options| options.vacuum_truncate) {
+        // SAFETY: a backend has one thread.
+        None | Some(pg_sys::pg_ternary::PG_TERNARY_UNSET) => unsafe { pg_sys::vacuum_truncate },
+        Some(option) => option == pg_sys::pg_ternary::PG_TERNARY_TRUE,
+    };
+    #[cfg(not(feature = "pg19"))]
     options.is_none_or(|options| options.vacuum_truncate)
 }
 
@@ -191,22 +203,34 @@ pub fn integer_option(name: &'static CStr, offset: usize) -> pg_sys::relopt_pars
 pub fn vacuum_delay_point() {
     // SAFETY: no precondition.
     unsafe {
-        #[cfg(feature = "pg18")]
+        #[cfg(any(feature = "pg18", feature = "pg19"))]
         pg_sys::vacuum_delay_point(false);
-        #[cfg(not(feature = "pg18"))]
+        #[cfg(not(any(feature = "pg18", feature = "pg19")))]
         pg_sys::vacuum_delay_point();
     }
 }
 
+// PostgreSQL's handlers of signals, without pgrx's guard.
+#[cfg(not(feature = "pg19"))]
+unsafe extern "C-unwind" {
+    pub fn die(signal: c_int);
+    pub fn SignalHandlerForConfigReload(signal: c_int);
+}
+#[cfg(feature = "pg19")]
+unsafe extern "C-unwind" {
+    pub fn die(signal: c_int, info: *const pg_sys::pg_signal_info);
+    pub fn SignalHandlerForConfigReload(signal: c_int, info: *const pg_sys::pg_signal_info);
+}
+
 /// # Safety
 /// `handler` is safe to run in a signal.
-pub unsafe fn on_signal(signal: c_int, handler: unsafe extern "C-unwind" fn(c_int)) {
+pub unsafe fn on_signal(signal: c_int, handler: pg_sys::pqsigfunc) {
     // SAFETY: the caller's promise.
     unsafe {
-        #[cfg(feature = "pg18")]
-        pg_sys::pqsignal_be(signal, Some(handler));
-        #[cfg(not(feature = "pg18"))]
-        pg_sys::pqsignal(signal, Some(handler));
+        #[cfg(any(feature = "pg18", feature = "pg19"))]
+        pg_sys::pqsignal_be(signal, handler);
+        #[cfg(not(any(feature = "pg18", feature = "pg19")))]
+        pg_sys::pqsignal(signal, handler);
     }
 }
 
@@ -216,9 +240,9 @@ pub unsafe fn run_to_end(query: *mut pg_sys::QueryDesc) {
     let forward = pg_sys::ScanDirection::ForwardScanDirection;
     // SAFETY: the caller's promise.
     unsafe {
-        #[cfg(feature = "pg18")]
+        #[cfg(any(feature = "pg18", feature = "pg19"))]
         pg_sys::ExecutorRun(query, forward, 0);
-        #[cfg(not(feature = "pg18"))]
+        #[cfg(not(any(feature = "pg18", feature = "pg19")))]
         pg_sys::ExecutorRun(query, forward, 0, true);
     }
 }
@@ -285,10 +309,10 @@ pub unsafe fn forbids_null(descriptor: pg_sys::TupleDesc, column: usize) -> bool
     unsafe {
         let descriptor = &*descriptor;
         assert!(column < descriptor.natts as usize);
-        #[cfg(feature = "pg18")]
+        #[cfg(any(feature = "pg18", feature = "pg19"))]
         return (*descriptor.compact_attrs.as_ptr().add(column)).attnullability as u8
             == pg_sys::ATTNULLABLE_VALID;
-        #[cfg(not(feature = "pg18"))]
+        #[cfg(not(any(feature = "pg18", feature = "pg19")))]
         return (*descriptor.attrs.as_ptr().add(column)).attnotnull;
     }
 }
@@ -316,4 +340,83 @@ pub fn check_privileges(plan: &pg_sys::PlannedStmt) {
         #[cfg(not(feature = "pg15"))]
         pg_sys::ExecCheckPermissions(plan.rtable, plan.permInfos, true);
     }
+}
+
+/// # Safety
+/// The query is analysed and rewritten.
+pub unsafe fn plan_query(query: *mut pg_sys::Query, source: &'static CStr) -> *mut pg_sys::PlannedStmt {
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(feature = "pg19")]
+        return pg_sys::pg_plan_query(query, source.as_ptr(), 0, ptr::null_mut(), ptr::null_mut());
+        #[cfg(not(feature = "pg19"))]
+        pg_sys::pg_plan_query(query, source.as_ptr(), 0, ptr::null_mut())
+    }
+}
+
+/// A serial, unordered Append.
+///
+/// # Safety
+/// `paths` is a list of paths without parameters, whose rows belong to `rel`.
+pub unsafe fn append_path(
+    root: *mut pg_sys::PlannerInfo,
+    rel: *mut pg_sys::RelOptInfo,
+    paths: *mut pg_sys::List,
+) -> *mut pg_sys::AppendPath {
+    let (none, outer) = (ptr::null_mut(), ptr::null_mut());
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(feature = "pg19")]
+        {
+            let input = pg_sys::AppendPathInput { subpaths: paths, ..Default::default() };
+            pg_sys::create_append_path(root, rel, input, none, outer, 0, false, -1.0)
+        }
+        #[cfg(not(feature = "pg19"))]
+        pg_sys::create_append_path(root, rel, paths, none, none, outer, 0, false, -1.0)
+    }
+}
+
+/// Whether a relation's rows are partial groups, which the planner forms below a join from 19 on.
+pub fn is_eagerly_aggregated(_rel: &pg_sys::RelOptInfo) -> bool {
+    #[cfg(feature = "pg19")]
+    return !_rel.agg_info.is_null();
+    #[cfg(not(feature = "pg19"))]
+    false
+}
+
+/// # Safety
+/// The buffer is pinned, and locked unless `mode` locks it.
+pub unsafe fn lock_buffer(buffer: pg_sys::Buffer, mode: u32) {
+    #[cfg(not(feature = "pg19"))]
+    let mode = mode as i32;
+    // SAFETY: the caller's promise.
+    unsafe { pg_sys::LockBuffer(buffer, mode) }
+}
+
+/// A number for a kind of lightweight lock. Before 19, each process must also call [`name_tranche`].
+pub fn new_tranche(_name: &'static CStr) -> c_int {
+    // SAFETY: the name is short, and is copied.
+    unsafe {
+        #[cfg(feature = "pg19")]
+        return pg_sys::LWLockNewTrancheId(_name.as_ptr());
+        #[cfg(not(feature = "pg19"))]
+        pg_sys::LWLockNewTrancheId()
+    }
+}
+
+pub fn name_tranche(_tranche: c_int, _name: &'static CStr) {
+    // SAFETY: the name lasts.
+    #[cfg(not(feature = "pg19"))]
+    unsafe {
+        pg_sys::LWLockRegisterTranche(_tranche, _name.as_ptr());
+    }
+}
+
+/// Whether a backslash escapes a quote in any string, which 19 no longer allows.
+pub fn has_old_strings() -> bool {
+    // SAFETY: a process has one thread.
+    #[cfg(not(feature = "pg19"))]
+    return unsafe { !pg_sys::standard_conforming_strings };
+    #[cfg(feature = "pg19")]
+    false
 }

@@ -13,6 +13,7 @@ use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::{self, LWLockMode};
 
 use super::catch::catch;
+use super::compat;
 
 fn is_shortage(code: Code) -> bool {
     use Code::{
@@ -23,13 +24,19 @@ fn is_shortage(code: Code) -> bool {
         .contains(&code)
 }
 
-/// The word of that name, which is 0 at first. The error says why there is no room for it.
+/// The word of that name, which is 0 at first. The error says why there is no room for it. The caller must hold no
+/// lightweight lock.
 pub fn word(name: &CStr) -> Result<&'static AtomicU32, String> {
-    // SAFETY: the call releases its lock before it raises. The memory is aligned, starts as zeros, and stays.
+    // SAFETY: the call holds only a lightweight lock, which from 19 on it does not release before it raises.
+    // The memory is aligned, starts as zeros, and stays.
     unsafe {
-        catch(is_shortage, || {
+        let word = catch(is_shortage, || {
             &*pg_sys::ShmemInitStruct(name.as_ptr(), size_of::<AtomicU32>(), &mut false).cast()
-        })
+        });
+        if pg_sys::PG_MAJORVERSION_NUM >= 19 && word.is_err() {
+            pg_sys::LWLockReleaseAll();
+        }
+        word
     }
 }
 
@@ -52,13 +59,13 @@ impl<T: Zeroable> Locked<T> {
         unsafe {
             let owner = ptr::replace(&raw mut pg_sys::CurrentResourceOwner, ptr::null_mut());
             let first = catch(is_shortage, || match handle.load(SeqCst) {
-                0 => Self::create(handle, count),
+                0 => Self::create(name, handle, count),
                 known => pg_sys::dsm_attach(known),
             });
             pg_sys::CurrentResourceOwner = owner;
             let segment = Some(first?).filter(|segment| !segment.is_null()).ok_or("the segment has gone")?;
             let first = Self::first_in(segment);
-            pg_sys::LWLockRegisterTranche((*(*first).lock.get()).tranche.into(), name.as_ptr());
+            compat::name_tranche((*(*first).lock.get()).tranche.into(), name);
             Ok(std::slice::from_raw_parts(first, count))
         }
     }
@@ -70,11 +77,11 @@ impl<T: Zeroable> Locked<T> {
         start.map_addr(|address| address.next_multiple_of(align_of::<Self>())).cast()
     }
 
-    unsafe fn create(handle: &AtomicU32, count: usize) -> *mut pg_sys::dsm_segment {
+    unsafe fn create(name: &'static CStr, handle: &AtomicU32, count: usize) -> *mut pg_sys::dsm_segment {
         // SAFETY: the segment has room for the values, and no other process knows it before they are complete.
         unsafe {
             let segment = pg_sys::dsm_create(count * size_of::<Self>() + align_of::<Self>(), 0);
-            let (first, tranche) = (Self::first_in(segment), pg_sys::LWLockNewTrancheId());
+            let (first, tranche) = (Self::first_in(segment), compat::new_tranche(name));
             first.write_bytes(0, count);
             (0..count).for_each(|at| pg_sys::LWLockInitialize((*first.add(at)).lock.get(), tranche));
             match handle.compare_exchange(0, pg_sys::dsm_segment_handle(segment), SeqCst, SeqCst) {

@@ -27,7 +27,7 @@ impl Zone {
     /// Whether `AT TIME ZONE 'UTC'` shifts times in a session with this zone. From PostgreSQL 18 on, it does if the zone
     /// has that abbreviation for another offset, as `UTC+3` has.
     pub fn redefines_utc(self) -> bool {
-        #[cfg(feature = "pg18")]
+        #[cfg(any(feature = "pg18", feature = "pg19"))]
         {
             let (mut is_fixed, mut offset, mut is_dst) = (false, 0, 0);
             // SAFETY: every pointer is to a local, but for the name and the zone.
@@ -42,7 +42,7 @@ impl Zone {
             };
             is_known && (!is_fixed || offset != 0)
         }
-        #[cfg(not(feature = "pg18"))]
+        #[cfg(not(any(feature = "pg18", feature = "pg19")))]
         false
     }
 

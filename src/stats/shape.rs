@@ -1,6 +1,6 @@
 //! A query's text without its constants, which names the query where PostgreSQL has computed no `queryid`.
 
-use crate::pg::executor::statement::has_old_strings;
+use crate::pg::compat::has_old_strings;
 
 /// Replaces each number and string by `?`, and each comment or run of white space by one space.
 pub fn without_constants(mut text: &[u8]) -> Vec<u8> {

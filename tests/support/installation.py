@@ -23,7 +23,11 @@ class Installation:
 
     @property
     def has_icu(self) -> bool:
-        return "#define USE_ICU 1" in Path(_ask(self.pg_config, "--includedir-server"), "pg_config.h").read_text()
+        return "#define USE_ICU 1" in (self.headers / "pg_config.h").read_text()
+
+    @property
+    def headers(self) -> Path:
+        return Path(_ask(self.pg_config, "--includedir-server"))
 
     @property
     def programs(self) -> Path:

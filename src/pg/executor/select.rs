@@ -7,6 +7,7 @@ use std::ptr;
 use pgrx::pg_sys::{self, NodeTag, Oid};
 use pgrx::{PgSqlErrorCode as Code, pg_guard};
 
+use crate::pg::compat;
 use crate::pg::memory::{copy_bytes, copy_value, make_node};
 use crate::pg::nodes::list::{items, list_of};
 use crate::pg::nodes::node::Node;
@@ -160,7 +161,7 @@ impl Select {
 
     pub fn plan(&self) -> Planned {
         // SAFETY: the query is analysed and rewritten.
-        Planned(unsafe { pg_sys::pg_plan_query(self.0, SOURCE.as_ptr(), 0, ptr::null_mut()) })
+        Planned(unsafe { compat::plan_query(self.0, SOURCE) })
     }
 }
 

@@ -92,12 +92,6 @@ unsafe fn length_of(text: *const c_char) -> usize {
     }
 }
 
-/// Whether a backslash escapes a quote in any string.
-pub fn has_old_strings() -> bool {
-    // SAFETY: a process has one thread.
-    unsafe { !pg_sys::standard_conforming_strings }
-}
-
 /// Whether the client's statement is an EXPLAIN without ANALYZE.
 pub fn is_only_explained() -> bool {
     // SAFETY: the portal is NULL or running, its list is one of plans, and each struct is that of its tag.

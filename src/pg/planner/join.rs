@@ -4,6 +4,7 @@ use pgrx::pg_sys;
 
 use super::path::Path;
 use super::rel::Rel;
+use crate::pg::compat;
 use crate::pg::memory::Memory;
 use crate::pg::nodes::list::items;
 use crate::pg::nodes::node::Node;
@@ -27,7 +28,7 @@ pub struct Split {
 }
 
 impl Split {
-    /// `None` for the mirror image of another call, for a join of partitions, and for one that GEQO only tries out.
+    /// `None` for the mirror image of another call, for a join of partitions or of partial groups, and for one that GEQO only tries out.
     ///
     /// # Safety
     /// These are the arguments of the hook for a join's paths.
@@ -49,7 +50,12 @@ impl Split {
         // SAFETY: the caller's promise. GEQO's trials are in a context of their own.
         let (lasts, clauses) =
             unsafe { (pg_sys::CurrentMemoryContext == (*root).planner_cxt, (*extra).restrictlist) };
-        (lasts && joined.is_join()).then_some(Self { joined, sides: [outer, inner], join_type, clauses })
+        (lasts && joined.is_join() && !compat::is_eagerly_aggregated(joined.data())).then_some(Self {
+            joined,
+            sides: [outer, inner],
+            join_type,
+            clauses,
+        })
     }
 
     fn clauses(&self) -> impl Iterator<Item = &pg_sys::RestrictInfo> {

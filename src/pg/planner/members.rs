@@ -6,6 +6,7 @@ use pgrx::pg_sys;
 
 use super::path::Path;
 use super::rel::Rel;
+use crate::pg::compat;
 use crate::pg::nodes::list::{items, list_of};
 use crate::pg::nodes::node::Node;
 
@@ -89,20 +90,10 @@ impl Rel {
         if !self.entry().inh {
             return paths[0];
         }
-        let (members, none) = (list_of(paths.iter().map(|path| path.0)), ptr::null_mut());
+        let members = list_of(paths.iter().map(|path| path.0));
         // SAFETY: each path gives the expressions, as they read in its leaf.
         unsafe {
-            let append = pg_sys::create_append_path(
-                self.root,
-                self.raw,
-                members,
-                none,
-                none,
-                ptr::null_mut(),
-                0,
-                false,
-                -1.0,
-            );
+            let append = compat::append_path(self.root, self.raw, members);
             (*append).path.pathtarget = self.target(expressions);
             Path(append.cast())
         }

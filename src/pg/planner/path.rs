@@ -103,8 +103,8 @@ impl Path {
     /// that cannot serve as a fallback.
     pub fn copy(self) -> Option<Self> {
         macro_rules! sizes {
-            ($($tag:ident => $path:ident,)*) => {
-                match self.tag() { $(NodeTag::$tag => size_of::<pg_sys::$path>(),)* _ => return None }
+            ($($(#[$version:meta])? $tag:ident => $path:ident,)*) => {
+                match self.tag() { $($(#[$version])? NodeTag::$tag => size_of::<pg_sys::$path>(),)* _ => return None }
             };
         }
         let size = sizes! {
@@ -119,7 +119,10 @@ impl Path {
             T_AggPath => AggPath,
             T_GroupingSetsPath => GroupingSetsPath,
             T_GroupPath => GroupPath,
+            #[cfg(not(feature = "pg19"))]
             T_UpperUniquePath => UpperUniquePath,
+            #[cfg(feature = "pg19")]
+            T_UniquePath => UniquePath,
             T_SetOpPath => SetOpPath,
             T_AppendPath => AppendPath,
             T_MergeAppendPath => MergeAppendPath,

@@ -24,9 +24,9 @@ impl Path {
     /// The paths that it reads, as far as its kind is known.
     fn inputs(self) -> Vec<Self> {
         macro_rules! inputs {
-            ($($($tag:ident)|+ => $path:ident,)* ; $($other:pat => $inputs:expr,)*) => {
+            ($($(#[$version:meta])? $($tag:ident)|+ => $path:ident,)* ; $($other:pat => $inputs:expr,)*) => {
                 match self.tag() {
-                    $($(NodeTag::$tag)|+ => vec![Self((*self.0.cast::<pg_sys::$path>()).subpath)],)*
+                    $($(#[$version])? $(NodeTag::$tag)|+ => vec![Self((*self.0.cast::<pg_sys::$path>()).subpath)],)*
                     $($other => $inputs,)*
                 }
             };
@@ -38,6 +38,7 @@ impl Path {
                 T_GroupPath => GroupPath,
                 T_GroupingSetsPath => GroupingSetsPath,
                 T_UniquePath => UniquePath,
+                #[cfg(not(feature = "pg19"))]
                 T_UpperUniquePath => UpperUniquePath,
                 T_SortPath | T_IncrementalSortPath => SortPath,
                 T_GatherPath => GatherPath,

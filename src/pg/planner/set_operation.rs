@@ -1,16 +1,14 @@
 //! A query's UNION, INTERSECT and EXCEPT, once its branches have been planned.
 
-use std::ptr;
-
 use pgrx::pg_sys::SetOperation::{SETOP_EXCEPT, SETOP_INTERSECT, SETOP_UNION};
 use pgrx::pg_sys::{self, NodeTag, Oid};
 
 use super::level::Level;
 use super::path::Path;
 use super::rel::Rel;
-use crate::pg::check_stack_depth;
 use crate::pg::nodes::list::{integers, items, list_of, oids};
 use crate::pg::nodes::node::Node;
+use crate::pg::{check_stack_depth, compat};
 
 /// Whether a row is in the result, from the branches that have it.
 pub enum Membership {
@@ -101,18 +99,7 @@ impl Rel {
         // SAFETY: the columns have the types of the relation's.
         let append = unsafe {
             (*path.0).pathtarget = self.target(columns);
-            let (paths, none) = (list_of([path.0]), ptr::null_mut());
-            pg_sys::create_append_path(
-                self.root,
-                self.raw,
-                paths,
-                none,
-                none,
-                ptr::null_mut(),
-                0,
-                false,
-                -1.0,
-            )
+            compat::append_path(self.root, self.raw, list_of([path.0]))
         };
         self.add_paths([Path(append.cast())]);
     }

@@ -30,7 +30,10 @@ impl Subquery {
                 path = match (*path).type_ {
                     NodeTag::T_AggPath => (*path.cast::<pg_sys::AggPath>()).subpath,
                     NodeTag::T_GroupPath => (*path.cast::<pg_sys::GroupPath>()).subpath,
+                    #[cfg(not(feature = "pg19"))]
                     NodeTag::T_UpperUniquePath => (*path.cast::<pg_sys::UpperUniquePath>()).subpath,
+                    #[cfg(feature = "pg19")]
+                    NodeTag::T_UniquePath => (*path.cast::<pg_sys::UniquePath>()).subpath,
                     NodeTag::T_SortPath | NodeTag::T_IncrementalSortPath => {
                         (*path.cast::<pg_sys::SortPath>()).subpath
                     }

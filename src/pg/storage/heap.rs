@@ -110,7 +110,7 @@ impl Fetcher {
         // each offset against the page. Nothing inside the boundary has a destructor.
         unsafe {
             let buffer = *self.buffer.insert(ahead.unwrap_or_else(|| pg_sys::ReadBuffer(table, block)));
-            pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as i32);
+            compat::lock_buffer(buffer, compat::BUFFER_LOCK_SHARE);
             compat::test_for_old_snapshot(snapshot, table, buffer);
             pg_sys::ffi::pg_guard_ffi_boundary(|| {
                 for tuple in tuples {
@@ -128,7 +128,7 @@ impl Fetcher {
                     }
                 }
             });
-            pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_UNLOCK as i32);
+            compat::lock_buffer(buffer, compat::BUFFER_LOCK_UNLOCK);
         }
     }
 
@@ -335,9 +335,9 @@ impl TableScan {
             if pg_sys::htup::HeapTupleHeaderIsHeapOnly(tuple.t_data) {
                 let buffer = (*self.scan.cast::<pg_sys::HeapScanDescData>()).rs_cbuf;
                 if self.roots_block != Some(tid.block) {
-                    pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as i32);
+                    compat::lock_buffer(buffer, compat::BUFFER_LOCK_SHARE);
                     pg_sys::heap_get_root_tuples(pg_sys::BufferGetPage(buffer), self.roots.as_mut_ptr());
-                    pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_UNLOCK as i32);
+                    compat::lock_buffer(buffer, compat::BUFFER_LOCK_UNLOCK);
                     self.roots_block = Some(tid.block);
                 }
                 tid.offset = self.roots[usize::from(tid.offset) - 1];

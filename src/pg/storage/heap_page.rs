@@ -10,6 +10,7 @@ use super::heap::pointer_to;
 use super::page::Locked;
 use super::relation::Relation;
 use super::snapshot::Snapshot;
+use crate::pg::compat;
 
 /// How pages come into shared buffers.
 #[derive(Clone, Copy)]
@@ -32,7 +33,7 @@ impl<'a> HeapPage<'a> {
     pub fn read(table: Relation<'a>, block: u32, strategy: Strategy) -> Self {
         assert!(table.is_heap());
         // SAFETY: the strategy is NULL, or has been made by PostgreSQL.
-        Self(unsafe { Locked::with_strategy(table, block, pg_sys::BUFFER_LOCK_SHARE, strategy.0) }, table)
+        Self(unsafe { Locked::with_strategy(table, block, compat::BUFFER_LOCK_SHARE, strategy.0) }, table)
     }
 
     fn items(&self) -> &[pg_sys::ItemIdData] {

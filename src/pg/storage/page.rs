@@ -11,7 +11,7 @@ use pgrx::pg_sys::{self, ForkNumber};
 
 use super::relation::Relation;
 use crate::pg::catch::catch;
-use crate::pg::check_for_interrupts;
+use crate::pg::{check_for_interrupts, compat};
 
 const HEADER: usize = std::mem::offset_of!(pg_sys::PageHeaderData, pd_linp);
 const LOWER: usize = std::mem::offset_of!(pg_sys::PageHeaderData, pd_lower);
@@ -68,7 +68,7 @@ impl Drop for Locked<'_> {
 
 impl<'a> Locked<'a> {
     pub fn shared(relation: Relation<'a>, block: u32) -> Self {
-        Self::new(relation, block, pg_sys::BUFFER_LOCK_SHARE)
+        Self::new(relation, block, compat::BUFFER_LOCK_SHARE)
     }
 
     fn new(relation: Relation<'a>, block: u32, mode: u32) -> Self {
@@ -88,7 +88,7 @@ impl<'a> Locked<'a> {
         // SAFETY: the relation is open; a block beyond its end raises.
         unsafe {
             let buffer = pg_sys::ReadBufferExtended(relation.raw(), fork, block, normal, strategy);
-            pg_sys::LockBuffer(buffer, mode as i32);
+            compat::lock_buffer(buffer, mode);
             Self { relation, buffer, block }
         }
     }
@@ -137,7 +137,7 @@ pub enum Change<'a> {
 
 impl<'a> Writable<'a> {
     pub fn existing(relation: Relation<'a>, block: u32) -> Self {
-        Self(Locked::new(relation, block, pg_sys::BUFFER_LOCK_EXCLUSIVE))
+        Self(Locked::new(relation, block, compat::BUFFER_LOCK_EXCLUSIVE))
     }
 
     /// Adds a page to the end of the relation.
@@ -178,7 +178,7 @@ impl<'a> Writable<'a> {
                 ptr::null_mut(),
             );
             pg_sys::UnlockRelationForExtension(raw, mode);
-            pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_EXCLUSIVE as i32);
+            compat::lock_buffer(buffer, compat::BUFFER_LOCK_EXCLUSIVE);
             Self(Locked { relation, buffer, block: pg_sys::BufferGetBlockNumber(buffer) })
         }
     }
