@@ -156,3 +156,56 @@ def test_a_join_whose_fallback_aggregates_eagerly(db: Session, join: str) -> Non
     with db.settings({"opencl.enabled": "off"}):
         assert "Partial" in [node.get("Partial Mode") for node in explain(db, sql).nodes()]
     check_join(db, sql)
+
+
+@since(19)
+def test_statistics_of_two_variables_stay_in_range(db: Session) -> None:
+    db.run_each(
+        """CREATE TABLE t AS SELECT g % 60 AS k, g * 1e100::float8 AS big, g * 1e-100::float8 AS tiny,
+               (g % 101)::float8 AS x, g % 101 * 0.1::float8 * (g % 60 - 29.5) + 3 AS y
+           FROM generate_series(1, 20000) g""",
+        "CREATE INDEX ON t USING opencl (k, big, tiny, x, y)",
+        "VACUUM ANALYZE t",
+    )
+    for column, unit in (("big", 1e100), ("tiny", 1e-100)):
+        pair = f"({column}, {column})"
+        sql = f"""SELECT corr{pair} BETWEEN 0.999 AND 1, regr_r2{pair} BETWEEN 0.999 AND 1,
+                      abs(regr_intercept{pair}) < {unit} FROM t"""
+        assert check_device(db, sql).rows == [("t", "t", "t")]
+    sql = "SELECT k, abs(corr(y, x)) BETWEEN 0.999 AND 1, regr_r2(y, x) BETWEEN 0.999 AND 1 FROM t GROUP BY k"
+    assert {row[1:] for row in check_device(db, sql).rows} == {("t", "t")}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "k, cl_columns(id IS NULL, spare IS NULL), amount",
+        "cl_columns(k, cl_columns(id IS NULL, spare IS NULL), amount)",
+        "cl_columns(cl_columns(id IS NULL, spare IS NULL), id IS NOT NULL), cl_columns(amount, k)",
+    ],
+)
+def test_a_group_of_columns_that_constraints_make_constant(db: Session, keys: str) -> None:
+    create_items(db)
+    db.run_each(
+        f"DROP INDEX items_cl; CREATE INDEX items_cl ON items USING opencl ({keys})",
+        "UPDATE items SET spare = 0",
+        "ALTER TABLE items ALTER id SET NOT NULL, ALTER spare SET NOT NULL",
+        "INSERT INTO items SELECT * FROM items WHERE k = 3",
+    )
+    check_aggregate(db, "SELECT k, sum(amount), count(*) FILTER (WHERE id IS NULL) FROM items GROUP BY k")
+    check_scan(db, "SELECT * FROM items WHERE amount < 5")
+    check_join(db, "SELECT sum(a.amount) FROM items a JOIN items b USING (k) WHERE b.amount < 5")
+    check_device(db, "SELECT * FROM cl_select(NULL::items, 'k', '<', 5)", "SELECT * FROM items WHERE k < 5")
+    [[advice]] = db.rows("SELECT statement FROM cl_advise('SELECT label, sum(amount) FROM items GROUP BY 1')")
+    db.run(advice)
+    check_aggregate(db, "SELECT label, sum(amount) FROM items GROUP BY 1")
+    check_index(db, "items_cl")
+
+
+@since(19)
+@pytest.mark.parametrize("options", ["", "(CONCURRENTLY)"])
+def test_repack(db: Session, options: str) -> None:
+    create_items(db)
+    db.run_each("ALTER TABLE items ADD PRIMARY KEY (id); DELETE FROM items WHERE k < 9", f"REPACK {options} items")
+    check_index(db, "items_cl")
+    check_aggregate(db, "SELECT k, sum(amount) FROM items GROUP BY k")

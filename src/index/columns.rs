@@ -35,14 +35,15 @@ pub(super) fn keys_of(index: Relation) -> Vec<Key> {
     index.cached(|| index.keys().into_iter().map(describe).collect())
 }
 
-/// Returns the columns that these keys stand for, in order.
+/// Returns the columns that these keys stand for, in order. A folded group takes the place of each of its columns, and
+/// matches nothing in a query.
 pub fn columns_of(keys: &[Node]) -> Vec<Node> {
     check_stack_depth();
     let mut columns = Vec::with_capacity(keys.len());
     for &key in keys {
         match group::arguments(key) {
             Some(arguments) => columns.extend(columns_of(&arguments)),
-            None => columns.push(key),
+            None => columns.extend(std::iter::repeat_n(key, group::folded_columns(key).unwrap_or(1))),
         }
     }
     columns
@@ -51,6 +52,13 @@ pub fn columns_of(keys: &[Node]) -> Vec<Node> {
 /// Returns the name of each column of an index: that of the table's column, or else its expression.
 pub fn column_names(index: Relation) -> Vec<String> {
     columns_of(&index.keys()).into_iter().map(|column| key_name(index.indexed_table(), column)).collect()
+}
+
+/// Refuses a group of constants among the simplified expressions of an index that is about to be built.
+pub(super) fn refuse_folded(expressions: &[Node]) {
+    if columns_of(expressions).into_iter().any(|column| group::folded_columns(column).is_some()) {
+        group::refuse_constants();
+    }
 }
 
 /// Checks the columns of an index that is about to be built. PostgreSQL has checked only its keys.

@@ -4,6 +4,9 @@
 //! the current row just as the values of listed keys do. That is sound because only the access method reads a
 //! group, and only one that a call has just made: the type has no input, output or operators, an index refuses
 //! any other expression of that type, and a call refuses to be folded into a constant.
+//!
+//! From PostgreSQL 19 on, the planner folds a key such as `a IS NULL` if the column is NOT NULL, and an error would then
+//! fail every query of the table. So there a call does fold, into a group of NULLs that only tells how many columns it has.
 
 use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::{self, Datum, NodeTag, NullableDatum, Oid};
@@ -12,6 +15,8 @@ use crate::pg::library::{is_own_function, is_own_type};
 use crate::pg::memory::Memory;
 use crate::pg::nodes::node::{Kind, Node};
 use crate::pg::report::Report;
+
+pub(super) const FOLDS: bool = pg_sys::PG_MAJORVERSION_NUM >= 19;
 
 /// A group is a varlena with this header. The values follow.
 #[repr(C, align(8))]
@@ -27,6 +32,14 @@ pub(super) fn arguments(node: Node) -> Option<Vec<Node>> {
         Kind::Call { function, arguments } if is_own_function(function, "cl_columns") => Some(arguments),
         _ => None,
     }
+}
+
+/// Returns the number of columns of `node`, if it is a call of `cl_columns` that has been folded.
+pub(super) fn folded_columns(node: Node) -> Option<usize> {
+    (FOLDS && node.tag() == NodeTag::T_Const && is_group_type(node.type_oid())).then_some(())?;
+    let Kind::Const(Some(group)) = node.kind() else { return None };
+    // SAFETY: only `pack` makes a value of this type, and the constant has an aligned copy of it.
+    Some(unsafe { values(group) }.len())
 }
 
 pub(super) fn is_group_type(type_oid: Oid) -> bool {
@@ -51,7 +64,12 @@ pub unsafe fn pack(call: pg_sys::FunctionCallInfo) -> Datum {
     unsafe {
         let function = &mut *(*call).flinfo;
         if function.fn_extra.is_null() {
-            let nested = nested_calls(Node::optional(function.fn_expr));
+            let Some(all) = Node::optional(function.fn_expr).and_then(arguments) else { refuse_use() };
+            if all.iter().all(|argument| argument.tag() == NodeTag::T_Const) {
+                return fold(&all);
+            }
+            let nested: Vec<_> =
+                (0..all.len()).filter(|&position| arguments(all[position]).is_some()).collect();
             function.fn_extra = Memory::new(function.fn_mcxt).keep(nested).cast();
         }
         let (nested, arguments) =
@@ -61,10 +79,7 @@ pub unsafe fn pack(call: pg_sys::FunctionCallInfo) -> Datum {
             NullableDatum { value, .. } => values(value),
         };
         let count = arguments.len() - nested.len() + nested.iter().map(|at| inner(at).len()).sum::<usize>();
-        let length = size_of::<Header>() + count * size_of::<NullableDatum>();
-        let header = pg_sys::palloc(length).cast::<Header>();
-        pgrx::set_varsize_4b(header.cast(), length as i32);
-        (*header).count = count as u32;
+        let header = allocate(count);
         let (mut end, mut next) = (header.add(1).cast::<NullableDatum>(), 0);
         let mut append = |values: &[NullableDatum]| {
             end.copy_from_nonoverlapping(values.as_ptr(), values.len());
@@ -80,18 +95,35 @@ pub unsafe fn pack(call: pg_sys::FunctionCallInfo) -> Datum {
     }
 }
 
-/// Returns the positions of the arguments of `call` that are calls of `cl_columns` too.
-fn nested_calls(call: Option<Node>) -> Vec<usize> {
-    let Some(all) = call.and_then(arguments) else { refuse_use() };
-    if all.iter().all(|argument| argument.tag() == NodeTag::T_Const) {
-        Report::new(
-            Code::ERRCODE_INVALID_PARAMETER_VALUE,
-            "cl_columns needs an argument that reads a column",
-        )
-        .hint(USAGE)
-        .raise();
+/// A group with room for so many values.
+#[inline(always)]
+fn allocate(count: usize) -> *mut Header {
+    let length = size_of::<Header>() + count * size_of::<NullableDatum>();
+    // SAFETY: the allocation has room for the header.
+    unsafe {
+        let header = pg_sys::palloc(length).cast::<Header>();
+        pgrx::set_varsize_4b(header.cast(), length as i32);
+        (*header).count = count as u32;
+        header
     }
-    (0..all.len()).filter(|&position| arguments(all[position]).is_some()).collect()
+}
+
+/// The result of a call whose arguments are all constants.
+fn fold(constants: &[Node]) -> Datum {
+    if !FOLDS {
+        refuse_constants();
+    }
+    let count = constants.iter().map(|&constant| folded_columns(constant).unwrap_or(1)).sum();
+    let (header, null) = (allocate(count), NullableDatum { value: Datum::null(), isnull: true });
+    // SAFETY: the group has room for so many values.
+    (0..count).for_each(|at| unsafe { header.add(1).cast::<NullableDatum>().add(at).write(null) });
+    header.into()
+}
+
+pub(super) fn refuse_constants() -> ! {
+    Report::new(Code::ERRCODE_INVALID_PARAMETER_VALUE, "cl_columns needs an argument that reads a column")
+        .hint(USAGE)
+        .raise()
 }
 
 const USAGE: &str = "Use it as in CREATE INDEX ON my_table USING opencl (cl_columns(a, b)).";

@@ -10,7 +10,7 @@ pub const NAME: &std::ffi::CStr = c"opencl_ext";
 /// Whether `function` is bound to `symbol` of this library. Only a superuser can make such a function, and its
 /// name and schema do not matter.
 pub fn is_own_function(function: Oid, symbol: &str) -> bool {
-    let cache = pg_sys::SysCacheIdentifier::PROCOID as i32;
+    let cache = pg_sys::SysCacheIdentifier::PROCOID as _;
     // SAFETY: the tuple is a row of pg_proc, both fields are text, and they are read before its release.
     unsafe {
         let tuple = pg_sys::SearchSysCache1(cache, function.into());

@@ -14,6 +14,9 @@ use crate::types::Type;
 /// The variables of each sum of products.
 const PAIRS: [[usize; 2]; 3] = [[0, 0], [1, 1], [0, 1]];
 
+/// From 19 on, PostgreSQL avoids a product of sums that overflows or underflows, and no correlation is rounded beyond 1.
+const STAYS_IN_RANGE: bool = pgrx::pg_sys::PG_MAJORVERSION_NUM >= 19;
+
 #[derive(Clone, Copy, Default)]
 struct Moments {
     count: f64,
@@ -63,6 +66,12 @@ impl Moments {
         self.count += other.count;
     }
 
+    fn correlation(&self) -> f64 {
+        let [yy, xx, xy] = self.products;
+        let divisor = if (xx * yy).is_normal() { (xx * yy).sqrt() } else { xx.sqrt() * yy.sqrt() };
+        (xy / divisor).clamp(-1.0, 1.0)
+    }
+
     fn statistic(&self, statistic: Statistic) -> Option<f64> {
         let Self { count, sums: [sum_y, sum_x], products: [yy, xx, xy], .. } = *self;
         let mean = |sum: f64, sample: bool| {
@@ -78,6 +87,11 @@ impl Moments {
             Statistic::Products(number) => Some(self.products[number]),
             Statistic::Covariance { sample } => mean(xy, sample),
             _ if xx == 0.0 => None,
+            Statistic::Correlation if STAYS_IN_RANGE => (yy != 0.0).then(|| self.correlation()),
+            Statistic::Determination if STAYS_IN_RANGE && yy != 0.0 => Some(self.correlation().powi(2)),
+            Statistic::Intercept if STAYS_IN_RANGE && !(sum_x * xy / xx).is_normal() => {
+                Some((sum_y - sum_x * (xy / xx)) / count)
+            }
             Statistic::Correlation => (yy != 0.0).then(|| xy / (xx * yy).sqrt()),
             Statistic::Determination => Some(if yy == 0.0 { 1.0 } else { xy * xy / (xx * yy) }),
             Statistic::Slope => Some(xy / xx),

@@ -27,7 +27,7 @@ impl Relation<'_> {
             let row = (*index).rd_index.as_ref().expect("it is an index");
             let numbers = row.indkey.values.as_slice(self.width()).to_vec();
             let text =
-                pg_sys::SysCacheGetAttr(cache as i32, (*index).rd_indextuple, field as i16, &mut is_null);
+                pg_sys::SysCacheGetAttr(cache as _, (*index).rd_indextuple, field as i16, &mut is_null);
             let parse =
                 || Node::all(pg_sys::stringToNode(pg_sys::text_to_cstring(text.cast_mut_ptr())).cast());
             (numbers, if is_null { Vec::new() } else { parse() })

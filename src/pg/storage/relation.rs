@@ -195,7 +195,7 @@ impl Relation<'_> {
     pub fn class_row_xmin(self) -> pg_sys::TransactionId {
         // SAFETY: the tuple is read before its release.
         unsafe {
-            let tuple = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::RELOID as i32, self.oid().into());
+            let tuple = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::RELOID as _, self.oid().into());
             let xmin = pg_sys::htup::HeapTupleHeaderGetXmin(tuple.as_ref().expect("it is open").t_data);
             pg_sys::ReleaseSysCache(tuple);
             xmin
@@ -320,7 +320,7 @@ pub fn in_read_only_transaction() -> bool {
 pub fn file_of(oid: Oid) -> Option<(Oid, Oid)> {
     // SAFETY: the tuple is a row of pg_class, and is read before its release.
     unsafe {
-        let tuple = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::RELOID as i32, oid.into());
+        let tuple = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::RELOID as _, oid.into());
         let class = pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(tuple).as_ref()?;
         let file = (class.reltablespace, class.relfilenode);
         pg_sys::ReleaseSysCache(tuple);
