@@ -6,6 +6,7 @@ from tests.support import live
 from tests.support.cluster import Cluster
 from tests.support.live import ROWS, TOTALS, check_followed, total, visibility
 from tests.support.oracle import DEVICE_JOINS, check_answer, expected
+from tests.support.pauses import take_out
 from tests.support.plans import SCAN, analyze, explain
 from tests.support.session import Session
 
@@ -179,7 +180,8 @@ def test_an_old_snapshot_through_seals_and_vacuums(db: Session, other: Session) 
 
 
 def test_hot_chains_and_pruning(db: Session) -> None:
-    live.prefer(db)
+    # From PostgreSQL 19 on, a scan can make the pages all-visible, and a query would then need no follower.
+    take_out("few_pages", db)
     last_item = "SELECT max((ctid::text::point)[1]) FROM events"
     before = db.value(last_item)
     for _ in range(12):

@@ -6,7 +6,7 @@ from tests.support import live
 from tests.support.cluster import Cluster, NewCluster
 from tests.support.live import total
 from tests.support.oracle import check_aggregate
-from tests.support.pauses import FIRST_KEY, held
+from tests.support.pauses import FIRST_KEY, held, take_out
 from tests.support.plans import analyze
 from tests.support.processes import wait_until
 from tests.support.session import Session
@@ -96,7 +96,8 @@ def test_clients_of_a_context_share_the_tail(server: Cluster, db: Session) -> No
     for _ in range(2):
         with server.connect() as client:
             live.allow(client)
-            live.prefer(client)
+            # From PostgreSQL 19 on, a scan can make the pages all-visible, and a query would then need no follower.
+            take_out("few_pages", client)
             client.set("opencl.context", "shared")
             uploads.append(total(analyze(client, TOTALS), "Bytes Uploaded"))
             live.check_followed(client, TOTALS)

@@ -3,10 +3,10 @@
 //! Its result, a *group*, is a list of the arguments' Datums. It copies and detoasts nothing, so it points into
 //! the current row just as the values of listed keys do. That is sound because only the access method reads a
 //! group, and only one that a call has just made: the type has no input, output or operators, an index refuses
-//! any other expression of that type, and a call refuses to be folded into a constant.
+//! any other expression of that type, and no constant that a call is folded into has a pointer in it.
 //!
-//! From PostgreSQL 19 on, the planner folds a key such as `a IS NULL` if the column is NOT NULL, and an error would then
-//! fail every query of the table. So there a call does fold, into a group of NULLs that only tells how many columns it has.
+//! Before PostgreSQL 19, a call refuses to be folded. From 19 on the planner folds `a IS NULL` if `a` is NOT NULL, and an
+//! error would fail every query of the table. So there a call folds into a group of NULLs, which only tells its width.
 
 use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::{self, Datum, NodeTag, NullableDatum, Oid};

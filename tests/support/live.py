@@ -8,7 +8,7 @@ from typing import Any
 
 from tests.support.cluster import BACKGROUND_WORKERS, Cluster
 from tests.support.oracle import assert_same, expected, on_device
-from tests.support.pauses import FIRST_KEY, take_out
+from tests.support.pauses import FIRST_KEY
 from tests.support.plans import Plan, analyze
 from tests.support.processes import wait_for_exit, wait_until
 from tests.support.session import Session
@@ -46,11 +46,6 @@ def allow(*sessions: Session) -> None:
     """Lets these sessions use a follower, in a cluster that was not started with `SETTINGS`."""
     for session in sessions:
         session.set("opencl.follow_changes", "on")
-
-
-def prefer(session: Session) -> None:
-    """Keeps the session on the follower though the pages become all-visible, as any scan can make them from 19 on."""
-    take_out("few_pages", session)
 
 
 def visibility(plan: Plan) -> set[str]:
