@@ -43,6 +43,7 @@ fn with_progress<T>(rel: Rel, work: impl FnOnce(&mut Progress) -> T) -> T {
 
 /// PostgreSQL has made the paths of a base relation or of a member.
 pub fn after_table(rel: Rel) {
+    rel.withdraw_unreliable_indexes(index::estimator());
     if scan::explicit::is_explicit(rel) {
         return rel.add_paths(scan::explicit::path(rel));
     }

@@ -97,17 +97,6 @@ pub fn empty_at_exit(file: File) {
     unsafe { pg_sys::before_shmem_exit(Some(empty), file.into_raw_fd().into()) }
 }
 
-/// Ends this process at its next check for interrupts, as `pg_terminate_backend` would.
-pub fn terminate() {
-    // SAFETY: it only sets flags.
-    unsafe {
-        #[cfg(feature = "pg19")]
-        compat::die(libc::SIGTERM, &pg_sys::pg_signal_info::default());
-        #[cfg(not(feature = "pg19"))]
-        compat::die(libc::SIGTERM);
-    }
-}
-
 /// Keeps PostgreSQL's cache of open files from using so many of the process's descriptors.
 pub fn reserve_descriptors(count: usize) {
     // SAFETY: no precondition.

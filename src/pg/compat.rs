@@ -13,6 +13,9 @@ pub use pgrx::pg_sys::{BUFFER_LOCK_EXCLUSIVE, BUFFER_LOCK_SHARE, BUFFER_LOCK_UNL
 /// Whether a projection must be called with a NULL pointer for its result's null flag.
 pub const PROJECTION_RETURNS_NOTHING: bool = pg_sys::PG_MAJORVERSION_NUM >= 18;
 
+/// Whether the planner simplifies expressions by what it knows of NOT NULL columns.
+pub const SIMPLIFIES_BY_NOT_NULL: bool = pg_sys::PG_MAJORVERSION_NUM >= 19;
+
 /// How many nodes of a path an `enable_` setting has switched off. Before 18 that is part of its cost.
 pub fn disabled_nodes(_path: &pg_sys::Path) -> i32 {
     #[cfg(any(feature = "pg18", feature = "pg19"))]
@@ -222,6 +225,17 @@ unsafe extern "C-unwind" {
     pub fn SignalHandlerForConfigReload(signal: c_int, info: *const pg_sys::pg_signal_info);
 }
 
+/// Ends this process at its next check for interrupts, as `pg_terminate_backend` would.
+pub fn terminate() {
+    // SAFETY: it only sets flags.
+    unsafe {
+        #[cfg(feature = "pg19")]
+        die(libc::SIGTERM, &pg_sys::pg_signal_info::default());
+        #[cfg(not(feature = "pg19"))]
+        die(libc::SIGTERM);
+    }
+}
+
 /// # Safety
 /// `handler` is safe to run in a signal.
 pub unsafe fn on_signal(signal: c_int, handler: pg_sys::pqsigfunc) {
@@ -314,6 +328,17 @@ pub unsafe fn forbids_null(descriptor: pg_sys::TupleDesc, column: usize) -> bool
             == pg_sys::ATTNULLABLE_VALID;
         #[cfg(not(any(feature = "pg18", feature = "pg19")))]
         return (*descriptor.attrs.as_ptr().add(column)).attnotnull;
+    }
+}
+
+/// A copy of the catalogue's row that changed when a column's NOT NULL constraint became valid, or NULL.
+pub fn not_null_row(table: Oid, attribute: i16) -> pg_sys::HeapTuple {
+    // SAFETY: both read the catalogue.
+    unsafe {
+        #[cfg(any(feature = "pg18", feature = "pg19"))]
+        return pg_sys::findNotNullConstraintAttnum(table, attribute);
+        #[cfg(not(any(feature = "pg18", feature = "pg19")))]
+        pg_sys::SearchSysCacheCopyAttNum(table, attribute)
     }
 }
 

@@ -5,10 +5,10 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Oid};
 
-use super::background;
 use super::catch::catch;
 use super::storage::relation::database;
 use super::storage::snapshot::Snapshot;
+use super::{background, compat};
 
 thread_local! {
     static LEAVES_WHEN_CLAIMED: Cell<bool> = const { Cell::new(false) };
@@ -22,7 +22,7 @@ pub fn leave_when_claimed() {
 /// Called every few milliseconds of long work, in any process.
 pub fn check_for_interrupts() {
     if LEAVES_WHEN_CLAIMED.get() && is_database_claimed() {
-        background::terminate();
+        compat::terminate();
     }
     super::check_for_interrupts();
 }

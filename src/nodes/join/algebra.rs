@@ -32,8 +32,8 @@ pub struct ColumnInfo {
     pub name: String,
     /// About how many distinct values it has in its table.
     pub distinct: f64,
-    /// Whether the column is known to have no NULL. An outer join above ends that.
-    pub is_never_null: bool,
+    /// The attribute that it is in each of its tables, if it has no NULL but theirs. An outer join above ends that.
+    attributes: Option<Vec<(Rel, i16)>>,
     pub variable: Node,
 }
 
@@ -94,7 +94,7 @@ impl Columns {
         }
         Type::of(full_type.0).ok_or(Reason::Join("a joined column has a type without an equality"))?;
         let variable = Node::variable(RELATION, self.0.len() as i16 + 1, full_type);
-        self.0.push(ColumnInfo { name, distinct, is_never_null: false, variable });
+        self.0.push(ColumnInfo { name, distinct, attributes: None, variable });
         Ok(variable)
     }
 
@@ -111,16 +111,23 @@ impl Columns {
             name,
             read.iter().map(|&id| self[id].distinct).fold(1.0, f64::max),
         )?;
-        self.set_never_null(variable, self.is_never_null(expression));
+        self.set_attributes(variable, self.attributes(expression).map(<[_]>::to_vec));
         Ok(variable)
     }
 
-    pub fn set_never_null(&mut self, column: Node, is_never_null: bool) {
-        column_id(column).into_iter().for_each(|id| self.0[id].is_never_null = is_never_null);
+    pub fn set_attributes(&mut self, column: Node, attributes: Option<Vec<(Rel, i16)>>) {
+        if let Some(id) = column_id(column) {
+            self.0[id].attributes = attributes;
+        }
+    }
+
+    fn attributes(&self, expression: Node) -> Option<&[(Rel, i16)]> {
+        self[column_id(unlabelled(expression))?].attributes.as_deref()
     }
 
     pub fn is_never_null(&self, expression: Node) -> bool {
-        column_id(unlabelled(expression)).is_some_and(|id| self[id].is_never_null)
+        self.attributes(expression)
+            .is_some_and(|all| all.iter().all(|&(table, attribute)| table.forbids_null(attribute)))
     }
 
     /// The translator for expressions of these columns, which it takes in this order.

@@ -75,7 +75,7 @@ impl Builder {
             (may_rise || rows.correlations.is_empty()).then_some(()).ok_or(CORRELATED)?;
             correlations.append(&mut rows.correlations);
             for &id in rows.columns.iter().filter(|_| kind.preserves(1 - side)) {
-                self.columns.set_never_null(self.columns[id].variable, false);
+                self.columns.set_attributes(self.columns[id].variable, None);
             }
         }
 

@@ -49,8 +49,11 @@ impl Builder {
             return Err(Reason::Relation(rel, "has no opencl index"));
         }
         for (position, &(_, column)) in mapped.atoms.iter().enumerate() {
-            let forbids = |(leaf, atoms): &(Rel, Vec<Node>)| matches!(atoms[position].kind(), Kind::Var { attribute, .. } if leaf.is_heap() && leaf.forbids_null(attribute));
-            self.columns.set_never_null(column, leaves.iter().all(forbids));
+            let attribute = |(leaf, atoms): &(Rel, Vec<Node>)| match atoms[position].kind() {
+                Kind::Var { attribute, .. } => Some((*leaf, attribute)),
+                _ => None,
+            };
+            self.columns.set_attributes(column, leaves.iter().map(attribute).collect());
         }
         for (leaf, expressions) in leaves {
             let [clauses, _] = self.conditions(scope, leaf);

@@ -172,6 +172,7 @@ impl Grouping {
                     check_functional_grouping(table, relation, 0, keys, &mut ptr::null_mut())
                 })
             }
+            && rel.leaves(&[]).into_iter().all(|(leaf, _)| leaf.has_reliable_primary_key())
     }
 
     /// The conditions of HAVING in the order in which PostgreSQL checks them, which is the cheapest first.

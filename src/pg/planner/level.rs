@@ -291,9 +291,4 @@ impl Rel {
         };
         self.leaves(&[]).into_iter().all(is_repeatable)
     }
-
-    /// Whether a table is known to have no NULL in an attribute.
-    pub fn forbids_null(self, attribute: i16) -> bool {
-        attribute > 0 && self.with_table(|table| table.forbids_null(attribute as usize - 1))
-    }
 }

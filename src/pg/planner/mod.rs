@@ -1,5 +1,6 @@
 //! The planner's relations, paths and clauses.
 
+mod constraints;
 mod estimates;
 pub mod grouping;
 pub mod join;

@@ -24,7 +24,7 @@ pub struct Clause(*mut pg_sys::RestrictInfo);
 
 #[derive(Clone, Copy)]
 pub struct IndexInfo {
-    raw: *mut pg_sys::IndexOptInfo,
+    pub(super) raw: *mut pg_sys::IndexOptInfo,
     rel: Rel,
 }
 

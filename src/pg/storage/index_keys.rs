@@ -40,6 +40,18 @@ impl Relation<'_> {
         keys.collect()
     }
 
+    /// Returns a copy of the keys that are expressions, simplified as they are for computing an entry.
+    pub fn computed_keys(self) -> Vec<Node> {
+        // SAFETY: the index is open, and the result is a list of expressions.
+        unsafe { Node::all(pg_sys::RelationGetIndexExpressions(self.raw())) }
+    }
+
+    /// Returns a copy of the ANDed conditions of a partial index, simplified likewise.
+    pub fn predicate(self) -> Vec<Node> {
+        // SAFETY: the index is open, and the result is a list of expressions.
+        unsafe { Node::all(pg_sys::RelationGetIndexPredicate(self.raw())) }
+    }
+
     /// Returns what `make` has returned since the index was last changed, or else calls it. The relation cache
     /// has room for one such value, so all calls must be for the same type.
     pub fn cached<T: Serialize + DeserializeOwned>(self, make: impl FnOnce() -> T) -> T {

@@ -1,0 +1,119 @@
+"""Constraints that are newer than a snapshot, which still sees the rows that violate them."""
+
+import pytest
+
+from tests.support.installation import UNDER_TEST
+from tests.support.joins import force_joins
+from tests.support.oracle import check_answer, check_device, check_join, on_device
+from tests.support.plans import analyze
+from tests.support.pushdown import hash_joins
+from tests.support.session import Session
+
+BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1"
+FILL = "UPDATE t SET spare = 0 WHERE spare IS NULL"
+SET_NOT_NULL = "ALTER TABLE t ALTER spare SET NOT NULL"
+NOT_IN = [
+    "SELECT count(*) FROM u WHERE k NOT IN (SELECT spare FROM t)",
+    "SELECT count(*) FROM t WHERE spare NOT IN (SELECT k FROM u WHERE k > 4)",
+    "SELECT count(*) FROM u WHERE k = 50 OR k NOT IN (SELECT spare FROM t)",
+]
+
+
+def create_tables(session: Session, index: str = "(id, k, spare)") -> None:
+    session.run_each(
+        "CREATE TABLE t AS SELECT g AS id, g % 100 AS k, nullif(g % 7, 3) AS spare FROM generate_series(1, 20000) g",
+        "CREATE TABLE u (k int NOT NULL); INSERT INTO u SELECT k FROM t WHERE id <= 500",
+        f"CREATE INDEX ON t USING opencl {index}; CREATE INDEX ON u USING opencl (k)",
+        "VACUUM ANALYZE t, u",
+    )
+
+
+@pytest.mark.parametrize("sql", NOT_IN)
+def test_not_in(db: Session, other: Session, sql: str) -> None:
+    create_tables(db)
+    force_joins(db)
+    db.run(BEGIN)
+    other.run_each(FILL, SET_NOT_NULL)
+    check_answer(db, sql)
+    db.run("COMMIT")
+    check_device(db, sql)
+
+
+@pytest.mark.skipif(UNDER_TEST.major < 18, reason="NOT NULL can be NOT VALID from PostgreSQL 18 on")
+def test_not_in_after_a_late_validation(db: Session, other: Session) -> None:
+    create_tables(db)
+    force_joins(db)
+    db.run_each("ALTER TABLE t ADD CONSTRAINT filled NOT NULL spare NOT VALID", BEGIN)
+    other.run_each(FILL, "ALTER TABLE t VALIDATE CONSTRAINT filled")
+    check_device(db, NOT_IN[2])
+
+
+def test_a_cached_plan_under_an_imported_snapshot(db: Session, other: Session) -> None:
+    create_tables(db)
+    force_joins(db)
+    other.run(BEGIN)
+    snapshot = other.value("SELECT pg_export_snapshot()")
+    db.run_each(FILL, SET_NOT_NULL, f"PREPARE missing AS {NOT_IN[2]}")
+    with on_device(db):
+        assert db.rows("EXECUTE missing") == [(470,)]
+    db.run(f"BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '{snapshot}'")
+    check_device(db, "EXECUTE missing", NOT_IN[2])
+
+
+@pytest.mark.parametrize(
+    ("index", "sql"),
+    [
+        ("(k, (CASE WHEN spare IS NULL THEN 1 ELSE 0 END))", "SELECT sum(CASE WHEN k > 50 THEN 1 ELSE 0 END) FROM t"),
+        ("(cl_columns(k, CASE WHEN spare IS NULL THEN id ELSE 0 END))", "SELECT sum(greatest(k, 0)) FROM t"),
+        ("(coalesce(spare, 0))", "SELECT count(*) FROM t WHERE spare = 0"),
+        ("(k) WHERE spare IS NOT NULL", "SELECT count(*) FROM t WHERE k > 50"),
+    ],
+)
+def test_an_index_that_the_planner_simplifies(db: Session, other: Session, index: str, sql: str) -> None:
+    """PostgreSQL 19 simplifies keys and predicates by NOT NULL, so that they match other expressions."""
+    create_tables(db, index)
+    db.run(BEGIN)
+    other.run_each(FILL, SET_NOT_NULL)
+    check_answer(db, sql)
+    db.run("COMMIT")
+    (check_device if UNDER_TEST.major >= 19 else check_answer)(db, sql)
+
+
+def test_an_index_that_the_constraint_leaves_as_it_is(db: Session, other: Session) -> None:
+    create_tables(db, "(cl_columns(k, spare, abs(spare))) WHERE spare > 1")
+    db.run(BEGIN)
+    other.run_each(FILL, SET_NOT_NULL)
+    check_device(db, "SELECT k, sum(abs(spare)) FROM t WHERE spare > 1 GROUP BY k")
+
+
+@pytest.mark.parametrize(
+    ("table", "constrain"),
+    [
+        ("t", "ALTER TABLE t ADD PRIMARY KEY (id)"),
+        ("parent", "ALTER TABLE t ALTER id SET NOT NULL; ALTER TABLE parent ATTACH PARTITION t DEFAULT"),
+    ],
+)
+def test_a_column_that_depends_on_a_primary_key(db: Session, other: Session, table: str, constrain: str) -> None:
+    """Each `id` is one group, whichever of its rows gives `k`. With the next snapshot the device takes over."""
+    create_tables(db)
+    sql = f"SELECT id, k, count(*) FROM {table} GROUP BY id"
+    db.run_each(
+        "INSERT INTO t SELECT id, -1 FROM t WHERE id <= 10",
+        "CREATE TABLE parent (LIKE t, PRIMARY KEY (id)) PARTITION BY RANGE (id)",
+        BEGIN,
+    )
+    other.run_each("DELETE FROM t WHERE k = -1", constrain)
+    db.run(f"PREPARE by_key AS {sql}")
+    assert sorted(id_ for id_, _, count in db.rows("EXECUTE by_key") if count == 2) == list(range(1, 11))
+    db.run("COMMIT")
+    check_device(db, "EXECUTE by_key", sql)
+
+
+def test_not_in_of_several_columns_waits_for_its_constraints(db: Session) -> None:
+    create_tables(db)
+    force_joins(db)
+    sql = "SELECT count(*) FROM u WHERE k = 50 OR (k, k) NOT IN (SELECT k, spare FROM t)"
+    db.run_each("BEGIN", FILL, f"{SET_NOT_NULL}, ALTER k SET NOT NULL")
+    assert not hash_joins(analyze(db, sql))
+    db.run("COMMIT")
+    check_join(db, sql)
