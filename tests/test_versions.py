@@ -209,3 +209,24 @@ def test_repack(db: Session, options: str) -> None:
     db.run_each("ALTER TABLE items ADD PRIMARY KEY (id); DELETE FROM items WHERE k < 9", f"REPACK {options} items")
     check_index(db, "items_cl")
     check_aggregate(db, "SELECT k, sum(amount) FROM items GROUP BY k")
+
+
+@pytest.mark.parametrize(
+    "keys", ["k, cl_columns(5::small)", "cl_columns(k, cl_columns(5::small))", "cl_columns(cl_columns(5::small), k)"]
+)
+def test_a_group_that_turns_constant_after_the_build_stores_nothing(server: Cluster, db: Session, keys: str) -> None:
+    """The planner cannot fold a cast to a domain that has a constraint."""
+    constrain = "ALTER DOMAIN small ADD CONSTRAINT limited CHECK (VALUE < 9)"
+    db.run_each(
+        f"CREATE DOMAIN small int; {constrain}",
+        "CREATE TABLE t AS SELECT g % 100 AS k FROM generate_series(1, 20000) g",
+        f"CREATE INDEX t_cl ON t USING opencl ({keys})",
+        "ALTER DOMAIN small DROP CONSTRAINT limited",
+    )
+    with server.connect() as session:
+        assert session.error("INSERT INTO t VALUES (1)").sqlstate == "22023"
+    db.run(constrain)
+    with server.connect() as session:
+        session.run("INSERT INTO t VALUES (1)")
+        check_aggregate(session, "SELECT sum(k * 5::small) FROM t")
+        check_index(session, "t_cl")

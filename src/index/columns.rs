@@ -54,13 +54,6 @@ pub fn column_names(index: Relation) -> Vec<String> {
     columns_of(&index.keys()).into_iter().map(|column| key_name(index.indexed_table(), column)).collect()
 }
 
-/// Refuses a group of constants among the simplified expressions of an index that is about to be built.
-pub(super) fn refuse_folded(expressions: &[Node]) {
-    if columns_of(expressions).into_iter().any(|column| group::folded_columns(column).is_some()) {
-        group::refuse_constants();
-    }
-}
-
 /// Checks the columns of an index that is about to be built. PostgreSQL has checked only its keys.
 pub(super) fn validate(index: Relation) {
     let columns = columns_of(&index.keys());
@@ -86,6 +79,7 @@ pub(super) fn validate(index: Relation) {
                 .raise();
         }
     }
+    group::refuse_folded(&columns_of(&index.computed_keys()));
 }
 
 /// Turns the keys of a row into the values of its columns.
@@ -138,6 +132,9 @@ impl Unpacker {
             } else if !is_null {
                 // SAFETY: the key is a call of `cl_columns`.
                 let values = unsafe { group::values(datum) };
+                if values.is_empty() {
+                    group::refuse_constants();
+                }
                 self.datums.extend(values.iter().map(|value| value.value));
                 self.nulls.extend(values.iter().map(|value| value.isnull));
             }

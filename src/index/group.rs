@@ -6,23 +6,23 @@
 //! any other expression of that type, and no constant that a call is folded into has a pointer in it.
 //!
 //! Before PostgreSQL 19, a call refuses to be folded. From 19 on the planner folds `a IS NULL` if `a` is NOT NULL, and an
-//! error would fail every query of the table. So there a call folds into a group of NULLs, which only tells its width.
+//! error would fail every query of the table. So there a call folds into a group without values, which only tells its width.
+//! An index refuses to store such a group, since one of its keys can also become constant after the build.
 
 use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::{self, Datum, NodeTag, NullableDatum, Oid};
 
+use crate::pg::compat::SIMPLIFIES_BY_NOT_NULL;
 use crate::pg::library::{is_own_function, is_own_type};
 use crate::pg::memory::Memory;
 use crate::pg::nodes::node::{Kind, Node};
 use crate::pg::report::Report;
 
-pub(super) const FOLDS: bool = pg_sys::PG_MAJORVERSION_NUM >= 19;
-
-/// A group is a varlena with this header. The values follow.
+/// A group is a varlena with this header. The values follow, unless it has been folded.
 #[repr(C, align(8))]
 struct Header {
     length: u32,
-    count: u32,
+    width: u32,
 }
 
 /// Returns the arguments of `node`, if it is a call of `cl_columns`.
@@ -36,10 +36,11 @@ pub(super) fn arguments(node: Node) -> Option<Vec<Node>> {
 
 /// Returns the number of columns of `node`, if it is a call of `cl_columns` that has been folded.
 pub(super) fn folded_columns(node: Node) -> Option<usize> {
-    (FOLDS && node.tag() == NodeTag::T_Const && is_group_type(node.type_oid())).then_some(())?;
+    (SIMPLIFIES_BY_NOT_NULL && node.tag() == NodeTag::T_Const && is_group_type(node.type_oid()))
+        .then_some(())?;
     let Kind::Const(Some(group)) = node.kind() else { return None };
     // SAFETY: only `pack` makes a value of this type, and the constant has an aligned copy of it.
-    Some(unsafe { values(group) }.len())
+    Some(unsafe { (*group.cast_mut_ptr::<Header>()).width } as usize)
 }
 
 pub(super) fn is_group_type(type_oid: Oid) -> bool {
@@ -51,7 +52,10 @@ pub(super) fn is_group_type(type_oid: Oid) -> bool {
 pub(super) unsafe fn values<'a>(group: Datum) -> &'a [NullableDatum] {
     let header = group.cast_mut_ptr::<Header>();
     // SAFETY: the caller's promise.
-    unsafe { std::slice::from_raw_parts(header.add(1).cast(), (*header).count as usize) }
+    unsafe {
+        let count = (pgrx::varsize_4b(header.cast()) - size_of::<Header>()) / size_of::<NullableDatum>();
+        std::slice::from_raw_parts(header.add(1).cast(), count)
+    }
 }
 
 /// The body of `cl_columns`. The values of a nested call take the place of its result.
@@ -68,6 +72,7 @@ pub unsafe fn pack(call: pg_sys::FunctionCallInfo) -> Datum {
             if all.iter().all(|argument| argument.tag() == NodeTag::T_Const) {
                 return fold(&all);
             }
+            refuse_folded(&all);
             let nested: Vec<_> =
                 (0..all.len()).filter(|&position| arguments(all[position]).is_some()).collect();
             function.fn_extra = Memory::new(function.fn_mcxt).keep(nested).cast();
@@ -79,7 +84,7 @@ pub unsafe fn pack(call: pg_sys::FunctionCallInfo) -> Datum {
             NullableDatum { value, .. } => values(value),
         };
         let count = arguments.len() - nested.len() + nested.iter().map(|at| inner(at).len()).sum::<usize>();
-        let header = allocate(count);
+        let header = allocate(count, count);
         let (mut end, mut next) = (header.add(1).cast::<NullableDatum>(), 0);
         let mut append = |values: &[NullableDatum]| {
             end.copy_from_nonoverlapping(values.as_ptr(), values.len());
@@ -95,29 +100,31 @@ pub unsafe fn pack(call: pg_sys::FunctionCallInfo) -> Datum {
     }
 }
 
-/// A group with room for so many values.
+/// A group of `width` columns, with room for `count` values.
 #[inline(always)]
-fn allocate(count: usize) -> *mut Header {
+fn allocate(width: usize, count: usize) -> *mut Header {
     let length = size_of::<Header>() + count * size_of::<NullableDatum>();
     // SAFETY: the allocation has room for the header.
     unsafe {
         let header = pg_sys::palloc(length).cast::<Header>();
         pgrx::set_varsize_4b(header.cast(), length as i32);
-        (*header).count = count as u32;
+        (*header).width = width as u32;
         header
     }
 }
 
 /// The result of a call whose arguments are all constants.
 fn fold(constants: &[Node]) -> Datum {
-    if !FOLDS {
+    if !SIMPLIFIES_BY_NOT_NULL {
         refuse_constants();
     }
-    let count = constants.iter().map(|&constant| folded_columns(constant).unwrap_or(1)).sum();
-    let (header, null) = (allocate(count), NullableDatum { value: Datum::null(), isnull: true });
-    // SAFETY: the group has room for so many values.
-    (0..count).for_each(|at| unsafe { header.add(1).cast::<NullableDatum>().add(at).write(null) });
-    header.into()
+    allocate(constants.iter().map(|&constant| folded_columns(constant).unwrap_or(1)).sum(), 0).into()
+}
+
+pub(super) fn refuse_folded(columns: &[Node]) {
+    if columns.iter().any(|&column| folded_columns(column).is_some()) {
+        refuse_constants();
+    }
 }
 
 pub(super) fn refuse_constants() -> ! {

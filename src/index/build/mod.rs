@@ -13,12 +13,11 @@ use pgrx::{PgSqlErrorCode as Code, pg_sys};
 pub use progress::phase_name;
 
 use self::segments::Written;
+use super::columns;
 use super::relation::Index;
 use super::store::{meta_content, page_content};
-use super::{columns, group};
 use crate::pg::entry::enter;
 use crate::pg::memory::copy_value;
-use crate::pg::nodes::node::Node;
 use crate::pg::report::Report;
 use crate::pg::storage::heap::Rows;
 use crate::pg::storage::page::{Change, Writable};
@@ -44,10 +43,6 @@ pub unsafe extern "C-unwind" fn build(
 /// `info` is what PostgreSQL has passed for building `index`, which is on `table`.
 unsafe fn fill(table: Relation, index: Relation, info: *mut pg_sys::IndexInfo) -> pg_sys::IndexBuildResult {
     columns::validate(index);
-    if group::FOLDS {
-        // SAFETY: the index is open, and the result is a list of expressions.
-        columns::refuse_folded(&unsafe { Node::all(pg_sys::RelationGetIndexExpressions(index.raw())) });
-    }
     let index = &Index::new(index);
     if !table.is_heap() {
         let message = format!("an opencl index needs a heap table, which \"{}\" is not", table.name());
