@@ -17,8 +17,7 @@ SUMS = "SELECT count(*), sum(a), max(b) FROM {} WHERE a > b"
 def test_columns_are_evicted_then_streamed_and_at_last_the_query_falls_back(
     new_cluster: NewCluster, context: str
 ) -> None:
-    # The gate counts a buffer until the driver reports that it is freed, which a GPU's driver may put off.
-    settings = {"opencl.device": "cpu", "opencl.memory_limit": "64MB", "maintenance_work_mem": "1MB"}
+    settings = {"opencl.memory_limit": "64MB", "maintenance_work_mem": "1MB"}
     cluster = new_cluster({"opencl.context": context, **settings})
     gates = Gates(cluster)
     cluster.create()

@@ -12,6 +12,7 @@
 
 enum { ALLOCATION_FAILURE = -4, OUT_OF_RESOURCES = -5, INVALID_WORK_GROUP_SIZE = -54 };
 enum { DEVICE_EXTENSIONS = 0x1030, QUEUE_CONTEXT = 0x1090, KERNEL_WORK_GROUP_SIZE = 0x11b0 };
+enum { MEM_FLAGS = 0x1101, MEM_SIZE = 0x1102 };
 enum { READ_ONLY = 1 << 2, LONG_WRITE = 1 << 16, PATH = 4096 };
 
 #define REAL(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
@@ -123,9 +124,19 @@ int clEnqueueReadBuffer(void *queue, void *buffer, unsigned blocking, size_t off
 /* The file `memory` has the bytes that the device has left. Only read-only buffers, the slabs, use them up. */
 static atomic_size_t taken;
 
-int clSetMemObjectDestructorCallback(void *buffer, void (*callback)(void *, void *), void *data);
+int clGetMemObjectInfo(void *buffer, unsigned name, size_t size, void *value, size_t *written);
 
-static void give_back(void *buffer, void *size) { taken -= (size_t)size; }
+/* The bytes come back at once, whereas a driver may free a buffer later, on a thread of its own. */
+int clReleaseMemObject(void *buffer) {
+    uint64_t flags;
+    size_t size;
+    if (clGetMemObjectInfo(buffer, MEM_FLAGS, sizeof flags, &flags, NULL) ||
+        clGetMemObjectInfo(buffer, MEM_SIZE, sizeof size, &size, NULL))
+        abort();
+    if (flags & READ_ONLY)
+        taken -= size;
+    return REAL(clReleaseMemObject)(buffer);
+}
 
 void *clCreateBuffer(void *context, uint64_t flags, size_t size, void *host, int *error) {
     if (taken + size > limit("memory")) {
@@ -133,7 +144,7 @@ void *clCreateBuffer(void *context, uint64_t flags, size_t size, void *host, int
         return NULL;
     }
     void *buffer = REAL(clCreateBuffer)(context, flags, size, host, error);
-    if (buffer && flags & READ_ONLY && clSetMemObjectDestructorCallback(buffer, give_back, (void *)size) == 0)
+    if (buffer && flags & READ_ONLY)
         taken += size;
     return buffer;
 }
