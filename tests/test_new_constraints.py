@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.installation import UNDER_TEST
 from tests.support.joins import force_joins
-from tests.support.oracle import check_answer, check_device, check_join, on_device
+from tests.support.oracle import check_aggregate, check_answer, check_device, check_join, on_device
 from tests.support.plans import analyze
 from tests.support.pushdown import hash_joins
 from tests.support.session import Session
@@ -117,3 +117,44 @@ def test_not_in_of_several_columns_waits_for_its_constraints(db: Session) -> Non
     assert not hash_joins(analyze(db, sql))
     db.run("COMMIT")
     check_join(db, sql)
+
+
+def test_a_semi_join_that_a_unique_index_makes_an_inner_join(db: Session, other: Session) -> None:
+    create_tables(db)
+    sql = "SELECT count(*) FROM t WHERE k IN (SELECT k FROM u)"
+    db.run_each("TRUNCATE u; INSERT INTO u SELECT generate_series(0, 99) UNION ALL SELECT 1", "ANALYZE u", BEGIN)
+    other.run_each("DELETE FROM u WHERE ctid = (SELECT max(ctid) FROM u)", "CREATE UNIQUE INDEX ON u (k)")
+    assert check_answer(db, sql).rows == [("20000",)]
+    db.run("COMMIT")
+    check_join(db, sql)
+
+
+def test_an_older_writer_keeps_no_key_from_the_device(db: Session, other: Session) -> None:
+    """Neither does the transaction that has made the key."""
+    create_tables(db)
+    other.run("BEGIN; SELECT pg_current_xact_id()")
+    for statement in ("BEGIN; ALTER TABLE t ADD PRIMARY KEY (id)", "COMMIT"):
+        db.run(statement)
+        check_join(db, "SELECT count(*) FROM t JOIN u ON t.id = u.k")
+        check_aggregate(db, "SELECT id, k, count(*) FROM t GROUP BY id")
+
+
+def test_a_primary_key_that_the_partitions_do_not_have_yet(db: Session) -> None:
+    create_tables(db)
+    sql = "SELECT id, k, count(*) FROM parent GROUP BY id"
+    db.run_each(
+        "INSERT INTO t VALUES (1, -1); ALTER TABLE t ADD PRIMARY KEY (id, k)",
+        "CREATE TABLE parent (LIKE t) PARTITION BY RANGE (id); ALTER TABLE parent ATTACH PARTITION t DEFAULT",
+        "ALTER TABLE ONLY parent ADD PRIMARY KEY (id)",
+    )
+    assert [id_ for id_, _, count in db.rows(sql) if count == 2] == [1]
+
+
+@pytest.mark.skipif(UNDER_TEST.major < 19, reason="before PostgreSQL 19 the planner leaves the key as it is")
+def test_an_index_that_is_left_out_is_explained(db: Session) -> None:
+    create_tables(db, "(coalesce(spare, 0))")
+    db.run_each(
+        "BEGIN", FILL, SET_NOT_NULL, "SET opencl.explain_declined = on", "SELECT count(*) FROM t WHERE spare = 0"
+    )
+    [notice] = db.take_notices("NOTICE")
+    assert "t has a NOT NULL constraint that is too new" in notice.message

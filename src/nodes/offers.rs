@@ -6,7 +6,7 @@
 use foldhash::HashMap;
 
 use super::baseline::Baseline;
-use super::declined::{self, Use};
+use super::declined::{self, Reason, Use};
 use super::indexes::{indexes_of, may_read_an_index};
 use super::join::paths::Offered;
 use super::{aggregate, cost, join, scan};
@@ -43,7 +43,10 @@ fn with_progress<T>(rel: Rel, work: impl FnOnce(&mut Progress) -> T) -> T {
 
 /// PostgreSQL has made the paths of a base relation or of a member.
 pub fn after_table(rel: Rel) {
-    rel.withdraw_unreliable_indexes(index::estimator());
+    for index in rel.withdraw_unreliable_indexes(index::estimator()) {
+        let reason = Reason::Relation(rel, "has a NOT NULL constraint that is too new");
+        declined::record(index, Use::Scan, &reason);
+    }
     if scan::explicit::is_explicit(rel) {
         return rel.add_paths(scan::explicit::path(rel));
     }
@@ -128,6 +131,9 @@ pub fn after_search(search: Search) -> Rel {
 
 /// Whether any table of a join has got a scan that could be part of a cheaper plan than `native`.
 fn add_scans(join: Rel, native: Path) -> bool {
+    if join.level().has_new_unique_index() {
+        return false;
+    }
     let tables = join.base_relations().filter(|&table| indexes_of(table).next().is_some());
     tables.map(|table| scan::paths::add_late(table, Some(native))).fold(false, |any, has_scan| any | has_scan)
 }

@@ -252,6 +252,9 @@ impl Builder {
         Choice { split, pairs, rows, .. }: Choice,
         wanted: &[Node],
     ) -> Planned<Mapped> {
+        if split.joined.is_whole() && split.joined.level().has_new_unique_index() {
+            return Err(Reason::Join("a joined table has a unique index that is newer than the snapshot"));
+        }
         let [mut on, mut after] =
             split.conditions().map(|conditions| conditions.into_iter().map(Node::plain).collect::<Vec<_>>());
         let kind = match split.join_type {

@@ -1,70 +1,85 @@
 //! The constraints that a plan may rely on.
 //!
 //! PostgreSQL validates a new constraint against the current rows, but an older snapshot still sees the rows that violated
-//! it. So a constraint counts only once the transaction that wrote its row in the catalogue is older than every snapshot
-//! of this session. That is PostgreSQL's own rule for an index with `indcheckxmin`.
+//! it. A constraint's age is that of the transaction that wrote its row in the catalogue.
 
 use std::ptr;
 
 use pgrx::pg_sys::{self, Oid};
 
+use super::level::Level;
 use super::rel::{IndexInfo, Rel};
 use crate::pg::compat;
 use crate::pg::nodes::node::{Node, add_attributes};
 use crate::pg::storage::relation::Relation;
+use crate::pg::storage::snapshot::Snapshot;
+use crate::pg::storage::transactions::is_own;
 
-/// These functions are for tables without members.
 impl Rel {
-    /// Whether the query can see no NULL in an attribute.
+    /// Whether no snapshot of this session can see a NULL in a table's attribute. That is PostgreSQL's rule for `indcheckxmin`.
     pub fn forbids_null(self, attribute: i16) -> bool {
-        // SAFETY: the row is a copy.
-        let writer = || unsafe { writer_of(compat::not_null_row(self.table(), attribute)) };
-        self.declares_not_null(attribute) && writer().is_some_and(|writer| self.may_rely_on(writer))
+        // SAFETY: the row is a copy, and a backend has one thread.
+        let is_old = || unsafe {
+            let Some(writer) = writer_of(compat::not_null_row(self.table(), attribute)) else { return false };
+            // While any session has an older snapshot, this one could import that.
+            let horizon = pg_sys::GetOldestNonRemovableTransactionId(ptr::null_mut());
+            self.plan_is_transient_if(!pg_sys::TransactionIdPrecedes(writer, horizon));
+            pg_sys::TransactionIdPrecedes(writer, pg_sys::TransactionXmin)
+        };
+        self.declares_not_null(attribute) && is_old()
     }
 
-    /// Whether the table has a primary key, and the query can see no two rows that share it.
-    pub(super) fn has_reliable_primary_key(self) -> bool {
-        let (cache, mut constraint) = (pg_sys::SysCacheIdentifier::CONSTROID, Oid::INVALID);
-        let none = pg_sys::Datum::null();
-        // SAFETY: both read the catalogue, and the second gives a copy, or NULL if the first has found no constraint.
-        let writer = unsafe {
-            pg_sys::get_primary_key_attnos(self.table(), false, &mut constraint);
-            writer_of(pg_sys::SearchSysCacheCopy(cache as _, constraint.into(), none, none, none))
-        };
-        writer.is_some_and(|writer| self.may_rely_on(writer))
+    /// Whether another transaction has made a unique index on a table or its members, which the statement's snapshot does
+    /// not see.
+    ///
+    /// The stricter rule for NOT NULL would keep every join of the table from the device for as long as any writer
+    /// that is older than a REINDEX runs.
+    pub(super) fn has_new_unique_index(self) -> bool {
+        let members = self.leaves(&[]).into_iter().map(|(leaf, _)| leaf).filter(|&leaf| leaf != self);
+        let indexes = members.chain([self]).flat_map(|rel| rel.with_table(|table| table.indexes()));
+        let writers = indexes.filter_map(unique_index_writer);
+        let mut others = writers.map(pg_sys::TransactionId::into_inner).filter(|&writer| !is_own(writer));
+        // SAFETY: no precondition. Another extension may call the planner without a snapshot.
+        let has_snapshot = unsafe { pg_sys::ActiveSnapshotSet() };
+        let is_new = has_snapshot && others.any(|writer| Snapshot::active().is_running(writer));
+        self.plan_is_transient_if(is_new);
+        is_new
     }
 
     /// From 19 on the planner simplifies an index's keys and predicate by NOT NULL, so that `coalesce(a, 0)` passes for `a`.
-    /// This takes those indexes of one access method from the planner for which the query could tell the difference.
-    pub fn withdraw_unreliable_indexes(self, estimator: usize) {
+    /// This takes from the planner, and returns, those indexes of one access method in which the query could meet a NULL.
+    pub fn withdraw_unreliable_indexes(self, estimator: usize) -> Vec<IndexInfo> {
         if !compat::SIMPLIFIES_BY_NOT_NULL {
-            return;
+            return Vec::new();
         }
-        let is_unreliable =
-            move |attribute| self.declares_not_null(attribute) && !self.forbids_null(attribute);
-        for index in self.indexes(estimator).collect::<Vec<_>>() {
-            if index.simplified_attributes().into_iter().any(is_unreliable) {
-                // SAFETY: the list is the relation's, and no path uses the index yet.
-                unsafe {
-                    (*self.raw).indexlist = pg_sys::list_delete_ptr((*self.raw).indexlist, index.raw.cast())
-                };
-            }
+        let is_new = |attribute| self.declares_not_null(attribute) && !self.forbids_null(attribute);
+        let is_unreliable = |index: &IndexInfo| index.simplified_attributes().into_iter().any(is_new);
+        let withdrawn: Vec<_> = self.indexes(estimator).filter(is_unreliable).collect();
+        for index in &withdrawn {
+            // SAFETY: the list is the relation's, and no path uses the index yet.
+            unsafe {
+                (*self.raw).indexlist = pg_sys::list_delete_ptr((*self.raw).indexlist, index.raw.cast())
+            };
         }
+        withdrawn
     }
 
     fn declares_not_null(self, attribute: i16) -> bool {
         attribute > 0 && self.with_table(|table| table.forbids_null(attribute as usize - 1))
     }
 
-    /// Whether a constraint that `writer` has made holds for all rows that the query can see.
-    fn may_rely_on(self, writer: pg_sys::TransactionId) -> bool {
-        // SAFETY: the planner's state lives as long as the planning, and a backend has one thread.
-        unsafe {
-            // While any session has an older snapshot, which this one could import, a cached plan lasts only for one xmin.
-            let horizon = pg_sys::GetOldestNonRemovableTransactionId(ptr::null_mut());
-            (*(*self.root).glob).transientPlan |= !pg_sys::TransactionIdPrecedes(writer, horizon);
-            pg_sys::TransactionIdPrecedes(writer, pg_sys::TransactionXmin)
-        }
+    /// A transient plan is made anew once the session's xmin has changed.
+    fn plan_is_transient_if(self, condition: bool) {
+        // SAFETY: the planner's state lives as long as the planning.
+        unsafe { (*(*self.root).glob).transientPlan |= condition }
+    }
+}
+
+impl Level {
+    /// The planner turns a semi-join with a unique side into an inner join. Any plan but its own choice might then show
+    /// the duplicates that an older snapshot sees.
+    pub fn has_new_unique_index(self) -> bool {
+        self.base_relations().into_iter().any(|rel| rel.is_table() && rel.has_new_unique_index())
     }
 }
 
@@ -85,6 +100,19 @@ impl IndexInfo {
             }
         }
         attributes
+    }
+}
+
+/// The transaction that wrote an index's row in pg_index, if the index is unique and valid.
+fn unique_index_writer(index: Oid) -> Option<pg_sys::TransactionId> {
+    // SAFETY: the tuple is a row of pg_index, and is read before its release.
+    unsafe {
+        let tuple = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::INDEXRELID as _, index.into());
+        let row = pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(tuple).as_ref()?;
+        let writer = (row.indisunique && row.indisvalid)
+            .then(|| pg_sys::htup::HeapTupleHeaderGetXmin((*tuple).t_data));
+        pg_sys::ReleaseSysCache(tuple);
+        writer
     }
 }
 

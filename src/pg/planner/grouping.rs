@@ -9,7 +9,7 @@ use pgrx::pg_sys::{self, Oid};
 use super::limit::Limit;
 use super::path::Path;
 use super::rel::Rel;
-use crate::pg::nodes::list::{integers, items};
+use crate::pg::nodes::list::{integers, items, oids};
 use crate::pg::nodes::node::{Kind, Node};
 
 unsafe extern "C-unwind" {
@@ -156,7 +156,7 @@ impl Grouping {
         self.output.add_paths([path]);
     }
 
-    /// Whether `keys` include the primary key of a column's table.
+    /// Whether `keys` include the primary key of a column's table, and the rows that the query sees obey it.
     pub fn depends_on(&self, column: Node, keys: &[Node]) -> bool {
         let Kind::Var { relation, .. } = column.kind() else { return false };
         let Some(rel) = self.input.base_relations().find(|rel| rel.number() == relation) else {
@@ -164,15 +164,14 @@ impl Grouping {
         };
         // A primary key is not unique across the tables that inherit from its table.
         let whole = !rel.entry().inh || rel.entry().relkind as u8 == pg_sys::RELKIND_PARTITIONED_TABLE;
-        let (table, keys) = (rel.table(), Node::list(keys));
-        // SAFETY: the keys are expressions, and the last argument gets a list.
-        whole
-            && unsafe {
-                pg_guard_ffi_boundary(|| {
-                    check_functional_grouping(table, relation, 0, keys, &mut ptr::null_mut())
-                })
-            }
-            && rel.leaves(&[]).into_iter().all(|(leaf, _)| leaf.has_reliable_primary_key())
+        let (table, keys, mut constraints) = (rel.table(), Node::list(keys), ptr::null_mut());
+        // SAFETY: the keys are expressions, and the last argument gets a list of constraints. The key of a partitioned
+        // table is not valid until all its partitions have one.
+        let mut is_key = || unsafe {
+            pg_guard_ffi_boundary(|| check_functional_grouping(table, relation, 0, keys, &mut constraints))
+                && oids(constraints).all(|key| pg_sys::get_index_isvalid(pg_sys::get_constraint_index(key)))
+        };
+        whole && is_key() && !rel.has_new_unique_index()
     }
 
     /// The conditions of HAVING in the order in which PostgreSQL checks them, which is the cheapest first.
