@@ -1,4 +1,4 @@
-"""Constraints that are newer than a snapshot, which still sees the rows that violate them."""
+"""Queries that see rows which violate a constraint, mostly because it is newer than their snapshot."""
 
 import pytest
 
@@ -139,15 +139,19 @@ def test_an_older_writer_keeps_no_key_from_the_device(db: Session, other: Sessio
         check_aggregate(db, "SELECT id, k, count(*) FROM t GROUP BY id")
 
 
-def test_a_primary_key_that_the_partitions_do_not_have_yet(db: Session) -> None:
+@pytest.mark.parametrize(
+    ("key", "only"), [("(id, k)", "ONLY"), ("(id) DEFERRABLE INITIALLY DEFERRED", "")], ids=["another", "deferred"]
+)
+def test_a_primary_key_that_a_partition_does_not_enforce(db: Session, key: str, only: str) -> None:
     create_tables(db)
-    sql = "SELECT id, k, count(*) FROM parent GROUP BY id"
     db.run_each(
-        "INSERT INTO t VALUES (1, -1); ALTER TABLE t ADD PRIMARY KEY (id, k)",
+        f"ALTER TABLE t ADD PRIMARY KEY {key}",
         "CREATE TABLE parent (LIKE t) PARTITION BY RANGE (id); ALTER TABLE parent ATTACH PARTITION t DEFAULT",
-        "ALTER TABLE ONLY parent ADD PRIMARY KEY (id)",
+        f"ALTER TABLE {only} parent ADD PRIMARY KEY (id)",
+        "BEGIN; INSERT INTO t VALUES (1, -1)",
     )
-    assert [id_ for id_, _, count in db.rows(sql) if count == 2] == [1]
+    groups = db.rows("SELECT id, k, count(*) FROM parent GROUP BY id")
+    assert [id_ for id_, _, count in groups if count == 2] == [1]
 
 
 @pytest.mark.skipif(UNDER_TEST.major < 19, reason="before PostgreSQL 19 the planner leaves the key as it is")

@@ -22,6 +22,17 @@ unsafe extern "C-unwind" {
     ) -> bool;
 }
 
+/// A deferrable key does not count, nor does that of a partitioned table before all its partitions have one.
+fn has_primary_key_among(rel: Rel, keys: &[Node]) -> bool {
+    let (table, relation, keys, mut constraints) =
+        (rel.table(), rel.number(), Node::list(keys), ptr::null_mut());
+    // SAFETY: the keys are expressions, and the last argument gets a list of constraints.
+    unsafe {
+        pg_guard_ffi_boundary(|| check_functional_grouping(table, relation, 0, keys, &mut constraints))
+            && oids(constraints).all(|key| pg_sys::get_index_isvalid(pg_sys::get_constraint_index(key)))
+    }
+}
+
 /// A GROUP BY with its aggregates, or a SELECT DISTINCT.
 pub struct Grouping {
     /// The relation, or the join of several, whose rows are grouped.
@@ -164,14 +175,15 @@ impl Grouping {
         };
         // A primary key is not unique across the tables that inherit from its table.
         let whole = !rel.entry().inh || rel.entry().relkind as u8 == pg_sys::RELKIND_PARTITIONED_TABLE;
-        let (table, keys, mut constraints) = (rel.table(), Node::list(keys), ptr::null_mut());
-        // SAFETY: the keys are expressions, and the last argument gets a list of constraints. The key of a partitioned
-        // table is not valid until all its partitions have one.
-        let mut is_key = || unsafe {
-            pg_guard_ffi_boundary(|| check_functional_grouping(table, relation, 0, keys, &mut constraints))
-                && oids(constraints).all(|key| pg_sys::get_index_isvalid(pg_sys::get_constraint_index(key)))
+        // A partition's key may be deferrable although its parent's is not.
+        let is_in_partitions = || {
+            let columns: Vec<_> =
+                keys.iter().copied().filter(|key| key.tag() == pg_sys::NodeTag::T_Var).collect();
+            rel.leaves(&columns)
+                .into_iter()
+                .all(|(leaf, keys)| leaf == rel || has_primary_key_among(leaf, &keys))
         };
-        whole && is_key() && !rel.has_new_unique_index()
+        whole && has_primary_key_among(rel, keys) && is_in_partitions() && !rel.has_new_unique_index()
     }
 
     /// The conditions of HAVING in the order in which PostgreSQL checks them, which is the cheapest first.
