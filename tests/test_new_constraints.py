@@ -12,6 +12,9 @@ from tests.support.session import Session
 BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1"
 FILL = "UPDATE t SET spare = 0 WHERE spare IS NULL"
 SET_NOT_NULL = "ALTER TABLE t ALTER spare SET NOT NULL"
+DEDUPLICATE = "DELETE FROM t WHERE k = -1"
+DUPLICATES = list(range(1, 11))
+BY_KEY = "SELECT id, k, count(*) FROM {} GROUP BY id"
 NOT_IN = [
     "SELECT count(*) FROM u WHERE k NOT IN (SELECT spare FROM t)",
     "SELECT count(*) FROM t WHERE spare NOT IN (SELECT k FROM u WHERE k > 4)",
@@ -26,6 +29,16 @@ def create_tables(session: Session, index: str = "(id, k, spare)") -> None:
         f"CREATE INDEX ON t USING opencl {index}; CREATE INDEX ON u USING opencl (k)",
         "VACUUM ANALYZE t, u",
     )
+
+
+def create_duplicates(session: Session) -> None:
+    """Ten rows of `t` repeat another's `id`, and have -1 for `k`."""
+    create_tables(session)
+    session.run("INSERT INTO t SELECT id, -1 FROM t WHERE id <= 10")
+
+
+def repeated_ids(session: Session, sql: str) -> list[int]:
+    return sorted(id_ for id_, _, count in session.rows(sql) if count == 2)
 
 
 @pytest.mark.parametrize("sql", NOT_IN)
@@ -95,16 +108,12 @@ def test_an_index_that_the_constraint_leaves_as_it_is(db: Session, other: Sessio
 )
 def test_a_column_that_depends_on_a_primary_key(db: Session, other: Session, table: str, constrain: str) -> None:
     """Each `id` is one group, whichever of its rows gives `k`. With the next snapshot the device takes over."""
-    create_tables(db)
-    sql = f"SELECT id, k, count(*) FROM {table} GROUP BY id"
-    db.run_each(
-        "INSERT INTO t SELECT id, -1 FROM t WHERE id <= 10",
-        "CREATE TABLE parent (LIKE t, PRIMARY KEY (id)) PARTITION BY RANGE (id)",
-        BEGIN,
-    )
-    other.run_each("DELETE FROM t WHERE k = -1", constrain)
+    create_duplicates(db)
+    sql = BY_KEY.format(table)
+    db.run_each("CREATE TABLE parent (LIKE t, PRIMARY KEY (id)) PARTITION BY RANGE (id)", BEGIN)
+    other.run_each(DEDUPLICATE, constrain)
     db.run(f"PREPARE by_key AS {sql}")
-    assert sorted(id_ for id_, _, count in db.rows("EXECUTE by_key") if count == 2) == list(range(1, 11))
+    assert repeated_ids(db, "EXECUTE by_key") == DUPLICATES
     db.run("COMMIT")
     check_device(db, "EXECUTE by_key", sql)
 
@@ -129,6 +138,52 @@ def test_a_semi_join_that_a_unique_index_makes_an_inner_join(db: Session, other:
     check_join(db, sql)
 
 
+def test_a_key_that_is_newer_than_its_own_transactions_snapshot(db: Session, other: Session) -> None:
+    create_duplicates(db)
+    db.run(BEGIN)
+    other.run(DEDUPLICATE)
+    db.run("ALTER TABLE t ADD PRIMARY KEY (id)")
+    assert repeated_ids(db, BY_KEY.format("t")) == DUPLICATES
+
+
+def test_a_key_of_a_table_that_the_transaction_has_created(db: Session) -> None:
+    create_tables(db)
+    force_joins(db)
+    db.run_each(BEGIN, "CREATE TABLE few (k int PRIMARY KEY); INSERT INTO few VALUES (1), (2)")
+    check_join(db, "SELECT count(*) FROM t JOIN few USING (k)")
+
+
+def test_a_cached_grouping_by_a_key_under_an_imported_snapshot(db: Session, other: Session) -> None:
+    create_duplicates(db)
+    other.run(BEGIN)
+    snapshot = other.value("SELECT pg_export_snapshot()")
+    db.run_each(DEDUPLICATE, "ALTER TABLE t ADD PRIMARY KEY (id)", f"PREPARE by_key AS {BY_KEY.format('t')}")
+    check_device(db, "EXECUTE by_key", BY_KEY.format("t"))
+    db.run(f"BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '{snapshot}'")
+    assert repeated_ids(db, "EXECUTE by_key") == DUPLICATES
+
+
+@pytest.mark.parametrize("attached", ["low", "middle"])
+def test_a_partition_that_brings_its_key_along(db: Session, other: Session, attached: str) -> None:
+    """Attaching builds no index, and the snapshot still sees rows that lie outside the new partition's bounds."""
+    create_tables(db)
+    sql = BY_KEY.format("parent")
+    db.run_each(
+        "CREATE TABLE parent (LIKE t, PRIMARY KEY (id)) PARTITION BY RANGE (id)",
+        "ALTER TABLE t ADD PRIMARY KEY (id); ALTER TABLE parent ATTACH PARTITION t FOR VALUES FROM (1) TO (30000)",
+        "CREATE TABLE low (LIKE t INCLUDING ALL); INSERT INTO low SELECT id, -1 FROM t WHERE id <= 10",
+        "INSERT INTO low SELECT -id, k FROM t",
+        "CREATE TABLE middle (LIKE t, PRIMARY KEY (id)) PARTITION BY RANGE (id)",
+    )
+    if attached == "middle":
+        db.run("ALTER TABLE middle ATTACH PARTITION low DEFAULT")
+    db.run_each("VACUUM ANALYZE", "SET enable_indexscan = off", BEGIN)
+    other.run_each("DELETE FROM low WHERE k = -1", f"ALTER TABLE parent ATTACH PARTITION {attached} DEFAULT")
+    assert repeated_ids(db, sql) == DUPLICATES
+    db.run("COMMIT")
+    check_device(db, sql)
+
+
 def test_an_older_writer_keeps_no_key_from_the_device(db: Session, other: Session) -> None:
     """Neither does the transaction that has made the key."""
     create_tables(db)
@@ -136,7 +191,7 @@ def test_an_older_writer_keeps_no_key_from_the_device(db: Session, other: Sessio
     for statement in ("BEGIN; ALTER TABLE t ADD PRIMARY KEY (id)", "COMMIT"):
         db.run(statement)
         check_join(db, "SELECT count(*) FROM t JOIN u ON t.id = u.k")
-        check_aggregate(db, "SELECT id, k, count(*) FROM t GROUP BY id")
+        check_aggregate(db, BY_KEY.format("t"))
 
 
 @pytest.mark.parametrize(
@@ -150,8 +205,7 @@ def test_a_primary_key_that_a_partition_does_not_enforce(db: Session, key: str, 
         f"ALTER TABLE {only} parent ADD PRIMARY KEY (id)",
         "BEGIN; INSERT INTO t VALUES (1, -1)",
     )
-    groups = db.rows("SELECT id, k, count(*) FROM parent GROUP BY id")
-    assert [id_ for id_, _, count in groups if count == 2] == [1]
+    assert repeated_ids(db, BY_KEY.format("parent")) == [1]
 
 
 @pytest.mark.skipif(UNDER_TEST.major < 19, reason="before PostgreSQL 19 the planner leaves the key as it is")

@@ -13,7 +13,7 @@ use crate::pg::compat;
 use crate::pg::nodes::node::{Node, add_attributes};
 use crate::pg::storage::relation::Relation;
 use crate::pg::storage::snapshot::Snapshot;
-use crate::pg::storage::transactions::is_own;
+use crate::pg::storage::transactions::{is_own, keeps_one_snapshot};
 
 impl Rel {
     /// Whether no snapshot of this session can see a NULL in a table's attribute. That is PostgreSQL's rule for `indcheckxmin`.
@@ -21,29 +21,28 @@ impl Rel {
         // SAFETY: the row is a copy, and a backend has one thread.
         let is_old = || unsafe {
             let Some(writer) = writer_of(compat::not_null_row(self.table(), attribute)) else { return false };
-            // While any session has an older snapshot, this one could import that.
-            let horizon = pg_sys::GetOldestNonRemovableTransactionId(ptr::null_mut());
-            self.plan_is_transient_if(!pg_sys::TransactionIdPrecedes(writer, horizon));
+            self.replan_until_all_see(&[writer]);
             pg_sys::TransactionIdPrecedes(writer, pg_sys::TransactionXmin)
         };
         self.declares_not_null(attribute) && is_old()
     }
 
-    /// Whether another transaction has made a unique index on a table or its members, which the statement's snapshot does
-    /// not see.
+    /// Whether the statement's snapshot is older than a unique index on a table or its members.
     ///
     /// The stricter rule for NOT NULL would keep every join of the table from the device for as long as any writer
     /// that is older than a REINDEX runs.
     pub(super) fn has_new_unique_index(self) -> bool {
-        let members = self.leaves(&[]).into_iter().map(|(leaf, _)| leaf).filter(|&leaf| leaf != self);
-        let indexes = members.chain([self]).flat_map(|rel| rel.with_table(|table| table.indexes()));
-        let writers = indexes.filter_map(unique_index_writer);
-        let mut others = writers.map(pg_sys::TransactionId::into_inner).filter(|&writer| !is_own(writer));
+        // A table that this transaction has created has no rows that another has deleted.
+        let indexes = |table: Relation| if table.is_new() { Vec::new() } else { table.indexes() };
+        let indexes = self.with_descendants().into_iter().flat_map(|rel| rel.with_table(indexes));
+        let writers: Vec<_> = indexes.flat_map(unique_index_writers).collect();
+        self.replan_until_all_see(&writers);
         // SAFETY: no precondition. Another extension may call the planner without a snapshot.
         let has_snapshot = unsafe { pg_sys::ActiveSnapshotSet() };
-        let is_new = has_snapshot && others.any(|writer| Snapshot::active().is_running(writer));
-        self.plan_is_transient_if(is_new);
-        is_new
+        writers.into_iter().map(pg_sys::TransactionId::into_inner).any(|writer| match is_own(writer) {
+            true => keeps_one_snapshot(),
+            false => has_snapshot && Snapshot::active().is_running(writer),
+        })
     }
 
     /// From 19 on the planner simplifies an index's keys and predicate by NOT NULL, so that `coalesce(a, 0)` passes for `a`.
@@ -68,10 +67,15 @@ impl Rel {
         attribute > 0 && self.with_table(|table| table.forbids_null(attribute as usize - 1))
     }
 
-    /// A transient plan is made anew once the session's xmin has changed.
-    fn plan_is_transient_if(self, condition: bool) {
+    /// While any session has a snapshot that is older than a writer, this one could import that. The plan is then
+    /// transient, so that it is made anew once the session's xmin has changed.
+    fn replan_until_all_see(self, writers: &[pg_sys::TransactionId]) {
         // SAFETY: the planner's state lives as long as the planning.
-        unsafe { (*(*self.root).glob).transientPlan |= condition }
+        unsafe {
+            let horizon = pg_sys::GetOldestNonRemovableTransactionId(ptr::null_mut());
+            (*(*self.root).glob).transientPlan |=
+                writers.iter().any(|&writer| !pg_sys::TransactionIdPrecedes(writer, horizon));
+        }
     }
 }
 
@@ -103,16 +107,19 @@ impl IndexInfo {
     }
 }
 
-/// The transaction that wrote an index's row in pg_index, if the index is unique and valid.
-fn unique_index_writer(index: Oid) -> Option<pg_sys::TransactionId> {
-    // SAFETY: the tuple is a row of pg_index, and is read before its release.
+/// If an index is unique and valid, the transactions that have made it so, and that have attached it to a parent's.
+fn unique_index_writers(index: Oid) -> Vec<pg_sys::TransactionId> {
+    use pg_sys::SysCacheIdentifier::{INDEXRELID, RELOID};
+    let none = pg_sys::Datum::null();
+    // SAFETY: both caches have one key, and the rows are copies. The first is of pg_index.
     unsafe {
-        let tuple = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::INDEXRELID as _, index.into());
-        let row = pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(tuple).as_ref()?;
-        let writer = (row.indisunique && row.indisvalid)
-            .then(|| pg_sys::htup::HeapTupleHeaderGetXmin((*tuple).t_data));
-        pg_sys::ReleaseSysCache(tuple);
-        writer
+        let row_in = |cache| pg_sys::SearchSysCacheCopy(cache as _, index.into(), none, none, none);
+        let row = row_in(INDEXRELID);
+        let flags = pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(row).as_ref();
+        let is_key = flags.is_some_and(|flags| flags.indisunique && flags.indisvalid);
+        let Some(builder) = writer_of(row).filter(|_| is_key) else { return Vec::new() };
+        let attacher = pg_sys::get_rel_relispartition(index).then(|| writer_of(row_in(RELOID))).flatten();
+        [builder].into_iter().chain(attacher).collect()
     }
 }
 

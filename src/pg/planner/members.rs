@@ -46,6 +46,12 @@ impl Rel {
         members.collect()
     }
 
+    /// The relation, and its members at every depth.
+    pub fn with_descendants(self) -> Vec<Self> {
+        let members = if self.entry().inh { self.members(&[]) } else { Vec::new() };
+        members.into_iter().flat_map(|(member, _)| member.with_descendants()).chain([self]).collect()
+    }
+
     /// Whether all leaves are tables or VALUES lists. Only their paths can be made into two plans, because
     /// planning a subquery modifies it.
     pub fn has_plain_leaves(self) -> bool {

@@ -152,6 +152,11 @@ impl Relation<'_> {
         compat::locator(self.data())
     }
 
+    /// Whether this transaction has created the relation.
+    pub fn is_new(self) -> bool {
+        self.data().rd_createSubid != 0
+    }
+
     /// Whether this transaction has created the relation, or given it a new file.
     pub fn has_new_file(self) -> bool {
         compat::has_new_file(self.data())

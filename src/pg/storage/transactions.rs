@@ -33,6 +33,12 @@ pub fn started_at() -> pg_sys::TimestampTz {
     unsafe { pg_sys::GetCurrentTransactionStartTimestamp() }
 }
 
+/// Whether all statements read with the transaction's first snapshot.
+pub fn keeps_one_snapshot() -> bool {
+    // SAFETY: a backend has one thread.
+    unsafe { pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32 }
+}
+
 pub fn is_serializable() -> bool {
     // SAFETY: a backend has one thread.
     unsafe { pg_sys::XactIsoLevel == pg_sys::XACT_SERIALIZABLE as i32 }
