@@ -177,7 +177,7 @@ def test_a_partition_that_brings_its_key_along(db: Session, other: Session, atta
     )
     if attached == "middle":
         db.run("ALTER TABLE middle ATTACH PARTITION low DEFAULT")
-    db.run_each("VACUUM ANALYZE", "SET enable_indexscan = off", BEGIN)
+    db.run_each("VACUUM ANALYZE parent, low", "SET enable_indexscan = off", BEGIN)
     other.run_each("DELETE FROM low WHERE k = -1", f"ALTER TABLE parent ATTACH PARTITION {attached} DEFAULT")
     assert repeated_ids(db, sql) == DUPLICATES
     db.run("COMMIT")
