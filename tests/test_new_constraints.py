@@ -153,14 +153,34 @@ def test_a_key_of_a_table_that_the_transaction_has_created(db: Session) -> None:
     check_join(db, "SELECT count(*) FROM t JOIN few USING (k)")
 
 
-def test_a_cached_grouping_by_a_key_under_an_imported_snapshot(db: Session, other: Session) -> None:
+@pytest.mark.parametrize("exporter_writes", [False, True])
+def test_a_cached_grouping_by_a_key_under_an_imported_snapshot(
+    db: Session, other: Session, exporter_writes: bool
+) -> None:
+    """If the exporter writes, both snapshots have the same xmin, so the plan is not made anew."""
     create_duplicates(db)
     other.run(BEGIN)
+    if exporter_writes:
+        other.run("SELECT pg_current_xact_id()")
     snapshot = other.value("SELECT pg_export_snapshot()")
     db.run_each(DEDUPLICATE, "ALTER TABLE t ADD PRIMARY KEY (id)", f"PREPARE by_key AS {BY_KEY.format('t')}")
-    check_device(db, "EXECUTE by_key", BY_KEY.format("t"))
+    if exporter_writes:
+        assert repeated_ids(db, "EXECUTE by_key") == []
+    else:
+        check_device(db, "EXECUTE by_key", BY_KEY.format("t"))
     db.run(f"BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '{snapshot}'")
     assert repeated_ids(db, "EXECUTE by_key") == DUPLICATES
+
+
+def test_a_key_that_is_newer_than_a_stable_functions_snapshot(db: Session) -> None:
+    create_duplicates(db)
+    db.run_each(
+        f"""CREATE FUNCTION add_key() RETURNS void LANGUAGE plpgsql
+            AS 'BEGIN {DEDUPLICATE}; ALTER TABLE t ADD PRIMARY KEY (id); END'""",
+        f"""CREATE FUNCTION by_key() RETURNS TABLE (id int, k int, count bigint) STABLE LANGUAGE plpgsql
+            AS $$BEGIN RETURN QUERY EXECUTE '{BY_KEY.format("t")}'; END$$""",
+    )
+    assert repeated_ids(db, "SELECT (by_key()).* FROM add_key()") == DUPLICATES
 
 
 @pytest.mark.parametrize("attached", ["low", "middle"])
@@ -184,14 +204,29 @@ def test_a_partition_that_brings_its_key_along(db: Session, other: Session, atta
     check_device(db, sql)
 
 
-def test_an_older_writer_keeps_no_key_from_the_device(db: Session, other: Session) -> None:
+def test_an_older_writer_keeps_no_join_from_the_device(db: Session, other: Session) -> None:
     """Neither does the transaction that has made the key."""
     create_tables(db)
     other.run("BEGIN; SELECT pg_current_xact_id()")
     for statement in ("BEGIN; ALTER TABLE t ADD PRIMARY KEY (id)", "COMMIT"):
         db.run(statement)
         check_join(db, "SELECT count(*) FROM t JOIN u ON t.id = u.k")
-        check_aggregate(db, BY_KEY.format("t"))
+    other.run("COMMIT")
+    check_aggregate(db, BY_KEY.format("t"))
+
+
+def test_a_new_key_costs_no_planning_while_the_extension_is_off(db: Session, other: Session) -> None:
+    create_tables(db)
+    other.run(BEGIN)
+    db.run_each(
+        """CREATE FUNCTION planned() RETURNS int IMMUTABLE LANGUAGE plpgsql
+           AS $$BEGIN RAISE NOTICE 'planned'; RETURN 1; END$$""",
+        "ALTER TABLE t ADD PRIMARY KEY (id); SET opencl.enabled = off",
+        "PREPARE joined AS SELECT planned(), count(*) FROM t JOIN u ON t.id = u.k",
+    )
+    for _ in range(3):
+        db.run_each("EXECUTE joined", "SELECT pg_current_xact_id()")
+    assert len(db.take_notices("NOTICE")) == 1
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ pub fn after_search(search: Search) -> Rel {
 
 /// Whether any table of a join has got a scan that could be part of a cheaper plan than `native`.
 fn add_scans(join: Rel, native: Path) -> bool {
-    if join.level().has_new_unique_index() {
+    if settings::ENABLED.get() && join.level().has_new_unique_index() {
         return false;
     }
     let tables = join.base_relations().filter(|&table| indexes_of(table).next().is_some());

@@ -16,22 +16,25 @@ use crate::pg::storage::snapshot::Snapshot;
 use crate::pg::storage::transactions::{is_own, keeps_one_snapshot};
 
 impl Rel {
-    /// Whether no snapshot of this session can see a NULL in a table's attribute. That is PostgreSQL's rule for `indcheckxmin`.
+    /// Whether no snapshot of this session can see a NULL in a table's attribute.
     pub fn forbids_null(self, attribute: i16) -> bool {
-        // SAFETY: the row is a copy, and a backend has one thread.
-        let is_old = || unsafe {
-            let Some(writer) = writer_of(compat::not_null_row(self.table(), attribute)) else { return false };
-            self.replan_until_all_see(&[writer]);
-            pg_sys::TransactionIdPrecedes(writer, pg_sys::TransactionXmin)
-        };
-        self.declares_not_null(attribute) && is_old()
+        // SAFETY: the row is a copy.
+        let writer = || unsafe { writer_of(compat::not_null_row(self.table(), attribute)) };
+        self.declares_not_null(attribute) && writer().is_some_and(|writer| self.session_sees(&[writer]))
+    }
+
+    /// Whether no snapshot of this session can see rows that violate a unique index on a table or its members.
+    pub(super) fn obeys_unique_indexes(self) -> bool {
+        let tables = self.with_descendants().into_iter();
+        let indexes = tables.flat_map(|rel| rel.with_table(|table| table.indexes()));
+        self.session_sees(&indexes.flat_map(unique_index_writers).collect::<Vec<_>>())
     }
 
     /// Whether the statement's snapshot is older than a unique index on a table or its members.
     ///
-    /// The stricter rule for NOT NULL would keep every join of the table from the device for as long as any writer
-    /// that is older than a REINDEX runs.
-    pub(super) fn has_new_unique_index(self) -> bool {
+    /// This misses some snapshots that `obeys_unique_indexes` allows for. That would keep every join of the table from
+    /// the device for as long as any writer that is older than a REINDEX runs.
+    fn has_new_unique_index(self) -> bool {
         // A table that this transaction has created has no rows that another has deleted.
         let indexes = |table: Relation| if table.is_new() { Vec::new() } else { table.indexes() };
         let indexes = self.with_descendants().into_iter().flat_map(|rel| rel.with_table(indexes));
@@ -65,6 +68,13 @@ impl Rel {
 
     fn declares_not_null(self, attribute: i16) -> bool {
         attribute > 0 && self.with_table(|table| table.forbids_null(attribute as usize - 1))
+    }
+
+    /// Whether the writers are older than all snapshots of this session, which is PostgreSQL's rule for `indcheckxmin`.
+    fn session_sees(self, writers: &[pg_sys::TransactionId]) -> bool {
+        self.replan_until_all_see(writers);
+        // SAFETY: a backend has one thread.
+        writers.iter().all(|&xid| unsafe { pg_sys::TransactionIdPrecedes(xid, pg_sys::TransactionXmin) })
     }
 
     /// While any session has a snapshot that is older than a writer, this one could import that. The plan is then

@@ -183,7 +183,7 @@ impl Grouping {
                 .into_iter()
                 .all(|(leaf, keys)| leaf == rel || has_primary_key_among(leaf, &keys))
         };
-        whole && has_primary_key_among(rel, keys) && is_in_partitions() && !rel.has_new_unique_index()
+        whole && has_primary_key_among(rel, keys) && is_in_partitions() && rel.obeys_unique_indexes()
     }
 
     /// The conditions of HAVING in the order in which PostgreSQL checks them, which is the cheapest first.
