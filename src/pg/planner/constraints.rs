@@ -32,7 +32,7 @@ impl Rel {
 
     /// Whether the statement's snapshot is older than a unique index on a table or its members.
     ///
-    /// This misses some snapshots that `obeys_unique_indexes` allows for. That would keep every join of the table from
+    /// Joins use this looser test. The stricter `obeys_unique_indexes` would keep every join of the table from
     /// the device for as long as any writer that is older than a REINDEX runs.
     fn has_new_unique_index(self) -> bool {
         // A table that this transaction has created has no rows that another has deleted.
