@@ -146,6 +146,32 @@ def test_a_key_that_is_newer_than_its_own_transactions_snapshot(db: Session, oth
     assert repeated_ids(db, BY_KEY.format("t")) == DUPLICATES
 
 
+def rewrite_a_deleted_key(session: Session, other: Session, k: int) -> None:
+    """The session is left in a transaction that sees two rows with the `id` 1. The older has 1 for `k`."""
+    create_tables(session)
+    session.run_each("ALTER TABLE t ADD PRIMARY KEY (id)", BEGIN)
+    other.run("DELETE FROM t WHERE id = 1")
+    session.run(f"INSERT INTO t VALUES (1, {k})")
+
+
+def test_a_rewritten_key_is_one_group_if_its_rows_agree(db: Session, other: Session) -> None:
+    rewrite_a_deleted_key(db, other, k=1)
+    assert ("1", "1", "2") in check_device(db, BY_KEY.format("t")).rows
+
+
+def test_postgresqls_own_plans_disagree_on_a_rewritten_key(db: Session, other: Session) -> None:
+    """This is why the manual allows the device to differ here."""
+    rewrite_a_deleted_key(db, other, k=-1)
+    db.run("SET opencl.enabled = off; SET enable_sort = off")
+    first, last = (db.rows(f"SELECT id, k FROM t WHERE id < 3 GROUP BY id ORDER BY id {way}") for way in ("", "DESC"))
+    assert {first[0], last[-1]} == {(1, 1), (1, -1)}
+    joined = "SELECT count(*) FROM u WHERE k IN (SELECT id FROM t WHERE id < 3)"
+    with db.settings({"enable_mergejoin": "off", "enable_nestloop": "off"}):
+        hashed = db.value(joined)
+    db.run("CREATE INDEX ON u (k); SET enable_hashjoin = off; SET enable_mergejoin = off")
+    assert (hashed, db.value(joined)) == (10, 15)
+
+
 def test_a_key_of_a_table_that_the_transaction_has_created(db: Session) -> None:
     create_tables(db)
     force_joins(db)

@@ -23,7 +23,7 @@ impl Rel {
         self.declares_not_null(attribute) && writer().is_some_and(|writer| self.session_sees(&[writer]))
     }
 
-    /// Whether no snapshot of this session can see rows that violate a unique index on a table or its members.
+    /// Whether every unique index on a table or its members is older than all snapshots of this session.
     pub(super) fn obeys_unique_indexes(self) -> bool {
         let tables = self.with_descendants().into_iter();
         let indexes = tables.flat_map(|rel| rel.with_table(|table| table.indexes()));
