@@ -6,10 +6,11 @@ from tests.support.session import Session
 
 RELEASED = sorted((Path(__file__).parents[2] / "sql" / "released").glob("opencl_ext--*.sql"))
 
-# What a script has made in an empty database; 16384 is the first OID that initdb does not use.
+# What a script has made in an empty database; 16384 is the first OID that initdb does not use. A view's rule and
+# the members of an operator family belong to their owner, and cannot be added to an extension.
 MADE = """
     SELECT DISTINCT type, identity FROM pg_depend, pg_identify_object(classid, objid, 0)
-    WHERE objid >= 16384 AND deptype = 'n' AND type NOT LIKE '% of access method'"""
+    WHERE objid >= 16384 AND deptype = 'n' AND type <> 'rule' AND type NOT LIKE '% of access method'"""
 
 
 def version_of(script: Path) -> str:
